@@ -1,0 +1,31 @@
+"""The errors that a user's mistake raises."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class ConfigError(ValueError):
+    """A mistake in a config string, in a file that it names, or in the features it is given."""
+
+
+class UnknownNameError(ConfigError, KeyError):
+    """An op or feature that does not exist. Also a KeyError, which big_vision raises."""
+
+    # KeyError would quote the message.
+    __str__ = ValueError.__str__
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Returns " Did you mean 'x'?" for the known name nearest to `name`, or "" if none is near."""
+    nearest = difflib.get_close_matches(name[:100].lower(), list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def missing_key(key: object, present: Iterable[object]) -> UnknownNameError:
+    """Returns the error for a feature dict that lacks `key`."""
+    names = sorted(str(name) for name in present)
+    return UnknownNameError(
+        f"there is no feature {key!r}; the keys present are {names}.{did_you_mean(str(key), names)}"
+    )

@@ -1,0 +1,77 @@
+"""InKeyOutKey: from a function of one tensor to an op on a feature dict."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from typing import Any, Callable
+
+from tfpp_registry.errors import ConfigError, missing_key
+from tfpp_registry.traits import declare, traits_of
+
+
+class InKeyOutKey:
+    """Gives a factory the arguments `key`, `inkey` and `outkey`.
+
+    The factory's closure maps one feature to another. With `with_data` it also gets the whole
+    feature dict, as `data`.
+
+    >>> @InKeyOutKey(indefault="x", outdefault="x")
+    ... def scale(factor):
+    ...     return lambda x: x * factor
+    >>> scale(3, outkey="y")({"x": 2})
+    {'x': 2, 'y': 6}
+    """
+
+    def __init__(
+        self,
+        indefault: str | None = "image",
+        outdefault: str | None = "image",
+        with_data: bool = False,
+    ) -> None:
+        self.indefault = indefault
+        self.outdefault = outdefault
+        self.with_data = with_data
+
+    def __call__(self, factory: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(factory)
+        def keyed_factory(
+            *args: Any,
+            key: str | None = None,
+            inkey: str | None = self.indefault,
+            outkey: str | None = self.outdefault,
+            **kwargs: Any,
+        ) -> Callable[[dict[str, Any]], dict[str, Any]]:
+            source, target = key or inkey, key or outkey
+            if source is None or target is None:
+                missing = "inkey" if source is None else "outkey"
+                raise ConfigError(f"this op has no default feature; pass key= or {missing}=.")
+            return self._on_dict(factory(*args, **kwargs), source, target)
+
+        vars(keyed_factory)["__signature__"] = self._signature(factory)
+        return keyed_factory
+
+    def _on_dict(
+        self, function: Callable[..., Any], source: str, target: str
+    ) -> Callable[[dict[str, Any]], dict[str, Any]]:
+        def op(data: dict[str, Any]) -> dict[str, Any]:
+            if source not in data:
+                raise missing_key(source, data)
+            result = dict(data)
+            extra = {"data": result} if self.with_data else {}
+            result[target] = function(data[source], **extra)
+            return result
+
+        keys = None if self.with_data else frozenset({source, target})
+        return declare(op, **{**dataclasses.asdict(traits_of(function)), "keys": keys})
+
+    def _signature(self, factory: Callable[..., Any]) -> inspect.Signature:
+        signature = inspect.signature(factory)
+        defaults = {"key": None, "inkey": self.indefault, "outkey": self.outdefault}
+        parameters = [p for p in signature.parameters.values() if p.name not in defaults]
+        parameters += [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+            for name, default in defaults.items()
+        ]
+        return signature.replace(parameters=sorted(parameters, key=lambda p: p.kind))
