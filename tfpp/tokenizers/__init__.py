@@ -1,0 +1,1 @@
+"""Tokenizer files to one immutable description."""

@@ -1,0 +1,65 @@
+"""The ways from ids back to text, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Union
+
+
+@dataclass(frozen=True)
+class SpaceDecoder:
+    """Joins tokens with spaces, as Hugging Face does for a file that names no decoder."""
+
+
+@dataclass(frozen=True)
+class WordPieceDecoder:
+    prefix: str = "##"
+    cleanup: bool = True
+
+
+@dataclass(frozen=True)
+class ByteLevelDecoder:
+    end_of_word: str = ""  # CLIP's: becomes a space, and the text is stripped
+
+
+@dataclass(frozen=True)
+class MetaspaceDecoder:
+    marker: str
+    strips_first: bool  # markers in the first token are dropped
+
+
+@dataclass(frozen=True)
+class ByteFallbackDecoder:
+    """Hugging Face's sequence of Replace, ByteFallback, Fuse and Strip."""
+
+    marker: str
+    stripped_spaces: int  # at the start of the text
+
+
+@dataclass(frozen=True)
+class SentencePieceDecoder:
+    unk_surface: str
+    add_dummy_prefix: bool
+    remove_extra_whitespaces: bool
+    control_ids: frozenset[int]
+    byte_ids: tuple[int, ...]
+    has_denormalizer: bool
+
+
+@dataclass(frozen=True)
+class WordEndDecoder:
+    """Each `end_of_word` ends a word; with `moses` the words are then detokenized."""
+
+    end_of_word: str
+    moses: bool
+
+
+Decoder = Union[
+    SpaceDecoder,
+    WordPieceDecoder,
+    ByteLevelDecoder,
+    MetaspaceDecoder,
+    ByteFallbackDecoder,
+    SentencePieceDecoder,
+    WordEndDecoder,
+]

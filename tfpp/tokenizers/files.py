@@ -1,0 +1,124 @@
+"""Finds a model's files and reads them, with errors that name the file and the cause."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import json
+import os
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from tfpp_registry import ConfigError
+
+MAX_FILE_BYTES = 256 * 2**20
+MAX_TOKENS = 4_000_000
+MAX_TOKEN_BYTES = 1024
+
+HUB_PREFIX = "hf://"
+_HUB_NAME = re.compile(
+    r"hf://(?P<repo>[^/@]+(?:/[^/@]+)?)(?:@(?P<revision>refs/pr/\d+|[^/]+))?(?:/(?P<file>.+?))?/?"
+)
+_NOT_A_VOCABULARY = {
+    rb"\s*\Z": "is empty.",
+    rb"version https://git-lfs": "is a Git LFS pointer, not the file itself. Run `git lfs pull`.",
+    rb"(?i)\s*(<!doctype html|<html[\s>].*</(html|head|body)>)": (
+        "is an HTML page. Download the raw file instead of the page that shows it."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class File:
+    """A file's content, decompressed. Two files are equal if they read the same."""
+
+    path: str
+    data: bytes
+
+    @property
+    def name(self) -> str:
+        """The base name in lower case, without any .gz."""
+        return os.path.basename(self.path).lower().removesuffix(".gz")
+
+    def error(self, cause: str) -> ConfigError:
+        return ConfigError(f"{self.path} {cause}")
+
+    def text(self) -> str:
+        try:
+            return self.data.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = self.data.count(b"\n", 0, error.start) + 1
+            raise self.error(f"is not UTF-8 text (line {line}). Save it as UTF-8.") from None
+
+    def lines(self) -> list[str]:
+        """Splits at line ends only: U+2028 and the like are ordinary vocabulary entries."""
+        text = self.text().replace("\r\n", "\n")
+        separator = "\n" if "\n" in text else "\r"
+        self.check_size(text.count(separator))
+        return text.removesuffix(separator).split(separator)
+
+    def json(self, **options: Any) -> dict[str, Any]:
+        try:
+            content = json.loads(self.text(), **options)
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise self.error(f"is not valid JSON: {error}") from None
+        if not isinstance(content, dict):
+            raise self.error("must hold a JSON object.")
+        return content
+
+    def check_size(self, token_count: int) -> None:
+        if token_count > MAX_TOKENS:
+            raise self.error(f"has {token_count:,} entries; the limit is {MAX_TOKENS:,}.")
+
+
+def read_file(path: str) -> File:
+    """Reads any `tf.io.gfile` path, gzipped or not."""
+    try:
+        with tf.io.gfile.GFile(os.path.expanduser(path), "rb") as stream:
+            data = stream.read(min(stream.size(), MAX_FILE_BYTES + 1))
+        if data.startswith(b"\x1f\x8b") and len(data) <= MAX_FILE_BYTES:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_FILE_BYTES + 1)
+    except tf.errors.NotFoundError:
+        hint = (
+            f" For a hub model, write 'hf://{path}'."
+            if re.fullmatch(r"[\w-]+(/[\w-]+)?", path)
+            else ""
+        )
+        raise ConfigError(f"{path} does not exist.{hint}") from None
+    except (tf.errors.OpError, OSError, EOFError, zlib.error) as error:
+        raise ConfigError(f"{path} cannot be read: {getattr(error, 'message', error)}") from None
+    file = File(path, data)
+    if len(data) > MAX_FILE_BYTES:
+        raise file.error(f"is larger than the limit of {MAX_FILE_BYTES >> 20} MiB, uncompressed.")
+    for pattern, cause in _NOT_A_VOCABULARY.items():
+        if re.match(pattern, data.removeprefix(b"\xef\xbb\xbf"), re.DOTALL):
+            raise file.error(cause)
+    return file
+
+
+def local_path(model: str, wanted_names: Sequence[str]) -> str:
+    """Downloads those of a hub model's files that are wanted. Other paths stay as they are."""
+    if not model.startswith(HUB_PREFIX):
+        return os.path.expanduser(model)
+    parts = _HUB_NAME.fullmatch(model)
+    if parts is None:
+        raise ConfigError(f"{model!r} is not of the form hf://owner/name[@revision][/file].")
+    import huggingface_hub  # Slow to import, and only hub models need it.
+
+    try:
+        if parts["file"]:
+            return huggingface_hub.hf_hub_download(
+                parts["repo"], parts["file"], revision=parts["revision"]
+            )
+        return huggingface_hub.snapshot_download(
+            parts["repo"], revision=parts["revision"], allow_patterns=list(wanted_names)
+        )
+    except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
+        raise ConfigError(
+            f"{model} cannot be downloaded; check its name and your access. {error}"
+        ) from error

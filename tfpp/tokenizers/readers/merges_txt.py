@@ -1,0 +1,183 @@
+"""A merges file with its vocab.json (GPT-2, RoBERTa, CLIP, BioGPT), or alone (CLIP)."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from tfpp.tokenizers import byte_level, components, moses, special_tokens, steps
+from tfpp.tokenizers.decoders import ByteLevelDecoder, WordEndDecoder
+from tfpp.tokenizers.description import Description, Layout
+from tfpp.tokenizers.files import File
+from tfpp.tokenizers.source import Source
+from tfpp.tokenizers.vocabulary import merge_ids, pieces_of, tokens_by_id
+from tfpp_registry import ConfigError
+
+END_OF_WORD = "</w>"
+_CLIP_SPECIAL = ("<|startoftext|>", "<|endoftext|>")
+_FAIRSEQ_SPECIAL = ("<s>", "<pad>", "</s>", "<unk>")
+# OpenAI's file holds this many merges, of which CLIP was trained with the first 48,894.
+_CLIP_FILE_MERGES, _CLIP_USED_MERGES = 262_144, 48_894
+
+_Merges = list[tuple[str, str]]
+
+
+def read(source: Source) -> Description:
+    file = source.vocabulary
+    if file.text().lstrip().startswith("{") or file.name.endswith(".json"):
+        ids = file.json()
+        if source.merges is None:
+            raise file.error("is a vocabulary without its merges. Pass merges= as well.")
+        merges = _read_merges(source.merges, source.options.num_merges)
+    elif source.merges is None:
+        merges = _read_merges(file, source.options.num_merges)
+        ids = _clip_vocabulary(merges, source)
+    else:
+        raise file.error("is not a JSON vocabulary. Name the vocabulary first, then the merges.")
+    tokens = tokens_by_id(ids, file)
+    style = _style(ids, source)
+    if source.options.moses is not None and style != "biogpt":
+        raise ConfigError(f"moses= applies to BioGPT only, and {source.name} is {style}.")
+    describe = {"gpt2": _gpt2, "clip": _clip, "biogpt": _biogpt}[style]
+    return describe(source, tokens, ids, merges)
+
+
+def _read_merges(file: File, count: int | None) -> _Merges:
+    merges: _Merges = []
+    for number, line in enumerate(file.lines(), start=1):
+        # Other Unicode spaces, and a leading "#", are ordinary parts of a merge.
+        parts = re.findall(r"[^ \t\r]+", line)
+        if not parts or (not merges and "#version" in parts[0]):
+            continue
+        if len(parts) < 2 or len(parts) > 3 or (len(parts) == 3 and not parts[2].isdigit()):
+            raise file.error(f"line {number} is not a merge of two tokens: {line[:60]!r}.")
+        merges.append((parts[0], parts[1]))
+    if count is None and len(merges) == _CLIP_FILE_MERGES and merges[2] == ("a", "n"):
+        count = _CLIP_USED_MERGES
+    if count is not None and count > len(merges):
+        raise file.error(f"has {len(merges):,} merges, fewer than num_merges={count}.")
+    return merges[:count]
+
+
+def _clip_vocabulary(merges: _Merges, source: Source) -> dict[str, int]:
+    tokens = [*byte_level.ALPHABET, *(char + END_OF_WORD for char in byte_level.ALPHABET)]
+    tokens += [left + right for left, right in merges]
+    ids = {token: id_ for id_, token in enumerate([*tokens, *_CLIP_SPECIAL])}
+    ends_words = any(right.endswith(END_OF_WORD) for _, right in merges)
+    fits = all(left in ids and right in ids for left, right in merges)
+    if not fits or source.options.style not in ("clip", None if ends_words else "clip"):
+        raise source.vocabulary.error(
+            "holds merges, and only CLIP's ids follow from merges alone. "
+            "Use bpe_tokenize with the vocab.json first, then the merges."
+        )
+    return ids
+
+
+def _style(ids: Mapping[str, int], source: Source) -> str:
+    file, style = source.vocabulary, source.options.style
+    ends_words = any(token.endswith(END_OF_WORD) for token in ids)
+    possible = ("clip", "biogpt") if ends_words else ("gpt2",)
+    if style is not None:
+        if style not in possible:
+            raise file.error(f"does not fit style={style!r}; it may be {' or '.join(possible)}.")
+        return style
+    model_type = source.settings().get("model_type")
+    if not ends_words and "Ġ" in ids:
+        return "gpt2"
+    if ends_words and all(token in ids for token in _CLIP_SPECIAL):
+        return "clip"
+    is_fairseq = [ids.get(token) for token in _FAIRSEQ_SPECIAL] == [0, 1, 2, 3]
+    if ends_words and (model_type == "biogpt" or (model_type is None and is_fairseq)):
+        return "biogpt"
+    raise file.error(f"does not tell its style. Pass style= if it is {' or '.join(possible)}.")
+
+
+def _gpt2(source: Source, tokens: list[str], ids: dict[str, int], merges: _Merges) -> Description:
+    settings = source.settings()
+    names = ("<|endoftext|>", *_FAIRSEQ_SPECIAL, "<mask>")
+    added = special_tokens.added_tokens_of(ids, names, settings)
+    fields = special_tokens.special_fields(tokens, added, settings, source.vocabulary)
+    is_roberta = "<s>" in ids and "</s>" in ids
+    prefix = (steps.PrefixSpace(),) if settings.get("add_prefix_space") else ()
+    return Description(
+        normalizers=(),
+        splitters=(*prefix, components.split_pattern("gpt2")),
+        model=_byte_level_model(source, tokens, ids, merges, end_of_word=""),
+        decoder=ByteLevelDecoder(),
+        ops=("bpe_tokenize",),
+        layout=special_tokens.roberta_layout(ids["<s>"], ids["</s>"]) if is_roberta else Layout(),
+        trim_offsets=is_roberta,
+        trim_keeps_first_space=bool(prefix),
+        **fields,
+    )
+
+
+def _clip(source: Source, tokens: list[str], ids: dict[str, int], merges: _Merges) -> Description:
+    settings = source.settings()
+    _require(_CLIP_SPECIAL, ids, source, "CLIP")
+    added = special_tokens.added_tokens_of(ids, _CLIP_SPECIAL, settings)
+    return Description(
+        normalizers=(
+            components.normal_form("NFC"),
+            components.collapse_whitespace(),
+            components.lowercase(),
+        ),
+        # The second pattern cuts up the special tokens that the first kept whole.
+        splitters=(components.split_pattern("clip"), components.split_pattern("gpt2")),
+        model=_byte_level_model(source, tokens, ids, merges, END_OF_WORD, ids["<|endoftext|>"]),
+        decoder=ByteLevelDecoder(END_OF_WORD),
+        ops=("bpe_tokenize",),
+        layout=special_tokens.roberta_layout(*(ids[token] for token in _CLIP_SPECIAL)),
+        **special_tokens.special_fields(tokens, added, settings, source.vocabulary),
+    )
+
+
+def _byte_level_model(
+    source: Source,
+    tokens: list[str],
+    ids: dict[str, int],
+    merges: _Merges,
+    end_of_word: str,
+    unk_id: int = steps.NO_ID,
+) -> steps.Bpe:
+    return steps.Bpe(
+        pieces_of(tokens, is_byte_level=True),
+        len(tokens),
+        merges=merge_ids(merges, ids, source.merges or source.vocabulary),
+        byte_level=True,
+        end_of_word=end_of_word,
+        unk_id=unk_id,
+    )
+
+
+def _biogpt(source: Source, tokens: list[str], ids: dict[str, int], merges: _Merges) -> Description:
+    _require(("</s>", "<unk>"), ids, source, "BioGPT")
+    settings = {"sep_token": "</s>", **source.settings()}
+    added = special_tokens.added_tokens_of(ids, _FAIRSEQ_SPECIAL, settings)
+    # fairseq's dictionary leaves out the pieces that always merged further in training.
+    unlisted = {part for left, right in merges for part in (left, right, left + right)} - ids.keys()
+    symbols = [*tokens, *sorted(unlisted)]
+    symbol_ids = {symbol: id_ for id_, symbol in enumerate(symbols)}
+    use_moses = source.options.moses is not False
+    return Description(
+        normalizers=(moses.moses_normalizer(),) if use_moses else (),
+        splitters=(steps.SplitChars(removed=moses.SPACES),),
+        model=steps.Bpe(
+            pieces_of(symbols),
+            len(tokens),
+            merges=merge_ids(merges, symbol_ids, source.vocabulary),
+            end_of_word=END_OF_WORD,
+            merge_in_rounds=True,
+            unk_id=ids["<unk>"],
+        ),
+        decoder=WordEndDecoder(END_OF_WORD, use_moses),
+        ops=("bpe_tokenize",),
+        layout=special_tokens.framed_layout(ids["</s>"], None, second_type=1),
+        **special_tokens.special_fields(tokens, added, settings, source.vocabulary),
+    )
+
+
+def _require(names: tuple[str, ...], ids: Mapping[str, int], source: Source, family: str) -> None:
+    for name in names:
+        if name not in ids:
+            raise source.vocabulary.error(f"lacks {name}, which {family} needs.")

@@ -1,0 +1,166 @@
+"""SentencePiece's .model file, unigram or BPE."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+
+from tfpp.tokenizers import components, special_tokens, steps
+from tfpp.tokenizers.decoders import SentencePieceDecoder
+from tfpp.tokenizers.description import AddedToken, Description, Layout
+from tfpp.tokenizers.files import File
+from tfpp.tokenizers.source import Source
+from tfpp_registry import ConfigError
+
+_Piece = ModelProto.SentencePiece
+_UNKNOWN_PENALTY = 10.0
+
+
+def read(source: Source) -> Description:
+    file, settings = source.vocabulary, source.settings()
+    proto = _parse(file)
+    _extend(proto, source, settings)
+    tokens = [piece.piece for piece in proto.pieces]
+    types = [piece.type for piece in proto.pieces]
+    scores = [piece.score for piece in proto.pieces]
+    if _Piece.UNKNOWN not in types or not np.isfinite(scores).all():
+        raise file.error("is damaged: it needs an unknown piece and finite scores.")
+    ids = {token: id_ for id_, token in enumerate(tokens)}
+    pieces = tuple(
+        token.encode() if kind in (_Piece.NORMAL, _Piece.USER_DEFINED) else b""
+        for token, kind in zip(tokens, types)
+    )
+    unk_id = types.index(_Piece.UNKNOWN)
+    user_defined = [id_ for id_, kind in enumerate(types) if kind == _Piece.USER_DEFINED]
+    controls = [id_ for id_, kind in enumerate(types) if kind == _Piece.CONTROL]
+    trainer, normalizer = proto.trainer_spec, proto.normalizer_spec
+    byte_ids = components.byte_fallback_ids(ids) if trainer.byte_fallback else ()
+
+    model: steps.Model
+    if trainer.model_type == TrainerSpec.UNIGRAM:
+        lowest = min(score for score, kind in zip(scores, types) if kind == _Piece.NORMAL)
+        for id_ in user_defined:
+            scores[id_] = float(np.float32(0.1 * (len(pieces[id_]) - 1)))
+        unk_score = float(np.float32(lowest - _UNKNOWN_PENALTY))
+        model = steps.Unigram(pieces, tuple(scores), unk_id, unk_score, True, byte_ids)
+    else:
+        _refuse_unused_merges(tokens, types, file)
+        model = _bpe(pieces, scores, unk_id, user_defined, byte_ids)
+
+    added = [AddedToken(tokens[id_], id_) for id_ in sorted([unk_id, *controls])]
+    # A user-defined "<mask>" is special too, although the model itself matches it in text.
+    marked = [AddedToken(tokens[i], i) for i in user_defined if tokens[i] in ("<mask>", "[MASK]")]
+    named = {"unk_token": tokens[unk_id]}
+    for role in ("bos", "eos", "pad"):
+        name = getattr(trainer, f"{role}_piece")
+        if ids.get(name) in controls:
+            named[f"{role}_token"] = name
+    added += _added_by_folder(settings, len(tokens))
+    fields = special_tokens.special_fields(tokens, added + marked, {**named, **settings}, file)
+    marker = steps.MARKER if normalizer.escape_whitespaces else " "
+    return Description(
+        normalizers=(
+            steps.SentencePieceNormalizer(
+                normalizer.precompiled_charsmap,
+                tuple(pieces[id_] for id_ in user_defined),
+                normalizer.add_dummy_prefix,
+                normalizer.remove_extra_whitespaces,
+                normalizer.escape_whitespaces,
+                trainer.treat_whitespace_as_suffix,
+            ),
+        ),
+        splitters=components.split_before_marker(pieces, marker, counts_words=True),
+        model=model,
+        decoder=SentencePieceDecoder(
+            trainer.unk_surface,
+            normalizer.add_dummy_prefix,
+            normalizer.remove_extra_whitespaces,
+            frozenset(controls),
+            byte_ids,
+            has_denormalizer=bool(proto.denormalizer_spec.precompiled_charsmap),
+        ),
+        ops=("sp_tokenize",),
+        layout=_layout(fields["roles"], settings),
+        sentencepiece_model=proto.SerializeToString(),
+        **{**fields, "added_tokens": tuple(added)},
+    )
+
+
+def _parse(file: File) -> Any:
+    try:
+        proto = ModelProto.FromString(file.data)
+    except DecodeError:
+        raise file.error("is not a SentencePiece model, or is damaged.") from None
+    if not proto.pieces or not proto.HasField("trainer_spec"):
+        raise file.error("is not a SentencePiece model, or is cut short.")
+    if proto.trainer_spec.model_type not in (TrainerSpec.UNIGRAM, TrainerSpec.BPE):
+        kind = TrainerSpec.ModelType.Name(proto.trainer_spec.model_type)
+        raise file.error(f"is a SentencePiece {kind} model; tfpp reads UNIGRAM and BPE.")
+    return proto
+
+
+def _extend(proto: Any, source: Source, settings: Mapping[str, Any]) -> None:
+    """Appends pieces. One that the model has already keeps its id and changes its type."""
+    count = source.options.extra_ids
+    count = settings.get("extra_ids", 0) if count is None else count
+    source.vocabulary.check_size(len(proto.pieces) + count)
+    extra = {f"<extra_id_{index}>": _Piece.CONTROL for index in reversed(range(count))}
+    for text in source.options.extra_pieces:
+        extra[text.replace(" ", steps.MARKER)] = _Piece.USER_DEFINED
+    existing = {piece.piece: piece for piece in proto.pieces} if extra else {}
+    for text, kind in extra.items():
+        piece = existing[text] if text in existing else proto.pieces.add(piece=text)
+        if piece.type in (_Piece.UNKNOWN, _Piece.BYTE):
+            raise ConfigError(f"{text!r} cannot be an extra piece: the model reserves it.")
+        piece.type, piece.score = kind, 0.0
+
+
+def _added_by_folder(settings: Mapping[str, Any], piece_count: int) -> list[AddedToken]:
+    tokens = special_tokens.added_tokens_of({}, (), settings)
+    return [token for token in tokens if token.id >= piece_count]
+
+
+def _bpe(
+    pieces: tuple[bytes, ...],
+    scores: list[float],
+    unk_id: int,
+    user_defined: list[int],
+    byte_ids: tuple[int, ...],
+) -> steps.Bpe:
+    # sentencepiece merges text, so a character need not be a piece to end up inside one.
+    known = set(pieces)
+    unlisted = sorted({char.encode() for char in set(b"".join(pieces).decode())} - known)
+    ranks = np.unique(-np.array(scores), return_inverse=True)[1].tolist()
+    return steps.Bpe(
+        (*pieces, *unlisted),
+        len(pieces),
+        ranks=(*ranks, *[0] * len(unlisted)),
+        frozen=tuple(user_defined),
+        unk_id=unk_id,
+        fuse_unk=True,
+        byte_ids=byte_ids,
+    )
+
+
+def _refuse_unused_merges(tokens: list[str], types: list[int], file: File) -> None:
+    """sentencepiece would merge such a piece and then take it apart again."""
+    unused = [token for token, kind in zip(tokens, types) if kind == _Piece.UNUSED]
+    known = set(tokens) if unused else set()
+    for token in unused:
+        halves = ((token[:cut], token[cut:]) for cut in range(1, len(token)))
+        if any(all(len(half) == 1 or half in known for half in pair) for pair in halves):
+            raise file.error(
+                f"marks the BPE piece {token!r} as UNUSED, which tfpp does not support. "
+                "Use the model from before its vocabulary was restricted."
+            )
+
+
+def _layout(roles: Mapping[str, int], settings: Mapping[str, Any]) -> Layout:
+    """With no settings, a model that has a BOS is framed like Llama, and any other like T5."""
+    bos = roles.get("bos") if settings.get("add_bos_token", True) else None
+    eos = roles.get("eos") if settings.get("add_eos_token", "bos" not in roles) else None
+    return special_tokens.framed_layout(bos, eos, second_type=int("bos" in roles))
