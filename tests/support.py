@@ -1,0 +1,85 @@
+"""Data and helpers that many tests share."""
+
+import functools
+import gzip
+import json
+import pathlib
+import random
+
+import huggingface_hub
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfpp
+
+ROOT = pathlib.Path(__file__).parent.parent
+# Real corpora and vocabularies, where they lie beside the checkout. Tests on them skip otherwise.
+SHARED = ROOT.parent / "shared"
+CORPORA = ("captions", "documents", "multilingual")
+
+TINY_TOKENS = "[PAD] [UNK] [CLS] [SEP] [MASK] the cat sat on mat ##s . a dog ran".split()
+
+
+def write_tiny_vocab(folder):
+    path = folder / "vocab.txt"
+    path.write_text("\n".join(TINY_TOKENS) + "\n")
+    return str(path)
+
+
+def shared(relative_path):
+    if not (SHARED / relative_path).exists():
+        pytest.skip(f"needs ../shared/{relative_path}")
+    return str(SHARED / relative_path)
+
+
+@functools.cache
+def hub(repo, file=None):
+    """The local path of a hub model's file, or of its folder; faster than hf:// each time."""
+    if file:
+        return huggingface_hub.hf_hub_download(repo, file)
+    names = ["tokenizer*.json", "config.json", "special_tokens_map.json", "added_tokens.json"]
+    return huggingface_hub.snapshot_download(repo, allow_patterns=names)
+
+
+def bert():
+    return hub("google-bert/bert-base-uncased")
+
+
+def gpt2():
+    return hub("openai-community/gpt2")
+
+
+def roberta():
+    return hub("FacebookAI/roberta-base")
+
+
+def t5():
+    return hub("google-t5/t5-small")
+
+
+@functools.cache
+def corpus(name):
+    """The texts of a shared corpus, in a fixed shuffled order."""
+    with gzip.open(shared(f"data/corpus/{name}.jsonl.gz")) as lines:
+        texts = [json.loads(line)["text"] for line in lines]
+    random.Random(0).shuffle(texts)
+    return texts
+
+
+def plain(value):
+    """Tensors, and dicts of them, as Python lists and numbers."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, tf.RaggedTensor):
+        return value.to_list()
+    return np.asarray(value.numpy() if tf.is_tensor(value) else value, object).tolist()
+
+
+def run(pp, **features):
+    """Runs a config string eagerly on one example, and returns plain values."""
+    return plain(tfpp.get_preprocess_fn(pp)(features))
+
+
+def texts_dataset(texts):
+    return tf.data.Dataset.from_tensor_slices({"text": texts})

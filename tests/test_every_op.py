@@ -1,0 +1,63 @@
+"""`apply` gives what `map` then `batch` gives, for every registered op."""
+
+import importlib
+import pkgutil
+import re
+
+import pytest
+import tensorflow as tf
+
+import tfpp
+from tests import op_cases, support
+from tests.support import plain
+from tfpp.ops.base import StreamOp
+from tfpp.ops.context import Build
+from tfpp.pipeline.steps import build_steps
+from tfpp_registry.language import parse
+from tfpp_registry.registry import OP_PREFIX, names_under
+
+BUILT_IN_OPS = names_under(OP_PREFIX)
+CASES = [
+    case
+    for module in pkgutil.iter_modules(op_cases.__path__)
+    for case in importlib.import_module(f"tests.op_cases.{module.name}").CASES
+]
+
+
+def config_of(case):
+    models = r"\{(bert|gpt2|roberta|t5)\}"
+    return re.sub(models, lambda match: repr(getattr(support, match[1])()), case.pp)
+
+
+def examples_of(case):
+    dataset = tf.data.Dataset.from_tensor_slices(case.features())
+    return dataset.enumerate().map(lambda index, data: {**data, "_seed": index})
+
+
+def test_every_op_is_enrolled():
+    enrolled = {call.name for case in CASES for call in parse(re.sub(r"\{\w+\}", "0", case.pp))}
+    assert set(BUILT_IN_OPS) <= enrolled
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.pp[:70])
+def test_apply_equals_map_then_batch(case):
+    pp, examples = config_of(case), examples_of(case)
+    if any(isinstance(step.op, StreamOp) for step in build_steps(pp, Build())):
+        # No function of one example can do these, so `apply` is compared with itself.
+        expected = tfpp.apply(examples, pp, batch_size=1).unbatch().map(lambda data: data)
+    else:
+        preprocess = tfpp.get_preprocess_fn(pp)
+        expected = examples.map(preprocess)
+        assert [plain(preprocess(data)) for data in examples] == list(map(plain, expected))
+
+    one_by_one = tfpp.apply(examples, pp)
+    assert list(map(plain, one_by_one)) == list(map(plain, expected))
+    assert shapes(one_by_one) == shapes(expected)
+
+    batches, expected_batches = tfpp.apply(examples, pp, batch_size=3), expected.ragged_batch(3)
+    assert list(map(plain, batches)) == list(map(plain, expected_batches))
+    assert shapes(batches) == shapes(expected_batches)
+
+
+def shapes(dataset):
+    return tf.nest.map_structure(lambda spec: (spec.dtype, list(spec.shape)), dataset.element_spec)

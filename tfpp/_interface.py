@@ -1,0 +1,19 @@
+"""The public names. Everything else in the package is private."""
+
+from tfpp.engines.tokenizer import Tokenizer
+from tfpp.ops.models import get_tokenizer
+from tfpp.pipeline.apply import apply
+from tfpp.pipeline.function import get_preprocess_fn
+from tfpp_registry import ConfigError, InKeyOutKey, Registry, batchable, temporary_ops
+
+__all__ = [
+    "ConfigError",
+    "InKeyOutKey",
+    "Registry",
+    "Tokenizer",
+    "apply",
+    "batchable",
+    "get_preprocess_fn",
+    "get_tokenizer",
+    "temporary_ops",
+]

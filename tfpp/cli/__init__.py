@@ -1,0 +1,1 @@
+"""The tfpp command."""

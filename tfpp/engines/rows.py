@@ -1,0 +1,116 @@
+"""Cutting, extending and padding the sequences along a tensor's last axis, dense or ragged."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfpp.engines.tensors import (
+    Tensor,
+    as_rows,
+    dimension,
+    gather_spans,
+    is_ragged,
+    map_values,
+    ragged,
+)
+
+
+def truncate(tensor: Tensor, length: int, side: str = "right") -> Tensor:
+    """Keeps at most `length` items of each sequence, dropping from `side`."""
+    if not is_ragged(tensor):
+        return tensor[..., -length:] if side == "left" and length else tensor[..., :length]
+    rows, restore = as_rows(tensor)
+    if not is_ragged(rows):
+        return restore(truncate(rows, length, side))
+    starts, ends = rows.row_splits[:-1], rows.row_splits[1:]
+    if side == "right":
+        return restore(gather_spans(rows.values, starts, tf.minimum(ends, starts + length)))
+    return restore(gather_spans(rows.values, tf.maximum(starts, ends - length), ends))
+
+
+def add(tensor: Tensor, value: Any, *, begin: bool) -> Tensor:
+    """Puts `value` at the beginning or the end of each sequence."""
+    value = tf.constant(value, tensor.dtype)
+    if not is_ragged(tensor):
+        column = tf.fill(
+            [*(dimension(tensor, axis) for axis in range(tensor.shape.rank - 1)), 1], value
+        )
+        return tf.concat([column, tensor] if begin else [tensor, column], axis=-1)
+    rows, restore = as_rows(tensor)
+    if not is_ragged(rows):
+        return restore(add(rows, value, begin=begin))
+    # Each row takes one neighbour along, which `value` then overwrites.
+    starts, ends = rows.row_splits[:-1], rows.row_splits[1:]
+    pieces = [[value], rows.values] if begin else [rows.values, [value]]
+    longer = gather_spans(tf.concat(pieces, 0), starts, ends + 1)
+    places = longer.row_splits[:-1] if begin else longer.row_splits[1:] - 1
+    values = tf.tensor_scatter_nd_update(
+        longer.values, tf.expand_dims(places, 1), tf.fill(tf.shape(places), value)
+    )
+    return restore(ragged(values, longer.row_splits))
+
+
+def lengths(rows: Tensor) -> tf.Tensor:
+    """Returns the int32 length of each row of a matrix."""
+    if is_ragged(rows):
+        return tf.cast(rows.row_lengths(), tf.int32)
+    return tf.fill([dimension(rows, 0)], dimension(rows, 1))
+
+
+def pad(tensor: Tensor, length: int | None, value: Any, side: str = "right") -> Tensor:
+    """Makes each sequence `length` long, or as long as the longest. Longer ones lose their end."""
+    if not is_ragged(tensor):
+        return tensor if length is None else _pad_dense(tensor, length, value, side)
+    rows, restore = as_rows(tensor)
+    if not is_ragged(rows):
+        return restore(pad(rows, length, value, side))
+    if side == "left":
+        rows = rows if length is None else truncate(rows, length)
+        mirrored = ragged(tf.reverse(rows.values, [0]), rows.row_splits[-1] - rows.row_splits[::-1])
+        padded = tf.reverse(pad(mirrored, length, value), [0, 1])
+    else:
+        padded = tf.raw_ops.RaggedTensorToTensor(
+            shape=tf.constant([-1, -1 if length is None else length], rows.row_splits.dtype),
+            values=rows.values,
+            default_value=tf.constant(value, rows.dtype),
+            row_partition_tensors=[rows.row_splits],
+            row_partition_types=["ROW_SPLITS"],
+        )
+    padded.set_shape([rows.shape[0], length])
+    return restore(padded)
+
+
+def padding_mask(tensor: Tensor, length: int | None, side: str = "right") -> Tensor:
+    """Returns int32s in the shape that `pad` gives: 1 for an item, 0 for padding."""
+    return pad(map_values(lambda values: tf.ones_like(values, tf.int32), tensor), length, 0, side)
+
+
+def truncate_keeping_last(tensor: Tensor, length: int) -> Tensor:
+    """Keeps at most `length` items of each sequence: the first ones, and the very last."""
+    rows, restore = as_rows(tensor)
+    if not is_ragged(rows):
+        width = dimension(rows, 1)
+        kept = min(width, length) if isinstance(width, int) else tf.minimum(width, length)
+        places = tf.range(kept)
+        return restore(tf.gather(rows, tf.where(places < kept - 1, places, width - 1), axis=1))
+    ends = rows.row_splits[1:]
+    places = truncate(rows.with_values(tf.range(rows.row_splits[-1])), length)
+    owners = places.value_rowids()
+    is_last = tf.equal(
+        tf.range(1, places.row_splits[-1] + 1), tf.gather(places.row_splits, owners + 1)
+    )
+    chosen = tf.where(is_last, tf.gather(ends, owners) - 1, places.values)
+    return restore(places.with_values(tf.gather(rows.values, chosen)))
+
+
+def _pad_dense(tensor: tf.Tensor, length: int, value: Any, side: str) -> tf.Tensor:
+    tensor = tensor[..., :length]
+    missing = length - dimension(tensor, -1)
+    paddings = [[0, 0]] * (tensor.shape.rank - 1) + [
+        [0, missing] if side == "right" else [missing, 0]
+    ]
+    padded = tf.pad(tensor, paddings, constant_values=tf.constant(value, tensor.dtype))
+    padded.set_shape([*tensor.shape[:-1], length])
+    return padded

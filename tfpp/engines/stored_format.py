@@ -1,0 +1,75 @@
+"""The tokenizer constant that graphs store and the kernel reads.
+
+This is a released format, laid out in docs/architecture.md. The class and field names of the
+description's steps are part of it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfpp.tokenizers import unicode
+from tfpp.tokenizers.description import Description
+from tfpp.tokenizers.locality import can_cut_at_spaces
+
+MAGIC = b"TFPP"
+VERSION = 1
+
+
+def serialize(description: Description) -> bytes:
+    added = description.added_tokens
+    fields = [
+        *_step_fields("model", description.model),
+        *_list_fields("normalizers", description.normalizers),
+        *_list_fields("splitters", description.splitters),
+        ("can_cut_at_spaces", can_cut_at_spaces(description)),
+        ("added.word_chars", unicode.table("word_chars")),
+        ("added.spaces", unicode.table("whitespace")),
+        ("added.texts", tuple(token.text for token in added)),
+        ("added.ids", tuple(token.id for token in added)),
+        ("added.special", tuple(token.special for token in added)),
+        ("added.normalized", tuple(token.normalized for token in added)),
+        ("added.single_word", tuple(token.single_word for token in added)),
+        ("added.lstrip", tuple(token.lstrip for token in added)),
+        ("added.rstrip", tuple(token.rstrip for token in added)),
+        ("trim_offsets", description.trim_offsets),
+        ("trim_keeps_first_space", description.trim_keeps_first_space),
+    ]
+    body = b"".join(_sized(name.encode()) + _sized(_payload(value)) for name, value in fields)
+    return MAGIC + struct.pack("<II", VERSION, zlib.crc32(body)) + body
+
+
+def _list_fields(prefix: str, steps: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+    yield prefix, len(steps)
+    for index, step in enumerate(steps):
+        yield from _step_fields(f"{prefix}.{index}", step)
+
+
+def _step_fields(prefix: str, step: Any) -> Iterator[tuple[str, Any]]:
+    yield f"{prefix}.kind", type(step).__name__
+    for field in dataclasses.fields(step):
+        yield f"{prefix}.{field.name}", getattr(step, field.name)
+
+
+def _payload(value: Any) -> bytes:
+    if isinstance(value, (str, bytes)):
+        return _utf8(value)
+    items = value if isinstance(value, tuple) else (value,)
+    if items and isinstance(items[0], (str, bytes)):
+        texts = [_utf8(item) for item in items]
+        return np.array([len(texts), *map(len, texts)], "<u4").tobytes() + b"".join(texts)
+    return np.array(items, "<f8" if items and isinstance(items[0], float) else "<i4").tobytes()
+
+
+def _utf8(text: str | bytes) -> bytes:
+    return text.encode() if isinstance(text, str) else text
+
+
+def _sized(data: bytes) -> bytes:
+    return struct.pack("<I", len(data)) + data

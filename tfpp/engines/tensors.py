@@ -1,0 +1,117 @@
+"""Small helpers for dense and ragged tensors that make few graph ops.
+
+On short texts the op count is the cost, and RaggedTensor's own slicing and concatenation take
+dozens of ops each.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Union
+
+import tensorflow as tf
+
+Tensor = Union[tf.Tensor, tf.RaggedTensor]
+
+
+def constant(value: Any, dtype: tf.DType | None = None) -> tf.Tensor:
+    """Makes a table once, outside any function being traced, so that every trace shares it."""
+    with tf.init_scope(), tf.device("CPU"):
+        return tf.constant(value, dtype)
+
+
+def to_tensor(value: Any) -> Tensor:
+    """Accepts tensors, NumPy arrays and Python values, including lists of uneven lists."""
+    if isinstance(value, (tf.Tensor, tf.RaggedTensor)):
+        return value
+    try:
+        return tf.convert_to_tensor(value)
+    except ValueError:
+        return tf.ragged.constant(value)
+
+
+def is_ragged(tensor: Tensor) -> bool:
+    return isinstance(tensor, tf.RaggedTensor)
+
+
+def flat_values(tensor: Tensor) -> tf.Tensor:
+    return tensor.flat_values if is_ragged(tensor) else tensor
+
+
+def map_values(function: Callable[[tf.Tensor], tf.Tensor], tensor: Tensor) -> Tensor:
+    """Applies an elementwise function to a dense or ragged tensor."""
+    values = function(flat_values(tensor))
+    return tensor.with_flat_values(values) if is_ragged(tensor) else values
+
+
+def ragged(values: Tensor, row_splits: tf.Tensor) -> tf.RaggedTensor:
+    return tf.RaggedTensor.from_row_splits(values, row_splits, validate=False)
+
+
+def dimension(tensor: tf.Tensor, axis: int) -> int | tf.Tensor:
+    """Returns the size of an axis, as a Python number if it is static."""
+    size = tensor.shape[axis]
+    return tf.shape(tensor)[axis] if size is None else size
+
+
+def dimensions(tensor: tf.Tensor) -> list[int | tf.Tensor]:
+    return [dimension(tensor, axis) for axis in range(tensor.shape.rank)]
+
+
+def nest_like(outer: Tensor, rows: Tensor) -> Tensor:
+    """Arranges `rows`, one for each element of `outer`, in its shape (of rank 1 or more)."""
+    if is_ragged(outer):
+        return with_values(outer, nest_like(outer.values, rows))
+    if outer.shape.rank == 1:
+        return rows
+    sizes = dimensions(outer)
+    if not is_ragged(rows):
+        return tf.reshape(rows, sizes + dimensions(rows)[1:])
+    for axis in range(len(sizes) - 1, 0, -1):
+        rows = tf.RaggedTensor.from_uniform_row_length(
+            rows,
+            tf.cast(sizes[axis], tf.int64) if tf.is_tensor(sizes[axis]) else sizes[axis],
+            nrows=tf.reduce_prod(tf.shape(outer, tf.int64)[:axis]),
+            validate=False,
+        )
+    return rows
+
+
+def with_values(outer: tf.RaggedTensor, values: Tensor) -> Tensor:
+    """Like `outer.with_values`, but dense where no axis is left that varies."""
+    if outer.uniform_row_length is None or is_ragged(values):
+        return outer.with_values(values)
+    count, width = outer.shape[:2]
+    sizes = [
+        tf.cast(outer.nrows(), tf.int32) if count is None else count,
+        tf.cast(outer.uniform_row_length, tf.int32) if width is None else width,
+    ]
+    return tf.reshape(values, sizes + dimensions(values)[1:])
+
+
+def as_rows(tensor: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """Views the sequences along the last axis as one matrix, dense or ragged.
+
+    Also returns a function that gives any result with one row for each sequence the outer shape
+    of `tensor`.
+    """
+    if tensor.shape.rank == 2:
+        return tensor, lambda rows: rows
+    if is_ragged(tensor):
+        rows, restore = as_rows(tensor.values)
+        return rows, lambda result: with_values(tensor, restore(result))
+    if tensor.shape.rank == 1:
+        return tf.expand_dims(tensor, 0), _only_row
+    sizes = dimensions(tensor)
+    outer = tf.zeros(sizes[:-1], tf.bool)
+    return tf.reshape(tensor, [tf.size(outer), sizes[-1]]), lambda rows: nest_like(outer, rows)
+
+
+def _only_row(rows: Tensor) -> Tensor:
+    return rows.values if is_ragged(rows) else tf.squeeze(rows, 0)
+
+
+def gather_spans(values: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.RaggedTensor:
+    """Returns the rows `values[starts[i]:ends[i]]`."""
+    positions = tf.raw_ops.RaggedRange(starts=starts, limits=ends, deltas=tf.ones([], starts.dtype))
+    positions.rt_nested_splits.set_shape([None if starts.shape[0] is None else starts.shape[0] + 1])
+    return ragged(tf.gather(values, positions.rt_dense_values), positions.rt_nested_splits)

@@ -1,0 +1,213 @@
+"""The masked-language-model objective."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfpp.engines import rows
+from tfpp.engines.tensors import Tensor, as_rows, constant, dimension, is_ragged
+from tfpp.ops import randomness
+from tfpp.ops.arguments import check_flags, check_fraction, check_int
+from tfpp.ops.base import Features, Op, read_tokens, register, touching
+from tfpp.ops.token_keys import TokenKeys
+from tfpp_registry import ConfigError
+
+_OUTPUTS = ("mlm_targets", "mlm_mask")
+_PREDICTION_OUTPUTS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Vocabulary:
+    mask_id: int
+    # Whether each id may be masked. The extra last entry, False, stands for any id out of range.
+    is_eligible: tf.Tensor
+    ordinary_ids: tf.Tensor
+
+    def eligible(self, ids: tf.Tensor) -> tf.Tensor:
+        outside = self.is_eligible.shape[0] - 1
+        # As unsigned numbers, negative ids are out of range too.
+        index = tf.minimum(tf.bitcast(ids, tf.uint32), outside)
+        return tf.gather(self.is_eligible, tf.bitcast(index, tf.int32))
+
+
+@register("mask_tokens")
+def mask_tokens(
+    mask_prob: float = 0.15,
+    *,
+    max_predictions: int | None = None,
+    mask_rate: float = 0.8,
+    random_rate: float = 0.1,
+    mask_bos: bool = False,
+    model: str | None = None,
+    mask_id: int | None = None,
+    vocab_size: int | None = None,
+    pad_id: int | None = None,
+    bos_id: int | None = None,
+    special_ids: Sequence[int] = (),
+    key: str | None = None,
+    inkey: str | None = None,
+    outkey: str | None = None,
+) -> Op:
+    """Masks tokens in place, and adds `mlm_targets` (the original ids) and `mlm_mask` (0 or 1).
+
+    Each row gets max(1, round(mask_prob × eligible)) masks, or none if nothing is eligible or
+    `mask_prob` is 0. Padding and special tokens are not eligible; BOS (BERT's [CLS]) is with
+    `mask_bos`. A chosen token becomes the mask token with probability `mask_rate`, a random
+    ordinary token with `random_rate`, and otherwise stays.
+
+    `max_predictions` caps the count and adds BERT's `masked_lm_positions`, `masked_lm_ids` and
+    `masked_lm_weights`, in order of position and padded with 0.
+
+    With no tokenizer, pass `mask_id` and `vocab_size`. The special ids are then `pad_id` (0 by
+    default), `bos_id`, `special_ids`, and those that earlier ops of the string added.
+    """
+    check_fraction("mask_prob", mask_prob)
+    check_fraction("mask_rate", mask_rate)
+    check_fraction("random_rate", random_rate)
+    if mask_rate + random_rate > 1 + 1e-9:
+        raise ConfigError(
+            f"mask_rate and random_rate add up to {mask_rate + random_rate:g}; lower one of them "
+            "so that the sum is at most 1."
+        )
+    check_flags(mask_bos=mask_bos)
+    if max_predictions is not None:
+        check_int("max_predictions", max_predictions, minimum=1)
+    keys = TokenKeys(key, inkey, outkey, model)
+    vocabulary = _vocabulary(keys, mask_id, vocab_size, pad_id, bos_id, special_ids, mask_bos)
+    stream = randomness.RandomStream()
+
+    def mask_matrix(ids: tf.Tensor, seeds: tf.Tensor) -> dict[str, tf.Tensor]:
+        eligible = vocabulary.eligible(ids)
+        counts = _mask_counts(eligible, mask_prob, max_predictions)
+        positions, used = _choose(eligible, counts, randomness.draw(seeds, 0))
+        slots = tf.where(used)
+        places = tf.stack([slots[:, 0], tf.cast(tf.gather_nd(positions, slots), tf.int64)], 1)
+        originals = tf.gather_nd(ids, places)
+        bits = randomness.draw(tf.gather(randomness.draw(seeds, 1), places[:, 0]), places[:, 1])
+        replacements = _replace(originals, bits, vocabulary, mask_rate, random_rate)
+        mask = tf.scatter_nd(places, tf.ones_like(originals), tf.shape(ids, tf.int64))
+        mask.set_shape(ids.shape)
+        return {"masked": tf.tensor_scatter_nd_update(ids, places, replacements), "mask": mask}
+
+    def op(data: Features) -> Features:
+        tokens = read_tokens(data, keys.source)
+        ids = _as_ids(tokens, keys)
+        id_rows, restore = as_rows(ids)
+        matrix = rows.pad(id_rows, None, -1)
+        result = mask_matrix(matrix, stream.row_seeds(ids))
+
+        def shaped(dense: tf.Tensor) -> Tensor:
+            if not is_ragged(id_rows):
+                return restore(dense)
+            inside = tf.sequence_mask(id_rows.row_lengths(), dimension(dense, 1))
+            return restore(id_rows.with_values(tf.boolean_mask(dense, inside)))
+
+        masked = shaped(result["masked"])
+        if tokens.dtype == tf.string:
+            masked = keys.require_tokenizer().ids_to_tokens_tf_op(masked)
+        features = {
+            **data,
+            keys.target: tf.cast(masked, tokens.dtype),
+            "mlm_targets": ids if tokens.dtype == tf.string else tokens,
+            "mlm_mask": shaped(result["mask"]),
+        }
+        if max_predictions is not None:
+            predictions = _predictions(matrix, result["mask"], max_predictions)
+            features.update(zip(_PREDICTION_OUTPUTS, map(restore, predictions)))
+        return features
+
+    return touching(op, keys.source, keys.target, *_OUTPUTS, *_PREDICTION_OUTPUTS)
+
+
+def _vocabulary(
+    keys: TokenKeys,
+    mask_id: int | None,
+    vocab_size: int | None,
+    pad_id: int | None,
+    bos_id: int | None,
+    special_ids: Sequence[int],
+    mask_bos: bool,
+) -> _Vocabulary:
+    roles = dict(keys.tokenizer.description.roles if keys.tokenizer else {"pad": 0})
+    roles.update(keys.explicit_ids)
+    roles.update({role: id_ for role, id_ in [("pad", pad_id), ("bos", bos_id)] if id_ is not None})
+    if vocab_size is None:
+        vocab_size = keys.require_tokenizer("mask_id= and vocab_size=").vocab_size
+    if mask_id is None:
+        mask_id = keys.special_id("mask", "mask_id=")
+    check_int("vocab_size", vocab_size, minimum=1)
+    check_int("mask_id", mask_id)
+
+    special = {mask_id, *roles.values(), *special_ids, *(id_ for _, id_ in keys.explicit_ids)}
+    is_ordinary = np.arange(vocab_size + 1) < vocab_size
+    if keys.tokenizer is not None:
+        description = keys.tokenizer.description
+        special |= description.special_ids
+        special |= {id_ for id_, token in enumerate(description.tokens) if not token}
+    is_ordinary[[id_ for id_ in special if 0 <= id_ < vocab_size]] = False
+    if not is_ordinary.any():
+        raise ConfigError(f"all {vocab_size} ids are special; raise vocab_size.")
+    is_eligible = is_ordinary.copy()
+    if mask_bos:
+        first = roles.get("bos", roles.get("cls"))
+        if first is None or not 0 <= first < vocab_size:
+            raise ConfigError("mask_bos=True needs a BOS token in the vocabulary; pass bos_id=.")
+        is_eligible[first] = True
+    ordinary_ids = np.flatnonzero(is_ordinary).astype(np.int32)
+    return _Vocabulary(mask_id, constant(is_eligible), constant(ordinary_ids))
+
+
+def _as_ids(tokens: Tensor, keys: TokenKeys) -> Tensor:
+    if tokens.dtype == tf.string:
+        tokenizer = keys.require_tokenizer()
+        return tokenizer.tokens_to_ids_tf_op(tokens, tokenizer.description.roles.get("unk", 0))
+    if not tokens.dtype.is_integer:
+        raise ConfigError(f"{keys.source!r} must hold ids, but its dtype is {tokens.dtype.name}.")
+    return tf.cast(tokens, tf.int32)
+
+
+def _mask_counts(eligible: tf.Tensor, mask_prob: float, max_predictions: int | None) -> tf.Tensor:
+    available = tf.reduce_sum(tf.cast(eligible, tf.int32), axis=1)
+    counts = tf.cast(tf.round(tf.cast(available, tf.float64) * mask_prob), tf.int32)
+    counts = tf.minimum(tf.maximum(counts, int(mask_prob > 0)), available)
+    return counts if max_predictions is None else tf.minimum(counts, max_predictions)
+
+
+def _choose(
+    eligible: tf.Tensor, counts: tf.Tensor, seeds: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns eligible positions of each row in random order, and which of them are chosen."""
+    # A position's priority depends on nothing else, so padding and the batch do not matter.
+    priorities = randomness.below(randomness.draw_rows(seeds, dimension(eligible, 1)), 2**31 - 1)
+    most = tf.maximum(tf.reduce_max(counts), 0)
+    positions = tf.math.top_k(tf.where(eligible, priorities, -1), most).indices
+    return positions, tf.sequence_mask(counts, most)
+
+
+def _replace(
+    originals: tf.Tensor,
+    bits: tf.Tensor,
+    vocabulary: _Vocabulary,
+    mask_rate: float,
+    random_rate: float,
+) -> tf.Tensor:
+    ordinary = vocabulary.ordinary_ids
+    random_ids = tf.gather(ordinary, randomness.below(bits, ordinary.shape[0]))
+    action = randomness.fraction(bits)
+    unmasked = tf.where(action < mask_rate + random_rate, random_ids, originals)
+    return tf.where(action < mask_rate, vocabulary.mask_id, unmasked)
+
+
+def _predictions(ids: tf.Tensor, mask: tf.Tensor, width: int) -> list[tf.Tensor]:
+    places = tf.where(mask)
+    splits = tf.pad(tf.cumsum(tf.cast(tf.reduce_sum(mask, axis=1), tf.int64)), [[1, 0]])
+    positions = tf.cast(places[:, 1], tf.int32)
+    columns = [positions, tf.gather_nd(ids, places), tf.ones_like(positions, tf.float32)]
+    return [
+        rows.pad(tf.RaggedTensor.from_row_splits(column, splits, validate=False), width, 0)
+        for column in columns
+    ]

@@ -1,0 +1,1 @@
+"""Config string to function, to dataset and to SavedModel."""
