@@ -1,0 +1,85 @@
+"""Lists the ops, with their arguments and descriptions.
+
+tfpp ops
+tfpp ops pad mask_tokens
+"""
+
+from __future__ import annotations
+
+import inspect
+import re
+import textwrap
+from typing import Any, Callable
+
+from absl import flags as absl_flags
+
+from tfpp.cli import terminal
+from tfpp_registry.language import Call
+from tfpp_registry.registry import OP_PREFIX, bind, names_under
+
+POSITIONAL = "op"
+
+_INTRODUCTION = """\
+# Ops
+
+`tfpp ops --markdown > docs/ops.md` writes this page from the ops' docstrings.
+
+Arguments are Python literals. `inkey` names the feature that an op reads, `outkey` the one that it
+writes, and `key` both. Where they default to `None`, a token op takes the key that the latest
+tokenizer op wrote, or else `labels`.
+"""
+
+_Factories = dict[str, Callable[..., Any]]
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    absl_flags.DEFINE_multi_string("op", None, "Describe only this op.", flag_values=flags)
+    absl_flags.DEFINE_bool("markdown", False, "Print a reference page.", flag_values=flags)
+
+
+def main(flags: absl_flags.FlagValues) -> None:
+    factories = {name: _factory(name) for name in flags.op or names_under(OP_PREFIX)}
+    if flags.markdown:
+        print(_markdown(factories), end="")
+        return
+    console = terminal.console()
+    for name, factory in factories.items():
+        console.print(_signature(name, factory, console.width), style="bold", soft_wrap=True)
+        console.print(textwrap.indent(_description(factory), "    ") + "\n", soft_wrap=True)
+
+
+def _factory(name: str) -> Callable[..., Any]:
+    bound: Any = bind(Call(name, (), {}, name), OP_PREFIX)
+    return bound.func
+
+
+def _description(factory: Callable[..., Any]) -> str:
+    return inspect.getdoc(factory) or "No description."
+
+
+def _signature(name: str, factory: Callable[..., Any], width: int) -> str:
+    """The call as a config string spells it, broken only between arguments."""
+    parameters = inspect.signature(factory).parameters.values()
+    bare = inspect.Signature([p.replace(annotation=inspect.Parameter.empty) for p in parameters])
+    lines = [name]
+    for piece in re.split(r"(?<=, )(?=[\w*]+[=,)])", str(bare)):
+        if len(lines[-1] + piece) > width and lines != [name]:
+            lines.append(" " * (len(name) + 1))
+        lines[-1] += piece
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def _markdown(factories: _Factories) -> str:
+    lines = [_INTRODUCTION, "| Op | What it does |", "| --- | --- |"]
+    for name, factory in factories.items():
+        summary = " ".join(_description(factory).split("\n\n")[0].split())
+        lines.append(f"| [`{name}`](#{name}) | " + _escaped(summary).replace("|", "\\|") + " |")
+    for name, factory in factories.items():
+        lines += ["", f"## {name}", "", "```text", _signature(name, factory, 100), "```", ""]
+        lines.append(_escaped(_description(factory)))
+    return "\n".join(lines) + "\n"
+
+
+def _escaped(text: str) -> str:
+    """Outside code, Markdown would hide a token such as <s> as an HTML tag."""
+    return re.sub(r"(`[^`]*`|^ {4}.*)|<", lambda match: match[1] or "\\<", text, flags=re.MULTILINE)

@@ -1,0 +1,106 @@
+"""The flags that choose a pipeline: a config string, or a Python config file that holds one."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import os
+import runpy
+import sys
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+from absl import flags as absl_flags
+
+from tfpp_registry import ConfigError
+
+_DEFAULT_BATCH_SIZE = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Pipeline:
+    pp: str
+    engine: str
+    batch_size: int = _DEFAULT_BATCH_SIZE
+    seed: int = 0
+
+
+def define(flags: absl_flags.FlagValues, *, batches: bool = True) -> None:
+    """Defines --pp, --config and --engine, and with `batches` also --batch_size and --seed."""
+    absl_flags.DEFINE_string("pp", None, "The config string: op|op(args)|...", flag_values=flags)
+    absl_flags.DEFINE_string(
+        "config",
+        None,
+        "In place of --pp, a Python file with get_config(), as FILE or FILE:ARGUMENT. It is run.",
+        flag_values=flags,
+    )
+    absl_flags.DEFINE_string("engine", "auto", "auto, native or portable.", flag_values=flags)
+    if batches:
+        absl_flags.DEFINE_integer(
+            "batch_size",
+            None,
+            f"Examples that ops take at once. Default: the config's, or {_DEFAULT_BATCH_SIZE}.",
+            lower_bound=1,
+            flag_values=flags,
+        )
+        absl_flags.DEFINE_integer(
+            "seed", None, "The seed of random ops. Default: the config's, or 0.", flag_values=flags
+        )
+
+
+def read(flags: absl_flags.FlagValues) -> Pipeline:
+    """Returns the pipeline that the flags choose. A flag overrides the config file."""
+    if (flags.pp is None) == (flags.config is None):
+        raise ConfigError("give either --pp with a config string, or --config with a Python file.")
+    settings = {"pp": flags.pp} if flags.config is None else _read_config(flags.config)
+    for name in ("batch_size", "seed"):
+        if name in flags and flags[name].value is not None:
+            settings[name] = flags[name].value
+    return Pipeline(engine=flags.engine, **settings)
+
+
+def _read_config(flag: str) -> dict[str, Any]:
+    path, _, argument = (flag, "", "") if os.path.isfile(flag) else flag.partition(":")
+    if not os.path.isfile(path):
+        raise ConfigError(f"there is no config file {path}.")
+    config = _run_config(path, argument)
+    section = _entry(config, "input")
+    settings = {
+        "pp": _entry(section, "pp"),
+        "batch_size": _entry(section, "batch_size"),
+        "seed": _entry(config, "seed"),
+    }
+    if not isinstance(settings["pp"], str):
+        raise ConfigError(f"{path}: get_config must return a config whose input.pp is a string.")
+    for name in ("batch_size", "seed"):
+        if settings[name] is None:
+            del settings[name]
+        elif type(settings[name]) is not int or (name == "batch_size" and settings[name] < 1):
+            raise ConfigError(f"{path}: {name} cannot be {settings[name]!r}.")
+    return settings
+
+
+def _entry(config: Any, name: str) -> Any:
+    return config.get(name) if isinstance(config, Mapping) else getattr(config, name, None)
+
+
+def _run_config(path: str, argument: str) -> Any:
+    # A config may import its neighbours, as a script can, or modules of the working directory.
+    search_path = list(sys.path)
+    sys.path[:0] = [os.path.dirname(os.path.abspath(path)), os.getcwd()]
+    try:
+        get_config = runpy.run_path(path).get("get_config")
+        if not callable(get_config):
+            raise ConfigError("it defines no function get_config.")
+        parameters = list(inspect.signature(get_config).parameters.values())
+        if argument or (parameters and parameters[0].default is inspect.Parameter.empty):
+            return get_config(argument or None)
+        return get_config()
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == path]
+        kind = "" if isinstance(error, ConfigError) else f"{type(error).__name__}: "
+        raise ConfigError(f"{path}{''.join(lines[-1:])}: {kind}{error}") from error
+    finally:
+        sys.path[:] = search_path

@@ -1,0 +1,103 @@
+"""The process around a command: TensorFlow's start-up, signals, and the exit."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import io
+import os
+import queue
+import signal
+import sys
+import threading
+from collections.abc import Generator, Iterable
+from types import ModuleType
+from typing import Any, TypeVar
+
+_Item = TypeVar("_Item")
+_THREAD_NAME = "tfpp-pipeline"
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Stopped(KeyboardInterrupt):
+    """Raised by a signal that asks the process to end, so that partial files are removed."""
+
+    def __init__(self, number: int) -> None:
+        self.signal = signal.Signals(number)
+
+
+def take_over() -> None:
+    """Sets up a process that exists only to run the command."""
+
+    def stop(number: int, _: object) -> None:
+        raise Stopped(number)
+
+    for number in _STOP_SIGNALS:
+        # nohup, and a shell's background jobs, ignore some on purpose.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+
+
+def finish(status: int) -> int:
+    """Returns the exit status, or ends the process where Python's own exit would go wrong."""
+    if status - 128 in _STOP_SIGNALS:
+        # Only a death by the signal makes a shell script stop too.
+        signal.signal(status - 128, signal.SIG_DFL)
+        signal.raise_signal(status - 128)
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os._exit(status)  # Python would try again, and print a traceback.
+    if any(thread.name == _THREAD_NAME for thread in threading.enumerate()):
+        os._exit(status)  # It waits inside TensorFlow, which would abort or hang.
+    return status
+
+
+def import_tensorflow_quietly() -> ModuleType:
+    """Imports TensorFlow and tfpp's ops. TF_CPP_MIN_LOG_LEVEL=0 brings the logs back."""
+    if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
+        importlib.import_module("tfpp._interface")
+        return sys.modules["tensorflow"]
+    # Some lines are written from C++ before it reads that variable.
+    standard_error = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        importlib.import_module("tfpp._interface")
+        sys.modules["tensorflow"].config.list_logical_devices()
+    finally:
+        os.dup2(standard_error, 2)
+        os.close(standard_error)
+    sys.modules["tensorflow"].get_logger().setLevel("ERROR")
+    return sys.modules["tensorflow"]
+
+
+def interruptibly(items: Iterable[_Item]) -> Generator[_Item, None, None]:
+    """Iterates in another thread, since Python handles no signal while it waits in TensorFlow."""
+    handed: queue.Queue[tuple[str, Any]] = queue.Queue(maxsize=2)
+    abandoned = threading.Event()
+
+    def produce() -> None:
+        try:
+            for item in items:
+                handed.put(("item", item))
+                if abandoned.is_set():
+                    return
+            handed.put(("end", None))
+        except Exception as error:
+            handed.put(("error", error))
+
+    thread = threading.Thread(target=produce, name=_THREAD_NAME, daemon=True)
+    thread.start()
+    try:
+        while (message := handed.get())[0] == "item":
+            yield message[1]
+        if message[0] == "error":
+            raise message[1]
+    finally:
+        abandoned.set()
+        with contextlib.suppress(queue.Empty):
+            handed.get_nowait()
+        thread.join(timeout=1)
