@@ -1,3 +1,3 @@
 """The op factories. Importing this package registers them."""
 
-from tfpp.ops import masking, select, sequence, tokenize  # noqa: F401
+from tfpp.ops import detokenize, masking, regex_tokenize, select, sequence, tokenize  # noqa: F401

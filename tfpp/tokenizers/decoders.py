@@ -47,8 +47,15 @@ class SentencePieceDecoder:
 
 
 @dataclass(frozen=True)
+class SuffixDecoder:
+    """Hugging Face's BPEDecoder: `suffix` becomes a space, except in the last token."""
+
+    suffix: str
+
+
+@dataclass(frozen=True)
 class WordEndDecoder:
-    """Each `end_of_word` ends a word; with `moses` the words are then detokenized."""
+    """BioGPT's: `end_of_word` and whitespace end a word; `moses` then detokenizes the words."""
 
     end_of_word: str
     moses: bool
@@ -61,5 +68,6 @@ Decoder = Union[
     MetaspaceDecoder,
     ByteFallbackDecoder,
     SentencePieceDecoder,
+    SuffixDecoder,
     WordEndDecoder,
 ]

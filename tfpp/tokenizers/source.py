@@ -10,6 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfpp.tokenizers import saved
 from tfpp.tokenizers.files import File, local_path, read_file
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
@@ -97,6 +98,7 @@ class Source:
     vocabulary: File
     merges: File | None = None
     settings_files: tuple[File, ...] = ()  # only a model folder has these
+    parse_special: bool = False  # as a saved tokenizer had it
 
     def settings(self) -> dict[str, Any]:
         """Merges the folder's tokenizer settings, with `model_type` and `added_tokens`."""
@@ -110,14 +112,28 @@ class Source:
             merged.update(content)
         return merged
 
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes a folder from which `read_source` gives the same tokenizer."""
+        options = {name: getattr(self.options, name) for name in self.options.given()}
+        options.pop("merges", None)
+        content = saved.Content(
+            self.vocabulary,
+            self.merges,
+            self.settings_files,
+            {**options, "parse_special": self.parse_special},
+        )
+        saved.write(content, _path(folder))
+
 
 def read_source(model: str | os.PathLike[str], options: Options) -> Source:
     """Reads all the files that a model needs. Nothing later touches the file system."""
     name = _path(model)
-    path = local_path(name, _VOCABULARY_NAMES + _MERGES_NAMES + _SETTINGS_NAMES)
+    path = local_path(name, _VOCABULARY_NAMES + _MERGES_NAMES + _SETTINGS_NAMES + (saved.INDEX,))
     settings: tuple[File, ...] = ()
     if tf.io.gfile.isdir(path):
         present = _listing(path)
+        if saved.INDEX in present:
+            return _saved_source(name, read_file(present[saved.INDEX]), options)
         # Merges named outright go with a plain vocabulary.
         candidates = _VOCABULARY_NAMES[1:] if options.merges else _VOCABULARY_NAMES
         found = [present[file] for file in candidates if file in present]
@@ -133,6 +149,21 @@ def read_source(model: str | os.PathLike[str], options: Options) -> Source:
         present = _listing(os.path.dirname(path) or ".")
         merges = next((present[file] for file in _MERGES_NAMES if file in present), None)
     return Source(name, options, vocabulary, read_file(merges) if merges else None, settings)
+
+
+def _saved_source(name: str, index: File, given: Options) -> Source:
+    """Options given outright take the place of the saved ones."""
+    vocabulary, merges, settings, keywords = saved.read(index, name)
+    parse_special = keywords.pop("parse_special", False)
+    keywords.update({option: getattr(given, option) for option in given.given()})
+    try:
+        options = Options.from_keywords(keywords)
+        _checked("parse_special", parse_special)
+    except ConfigError as error:
+        raise index.error(f"is damaged: {error}") from None
+    if given.merges:
+        merges = read_file(local_path(given.merges, ()))
+    return Source(name, options, vocabulary, merges, settings, parse_special)
 
 
 def _listing(folder: str) -> dict[str, str]:

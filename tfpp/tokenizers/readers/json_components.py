@@ -176,7 +176,7 @@ def decoder(spec: Json | None, end_of_word: str | None) -> decoders.Decoder:
     if kinds == ["Metaspace"]:
         return decoders.MetaspaceDecoder(first["replacement"], _prepends(first) != "never")
     if kinds == ["BPEDecoder"]:
-        return decoders.WordEndDecoder(first["suffix"], moses=False)
+        return decoders.SuffixDecoder(first["suffix"])
     if kinds[:3] == ["Replace", "ByteFallback", "Fuse"] and kinds[3:] in ([], ["Strip"]):
         strip = specs[3] if kinds[3:] else {"content": " ", "start": 0, "stop": 0}
         marker = first["pattern"].get("String")

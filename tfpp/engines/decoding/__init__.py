@@ -1,0 +1,1 @@
+"""From ids back to text in plain TensorFlow ops, the same for every engine."""

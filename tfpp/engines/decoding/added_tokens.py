@@ -1,0 +1,64 @@
+"""Hugging Face prints an added token that is flagged `normalized` in its normalized form."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+import sentencepiece
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+from tfpp.tokenizers import steps
+from tfpp.tokenizers.description import Description
+from tfpp.tokenizers.unicode import Ranges
+
+
+def printed_tokens(description: Description) -> list[str]:
+    """Returns, by id, the tokens that Hugging Face hands to its decoder."""
+    added = [token for token in description.added_tokens if token.normalized]
+    texts = [token.text for token in added]
+    for step in description.normalizers if added else ():
+        texts = _normalize(texts, step)
+    tokens = list(description.tokens)
+    for token, text in zip(added, texts):
+        tokens[token.id] = text
+    return tokens
+
+
+def _normalize(texts: list[str], step: steps.Normalizer) -> list[str]:
+    if isinstance(step, steps.MapChars):
+        changes = dict(zip(step.sources, step.targets))
+        removed, spaced = _one_of(step.removed), _one_of(step.spaced)
+        return [
+            re.sub(spaced, r" \g<0> ", re.sub(removed, "", t)).translate(changes) for t in texts
+        ]
+    if isinstance(step, steps.NormalForm):
+        # Only the compatibility forms change a no-break space.
+        if 0xA0 in step.sources:
+            return [
+                unicodedata.normalize("NFKC" if step.compositions else "NFKD", t) for t in texts
+            ]
+        return [unicodedata.normalize("NFC" if step.compositions else "NFD", t) for t in texts]
+    if isinstance(step, steps.ReplaceText):
+        return [text.replace(step.old, step.new) for text in texts]
+    if isinstance(step, steps.ReplaceRuns):
+        run = f"{_one_of(step.chars)}{{{step.min_length},}}"
+        return [step.new.join(re.split(run, text)) for text in texts]
+    if isinstance(step, steps.Strip):
+        run = f"{_one_of(step.chars)}+"
+        ends = [rf"\A{run}"] * step.left + [rf"{run}\Z"] * step.right
+        return [re.sub("|".join(ends), "", text) for text in texts]
+    if isinstance(step, steps.Prepend):
+        return [text and step.text + text for text in texts]
+    assert isinstance(step, steps.GraphemeCharsmap), "the others are not Hugging Face's"
+    if not step.charsmap:
+        return texts
+    proto = ModelProto(normalizer_spec={"precompiled_charsmap": step.charsmap})
+    normalizer = sentencepiece.SentencePieceNormalizer(model_proto=proto.SerializeToString())
+    return [normalizer.normalize(text) for text in texts]
+
+
+def _one_of(ranges: Ranges) -> str:
+    bounds = zip(ranges[::2], ranges[1::2])
+    members = "".join(rf"\U{first:08x}-\U{last:08x}" for first, last in bounds)
+    return f"[{members}]" if members else r"[^\s\S]"

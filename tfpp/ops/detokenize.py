@@ -1,0 +1,57 @@
+"""From ids back to text."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from tfpp.engines.checks import require
+from tfpp.engines.tensors import Tensor, map_values
+from tfpp.engines.tokenizer import Tokenizer
+from tfpp.ops.arguments import check_flags
+from tfpp.ops.base import Features, Op, read_tokens, register, touching
+from tfpp.ops.token_keys import TokenKeys
+from tfpp_registry import ConfigError
+
+
+@register("detokenize")
+def detokenize(
+    model: str | None = None,
+    *,
+    skip_special: bool = True,
+    key: str | None = None,
+    inkey: str | None = None,
+    outkey: str = "text",
+) -> Op:
+    """Turns each sequence of ids, or of the model's string tokens, back into text.
+
+    With GPT-2, [15496, 995] gives "Hello world". The model is that of the tokenizer op that wrote
+    the key, or `model`. `skip_special=False` also shows tokens such as [CLS] and padding.
+
+    Byte-level BPE gives back the very bytes, UTF-8 or not. An id outside the vocabulary is an
+    error.
+    """
+    check_flags(skip_special=skip_special)
+    keys = TokenKeys(None, key or inkey, None, model)
+    source, target = keys.source, key or outkey
+    tokenizer = keys.require_tokenizer()
+    decode = tokenizer.detokenizer(skip_special)
+
+    def op(data: Features) -> Features:
+        tokens = read_tokens(data, source)
+        if tokens.dtype == tf.string:
+            tokens = map_values(lambda values: _ids_of(values, tokenizer), tokens)
+        elif not tokens.dtype.is_integer:
+            raise ConfigError(
+                f"{source!r} must hold ids, but its dtype is {tokens.dtype.name}. "
+                "Name the ids with inkey=."
+            )
+        return {**data, target: decode(tokens)}
+
+    return touching(op, source, target)
+
+
+def _ids_of(tokens: tf.Tensor, tokenizer: Tokenizer) -> Tensor:
+    ids = tokenizer.tokens_to_ids_tf_op(tokens, -1)
+    unknown = tf.gather_nd(tokens, tf.where(ids < 0)[:1])
+    message = [f"{tokenizer.source.name} has no token '", tf.strings.reduce_join(unknown), "'."]
+    return require(tf.size(unknown) < 1, message, ids)
