@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, Union
 
+import numpy as np
 import tensorflow as tf
 
 Tensor = Union[tf.Tensor, tf.RaggedTensor]
@@ -19,14 +20,17 @@ def constant(value: Any, dtype: tf.DType | None = None) -> tf.Tensor:
         return tf.constant(value, dtype)
 
 
-def to_tensor(value: Any) -> Tensor:
+def to_tensor(value: Any, dtype_hint: tf.DType | None = None) -> Tensor:
     """Accepts tensors, NumPy arrays and Python values, including lists of uneven lists."""
     if isinstance(value, (tf.Tensor, tf.RaggedTensor)):
         return value
     try:
-        return tf.convert_to_tensor(value)
+        tensor = tf.convert_to_tensor(value, dtype_hint=dtype_hint)
+        if isinstance(value, (list, tuple)) and tensor.shape.num_elements() == 0:
+            np.shape(value)  # Raises for [[], [1]], which TensorFlow takes for two empty rows.
+        return tensor
     except ValueError:
-        return tf.ragged.constant(value)
+        return tf.ragged.constant(value, dtype_hint)
 
 
 def is_ragged(tensor: Tensor) -> bool:
