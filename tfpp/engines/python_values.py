@@ -6,7 +6,7 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
-from tfpp.engines.tensors import Tensor, is_ragged
+from tfpp.engines.tensors import Tensor, is_ragged, to_tensor
 from tfpp_registry import ConfigError
 
 
@@ -44,12 +44,8 @@ def as_ids(value: Any) -> Tensor:
 
 def _as_tensor(value: Any, dtype: tf.DType, expectation: str) -> Tensor:
     if not isinstance(value, (tf.Tensor, tf.RaggedTensor)):
-        lists = to_lists(value)
         try:
-            try:
-                value = tf.convert_to_tensor(lists, dtype_hint=dtype)
-            except ValueError:
-                value = tf.ragged.constant(lists, dtype)
+            value = to_tensor(to_lists(value), dtype)
         except (ValueError, TypeError) as error:
             raise ConfigError(f"{expectation}: {str(error)[:200]}") from None
     if value.shape.rank is None:

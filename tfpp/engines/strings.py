@@ -18,7 +18,6 @@ def split_at_spaces(texts: tf.Tensor) -> tf.RaggedTensor:
     """Returns the words of each text. Only U+0020 separates them, and none is empty."""
     indices, words, _ = tf.raw_ops.StringSplit(input=texts, delimiter=" ", skip_empty=True)
     rows = tf.range(tf.size(texts, tf.int64) + 1)
-    # A search in an empty vector returns no sensible place, so a row past the last is appended.
-    row_splits = tf.searchsorted(tf.concat([indices[:, 0], rows[-1:]], 0), rows, out_type=tf.int64)
+    row_splits = tf.searchsorted(indices[:, 0], rows, out_type=tf.int64)
     row_splits.set_shape([None if texts.shape[0] is None else texts.shape[0] + 1])
     return ragged(words, row_splits)

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import operator
 import os
+import re
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -114,10 +115,10 @@ class Tokenizer:
                     tokens, stop_at_eos=stop_at_eos, skip_special=skip_special
                 )
             except tf.errors.InvalidArgumentError as error:
-                cause = error.message.partition("assertion failed: [")[2].rpartition(".]")[0]
-                if not cause:
+                unknown = re.search(r"has no token with the id (-?\d+)", error.message)
+                if unknown is None:
                     raise
-                raise ConfigError(f"{cause}.") from None
+                raise self._unknown_id(int(unknown[1])) from None
         return map_nested(lambda text: text.decode(errors="replace"), to_lists(texts))
 
     @_plain_graph_code
@@ -133,8 +134,7 @@ class Tokenizer:
         def piece(value: Any) -> str:
             id_ = operator.index(value)
             if not 0 <= id_ < self.vocab_size or id_ in self._unassigned:
-                before, after = unknown_id_message(self.source.name, self.vocab_size)
-                raise ConfigError(f"{before}{id_}{after}")
+                raise self._unknown_id(id_)
             return self.description.tokens[id_]
 
         return map_nested(piece, to_lists(idx))
@@ -197,6 +197,10 @@ class Tokenizer:
 
     def tokens_to_ids_tf_op(self, tokens: Tensor, default: int) -> Tensor:
         return map_values(lambda values: self._ids.lookup(values, default), tokens)
+
+    def _unknown_id(self, id_: int) -> ConfigError:
+        before, after = unknown_id_message(self.source.name, self.vocab_size)
+        return ConfigError(f"{before}{id_}{after}")
 
     @functools.cached_property
     def _tokens(self) -> tf.Tensor:

@@ -53,5 +53,5 @@ def detokenize(
 def _ids_of(tokens: tf.Tensor, tokenizer: Tokenizer) -> Tensor:
     ids = tokenizer.tokens_to_ids_tf_op(tokens, -1)
     unknown = tf.gather_nd(tokens, tf.where(ids < 0)[:1])
-    message = [f"{tokenizer.source.name} has no token '", tf.strings.reduce_join(unknown), "'."]
+    message = [f"{tokenizer.source.name} lacks the token: ", tf.strings.reduce_join(unknown)]
     return require(tf.size(unknown) < 1, message, ids)

@@ -53,7 +53,9 @@ def _normalize(texts: list[str], step: steps.Normalizer) -> list[str]:
     assert isinstance(step, steps.GraphemeCharsmap), "the others are not Hugging Face's"
     if not step.charsmap:
         return texts
-    proto = ModelProto(normalizer_spec={"precompiled_charsmap": step.charsmap})
+    options = ("add_dummy_prefix", "remove_extra_whitespaces", "escape_whitespaces")
+    spec = {"precompiled_charsmap": step.charsmap, **dict.fromkeys(options, False)}
+    proto = ModelProto(normalizer_spec=spec)
     normalizer = sentencepiece.SentencePieceNormalizer(model_proto=proto.SerializeToString())
     return [normalizer.normalize(text) for text in texts]
 
