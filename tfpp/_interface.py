@@ -4,6 +4,7 @@ from tfpp.engines.tokenizer import Tokenizer
 from tfpp.ops.models import get_tokenizer
 from tfpp.pipeline.apply import apply
 from tfpp.pipeline.function import get_preprocess_fn
+from tfpp.records.tfrecords import read_records
 from tfpp_registry import ConfigError, InKeyOutKey, Registry, batchable, temporary_ops
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "batchable",
     "get_preprocess_fn",
     "get_tokenizer",
+    "read_records",
     "temporary_ops",
 ]

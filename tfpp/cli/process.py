@@ -15,7 +15,6 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 _Item = TypeVar("_Item")
-_THREAD_NAME = "tfpp-pipeline"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -50,7 +49,7 @@ def finish(status: int) -> int:
         sys.stdout.flush()
     except OSError:
         os._exit(status)  # Python would try again, and print a traceback.
-    if any(thread.name == _THREAD_NAME for thread in threading.enumerate()):
+    if any(thread.name.startswith("tfpp-") for thread in threading.enumerate()):
         os._exit(status)  # It waits inside TensorFlow, which would abort or hang.
     return status
 
@@ -89,7 +88,7 @@ def interruptibly(items: Iterable[_Item]) -> Generator[_Item, None, None]:
         except Exception as error:
             handed.put(("error", error))
 
-    thread = threading.Thread(target=produce, name=_THREAD_NAME, daemon=True)
+    thread = threading.Thread(target=produce, name="tfpp-pipeline", daemon=True)
     thread.start()
     try:
         while (message := handed.get())[0] == "item":

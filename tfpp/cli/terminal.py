@@ -24,6 +24,10 @@ def printable(text: str | bytes) -> str:
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def note(message: str, label: str = "", style: str = "") -> None:
     """Prints to standard error, which keeps standard output for results."""
     lines = "\n".join(map(printable, message.split("\n")))

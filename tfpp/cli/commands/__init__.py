@@ -6,5 +6,6 @@ whatever needs it, only inside `main`.
 """
 
 COMMANDS = {
+    "run": "Preprocess files, and write the examples as TFRecord or JSON Lines.",
     "ops": "List the ops, with their arguments and descriptions.",
 }

@@ -1,7 +1,8 @@
 """Lists the ops, with their arguments and descriptions.
 
-tfpp ops
-tfpp ops pad mask_tokens
+Examples:
+  tfpp ops
+  tfpp ops pad mask_tokens
 """
 
 from __future__ import annotations

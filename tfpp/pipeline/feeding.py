@@ -1,0 +1,57 @@
+"""Runs built steps over batches that Python supplies, with the results that `apply` gives."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+import tensorflow as tf
+
+from tfpp.ops.base import Features, StreamOp
+from tfpp.pipeline.apply import _Stream
+from tfpp.pipeline.steps import Step
+
+
+class Fed:
+    """The batches that steps make of other batches. `spec` describes them before any is made."""
+
+    def __init__(
+        self,
+        batches: Iterable[Features],
+        spec: Features,
+        steps: Sequence[Step],
+        *,
+        batch_size: int,
+        seed: int,
+    ) -> None:
+        self._batches = batches
+        self._failure: Exception | None = None
+        source = tf.data.Dataset.from_generator(self._guarded, output_signature=spec)
+        stream = _Stream(source, batch_size, seed, host_index=0, holds="uneven batches")
+        pending: list[Step] = []
+        for step in steps:
+            if isinstance(step.op, StreamOp):
+                stream.run(pending, final_batches=False)
+                stream.transform(step)
+                pending = []
+            else:
+                pending.append(step)
+        stream.run(pending, final_batches=True)
+
+        options = tf.data.Options()
+        # `batches` may itself come from a dataset, which must not wait for the thread it is on.
+        options.threading.private_threadpool_size = max(2, os.cpu_count() or 1)
+        self._dataset = stream.batches().with_options(options)
+        self.spec: Features = self._dataset.element_spec
+
+    def __iter__(self) -> Iterator[Features]:
+        yield from self._dataset
+        if self._failure is not None:
+            raise self._failure
+
+    def _guarded(self) -> Iterator[Features]:
+        # TensorFlow would bury the error in one of its own, with a traceback for a message.
+        try:
+            yield from self._batches
+        except Exception as error:
+            self._failure = error

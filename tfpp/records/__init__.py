@@ -1,0 +1,1 @@
+"""Files of examples: reading them into feature dicts, and writing feature dicts to them."""

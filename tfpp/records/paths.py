@@ -1,0 +1,98 @@
+"""File names: globs, the format that a name implies, and shards."""
+
+from __future__ import annotations
+
+import fnmatch
+import glob
+import os
+import re
+
+import tensorflow as tf
+
+from tfpp_registry import ConfigError
+
+STANDARD_STREAM = "-"
+
+_FORMAT_OF_EXTENSION = {
+    "txt": "txt",
+    "jsonl": "jsonl",
+    "ndjson": "jsonl",
+    "json": "jsonl",
+    "csv": "csv",
+    "tsv": "tsv",
+    "tab": "tsv",
+    "tfrecord": "tfrecord",
+    "tfrecords": "tfrecord",
+    "tfrec": "tfrecord",
+}
+_SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=[^/]*$)")
+_EXTENSIONS = re.compile(r"(\.[^./]+)?(\.gz)?$", re.IGNORECASE)
+
+
+def format_of(path: str) -> str | None:
+    """Returns "txt", "jsonl", "csv", "tsv" or "tfrecord", or None if the name does not tell."""
+    name = _SHARD.sub("", path).lower().removesuffix(".gz")
+    return _FORMAT_OF_EXTENSION.get(os.path.splitext(name)[1][1:])
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path
+
+
+def shard_names(path: str, count: int) -> list[str]:
+    """Returns out-00000-of-00002.tfrecord and so on for out.tfrecord, or with one shard `path`."""
+    stem, extensions = _split(path)
+    if count == 1:
+        return [path]
+    return [f"{stem}-{index:05}-of-{count:05}{extensions}" for index in range(count)]
+
+
+def existing_shards(path: str) -> list[str]:
+    """Returns the files that are shards of `path`, of any count."""
+    stem, extensions = _split(path)
+    digits = "[0-9]" * 5
+    return _glob(f"{glob.escape(stem)}-{digits}-of-{digits}{glob.escape(extensions)}")
+
+
+def are_all_shards(files: list[str]) -> bool:
+    """Whether `files` are the shards of one output, all of them and in order."""
+    return files == shard_names(_SHARD.sub("", files[0]), len(files))
+
+
+def expand(pattern: str) -> list[str]:
+    """Returns the files that a path, a glob or the name of a sharded output stands for."""
+    pattern = os.path.expanduser(pattern)
+    if tf.io.gfile.isdir(pattern):
+        example = os.path.join(pattern, "*.jsonl")
+        raise ConfigError(f"{pattern} is a folder; name its files with a glob such as {example!r}.")
+    if tf.io.gfile.exists(pattern):
+        return [pattern]
+    files = _glob(pattern) or existing_shards(pattern)
+    if not files:
+        raise ConfigError(f"no file matches {pattern}.")
+    _check_no_shard_is_missing(files, pattern)
+    return files
+
+
+def _split(path: str) -> tuple[str, str]:
+    stem = _EXTENSIONS.sub("", path, count=1)
+    return stem, path[len(stem) :]
+
+
+def _glob(pattern: str) -> list[str]:
+    if is_remote(pattern):
+        return sorted(tf.io.gfile.glob(pattern))
+    return sorted(path for path in glob.glob(pattern, recursive=True) if not os.path.isdir(path))
+
+
+def _check_no_shard_is_missing(files: list[str], pattern: str) -> None:
+    """A pattern may pick some shards on purpose, but must get every one that it would match."""
+    present = set(files)
+    first_shards = {_SHARD.sub(r"-00000-of-\2", file) for file in files if _SHARD.search(file)}
+    for first in sorted(first_shards):
+        count = int(_SHARD.findall(first)[0][1])
+        for index in range(count):
+            shard = _SHARD.sub(rf"-{index:05}-of-\2", first)
+            is_wanted = fnmatch.fnmatch(shard, pattern) or _SHARD.sub("", shard) == pattern
+            if is_wanted and shard not in present:
+                raise ConfigError(f"{pattern} is incomplete: the shard {shard} is missing.")
