@@ -10,6 +10,7 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 add_library(tfpp MODULE ${sources})
+set_target_properties(tfpp PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(tfpp PRIVATE .)
 # Fused multiply-adds would round unigram scores differently from the oracles.
 target_compile_options(tfpp PRIVATE -Wall -Wextra -Wshadow -ffp-contract=off

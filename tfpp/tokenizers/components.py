@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 
 from tfpp.tokenizers import steps, unicode
@@ -106,8 +105,10 @@ def split_before_marker(
         # The marker would be unknown, and fuse with an unknown character before it.
         return ()
     inner = b"\xff".join(piece for piece in pieces if piece.find(encoded, 1) > 0)
-    joining = set(re.findall(b"([^\xff])(?=%s)" % re.escape(encoded), inner))
-    return (steps.SplitBeforeMarker(marker, b"".join(sorted(joining)), counts_words),)
+    # What stands before each marker; nothing, if that is another marker.
+    before = {part[-1:] for part in inner.split(encoded)[:-1]} - {b"\xff"}
+    joining = b"".join(sorted(before))
+    return (steps.SplitBeforeMarker(marker, joining, encoded * 2 in inner, counts_words),)
 
 
 def byte_fallback_ids(ids: Mapping[str, int]) -> tuple[int, ...]:

@@ -156,6 +156,7 @@ class SplitBeforeMarker:
 
     marker: str
     joining_bytes: bytes
+    joins_markers: bool  # some piece has two markers in a row
     # False where the oracle sees a single word, and the cuts serve only the word cache.
     counts_words: bool
 

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "base/byte_marks.h"
+#include "base/stored.h"
+#include "base/text.h"
+
+namespace tfpp {
+
+struct NormalizerScratch {
+  Text spare;
+  Marks marks;
+};
+
+class Normalizer {
+ public:
+  virtual ~Normalizer() = default;
+  virtual void apply(Text& text, NormalizerScratch& scratch) const = 0;
+  // False if it may match across a space in a way that the stored flag could not foresee.
+  virtual bool allows_cutting() const { return true; }
+};
+
+// Each takes the fields of the class of the same name in tokenizers/steps.py.
+std::unique_ptr<Normalizer> make_map_chars(const Fields& fields);
+std::unique_ptr<Normalizer> make_normal_form(const Fields& fields);
+std::unique_ptr<Normalizer> make_replace_text(const Fields& fields);
+std::unique_ptr<Normalizer> make_replace_runs(const Fields& fields);
+std::unique_ptr<Normalizer> make_strip(const Fields& fields);
+std::unique_ptr<Normalizer> make_prepend(const Fields& fields);
+std::unique_ptr<Normalizer> make_grapheme_charsmap(const Fields& fields);
+std::unique_ptr<Normalizer> make_sentencepiece_normalizer(const Fields& fields);
+std::unique_ptr<Normalizer> make_moses(const Fields& fields);
+
+// Replaces parts of a text from left to right, and copies nothing if there are none.
+class Rewriter {
+ public:
+  Rewriter(Text& text, Text& spare) : text_(text), result_(spare) { spare.reset(text.tracks); }
+
+  // Drops the bytes from `begin` to `end`, and returns where to emit what replaces them.
+  Text& replace(size_t begin, size_t end) {
+    result_.copy(text_, copied_, begin);
+    copied_ = end;
+    has_changed_ = true;
+    return result_;
+  }
+
+  void finish() {
+    if (!has_changed_) return;
+    result_.copy(text_, copied_, text_.size());
+    std::swap(text_, result_);
+  }
+
+ private:
+  Text& text_;
+  Text& result_;
+  size_t copied_ = 0;
+  bool has_changed_ = false;
+};
+
+}  // namespace tfpp

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+
+#include "base/byte_marks.h"
+#include "base/stored.h"
+#include "base/text.h"
+
+namespace tfpp {
+
+// Bytes of a text. A word is never empty.
+struct Word {
+  uint32_t begin, end;
+};
+
+struct Words {
+  std::string_view view(Word word) const {
+    return {text->bytes.data() + word.begin, word.end - word.begin};
+  }
+  void add(size_t begin, size_t end) {
+    if (begin < end) list.push({static_cast<uint32_t>(begin), static_cast<uint32_t>(end)});
+  }
+  // For a splitter that changes the text as well.
+  Text& rewrite() {
+    rewritten.reset(text->tracks);
+    text = &rewritten;
+    return rewritten;
+  }
+
+  const Text* text = nullptr;
+  Buffer<Word> list;
+  Text rewritten;
+};
+
+struct SplitterScratch {
+  Marks marks[5];
+  bool starts_text = false;  // nothing in the original text comes before these words' text
+};
+
+class Splitter {
+ public:
+  virtual ~Splitter() = default;
+  // `result` arrives with the text of `words` and an empty list.
+  virtual void split(const Words& words, Words& result, SplitterScratch& scratch) const = 0;
+  // False if its cuts change no id and make no new word; they only help the cache.
+  virtual bool counts_words() const { return true; }
+  // Whether it must know if a normalizer removed the start of the text.
+  virtual bool needs_origins() const { return false; }
+};
+
+// Each takes the fields of the class of the same name in tokenizers/steps.py.
+std::unique_ptr<Splitter> make_split_chars(const Fields& fields);
+std::unique_ptr<Splitter> make_split_pattern(const Fields& fields);
+std::unique_ptr<Splitter> make_prefix_space(const Fields& fields);
+std::unique_ptr<Splitter> make_metaspace(const Fields& fields);
+std::unique_ptr<Splitter> make_split_before_marker(const Fields& fields);
+
+}  // namespace tfpp
