@@ -95,7 +95,7 @@ def _style(ids: Mapping[str, int], source: Source) -> str:
 def _gpt2(source: Source, tokens: list[str], ids: dict[str, int], merges: _Merges) -> Description:
     settings = source.settings()
     # RoBERTa inherited GPT-2's <|endoftext|> as an ordinary token.
-    names = (*_FAIRSEQ_SPECIAL, "<mask>") if ids.get("<s>") == 0 else ("<|endoftext|>",)
+    names = (*_FAIRSEQ_SPECIAL, "<mask>", *(() if ids.get("<s>") == 0 else ("<|endoftext|>",)))
     added = special_tokens.added_tokens_of(ids, names, settings)
     fields = special_tokens.special_fields(tokens, added, settings, source.vocabulary)
     is_roberta = "<s>" in ids and "</s>" in ids
