@@ -1,8 +1,10 @@
 """The public names. Everything else in the package is private."""
 
+import tfpp.big_vision as big_vision
 from tfpp.engines.tokenizer import Tokenizer
 from tfpp.ops.models import get_tokenizer
 from tfpp.pipeline.apply import apply
+from tfpp.pipeline.encoding import encode
 from tfpp.pipeline.function import get_preprocess_fn
 from tfpp.records.tfrecords import read_records
 from tfpp_registry import ConfigError, InKeyOutKey, Registry, batchable, temporary_ops
@@ -14,6 +16,8 @@ __all__ = [
     "Tokenizer",
     "apply",
     "batchable",
+    "big_vision",
+    "encode",
     "get_preprocess_fn",
     "get_tokenizer",
     "read_records",

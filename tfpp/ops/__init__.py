@@ -1,3 +1,28 @@
 """The op factories. Importing this package registers them."""
 
-from tfpp.ops import detokenize, masking, regex_tokenize, select, sequence, tokenize  # noqa: F401
+from tfpp.ops import (  # noqa: F401
+    choosing,
+    class_labels,
+    concatenation,
+    conversions,
+    corruption,
+    detokenize,
+    encode,
+    filtering,
+    fixed_length,
+    images,
+    labels,
+    masking,
+    packing,
+    regex_tokenize,
+    select,
+    sequence,
+    shapes,
+    shifting,
+    strings,
+    structure,
+    tokenize,
+    tokenizer_specs,
+    value_ranges,
+    windows,
+)
