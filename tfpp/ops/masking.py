@@ -13,7 +13,8 @@ from tfpp.engines.tensors import Tensor, as_rows, constant, dimension, is_ragged
 from tfpp.ops import randomness
 from tfpp.ops.arguments import check_flags, check_fraction, check_int
 from tfpp.ops.base import Features, Op, read_tokens, register, touching
-from tfpp.ops.token_keys import TokenKeys
+from tfpp.ops.token_keys import TokenKeys, record_copy
+from tfpp.ops.words import WordBoundaries
 from tfpp_registry import ConfigError
 
 _OUTPUTS = ("mlm_targets", "mlm_mask")
@@ -26,18 +27,20 @@ class _Vocabulary:
     # Whether each id may be masked. The extra last entry, False, stands for any id out of range.
     is_eligible: tf.Tensor
     ordinary_ids: tf.Tensor
+    words: WordBoundaries | None
 
-    def eligible(self, ids: tf.Tensor) -> tf.Tensor:
+    def places(self, ids: tf.Tensor) -> tf.Tensor:
+        """Returns where each id is in the tables."""
         outside = self.is_eligible.shape[0] - 1
         # As unsigned numbers, negative ids are out of range too.
-        index = tf.minimum(tf.bitcast(ids, tf.uint32), outside)
-        return tf.gather(self.is_eligible, tf.bitcast(index, tf.int32))
+        return tf.bitcast(tf.minimum(tf.bitcast(ids, tf.uint32), outside), tf.int32)
 
 
 @register("mask_tokens")
 def mask_tokens(
     mask_prob: float = 0.15,
     *,
+    whole_word: bool = False,
     max_predictions: int | None = None,
     mask_rate: float = 0.8,
     random_rate: float = 0.1,
@@ -59,6 +62,10 @@ def mask_tokens(
     `mask_bos`. A chosen token becomes the mask token with probability `mask_rate`, a random
     ordinary token with `random_rate`, and otherwise stays.
 
+    `whole_word` chooses words in random order, passing over those that would exceed the count. If
+    none fits, it takes the shortest that `max_predictions` allows. Words are WordPiece's own, and
+    for other models what stands between whitespace.
+
     `max_predictions` caps the count and adds BERT's `masked_lm_positions`, `masked_lm_ids` and
     `masked_lm_weights`, in order of position and padded with 0.
 
@@ -73,19 +80,28 @@ def mask_tokens(
             f"mask_rate and random_rate add up to {mask_rate + random_rate:g}; lower one of them "
             "so that the sum is at most 1."
         )
-    check_flags(mask_bos=mask_bos)
+    check_flags(mask_bos=mask_bos, whole_word=whole_word)
     if max_predictions is not None:
         check_int("max_predictions", max_predictions, minimum=1)
     keys = TokenKeys(key, inkey, outkey, model)
-    vocabulary = _vocabulary(keys, mask_id, vocab_size, pad_id, bos_id, special_ids, mask_bos)
+    vocabulary = _vocabulary(
+        keys, mask_id, vocab_size, pad_id, bos_id, special_ids, mask_bos, whole_word
+    )
+    record_copy(keys.source, "mlm_targets")
     stream = randomness.RandomStream()
 
     def mask_matrix(ids: tf.Tensor, seeds: tf.Tensor) -> dict[str, tf.Tensor]:
-        eligible = vocabulary.eligible(ids)
+        entries = vocabulary.places(ids)
+        eligible = tf.gather(vocabulary.is_eligible, entries)
         counts = _mask_counts(eligible, mask_prob, max_predictions)
-        positions, used = _choose(eligible, counts, randomness.draw(seeds, 0))
-        slots = tf.where(used)
-        places = tf.stack([slots[:, 0], tf.cast(tf.gather_nd(positions, slots), tf.int64)], 1)
+        # A position's priority depends on nothing else, so padding and the batch do not matter.
+        draws = randomness.draw_rows(randomness.draw(seeds, 0), dimension(ids, 1))
+        priorities = tf.where(eligible, randomness.below(draws, 2**31 - 1), -1)
+        if vocabulary.words is None:
+            places = _choose_tokens(priorities, counts)
+        else:
+            lengths = vocabulary.words.lengths(entries)
+            places = _choose_words(priorities, lengths, counts, max_predictions)
         originals = tf.gather_nd(ids, places)
         bits = randomness.draw(tf.gather(randomness.draw(seeds, 1), places[:, 0]), places[:, 1])
         replacements = _replace(originals, bits, vocabulary, mask_rate, random_rate)
@@ -131,6 +147,7 @@ def _vocabulary(
     bos_id: int | None,
     special_ids: Sequence[int],
     mask_bos: bool,
+    whole_word: bool,
 ) -> _Vocabulary:
     roles = dict(keys.tokenizer.description.roles if keys.tokenizer else {"pad": 0})
     roles.update(keys.explicit_ids)
@@ -158,7 +175,12 @@ def _vocabulary(
             raise ConfigError("mask_bos=True needs a BOS token in the vocabulary; pass bos_id=.")
         is_eligible[first] = True
     ordinary_ids = np.flatnonzero(is_ordinary).astype(np.int32)
-    return _Vocabulary(mask_id, constant(is_eligible), constant(ordinary_ids))
+    words = None
+    if whole_word:
+        if keys.tokenizer is None:
+            raise ConfigError("whole_word=True needs the vocabulary to find words; pass model=.")
+        words = WordBoundaries(keys.tokenizer.description, ~is_ordinary)
+    return _Vocabulary(mask_id, constant(is_eligible), constant(ordinary_ids), words)
 
 
 def _as_ids(tokens: Tensor, keys: TokenKeys) -> Tensor:
@@ -177,15 +199,59 @@ def _mask_counts(eligible: tf.Tensor, mask_prob: float, max_predictions: int | N
     return counts if max_predictions is None else tf.minimum(counts, max_predictions)
 
 
-def _choose(
-    eligible: tf.Tensor, counts: tf.Tensor, seeds: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns eligible positions of each row in random order, and which of them are chosen."""
-    # A position's priority depends on nothing else, so padding and the batch do not matter.
-    priorities = randomness.below(randomness.draw_rows(seeds, dimension(eligible, 1)), 2**31 - 1)
-    most = tf.maximum(tf.reduce_max(counts), 0)
-    positions = tf.math.top_k(tf.where(eligible, priorities, -1), most).indices
-    return positions, tf.sequence_mask(counts, most)
+def _best(priorities: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+    """Returns each row's positions by falling priority, as many as the largest count."""
+    return tf.math.top_k(priorities, tf.nn.relu(tf.reduce_max(counts))).indices
+
+
+def _selected(positions: tf.Tensor, is_used: tf.Tensor) -> tf.Tensor:
+    """Returns the row and position of each used entry of `positions`."""
+    slots = tf.where(is_used)
+    return tf.stack([slots[:, 0], tf.cast(tf.gather_nd(positions, slots), tf.int64)], 1)
+
+
+def _choose_tokens(priorities: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+    positions = _best(priorities, counts)
+    return _selected(positions, tf.sequence_mask(counts, tf.shape(positions)[1]))
+
+
+def _choose_words(
+    priorities: tf.Tensor, lengths: tf.Tensor, counts: tf.Tensor, max_predictions: int | None
+) -> tf.Tensor:
+    """Returns the row and position of each token of the chosen words."""
+    priorities = tf.where(lengths > 0, priorities, -1)
+    shortest = tf.reduce_min(tf.where(priorities >= 0, lengths, tf.int32.max), 1)
+    is_allowed = (counts > 0) & (shortest <= (max_predictions or tf.int32.max))
+    budgets = tf.where(is_allowed, tf.maximum(counts, shortest), 0)
+
+    # A round takes words until one is too long. Few rounds are needed, since what is then left of
+    # the budget is less than that word.
+    def take_words(
+        priorities: tf.Tensor, budgets: tf.Tensor, chosen: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        positions = _best(priorities, budgets)
+        is_word = tf.gather(priorities, positions, batch_dims=1) >= 0
+        sizes = tf.gather(lengths, positions, batch_dims=1) * tf.cast(is_word, tf.int32)
+        is_taken = is_word & (tf.cumsum(sizes, 1) <= budgets[:, None])
+        budgets -= tf.reduce_sum(sizes * tf.cast(is_taken, tf.int32), 1)
+        taken = _selected(positions, is_taken)
+        rest = tf.tensor_scatter_nd_update(priorities, taken, tf.fill(tf.shape(taken)[:1], -1))
+        rest = tf.where(lengths <= budgets[:, None], rest, -1)
+        return rest, budgets, tf.concat([chosen, taken], 0)
+
+    _, _, words = tf.while_loop(
+        lambda priorities, *_: tf.reduce_max(priorities) >= 0,
+        take_words,
+        (
+            tf.where(lengths <= budgets[:, None], priorities, -1),
+            budgets,
+            tf.zeros([0, 2], tf.int64),
+        ),
+        shape_invariants=tuple(map(tf.TensorShape, ([None, None], [None], [None, 2]))),
+    )
+    ends = words[:, 1] + tf.cast(tf.gather_nd(lengths, words), tf.int64)
+    tokens = tf.ragged.range(words[:, 1], ends)
+    return tf.stack([tf.gather(words[:, 0], tokens.value_rowids()), tokens.values], 1)
 
 
 def _replace(

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfpp.engines.tensors import is_ragged
+from tfpp.engines.tensors import Tensor, is_ragged
 from tfpp.ops.base import Features
+from tfpp.ops.streams import map_batches
 
 
 def batch(examples: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
@@ -26,7 +27,26 @@ def unbatch(batches: tf.data.Dataset) -> tf.data.Dataset:
 
 
 def rebatch(batches: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
-    return batches.unbatch().batch(size, drop_remainder)
+    """Regroups batches of any sizes by copying slices, with no dataset step for each example."""
+    specs = batches.element_spec
+    if all(map(_has_fixed_rows, tf.nest.flatten(specs))):
+        return batches.rebatch(size, drop_remainder)
+    if not all(
+        _has_fixed_rows(s) or isinstance(s, tf.RaggedTensorSpec) for s in tf.nest.flatten(specs)
+    ):
+        return batch(unbatch(batches), size, drop_remainder)
+
+    # tf.data slices only dense tensors, so each row of a ragged one travels as an opaque value.
+    def box(features: Features) -> Features:
+        return tf.nest.map_structure(_boxed, features)
+
+    def unbox(features: Features) -> Features:
+        result = tf.nest.map_structure(_unboxed, features, specs)
+        if drop_remainder:
+            set_size(result, size)
+        return result
+
+    return map_batches(map_batches(batches, box).rebatch(size, drop_remainder), unbox)
 
 
 def size_of(features: Features) -> tf.Tensor:
@@ -47,3 +67,39 @@ def set_size(features: Features, size: int) -> None:
 def _has_ragged(dataset: tf.data.Dataset) -> bool:
     specs = tf.nest.flatten(dataset.element_spec)
     return any(isinstance(spec, tf.RaggedTensorSpec) for spec in specs)
+
+
+def _has_fixed_rows(spec: tf.TypeSpec) -> bool:
+    return isinstance(spec, tf.TensorSpec) and spec.shape[1:].is_fully_defined()
+
+
+def _boxed(feature: Tensor) -> tf.Tensor:
+    if not is_ragged(feature):
+        return feature
+    rows = tf.raw_ops.RaggedTensorToVariant(
+        rt_nested_splits=feature.nested_row_splits,
+        rt_dense_values=feature.flat_values,
+        batched_input=True,
+    )
+    rows.set_shape([None])
+    return rows
+
+
+def _unboxed(rows: tf.Tensor, spec: tf.TypeSpec) -> Tensor:
+    if not isinstance(spec, tf.RaggedTensorSpec):
+        return rows
+    splits, values = tf.raw_ops.RaggedTensorFromVariant(
+        encoded_ragged=rows,
+        input_ragged_rank=spec.ragged_rank - 1,
+        output_ragged_rank=spec.ragged_rank,
+        Tvalues=spec.dtype,
+        Tsplits=spec.row_splits_dtype,
+    )
+    values.set_shape([None, *spec.shape[spec.ragged_rank + 1 :]])
+    for row_splits, width in reversed(list(zip(splits, spec.shape[1:]))):
+        values = tf.RaggedTensor.from_row_splits(values, row_splits, validate=False)
+        if width is not None:
+            values = tf.RaggedTensor.from_uniform_row_length(
+                values.values, width, values.nrows(), validate=False
+            )
+    return values

@@ -1,0 +1,154 @@
+"""T5's span-corruption objective."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+import tensorflow as tf
+
+from tfpp.engines import rows
+from tfpp.engines.tensors import (
+    Tensor,
+    as_rows,
+    constant,
+    dimension,
+    flat_values,
+    gather_spans,
+    ragged,
+)
+from tfpp.engines.tokenizer import Tokenizer
+from tfpp.ops import randomness
+from tfpp.ops.arguments import check_fraction, check_int
+from tfpp.ops.base import Features, Op, read_tokens, register, touching
+from tfpp.ops.context import TokenKey, current_build
+from tfpp.ops.models import load_tokenizer
+from tfpp.ops.token_keys import TokenKeys
+from tfpp_registry import ConfigError
+
+_T5_SENTINELS = 100
+
+
+@register("span_corrupt")
+def span_corrupt(
+    noise_density: float = 0.15,
+    mean_span_length: float = 3.0,
+    *,
+    model: str | None = None,
+    sentinel_id: int | None = None,
+    key: str | None = None,
+    inkey: str | None = None,
+) -> Op:
+    """Adds T5's `inputs`, with a sentinel in place of each dropped span, and `targets`, the spans.
+
+    "a b c d e" may give the inputs "a <extra_id_0> d <extra_id_1>" and the targets
+    "<extra_id_0> b c <extra_id_1> e". As in T5, round(noise_density × length) tokens are dropped,
+    at least one and never all, in round(dropped / mean_span_length) spans; a row starts with kept
+    tokens and ends with dropped ones. There are no more spans than sentinels, and none in a row
+    of fewer than two tokens. Padding is left out, and no EOS is added.
+
+    The sentinels are the model's; a bare SentencePiece model gets T5's 100 after its own pieces.
+    `sentinel_id` instead names the first of 100 that count down.
+    """
+    check_fraction("noise_density", noise_density)
+    if type(mean_span_length) not in (int, float) or not mean_span_length >= 1:
+        raise ConfigError(f"mean_span_length must be a number from 1 up, not {mean_span_length!r}.")
+    keys = TokenKeys(key, inkey, None, model)
+    tokenizer = keys.tokenizer
+    if sentinel_id is None:
+        tokenizer = _with_sentinels(keys.require_tokenizer("sentinel_id="))
+        sentinel_ids = _sentinels(tokenizer)
+    else:
+        check_int("sentinel_id", sentinel_id)
+        sentinel_ids = list(range(sentinel_id, max(sentinel_id - _T5_SENTINELS, -1), -1))
+    sentinels = constant(np.array(sentinel_ids, np.int32))
+    roles = tokenizer.description.roles if tokenizer else {}
+    pad_id = {**roles, **dict(keys.explicit_ids)}.get("pad", -1)
+    for name in ("inputs", "targets"):
+        current_build().token_keys[name] = TokenKey(tokenizer)
+    stream = randomness.RandomStream()
+
+    def op(data: Features) -> Features:
+        tokens = read_tokens(data, keys.source)
+        if not tokens.dtype.is_integer:
+            raise ConfigError(f"{keys.source!r} must hold ids, not {tokens.dtype.name} values.")
+        id_rows, restore = as_rows(tokens)
+        values, starts, lengths = _unpadded(id_rows, pad_id)
+        dropped, spans = _counts(lengths, noise_density, mean_span_length, len(sentinel_ids))
+        seeds = stream.row_seeds(tokens)
+        kept_sizes = _random_parts(lengths - dropped, spans, randomness.draw(seeds, 0))
+        noise_sizes = _random_parts(dropped, spans, randomness.draw(seeds, 1))
+        kept_starts = starts[:, None] + tf.cumsum(kept_sizes + noise_sizes, 1, exclusive=True)
+
+        pool = tf.concat([values, tf.cast(sentinels, values.dtype)], 0)
+        numbers = tf.range(tf.shape(kept_sizes)[1]) + tf.zeros_like(kept_sizes)
+        marks = (tf.size(values) + numbers, tf.cast(numbers < spans[:, None], tf.int32))
+        inputs = _alternate(pool, (kept_starts, kept_sizes), marks)
+        targets = _alternate(pool, marks, (kept_starts + kept_sizes, noise_sizes))
+        return {**data, "inputs": restore(inputs), "targets": restore(targets)}
+
+    return touching(op, keys.source, "inputs", "targets")
+
+
+def _sentinels(tokenizer: Tokenizer) -> list[int]:
+    ids = tokenizer.description.ids
+    # mT5 spells them with a leading marker.
+    found = (ids.get(f"<extra_id_{n}>", ids.get(f"▁<extra_id_{n}>", -1)) for n in itertools.count())
+    return list(itertools.takewhile(lambda id_: id_ >= 0, found))
+
+
+def _with_sentinels(tokenizer: Tokenizer) -> Tokenizer:
+    if _sentinels(tokenizer):
+        return tokenizer
+    source = tokenizer.source
+    if tokenizer.description.sentencepiece_model and not source.options.given():
+        return load_tokenizer(source.name, extra_ids=_T5_SENTINELS)
+    raise ConfigError(
+        f"{source.name} has no <extra_id_0> token. Pass sentinel_id=, or for a SentencePiece "
+        "model pass extra_ids=100 to sp_tokenize."
+    )
+
+
+def _unpadded(id_rows: Tensor, pad_id: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Returns all ids in a vector, and each row's start and length without padding at its ends."""
+    values = tf.reshape(flat_values(id_rows), [-1])
+    splits = tf.pad(tf.cumsum(rows.lengths(id_rows)), [[1, 0]])
+    real = tf.cast(tf.where(tf.cast(values, tf.int32) != pad_id)[:, 0], tf.int32)
+    ranks = tf.searchsorted(real, splits)
+    real = tf.pad(real, [[1, 1]])
+    starts, ends = tf.gather(real, ranks[:-1] + 1), tf.gather(real, ranks[1:]) + 1
+    lengths = tf.where(ranks[1:] > ranks[:-1], ends - starts, 0)
+    return values, starts, tf.ensure_shape(lengths, id_rows.shape[:1])
+
+
+def _counts(
+    lengths: tf.Tensor, density: float, mean_length: float, most_spans: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns how many tokens of each row are dropped, and in how many spans."""
+    dropped = tf.cast(tf.round(tf.cast(lengths, tf.float64) * density), tf.int32)
+    dropped = tf.minimum(tf.maximum(dropped, int(density > 0)), tf.nn.relu(lengths - 1))
+    spans = tf.cast(tf.round(tf.cast(dropped, tf.float64) / mean_length), tf.int32)
+    spans = tf.clip_by_value(spans, 1, most_spans)
+    return dropped, tf.minimum(spans, tf.minimum(dropped, lengths - dropped))
+
+
+def _random_parts(totals: tf.Tensor, counts: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
+    """Divides each total into `counts` positive parts, all ways equally likely; zeros follow."""
+    cuts = tf.maximum(tf.reduce_max(counts), 1) - 1
+    places = tf.range(1, tf.maximum(tf.reduce_max(totals), 1))
+    bits = randomness.below(randomness.draw_rows(seeds, dimension(places, 0)), 2**31 - 1)
+    chosen = tf.math.top_k(tf.where(places < totals[:, None], bits, -1), cuts).indices + 1
+    ends = tf.where(tf.range(cuts) < counts[:, None] - 1, chosen, totals[:, None])
+    ends = tf.concat([-tf.math.top_k(-ends, cuts).values, totals[:, None]], 1)
+    return ends - tf.pad(ends[:, :-1], [[0, 0], [1, 0]])
+
+
+def _alternate(
+    pool: tf.Tensor, first: tuple[tf.Tensor, tf.Tensor], second: tuple[tf.Tensor, tf.Tensor]
+) -> tf.RaggedTensor:
+    """Joins spans of `pool` into rows, in turn from two pairs of [rows, spans] starts and sizes."""
+    starts, sizes = (tf.stack(pair, 2) for pair in zip(first, second))
+    flat_starts = tf.reshape(starts, [-1])
+    spans = gather_spans(pool, flat_starts, flat_starts + tf.reshape(sizes, [-1]))
+    lengths = tf.cast(tf.reduce_sum(sizes, [1, 2]), tf.int64)
+    return ragged(spans.values, tf.pad(tf.cumsum(lengths), [[1, 0]]))

@@ -1,0 +1,61 @@
+"""Finds words among ids, from how the vocabulary spells its tokens.
+
+WordPiece marks the tokens that continue a word. In the other models a word is what stands between
+whitespace, with the whitespace before it.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import tensorflow as tf
+
+from tfpp.engines.tensors import constant
+from tfpp.tokenizers import steps
+from tfpp.tokenizers.description import Description
+
+# How strongly each side of a token calls for a boundary. There is one between two tokens if the
+# sides that meet add up to _ALWAYS.
+_NEVER, _USUAL, _ALWAYS = 0, 1, 2
+
+
+class WordBoundaries:
+    def __init__(self, description: Description, stands_alone: np.ndarray) -> None:
+        """`stands_alone` marks ids, such as special tokens, that are never part of a word."""
+        sides = np.full([len(stands_alone), 2], _ALWAYS, np.int8)
+        for id_, piece in enumerate(_spellings(description)[: len(stands_alone)]):
+            if piece and not stands_alone[id_]:
+                sides[id_] = _sides(piece, description.model)
+        self._table = constant(sides)
+
+    def lengths(self, ids: tf.Tensor) -> tf.Tensor:
+        """Returns a matrix like `ids`: the length of the word that begins at each place, or 0."""
+        left, right = tf.unstack(tf.gather(self._table, ids), 2, axis=2)
+        before = tf.pad(right, [[0, 0], [1, 0]], constant_values=_ALWAYS)[:, :-1]
+        begins = tf.cast(tf.where(tf.reshape(left + before >= _ALWAYS, [-1])), tf.int32)
+        bounds = tf.concat([begins[:, 0], [tf.size(ids)]], 0)
+        lengths = tf.scatter_nd(begins, bounds[1:] - bounds[:-1], [tf.size(ids)])
+        return tf.ensure_shape(tf.reshape(lengths, tf.shape(ids)), ids.shape)
+
+
+def _spellings(description: Description) -> list[bytes]:
+    model = description.model
+    pieces = list(model.pieces)
+    for byte, id_ in enumerate(getattr(model, "byte_ids", ())):
+        pieces[id_] = bytes([byte])
+    for token in description.added_tokens:
+        if token.id < len(pieces):
+            pieces[token.id] = b""
+    return pieces
+
+
+def _sides(piece: bytes, model: steps.Model) -> tuple[int, int]:
+    if isinstance(model, steps.WordPiece):
+        return _NEVER if piece.startswith(model.prefix.encode()) else _USUAL, _USUAL
+    if isinstance(model, steps.Bpe) and model.end_of_word:
+        return _NEVER, _ALWAYS if piece.endswith(model.end_of_word.encode()) else _USUAL
+    if not (isinstance(model, steps.Bpe) and model.byte_level):
+        piece = piece.replace(steps.MARKER.encode(), b" ")
+    left = _USUAL if piece[:1].isspace() else _NEVER
+    if piece.isspace():
+        return left, _NEVER
+    return left, _ALWAYS if piece[-1:].isspace() else _USUAL
