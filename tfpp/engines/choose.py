@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import functools
+import warnings
 import weakref
+from typing import Callable
 
 from tfpp.engines import native
 from tfpp.engines.base import Engine
+from tfpp.engines.portable.engine import PortableEngine
+from tfpp.engines.portable.refusal import OFFSETS, unsupported
 from tfpp.tokenizers.description import Description
 from tfpp_registry import ConfigError
 
-ENGINES = ("auto", "native")
+_BUILDERS: dict[str, Callable[[Description], Engine]] = {
+    "native": native.NativeEngine,
+    "portable": PortableEngine,
+}
+ENGINES = ("auto", *_BUILDERS)
 
 _engines: weakref.WeakKeyDictionary[Description, dict[str, Engine]] = weakref.WeakKeyDictionary()
 
@@ -19,10 +28,36 @@ def check_engine(name: str) -> None:
         raise ConfigError(f"engine must be one of {ENGINES}, not {name!r}.")
 
 
+def check_offsets(name: str) -> None:
+    """Lets an op that will ask for offsets or word ids fail while it is built."""
+    if _resolve(name) == "portable":
+        raise unsupported(OFFSETS)
+
+
 def engine_for(description: Description, name: str) -> Engine:
     """Returns the engine, shared by all users of `description`. It must not refer back to it."""
-    check_engine(name)
+    name = _resolve(name)
     built = _engines.setdefault(description, {})
-    if "native" not in built:
-        built["native"] = native.NativeEngine(description)
-    return built["native"]
+    if name not in built:
+        built[name] = _BUILDERS[name](description)
+    return built[name]
+
+
+def _resolve(name: str) -> str:
+    check_engine(name)
+    if name != "auto":
+        return name
+    if native.is_installed():
+        return "native"
+    _warn_once()
+    return "portable"
+
+
+@functools.cache
+def _warn_once() -> None:
+    warnings.warn(
+        "tfpp was installed without its C++ kernel, so it uses its portable engine, which gives "
+        f"the same ids far more slowly. {native.HOW_TO_INSTALL} "
+        "engine='portable' makes this choice without a warning.",
+        stacklevel=1,
+    )

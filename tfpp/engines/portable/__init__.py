@@ -1,0 +1,1 @@
+"""The portable engine: a tokenizer made of TensorFlow's own stateless ops."""
