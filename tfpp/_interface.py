@@ -4,6 +4,7 @@ import tfpp.big_vision as big_vision
 from tfpp.engines.tokenizer import Tokenizer
 from tfpp.ops.models import get_tokenizer
 from tfpp.pipeline.apply import apply
+from tfpp.pipeline.config_arg import parse_arg
 from tfpp.pipeline.encoding import encode
 from tfpp.pipeline.function import get_preprocess_fn
 from tfpp.records.tfrecords import read_records
@@ -20,6 +21,7 @@ __all__ = [
     "encode",
     "get_preprocess_fn",
     "get_tokenizer",
+    "parse_arg",
     "read_records",
     "temporary_ops",
 ]

@@ -1,0 +1,27 @@
+"""BioGPT's language model, one text a row. Each example has a `text`. Needs tfpp[biogpt].
+
+tfpp run --config configs/biogpt.py examples/data/abstracts.jsonl
+"""
+
+from __future__ import annotations
+
+import ml_collections
+
+import tfpp
+
+
+def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
+    settings = tfpp.parse_arg(
+        arg, model="hf://microsoft/biogpt", merges="", seq_len=1024, batch_size=16, seed=0
+    )
+    merges = settings.merges or None  # only for a vocab.json without its merges beside it
+    ops = [
+        f"bpe_tokenize({settings.model!r}, {merges!r}, style='biogpt', outkey='targets')",
+        "add_eos",
+        f"pad({settings.seq_len}, mask_key='attention_mask')",
+        # BioGPT's inputs start with </s>, not with its <s>.
+        "shift_right('</s>', outkey='input_ids')",
+        "keep('input_ids', 'attention_mask', 'targets')",
+    ]
+    inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
+    return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})

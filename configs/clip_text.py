@@ -1,0 +1,28 @@
+"""The input of CLIP's text tower. Each example has a `text`.
+
+tfpp run --config configs/clip_text.py examples/data/captions.jsonl
+"""
+
+from __future__ import annotations
+
+import ml_collections
+
+import tfpp
+
+
+def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
+    settings = tfpp.parse_arg(
+        arg,
+        model="hf://openai/clip-vit-base-patch32",
+        merges="",
+        seq_len=77,
+        batch_size=256,
+        seed=0,
+    )
+    merges = settings.merges or None  # only for a vocab.json without its merges beside it
+    ops = [
+        f"encode({settings.model!r}, {settings.seq_len}, merges={merges!r}, parse_special=False)",
+        "keep('input_ids', 'attention_mask')",
+    ]
+    inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
+    return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})

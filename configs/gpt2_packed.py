@@ -1,0 +1,24 @@
+"""GPT-2's language model, on documents joined into full rows. Each example has a `text`.
+
+tfpp run --config configs/gpt2_packed.py examples/data/documents.jsonl
+"""
+
+from __future__ import annotations
+
+import ml_collections
+
+import tfpp
+
+
+def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
+    settings = tfpp.parse_arg(
+        arg, model="hf://openai-community/gpt2", seq_len=1024, batch_size=32, seed=0
+    )
+    ops = [
+        f"bpe_tokenize({settings.model!r}, outkey='targets')",
+        "add_eos",
+        f"pack({settings.seq_len}, split=True, keys=['targets'])",
+        "shift_right(outkey='inputs')",
+    ]
+    inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
+    return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})

@@ -1,0 +1,29 @@
+"""Sentence-pair classification. Each example has a `premise`, a `hypothesis` and a `label` name.
+
+tfpp run --config configs/pair_classification.py examples/data/pairs.jsonl
+"""
+
+from __future__ import annotations
+
+import ml_collections
+
+import tfpp
+
+
+def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
+    settings = tfpp.parse_arg(
+        arg,
+        model="hf://google-bert/bert-base-uncased",
+        seq_len=128,
+        labels="entailment neutral contradiction",
+        batch_size=32,
+        seed=0,
+    )
+    ops = [
+        f"encode({settings.model!r}, {settings.seq_len}, first='premise', second='hypothesis',"
+        " parse_special=False)",
+        f"label_to_index({settings.labels.split()})",
+        "keep('input_ids', 'token_type_ids', 'attention_mask', 'label')",
+    ]
+    inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
+    return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})

@@ -1,0 +1,30 @@
+"""Token classification. Each example has a list of `words` and a list of their `tags`.
+
+tfpp run --config configs/token_classification.py examples/data/tagged.jsonl
+"""
+
+from __future__ import annotations
+
+import ml_collections
+
+import tfpp
+
+
+def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
+    settings = tfpp.parse_arg(
+        arg,
+        model="hf://google-bert/bert-base-cased",
+        seq_len=128,
+        tags="O B-PER I-PER B-ORG I-ORG B-LOC I-LOC B-MISC I-MISC",
+        batch_size=32,
+        seed=0,
+    )
+    ops = [
+        f"encode({settings.model!r}, {settings.seq_len}, first='words', is_split_into_words=True,"
+        " parse_special=False, return_word_ids=True)",
+        f"label_to_index({settings.tags.split()}, key='tags')",
+        "word_labels(first_only=True)",
+        "keep('input_ids', 'token_type_ids', 'attention_mask', 'labels')",
+    ]
+    inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
+    return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})

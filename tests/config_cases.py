@@ -1,0 +1,68 @@
+"""The shipped configs, each with a small argument and sample records. One row enrols a config."""
+
+import dataclasses
+import json
+import runpy
+from typing import Callable
+
+import tensorflow as tf
+
+from tests import support
+from tests.zoo import made
+
+
+@dataclasses.dataclass(frozen=True)
+class ConfigCase:
+    name: str
+    sample: str  # a JSON Lines file under examples/
+    # Returns the config's argument, downloading or training the model as needed.
+    make_arg: Callable[[], str]
+
+    @property
+    def path(self):
+        return str(support.ROOT / "configs" / f"{self.name}.py")
+
+    @property
+    def sample_path(self):
+        return str(support.ROOT / "examples" / self.sample)
+
+    @property
+    def flag(self):
+        """The value of --config."""
+        return f"{self.path}:{self.make_arg()}"
+
+    def config(self):
+        return runpy.run_path(self.path)["get_config"](self.make_arg())
+
+    def records(self):
+        with open(self.sample_path, encoding="utf-8") as lines:
+            return [json.loads(line) for line in lines]
+
+    def dataset(self):
+        records = self.records()
+        columns = {key: tf.ragged.constant([row[key] for row in records]) for key in records[0]}
+        return tf.data.Dataset.from_tensor_slices(columns).map(lambda example: example)
+
+
+def _arg(model, more=""):
+    return lambda: f"model={model()},seq_len=32,batch_size=4,{more}"
+
+
+def _arg_with_merges(files):
+    return lambda: "model={},merges={},seq_len=32,batch_size=4".format(*files())
+
+
+CONFIG_CASES = [
+    ConfigCase("bert_mlm", "sample.jsonl", _arg(support.bert)),
+    ConfigCase("roberta_whole_word", "data/documents.jsonl", _arg(support.roberta)),
+    ConfigCase("gpt2_packed", "data/documents.jsonl", _arg(support.gpt2)),
+    ConfigCase("t5_span_corruption", "data/documents.jsonl", _arg(support.t5)),
+    ConfigCase("clip_text", "data/captions.jsonl", _arg_with_merges(made.small_clip)),
+    ConfigCase("biogpt", "data/abstracts.jsonl", _arg_with_merges(made.small_biogpt)),
+    ConfigCase("pair_classification", "data/pairs.jsonl", _arg(support.bert)),
+    ConfigCase(
+        "extractive_qa", "data/questions.jsonl", _arg(support.bert, "stride=6,question_len=10")
+    ),
+    ConfigCase("token_classification", "data/tagged.jsonl", _arg(support.bert)),
+]
+BY_NAME = {case.name: case for case in CONFIG_CASES}
