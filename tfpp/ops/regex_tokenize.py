@@ -64,10 +64,10 @@ def _check_pattern(pattern: str) -> None:
         _replace_in_empty_text(pattern, "")
     except tf.errors.InvalidArgumentError as error:
         cause = error.message.rpartition(", error: ")[2].partition(" [Op:")[0].strip()
-        raise ConfigError(
-            f"{pattern!r} is not an RE2 pattern: {cause}. RE2 has no lookaround and no "
-            "backreferences; capture the context in groups instead."
-        ) from None
+        hint = ""
+        if re.search(r"\(\?<?[=!]|\\[1-9]", pattern):
+            hint = " RE2 has no lookaround and no backreferences; capture the context in groups."
+        raise ConfigError(f"{pattern!r} is not an RE2 pattern: {cause}.{hint}") from None
 
 
 def _check_replacement(pattern: str, replacement: str) -> None:

@@ -72,11 +72,11 @@ def read(index: File, model: str) -> Content:
         raise index.error(
             f"has version {entries.get('version')!r}, and this tfpp reads {_VERSION}. Upgrade tfpp."
         )
-    vocabulary, merges = entries.get("vocabulary"), entries.get("merges")
+    vocabulary, merges = entries.get("vocabulary", ""), entries.get("merges")
     settings, options = entries.get("settings"), entries.get("options")
     if not isinstance(settings, list) or not isinstance(options, dict) or "merges" in options:
         raise index.error("is damaged: it needs a list of settings and a dict of options.")
-    names = [vocabulary, *settings, *([] if merges is None else [merges])]
+    names: list[Any] = [vocabulary, *settings, *([] if merges is None else [merges])]
     for name in names:
         if not isinstance(name, str) or not name or name != os.path.basename(name):
             raise index.error(f"is damaged: {name!r} is not the name of a file beside it.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -11,9 +12,12 @@ from tfpp.engines.checks import require
 from tfpp.engines.decoding import moses, sequences
 from tfpp.engines.decoding.byte_fallback import ByteFallback
 from tfpp.engines.decoding.spelling import spelling_of
-from tfpp.engines.tensors import Tensor, as_rows, constant
+from tfpp.engines.tensors import Tensor, as_rows, constant, ragged
 from tfpp.tokenizers import steps
 from tfpp.tokenizers.description import Description
+
+# From flat ids and row splits to texts.
+_Decode = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 class Detokenizer:
@@ -38,12 +42,32 @@ class Detokenizer:
         self._eos = description.roles.get("eos")
         starts = (description.roles.get("bos"), description.layout.single[0].content)
         self._eos_may_start = self._eos in starts
+        self._functions: dict[bool, _Decode] = {}
+        self._eager_calls = 0
 
     def __call__(self, ids: Tensor, *, stop_at_eos: bool = False) -> Tensor:
         """Returns a text for each sequence along the last axis, dense or ragged."""
         matrix, restore = as_rows(ids)
         rows = sequences.as_ragged(matrix)
-        rows = rows.with_values(tf.cast(rows.values, tf.int64))
+        # Run op by op, a call takes 20 ms and a trace 200, so only a caller who returns gets one.
+        self._eager_calls += tf.executing_eagerly()
+        is_loop = tf.executing_eagerly() and self._eager_calls > 3
+        decode = self._traced(stop_at_eos) if is_loop else self._decoder(stop_at_eos)
+        texts = decode(tf.cast(rows.values, tf.int64), rows.row_splits)
+        texts.set_shape(matrix.shape[:1])
+        return restore(texts)
+
+    def _traced(self, stop_at_eos: bool) -> _Decode:
+        if stop_at_eos not in self._functions:
+            function = tf.function(self._decoder(stop_at_eos), autograph=False)
+            vector = tf.TensorSpec([None], tf.int64)
+            self._functions[stop_at_eos] = function.get_concrete_function(vector, vector)
+        return self._functions[stop_at_eos]
+
+    def _decoder(self, stop_at_eos: bool) -> _Decode:
+        return lambda ids, row_splits: self._decode(ragged(ids, row_splits), stop_at_eos)
+
+    def _decode(self, rows: tf.RaggedTensor, stop_at_eos: bool) -> tf.Tensor:
         if stop_at_eos and self._eos is not None:
             rows = self._before_eos(rows)
         rows = rows.with_values(self._checked(rows.values))
@@ -52,10 +76,7 @@ class Detokenizer:
         texts = sequences.join(rows, tf.gather(self._pieces, self._piece_indices(rows)))
         for pattern, replacement in self._rewrites:
             texts = tf.strings.regex_replace(texts, pattern, replacement)
-        if self._uses_moses:
-            texts = moses.detokenize(texts)
-        texts.set_shape(matrix.shape[:1])
-        return restore(texts)
+        return moses.detokenize(texts) if self._uses_moses else texts
 
     def _all_but(self, ids: Collection[int]) -> tf.Tensor:
         table = np.ones(self._size + 1, bool)
