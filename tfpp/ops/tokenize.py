@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfpp.engines import rows
+from tfpp.engines.choose import check_offsets
 from tfpp.engines.tokenizer import Tokenizer
 from tfpp.ops.arguments import check_flags, check_int
 from tfpp.ops.base import Features, Op, read_text, register, touching
-from tfpp.ops.context import TokenLimit
+from tfpp.ops.context import TokenLimit, current_build
 from tfpp.ops.models import load_tokenizer
 from tfpp.ops.one_text import one_text
 from tfpp.ops.randomness import RandomStream
@@ -171,6 +172,8 @@ def _tokenizing(
     offsets_key: str | None,
 ) -> Op:
     check_flags(return_tokens=return_tokens, parse_special=parse_special)
+    if offsets_key is not None:
+        check_offsets(current_build().engine)
     record_tokenizer(target, tokenizer)
     # The offsets stay in the result whole, whatever later ops do to the ids.
     limit = offer_limit(target) if offsets_key is None else TokenLimit(open_at=-1)
