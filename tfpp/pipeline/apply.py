@@ -95,7 +95,9 @@ class _Stream:
         per_example, per_batch = _split(steps, final_batches)
         if per_example:
             self.dataset = self._map(self.examples(), per_example, batched=False)
-        if per_batch:
+        if per_batch and not final_batches and _has_varying_matrix(self):
+            self.dataset = self._map(self.dataset, per_batch, batched=False)
+        elif per_batch:
             self.dataset = self._map(self.batches(), per_batch, batched=True)
 
     def _map(
@@ -121,6 +123,14 @@ class _Stream:
             num_parallel_calls=tf.data.AUTOTUNE,
             deterministic=True,
         )
+
+
+def _has_varying_matrix(stream: _Stream) -> bool:
+    """An image of varying size would come back from a batch ragged."""
+    return stream.holds == "examples" and any(
+        isinstance(spec, tf.TensorSpec) and not spec.shape[1:].is_fully_defined()
+        for spec in tf.nest.flatten(stream.dataset.element_spec)
+    )
 
 
 def _split(steps: Sequence[Step], final_batches: bool) -> tuple[list[Step], list[Step]]:
