@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.text import Text
@@ -26,6 +27,11 @@ def printable(text: str | bytes) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def signature(dtype: str, shape: Sequence[int | None]) -> str:
+    """Returns, say, "int32[8, ?]"."""
+    return f"{dtype}[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
 def note(message: str, label: str = "", style: str = "") -> None:

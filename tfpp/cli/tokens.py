@@ -6,17 +6,20 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tfpp.ops.context import Build, TokenKey
+from tfpp.ops.context import TokenKey
 from tfpp.records.columns import Column, Path
-
-# Features that are 0 on padding, as ops name them, whatever the pad id.
-_PADDING_MASKS = ("{key}_segment_ids", "segment_ids", "attention_mask")
 
 
 def role_ids(known: TokenKey) -> dict[str, int]:
     """The ids of "pad", "eos" and so on. What ops were given overrides what the model has."""
     roles = known.tokenizer.description.roles if known.tokenizer else {}
     return {**roles, **dict(known.explicit_ids)}
+
+
+def unknown_id(known: TokenKey) -> int | None:
+    """GPT-2's unknown token is also its EOS, and never stands for text; that gives None."""
+    roles = known.tokenizer.description.roles if known.tokenizer else {}
+    return None if roles.get("unk") == roles.get("eos") else roles.get("unk")
 
 
 def holds_ids(column: Column | None) -> bool:
@@ -26,10 +29,16 @@ def holds_ids(column: Column | None) -> bool:
 def padding(columns: Mapping[Path, Column], key: str, known: TokenKey) -> np.ndarray:
     """Returns whether each value of the feature `key` is padding."""
     column, roles = columns[key,], role_ids(known)
-    for name in _PADDING_MASKS:
-        mask = columns.get((name.format(key=key),))
+    # These features are 0 on padding, whatever the pad id.
+    for name in (f"{key}_segment_ids", "segment_ids", key.replace("input_ids", "attention_mask")):
+        mask = columns.get((name,)) if name != key else None
         if mask is not None and holds_ids(mask) and mask.values.shape == column.values.shape:
             return mask.values == 0
+    if column.values.dtype == object:
+        names = known.tokenizer.description.tokens if known.tokenizer else ()
+        return (
+            column.values == ("".join(names[roles["pad"] :][:1]) if "pad" in roles else "").encode()
+        )
     if "pad" not in roles:
         return np.zeros(column.values.shape, bool)
     is_pad = column.values == roles["pad"]
@@ -49,20 +58,15 @@ def padding(columns: Mapping[Path, Column], key: str, known: TokenKey) -> np.nda
     return leading | trailing
 
 
-def token_features(columns: Mapping[Path, Column], build: Build) -> list[str]:
+def token_features(columns: Mapping[Path, Column], token_keys: Mapping[str, TokenKey]) -> list[str]:
     """Names the features that hold a pipeline's tokens."""
-    return [
-        key
-        for key in build.token_keys
-        if (key,) in columns and columns[key,].axes and not key.startswith("mlm_")
-    ]
+    keys = [key for key in token_keys if (key,) in columns and columns[key,].axes]
+    keys = [key for key in keys if key != "mlm_targets"]
+    # Token ops also pad such features as a loss mask, which have no tokenizer.
+    return [key for key in keys if token_keys[key].tokenizer is not None] or keys[:1]
 
 
-def count_tokens(columns: Mapping[Path, Column], build: Build) -> int:
+def count_tokens(columns: Mapping[Path, Column], token_keys: Mapping[str, TokenKey]) -> int:
     """Counts the tokens of a batch, without padding."""
-    count = 0
-    for key in token_features(columns, build):
-        count += len(columns[key,].values)
-        if holds_ids(columns[key,]):
-            count -= int(padding(columns, key, build.token_keys[key]).sum())
-    return count
+    keys = token_features(columns, token_keys)
+    return sum(int(np.count_nonzero(~padding(columns, key, token_keys[key]))) for key in keys)

@@ -59,7 +59,7 @@ class Output:
         def write(columns: Mapping[Path, Column]) -> None:
             nonlocal written
             records = kind.records(fields, columns)
-            with self._reporting_failure():
+            with _reporting_failure(self.path):
                 for offset in range(min(len(writers), len(records))):
                     writers[(written + offset) % len(writers)].write(
                         records[offset :: len(writers)]
@@ -68,10 +68,10 @@ class Output:
 
         with self._staging() as partial_files:
             try:
-                with self._reporting_failure():
+                with _reporting_failure(self.path):
                     writers.extend(kind(path, fields, compress=compress) for path in partial_files)
                 yield write
-                with self._reporting_failure():
+                with _reporting_failure(self.path):
                     while writers:
                         writers.pop().close()
             finally:
@@ -81,21 +81,15 @@ class Output:
 
     @contextlib.contextmanager
     def _staging(self) -> Iterator[list[str]]:
-        """Yields the paths to write to, which no glob for the finished files would match."""
+        """Yields the paths to write to."""
         if self.is_standard_output:
             yield self.names
             return
-        folder = os.path.dirname(self.path) or "."
-        with self._reporting_failure():
-            os.makedirs(folder, exist_ok=True)
-            staging = tempfile.mkdtemp(prefix=".tfpp-", suffix=".partial", dir=folder)
-        try:
-            partial_files = [os.path.join(staging, f"{i}.partial") for i in range(len(self.names))]
+        with _staging_folder(self.path) as folder:
+            partial_files = [os.path.join(folder, f"{i}.partial") for i in range(len(self.names))]
             yield partial_files
-            with self._reporting_failure():
+            with _reporting_failure(self.path):
                 self._publish(partial_files)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
 
     def _publish(self, partial_files: list[str]) -> None:
         for path in partial_files:
@@ -121,14 +115,37 @@ class Output:
                 raise ConfigError(f"{path} exists; pass --overwrite to replace it.")
         return earlier
 
-    @contextlib.contextmanager
-    def _reporting_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except BrokenPipeError:
-            raise
-        except (OSError, tf.errors.OpError) as error:
-            # TensorFlow's message is "path; cause".
-            cause = error.strerror if isinstance(error, OSError) else str(error).split("; ")[-1]
-            name = "standard output" if self.is_standard_output else self.path
-            raise ConfigError(f"cannot write {name}: {cause}.") from error
+
+def write_whole(path: str, content: bytes) -> None:
+    """Writes a small file, which also appears only once it is complete."""
+    with _staging_folder(path) as folder, _reporting_failure(path):
+        partial_file = os.path.join(folder, "0.partial")
+        with open(partial_file, "wb") as file:
+            file.write(content)
+        os.replace(partial_file, path)
+
+
+@contextlib.contextmanager
+def _staging_folder(path: str) -> Iterator[str]:
+    """A hidden folder beside `path`, whose files no glob for finished ones would match."""
+    parent = os.path.dirname(path) or "."
+    with _reporting_failure(path):
+        os.makedirs(parent, exist_ok=True)
+        folder = tempfile.mkdtemp(prefix=".tfpp-", suffix=".partial", dir=parent)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _reporting_failure(path: str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (OSError, tf.errors.OpError) as error:
+        # TensorFlow's message is "path; cause".
+        cause = error.strerror if isinstance(error, OSError) else str(error).split("; ")[-1]
+        name = "standard output" if path == paths.STANDARD_STREAM else path
+        raise ConfigError(f"cannot write {name}: {cause}.") from error

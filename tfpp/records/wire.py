@@ -39,19 +39,22 @@ def _varints(values: np.ndarray) -> tuple[bytes, np.ndarray]:
     is_small = values.size == 0 or (values.min() >= 0 and values.max() < 2**32)
     rest = values.astype(np.uint32) if is_small else values.astype(np.int64).view(np.uint64)
     width = max(1, -(-int(rest.max(initial=0)).bit_length() // 7))
-    table = np.empty((len(values), width), np.uint8)
-    used = np.ones(table.shape, bool)
     lengths = np.ones(len(values), np.uint8)
-    for place in range(width - 1):
-        continues = rest > 127
-        table[:, place] = rest.astype(np.uint8) | (continues.view(np.uint8) << 7)
-        used[:, place + 1] = continues
+    places = []
+    for _ in range(width - 1):
+        continues = (rest > 127).view(np.uint8)
+        places.append(rest.astype(np.uint8) | continues * 128)
         lengths += continues
         rest >>= 7
-    table[:, -1] = rest
-    offsets = np.zeros(len(values) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return table.reshape(-1).compress(used.reshape(-1)).tobytes(), offsets
+    places.append(rest.astype(np.uint8))
+    offsets = np.zeros(len(values) + 1, np.intp)
+    offsets[1:] = lengths
+    np.cumsum(offsets, out=offsets)
+    encoded = np.empty(offsets[-1] + width, np.uint8)
+    # A short number spills into its neighbours, whose own bytes a later pass writes over it.
+    for place in reversed(range(width)):
+        encoded[place:][offsets[:-1]] = places[place]
+    return encoded[: offsets[-1]].tobytes(), offsets
 
 
 @functools.lru_cache(maxsize=2**14)

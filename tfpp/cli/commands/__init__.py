@@ -7,5 +7,11 @@ whatever needs it, only inside `main`.
 
 COMMANDS = {
     "run": "Preprocess files, and write the examples as TFRecord or JSON Lines.",
+    "show": "Print the features after each op, with tokens above their ids.",
+    "stats": "Report token lengths, truncation, unknown tokens and padding.",
+    "check": "Print a pipeline's output signature, and warn of the usual traps.",
     "ops": "List the ops, with their arguments and descriptions.",
+    "export": "Write a pipeline as a SavedModel.",
+    "dispatcher": "Start a tf.data service dispatcher.",
+    "worker": "Start a tf.data service worker.",
 }

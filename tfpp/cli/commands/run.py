@@ -71,7 +71,7 @@ def main(flags: absl_flags.FlagValues) -> None:
         for columns in stack.enter_context(contextlib.closing(batches)):
             write(columns)
             examples += next(iter(columns.values())).size
-            tokens += count_tokens(columns, build)
+            tokens += count_tokens(columns, build.token_keys)
             show_progress(examples)
     seconds = time.perf_counter() - started
 

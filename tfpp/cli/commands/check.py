@@ -1,0 +1,108 @@
+"""Builds a pipeline, prints its output signature, and warns of the usual traps.
+
+The input's features are those of --input, or else of --fields. With neither, each feature that the
+ops read is taken to be one string.
+
+Examples:
+  tfpp check --pp "bert_tokenize('vocab.txt')|add_sep|pad(128)"
+  tfpp check --config configs/bert_mlm.py --input data.jsonl --strict
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from absl import flags as absl_flags
+
+from tfpp.cli import input_flags, pipeline_flags, terminal
+from tfpp_registry.errors import ConfigError, UnknownNameError
+
+if TYPE_CHECKING:
+    from tfpp.ops.base import Features
+    from tfpp.pipeline.steps import Step
+    from tfpp.records.columns import Field
+
+POSITIONAL = "input"
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    pipeline_flags.define(flags)
+    absl_flags.DEFINE_bool("strict", False, "Fail if there is any warning.", flag_values=flags)
+    input_flags.define(flags)
+
+
+def main(flags: absl_flags.FlagValues) -> None:
+    from tfpp.cli import traps
+    from tfpp.cli.stages import build_stages
+    from tfpp.records.columns import fields_of
+
+    pipeline = pipeline_flags.read(flags)
+    stages, _ = build_stages(pipeline.pp, pipeline.engine)
+    steps = [stage.step for stage in stages]
+    if flags.input:
+        with input_flags.open_inputs(flags, pipeline.pp) as inputs:
+            spec = inputs.spec
+        result = _output_spec(spec, steps, pipeline)
+    else:
+        spec, result = _specs_without_input(flags.fields, steps, pipeline)
+
+    outputs = fields_of(result)
+    _print_fields("Input" if flags.input or flags.fields else "Assumed input", fields_of(spec), [])
+    _print_fields(f"Output, in batches of {pipeline.batch_size}", outputs, [pipeline.batch_size])
+    warnings = [*traps.in_ops(stages), *traps.in_output(outputs)]
+    for warning in warnings:
+        terminal.warn(warning)
+    if warnings and flags.strict:
+        raise ConfigError(f"{terminal.count(len(warnings), 'warning')}, and --strict allows none.")
+    if not warnings:
+        terminal.note("No warnings.")
+
+
+def _output_spec(
+    spec: Features, steps: Sequence[Step], pipeline: pipeline_flags.Pipeline
+) -> Features:
+    from tfpp.pipeline.feeding import Fed
+
+    return Fed([], spec, steps, batch_size=pipeline.batch_size, seed=pipeline.seed).spec
+
+
+def _specs_without_input(
+    declarations: list[str], steps: Sequence[Step], pipeline: pipeline_flags.Pipeline
+) -> tuple[Features, Features]:
+    from tfpp.records.inputs import batch_spec
+    from tfpp.records.schema import example_spec, parse_fields
+
+    # `_` holds the place of a first feature, until an op asks for one by name.
+    types = parse_fields(declarations) or {"_": None}
+    while True:
+        spec = batch_spec(example_spec(types))
+        try:
+            result = _output_spec(spec, steps, pipeline)
+        except ConfigError as error:
+            if declarations:
+                raise
+            missing = re.search(r"there is no feature ('[^']*');", str(error))
+            name = ast.literal_eval(missing[1]) if missing else None
+            if not isinstance(error, UnknownNameError) or name is None or name in types:
+                raise ConfigError(
+                    f"{error} (The input was taken to be one string under each of {list(types)}; "
+                    "describe it with --input or --fields.)"
+                ) from error
+            types.pop("_", None)
+            types[name] = None
+            continue
+        if types.pop("_", False) is False:
+            return spec, result
+        types["text"] = None
+
+
+def _print_fields(title: str, fields: Sequence[Field], batch: list[int]) -> None:
+    console = terminal.console()
+    console.print(title, style="bold")
+    names = [terminal.printable(field.name) for field in fields]
+    for name, field in zip(names, fields):
+        signature = terminal.signature(field.dtype, [*batch, *field.shape])
+        console.print(f"  {name:{max(map(len, names))}}  {signature}", soft_wrap=True)

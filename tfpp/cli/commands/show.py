@@ -1,0 +1,126 @@
+"""Prints the features after each op: shapes, dtypes, and tokens above their ids.
+
+Examples:
+  tfpp show --pp "bert_tokenize('vocab.txt')|add_cls|pad(16)" --text "Hello!"
+  tfpp show --config configs/bert_mlm.py --input data.jsonl --examples 3
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from absl import flags as absl_flags
+from rich.console import Console
+from rich.text import Text
+
+from tfpp.cli import input_flags, pipeline_flags, terminal
+from tfpp_registry import ConfigError
+
+if TYPE_CHECKING:
+    from tfpp.ops.base import Features
+    from tfpp.ops.context import TokenKey
+    from tfpp.pipeline.feeding import Fed
+
+POSITIONAL = "input"
+
+# For each feature of one example: its dtype and shape, and its cells.
+_View = dict[str, tuple[str, Any]]
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    pipeline_flags.define(flags)
+    absl_flags.DEFINE_multi_string(
+        "text", None, "In place of --input, an example's text. Can be repeated.", flag_values=flags
+    )
+    absl_flags.DEFINE_integer(
+        "examples", 1, "How many examples of the input to show.", lower_bound=1, flag_values=flags
+    )
+    absl_flags.DEFINE_integer(
+        "limit", 64, "How many items of a sequence to show.", lower_bound=1, flag_values=flags
+    )
+    input_flags.define(flags)
+
+
+def main(flags: absl_flags.FlagValues) -> None:
+    from tfpp.cli.feature_view import STYLES
+    from tfpp.cli.stages import build_stages
+    from tfpp.pipeline.feeding import Fed
+
+    pipeline = pipeline_flags.read(flags)
+    batches, spec = _first_examples(flags, pipeline.pp)
+    stages, _ = build_stages(pipeline.pp, pipeline.engine)
+    console = terminal.console()
+    before: list[_View] = []
+    for done, stage in enumerate([None, *stages]):
+        # Running the string up to each op gives exactly what `run` would, random ops included.
+        steps = [earlier.step for earlier in stages[:done]]
+        results = Fed(batches, spec, steps, batch_size=pipeline.batch_size, seed=pipeline.seed)
+        after = _views(results, stage.token_keys if stage else {}, flags.limit)
+        title = terminal.printable(stage.text) if stage else "input"
+        console.print(Text.assemble("\n" if stage else "", (title, "bold yellow")), soft_wrap=True)
+        _print_examples(console, before if len(before) == len(after) else [], after, flags.limit)
+        before = after
+    if console.color_system:
+        console.print("\nColours:", *(Text(kind, style) for kind, style in STYLES.items()))
+
+
+def _first_examples(flags: absl_flags.FlagValues, pp: str) -> tuple[list[Features], Features]:
+    import tensorflow as tf
+
+    from tfpp.pipeline.batching import size_of
+
+    if flags.text and flags.input:
+        raise ConfigError("give either --text or --input.")
+    if flags.text:
+        texts = tf.constant([os.fsencode(text) for text in flags.text])
+        return [{"text": texts}], {"text": tf.TensorSpec([None], tf.string)}
+    batches, wanted = [], flags.examples
+    with input_flags.open_inputs(flags, pp) as inputs:
+        for batch in inputs:
+            batches.append(tf.nest.map_structure(lambda rows, end=wanted: rows[:end], batch))
+            wanted -= int(size_of(batch))
+            if wanted <= 0:
+                break
+    return batches, inputs.spec
+
+
+def _views(results: Fed, token_keys: Mapping[str, TokenKey], limit: int) -> list[_View]:
+    from tfpp.cli.feature_view import cells_of, shape_of
+    from tfpp.records.columns import columns_of, fields_of
+
+    fields = fields_of(results.spec)
+    views: list[_View] = []
+    for columns in map(columns_of, results):
+        by_field = [cells_of(columns, field.path, token_keys, limit) for field in fields]
+        views += [
+            {
+                field.name: (terminal.signature(field.dtype, shape_of(c, len(field.shape))), c)
+                for field, c in zip(fields, example)
+            }
+            for example in zip(*by_field)
+        ]
+    return views
+
+
+def _print_examples(console: Console, before: list[_View], after: list[_View], limit: int) -> None:
+    from tfpp.cli.feature_view import draw
+
+    if not after:
+        console.print("  no examples are left", style="dim")
+    for index, view in enumerate(after):
+        earlier = before[index] if before else {}
+        if len(after) > 1:
+            console.print(f" example {index + 1} of {len(after)}", style="underline")
+        changed = [name for name in view if view[name] != earlier.get(name)]
+        for name in changed:
+            signature, cells = view[name]
+            console.print(Text.assemble("  ", (terminal.printable(name), "bold"), "  ", signature))
+            for line in draw(cells, console.width - 4, limit):
+                console.print(Text.assemble("    ", line), soft_wrap=True)
+        unchanged = [name for name in view if name not in changed]
+        removed = [name for name in earlier if name not in view]
+        for label, names in [("unchanged", unchanged), ("removed", removed)]:
+            if names:
+                console.print(terminal.printable(f"  {label}: {', '.join(names)}"), style="dim")

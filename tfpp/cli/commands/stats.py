@@ -1,0 +1,147 @@
+"""Reports token lengths, truncation, unknown tokens and padding over a whole input.
+
+Examples:
+  tfpp stats --pp "bert_tokenize('vocab.txt')|pad(128)" data.jsonl
+  tfpp stats --config configs/bert_mlm.py --input data.jsonl --plot lengths.png
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from absl import flags as absl_flags
+
+from tfpp.cli import input_flags, pipeline_flags, process, progress, terminal
+from tfpp_registry import ConfigError
+
+if TYPE_CHECKING:
+    from tfpp.cli.measuring import Cuts, Lengths, Measurements
+    from tfpp.cli.stages import Stage
+    from tfpp.ops.base import Features
+
+POSITIONAL = "input"
+
+_LABEL_WIDTH = 20
+
+_Rows = list[tuple[str, str]]
+
+
+@dataclasses.dataclass
+class _Totals:
+    examples_in: int = 0
+    examples_out: int = 0
+    # For each token feature of the output.
+    positions: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    padding: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+
+    def counting_input(self, batches: Iterable[Features]) -> Iterator[Features]:
+        from tfpp.pipeline.batching import size_of
+
+        for batch in batches:
+            self.examples_in += int(size_of(batch))
+            yield batch
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    pipeline_flags.define(flags)
+    absl_flags.DEFINE_string(
+        "plot", None, "Save a histogram of the lengths as .png, .svg or .pdf.", flag_values=flags
+    )
+    absl_flags.DEFINE_bool("overwrite", False, "Replace an earlier plot.", flag_values=flags)
+    input_flags.define(flags)
+
+
+def main(flags: absl_flags.FlagValues) -> None:
+    from tfpp.cli import histogram, tokens
+    from tfpp.cli.measuring import Measurements
+    from tfpp.cli.stages import build_stages
+    from tfpp.pipeline.feeding import Fed
+    from tfpp.records.columns import columns_of, fields_of
+    from tfpp.records.output import write_whole
+
+    pipeline = pipeline_flags.read(flags)
+    if flags.plot is not None:
+        histogram.check_can_save(flags.plot, overwrite=flags.overwrite)
+    inputs = input_flags.open_inputs(flags, pipeline.pp)
+    stages, build = build_stages(pipeline.pp, pipeline.engine)
+    measured, totals = Measurements(stages, build.tokenizers.values()), _Totals()
+    with contextlib.ExitStack() as stack:
+        results = Fed(
+            totals.counting_input(stack.enter_context(inputs)),
+            inputs.spec,
+            measured.steps(),
+            batch_size=pipeline.batch_size,
+            seed=pipeline.seed,
+        )
+        fields_of(results.spec)
+        if not measured.lengths:
+            raise ConfigError("the pipeline has no tokenizer op, so there are no tokens to count.")
+        show_progress = stack.enter_context(progress.reading(inputs))
+        batches = process.interruptibly(map(columns_of, results))
+        for columns in stack.enter_context(contextlib.closing(batches)):
+            totals.examples_out += next(iter(columns.values())).size
+            for key in tokens.token_features(columns, build.token_keys):
+                totals.positions[key] += len(columns[key,].values)
+                totals.padding[key] += int(
+                    tokens.padding(columns, key, build.token_keys[key]).sum()
+                )
+            show_progress(totals.examples_in)
+
+    features = {
+        f"{lengths.key}, from {stages[index].name}": lengths
+        for index, lengths in measured.lengths.items()
+        if lengths.examples
+    }
+    for title, lengths in features.items():
+        _print(title, _length_rows(lengths))
+    _print("The whole pipeline", _pipeline_rows(stages, measured, totals))
+    if flags.plot is not None and features:
+        write_whole(flags.plot, histogram.draw(features, flags.plot))
+        terminal.note(f"Saved {flags.plot}.")
+
+
+def _length_rows(lengths: Lengths) -> _Rows:
+    covering = lengths.percentile(99)
+    special = f" ({covering:,} + {lengths.special} special)" if lengths.special else ""
+    marks = {"min": 0, "p50": 50, "p90": 90, "p95": 95, "p99": 99, "max": 100}
+    return [
+        ("Tokens", f"{lengths.tokens:,}, or {lengths.tokens / lengths.examples:,.1f} an example"),
+        ("Lengths", "  ".join(f"{k}={lengths.percentile(p)}" for k, p in marks.items())),
+        ("Unknown tokens", _share(lengths.unknown, lengths.tokens)),
+        ("Length to cover 99%", f"{covering + lengths.special:,}{special}"),
+    ]
+
+
+def _pipeline_rows(stages: Sequence[Stage], measured: Measurements, totals: _Totals) -> _Rows:
+    def truncated(cuts: Cuts) -> str:
+        lost = f", losing {terminal.count(cuts.tokens_lost, 'token')}" if cuts.truncated else ""
+        return _share(cuts.truncated, cuts.examples) + lost
+
+    worst = max(measured.overall_cuts, key=lambda cuts: (cuts.truncated, cuts.examples))
+    rows = [
+        ("Examples", f"{totals.examples_in:,} in, {totals.examples_out:,} out"),
+        ("Truncated", truncated(worst)),
+    ]
+    for index, cuts in measured.cuts.items():
+        if cuts.truncated:
+            name = stages[index].name if index in measured.lengths else stages[index].text
+            rows.append((f"  by {name}", truncated(cuts)))
+    for key, positions in totals.positions.items():
+        rows.append((f"Padding in {key}", _share(totals.padding[key], positions)))
+    return rows
+
+
+def _share(part: int, whole: int) -> str:
+    share = part / max(whole, 1)
+    return f"{'under 0.01%' if 0 < share < 1e-4 else f'{share:.2%}'} ({part:,} of {whole:,})"
+
+
+def _print(title: str, rows: _Rows) -> None:
+    console = terminal.console()
+    console.print(terminal.printable(title), style="bold")
+    for label, value in rows:
+        console.print(terminal.printable(f"  {label:{_LABEL_WIDTH}}  {value}"), soft_wrap=True)

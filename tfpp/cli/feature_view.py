@@ -1,0 +1,128 @@
+"""Draws one example's features for a terminal, with each token above its id."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from rich.cells import cell_len
+from rich.text import Text
+
+from tfpp.cli import tokens
+from tfpp.cli.terminal import printable
+from tfpp.ops.context import TokenKey
+from tfpp.records.columns import Column, Path
+
+STYLES = {"special": "bold cyan", "masked": "bold magenta", "unknown": "bold red", "padding": "dim"}
+
+_MOST_ROWS = 8
+_SHORTEST_RUN = 4
+_CHARACTERS_PER_ITEM = 6
+
+
+class Cell(NamedTuple):
+    """One value, with its token if it is an id."""
+
+    value: str
+    token: str = ""
+    kind: str = ""
+
+
+def cells_of(
+    columns: Mapping[Path, Column], path: Path, token_keys: Mapping[str, TokenKey], limit: int
+) -> list[Any]:
+    """Returns one feature of each example of a batch, as a cell or as nested lists of cells."""
+    column, key = columns[path], "/".join(path)
+    known = token_keys.get(key)
+    if known is None or not tokens.holds_ids(column):
+        return column.lists([Cell(_spelt(value, limit)) for value in column.values])
+
+    kinds = np.full(len(column.values), "", object)
+    description = known.tokenizer.description if known.tokenizer else None
+    roles = tokens.role_ids(known)
+    special = [*(description.special_ids if description else ()), *roles.values()]
+    kinds[np.isin(column.values, special)] = "special"
+    if tokens.unknown_id(known) is not None:
+        kinds[column.values == tokens.unknown_id(known)] = "unknown"
+    kinds[tokens.padding(columns, key, known)] = "padding"
+    mask = columns.get(("mlm_mask",))
+    if mask is not None and mask.values.shape == kinds.shape:
+        kinds[mask.values != 0] = "masked"
+    names = description.tokens if description else ()
+    return column.lists(
+        [
+            Cell(str(id_), printable(names[id_]) if 0 <= id_ < len(names) else "", kind)
+            for id_, kind in zip(column.values.tolist(), kinds)
+        ]
+    )
+
+
+def shape_of(cells: Any, rank: int) -> list[int | None]:
+    """The lengths of nested lists, with None where those along an axis differ."""
+    shape, level = [], [cells]
+    for _ in range(rank):
+        lengths = set(map(len, level))
+        shape.append(lengths.pop() if len(lengths) == 1 else None)
+        level = list(itertools.chain.from_iterable(level))
+    return shape
+
+
+def draw(cells: Any, width: int, limit: int) -> Iterator[Text]:
+    """Yields lines of at most `width` columns, showing about `limit` items of each sequence."""
+    if isinstance(cells, Cell):
+        yield Text(cells.value)
+    elif not cells or isinstance(cells[0], Cell):
+        yield from _sequence(cells, width, limit)
+    elif all(len(row) == 2 and isinstance(row[0], Cell) and not row[0].token for row in cells):
+        pairs = [Cell(f"({first.value}, {second.value})") for first, second in cells]
+        yield from _sequence(pairs, width, limit)
+    else:
+        for index, row in enumerate(cells[:_MOST_ROWS]):
+            for number, line in enumerate(draw(row, width - 4, limit // 2 + 1)):
+                yield Text.assemble((f"[{index}] " if number == 0 else "    ", "dim"), line)
+        if len(cells) > _MOST_ROWS:
+            yield Text(f"… {len(cells) - _MOST_ROWS:,} more", "dim")
+
+
+def _spelt(value: Any, limit: int) -> str:
+    if not isinstance(value, bytes):
+        return str(value)
+    most = limit * _CHARACTERS_PER_ITEM
+    text = value.decode(errors="backslashreplace")
+    rest = f" … {len(value):,} bytes in all" if len(text) > most else ""
+    return f'"{printable(text[:most])}"{rest}'
+
+
+def _sequence(cells: list[Cell], width: int, limit: int) -> Iterator[Text]:
+    shown: list[tuple[Cell, int]] = []
+    for cell, run in itertools.groupby(cells):
+        count = len(list(run))
+        shown += [(cell, count)] if count >= _SHORTEST_RUN else [(cell, 1)] * count
+    if len(shown) > limit:
+        # The end matters most: it shows what truncation and padding did.
+        tail = len(shown) - limit // 4
+        head = limit - limit // 4
+        hidden = sum(count for _, count in shown[head:tail])
+        shown[head:tail] = [(Cell(f"… {hidden:,} more …", kind="padding"), 1)]
+
+    upper, lower = Text(), Text()
+    for cell, count in shown:
+        value = cell.value if count == 1 else f"{cell.value}×{count}"
+        size = max(cell_len(value), cell_len(cell.token)) + 1
+        if lower and lower.cell_len + size > width:
+            yield from _lines(upper, lower)
+            upper, lower = Text(), Text()
+        style = STYLES.get(cell.kind, "")
+        upper.append(cell.token, style).append(" " * (size - cell_len(cell.token)))
+        lower.append(value, style or ("green" if cell.token else ""))
+        lower.append(" " * (size - cell_len(value)))
+    yield from _lines(upper, lower) if shown else [Text("empty", "dim")]
+
+
+def _lines(*lines: Text) -> Iterator[Text]:
+    for line in lines:
+        line.rstrip()
+        if line:
+            yield line
