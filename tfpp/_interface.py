@@ -6,6 +6,7 @@ from tfpp.ops.models import get_tokenizer
 from tfpp.pipeline.apply import apply
 from tfpp.pipeline.config_arg import parse_arg
 from tfpp.pipeline.encoding import encode
+from tfpp.pipeline.export import export
 from tfpp.pipeline.function import get_preprocess_fn
 from tfpp.records.tfrecords import read_records
 from tfpp_registry import ConfigError, InKeyOutKey, Registry, batchable, temporary_ops
@@ -19,6 +20,7 @@ __all__ = [
     "batchable",
     "big_vision",
     "encode",
+    "export",
     "get_preprocess_fn",
     "get_tokenizer",
     "parse_arg",

@@ -58,7 +58,12 @@ def _split_before_marker(step: steps.SplitBeforeMarker) -> Step:
         markers = places(tf.equal(stream, ord(step.marker)))
         before = tf.maximum(tf.gather(stream, markers - 1), 0)
         last_bytes = tf.where(before < 0x80, before, 0x80 + before % 64)
-        return insert(stream, select(tf.gather(may_cut, last_bytes), markers)[0], [BREAK])
+        cuts = tf.where(
+            tf.equal(before, ord(step.marker)),
+            not step.joins_markers,
+            tf.gather(may_cut, last_bytes),
+        )
+        return insert(stream, select(cuts, markers)[0], [BREAK])
 
     return split
 

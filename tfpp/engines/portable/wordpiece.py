@@ -1,4 +1,4 @@
-"""WordPiece: the longest piece at every place, then the path through them from each word's start."""
+"""WordPiece: the longest piece at every place, then the path from each word's start."""
 
 from __future__ import annotations
 

@@ -1,0 +1,42 @@
+"""Starts a tf.data service dispatcher, and prints its address.
+
+It listens on every network interface, with no authentication or encryption. Run it only on a
+network that you trust.
+
+Example:
+  tfpp dispatcher --port 5050
+"""
+
+from __future__ import annotations
+
+from absl import flags as absl_flags
+
+from tfpp.cli import servers
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    servers.define_port(flags, 5050)
+    absl_flags.DEFINE_string(
+        "work_dir",
+        None,
+        "A folder for a journal, from which a restarted dispatcher goes on with its jobs.",
+        flag_values=flags,
+    )
+
+
+def main(flags: absl_flags.FlagValues) -> None:
+    import tensorflow as tf
+
+    service = tf.data.experimental.service
+    config = service.DispatcherConfig(
+        port=flags.port,
+        protocol="grpc",
+        work_dir=flags.work_dir,
+        fault_tolerant_mode=bool(flags.work_dir),
+    )
+    servers.serve(
+        "dispatcher",
+        lambda: service.DispatchServer(config),
+        flags.port,
+        lambda server: server.target.removeprefix("grpc://"),
+    )

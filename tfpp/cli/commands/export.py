@@ -1,0 +1,48 @@
+"""Writes a pipeline as a SavedModel that holds its vocabularies.
+
+Its serving_default signature takes a batch of each field. For TensorFlow Serving, pass
+--engine portable: that model needs only TensorFlow, where a native one needs `import tfpp`.
+
+Examples:
+  tfpp export --pp "bert_tokenize('vocab.txt')|pad(128)" --engine portable --output model/1
+  tfpp export --pp "encode('bert/', first='a', second='b')" --fields a,b --output pairs
+"""
+
+from __future__ import annotations
+
+from absl import flags as absl_flags
+
+from tfpp.cli import pipeline_flags, terminal
+from tfpp_registry import ConfigError
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    pipeline_flags.define(flags, batches=False)
+    absl_flags.DEFINE_string("output", None, "The folder to write.", flag_values=flags)
+    absl_flags.DEFINE_list(
+        "fields",
+        "text",
+        "The model's inputs, which are strings unless declared: text,label:int64,words:string[].",
+        flag_values=flags,
+    )
+    absl_flags.DEFINE_bool("overwrite", False, "Replace an earlier export.", flag_values=flags)
+
+
+def main(flags: absl_flags.FlagValues) -> None:
+    import tensorflow as tf
+
+    from tfpp.pipeline.export import export
+    from tfpp.records.inputs import batch_spec
+    from tfpp.records.schema import example_spec, parse_fields
+
+    pipeline = pipeline_flags.read(flags)
+    if not flags.output:
+        raise ConfigError("name the folder to write with --output.")
+    if tf.io.gfile.exists(flags.output):
+        if not tf.io.gfile.isdir(flags.output):
+            raise ConfigError(f"{flags.output} is a file, but a SavedModel is a folder.")
+        if tf.saved_model.contains_saved_model(flags.output) and not flags.overwrite:
+            raise ConfigError(f"{flags.output} holds a model. Pass --overwrite to replace it.")
+    signature = batch_spec(example_spec(parse_fields(flags.fields)))
+    export(pipeline.pp, flags.output, signature, engine=pipeline.engine)
+    terminal.note(f"Wrote {flags.output}.")

@@ -1,0 +1,40 @@
+"""What the tf.data service's two servers share."""
+
+from __future__ import annotations
+
+import signal
+from typing import Any, Callable
+
+from absl import flags as absl_flags
+
+from tfpp.cli import terminal
+from tfpp_registry import ConfigError
+
+
+def define_port(flags: absl_flags.FlagValues, default: int) -> None:
+    absl_flags.DEFINE_integer(
+        "port",
+        default,
+        "The port to listen on; 0 picks a free one.",
+        lower_bound=0,
+        upper_bound=65535,
+        flag_values=flags,
+    )
+
+
+def serve(role: str, start: Callable[[], Any], port: int, address_of: Callable[[Any], str]) -> None:
+    """Starts a server, prints its address on standard output, and runs until a signal ends it."""
+    # Python cannot handle a signal while TensorFlow waits, and there is nothing to clean up.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    try:
+        server = start()
+    except RuntimeError as error:
+        raise ConfigError(f"the {role} did not start ({error}). Is port {port} in use?") from None
+    terminal.warn(
+        f"this {role} listens on every network interface, with no authentication, and whoever "
+        "reaches it can run TensorFlow graphs on the workers. Keep its port behind a firewall."
+    )
+    print(address_of(server), flush=True)
+    server.join()
