@@ -195,6 +195,16 @@ def test_added_tokens_are_printed_normalized(tmp_path, make_normalizer):
     assert_file_decodes_like(backend, tmp_path)
 
 
+def test_differences_on_odd_vocabularies(tmp_path):
+    backend = tokenizers.Tokenizer(tokenizers.models.WordPiece({"[UNK]": 0, "": 1, "a": 2}))
+    backend.decoder, backend.normalizer = decoders.WordPiece(), precompiled()
+    backend.add_tokens(["ﬁ\u0301"])
+    backend.save(str(tmp_path / "tokenizer.json"))
+    rows = [[2, 1, 2], [3]]
+    assert backend.decode_batch(rows) == ["a  a", "fi"]
+    assert tfpp.get_tokenizer(tmp_path).to_str(rows) == ["a a", "fi\u0301"]
+
+
 def test_moses_equals_sacremoses():
     from sacremoses import MosesDetokenizer
 
