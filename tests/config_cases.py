@@ -64,5 +64,7 @@ CONFIG_CASES = [
         "extractive_qa", "data/questions.jsonl", _arg(support.bert, "stride=6,question_len=10")
     ),
     ConfigCase("token_classification", "data/tagged.jsonl", _arg(support.bert)),
+    ConfigCase("lit", "data/captions.jsonl", _arg(support.bert, "res=0")),
+    ConfigCase("paligemma", "data/captions.jsonl", _arg(made.small_sentencepiece_bpe, "res=0")),
 ]
 BY_NAME = {case.name: case for case in CONFIG_CASES}

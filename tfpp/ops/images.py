@@ -73,7 +73,7 @@ def inception_crop(
     method: str = "bilinear",
     antialias: bool = False,
 ) -> _ImageFunction:
-    """Crops a random box of `area_min` to `area_max` percent of the area, then resizes to `size`."""
+    """Crops a random box, `area_min` to `area_max` percent of the image; `size` resizes it."""
     box = _box_sampler(area_min, area_max, 0.75, 1.33)
     finish = _optional_resize(size, method, antialias)
 
@@ -96,7 +96,7 @@ def decode_jpeg_and_inception_crop(
     method: str = "bilinear",
     antialias: bool = False,
 ) -> _ImageFunction:
-    """Like `decode|inception_crop`, but decodes only the box, whose aspect ratio has a range too."""
+    """Like `decode|inception_crop`, but decodes only the box. The ratios are width to height."""
     box = _box_sampler(area_min, area_max, ratio_min, ratio_max)
     finish = _optional_resize(size, method, antialias)
 

@@ -97,9 +97,9 @@ def _standardizing(
             )
         # Values for each channel need a last axis that is dense, and is not the batch axis.
         has_channels = flat_values(image).shape.rank != 1
-        if (offset.ndim or divisor.ndim) and not has_channels:
-            if is_ragged(image) or current_run().batched:
-                return each_example(rescale, image)
+        is_per_channel = offset.ndim or divisor.ndim
+        if is_per_channel and not has_channels and (is_ragged(image) or current_run().batched):
+            return each_example(rescale, image)
         return map_values(rescale, image)
 
     return on_feature(rescaled, source, target)

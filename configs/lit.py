@@ -1,0 +1,33 @@
+"""LiT: an image and its caption in BERT's ids. Each example has an encoded `image` and a `text`.
+
+`text` may be a list, of which one is taken at random. `res=0` leaves the image out:
+
+tfpp run --config configs/lit.py:res=0 examples/data/captions.jsonl
+"""
+
+from __future__ import annotations
+
+import ml_collections
+
+import tfpp
+
+
+def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
+    settings = tfpp.parse_arg(
+        arg,
+        model="hf://google-bert/bert-base-uncased",
+        res=224,
+        seq_len=16,
+        text_key="text",  # "captions/text" for COCO
+        batch_size=512,
+        seed=0,
+    )
+    image_ops = ["decode", f"resize({settings.res})", "flip_lr", "value_range(-1, 1)"]
+    ops = [
+        *(image_ops if settings.res else []),
+        "flatten",
+        f"bert_tokenize({settings.model!r}, {settings.seq_len}, inkey={settings.text_key!r})",
+        "keep('image', 'labels')" if settings.res else "keep('labels')",
+    ]
+    inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
+    return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})
