@@ -26,6 +26,8 @@ class Oracle:
 
 
 class HuggingFace(Oracle):
+    title = "tokenizers"
+
     def __init__(self, path):
         path = pathlib.Path(path)
         self._load((path / "tokenizer.json" if path.is_dir() else path).read_text("utf-8"))
@@ -77,6 +79,8 @@ class HuggingFace(Oracle):
 
 
 class Clip(HuggingFace):
+    title = "CLIPTokenizer"
+
     def __init__(self, path, merges):
         from transformers import CLIPTokenizer
 
@@ -116,6 +120,8 @@ class SplitsAtSpecialTokens(Oracle):
 
 
 class SentencePiece(SplitsAtSpecialTokens):
+    title = "sentencepiece"
+
     def __init__(self, path, extra_pieces=(), extra_ids=0):
         proto = ModelProto.FromString(pathlib.Path(path).read_bytes())
         kinds = ModelProto.SentencePiece
@@ -134,11 +140,17 @@ class SentencePiece(SplitsAtSpecialTokens):
     def encode_plain(self, text):
         return self.reference.encode(text)
 
+    def offsets(self, text):
+        spans = self.reference.encode(text, return_type="offset_mapping")["offsets"]
+        return [list(span) for span in spans]
+
     def decode(self, ids, skip_special):
         return self.reference.decode(ids)
 
 
 class Tiktoken(Oracle):
+    title = "tiktoken"
+
     def __init__(self, path, style):
         lines = (line.split() for line in pathlib.Path(path).read_text().splitlines())
         ranks = {base64.b64decode(token): int(rank) for token, rank in lines}
@@ -163,6 +175,8 @@ class Tiktoken(Oracle):
 
 
 class BioGpt(Oracle):
+    title = "BioGptTokenizer"
+
     def __init__(self, path, merges, moses=True):
         from transformers import BioGptTokenizer
 

@@ -1,6 +1,9 @@
 """Texts on which tokenizers are compared with their oracles."""
 
+import json
 import random
+
+from tests.support import shared
 
 CODE_POINTS = [code for code in range(0x110000) if not 0xD800 <= code < 0xE000]
 
@@ -41,3 +44,9 @@ def sweep(code_points=CODE_POINTS, per_text=32):
         "".join(f"a{char}b {char}" for char in chars[start : start + per_text])
         for start in range(0, len(chars), per_text)
     ]
+
+
+def hard_cases():
+    """Texts on which some widely used tokenizer goes wrong; see tests/test_hard_inputs.py."""
+    with open(shared("cases/tokenize.jsonl"), encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]

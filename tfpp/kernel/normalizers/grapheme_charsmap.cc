@@ -26,13 +26,17 @@ class GraphemeCharsmap : public Normalizer {
     const std::string_view source = text.view();
     scratch.marks.mark_padded(source, stops_);
     Rewriter rewriter(text, scratch.spare);
+    size_t end_of_expansion = SIZE_MAX;
     for (size_t at = 0; (at = next_to_examine(source, scratch.marks, at)) < source.size();) {
       size_t size = char_at(source, at).size;
       // Most characters start no rule, and need no look at their cluster.
       Charsmap::Rule rule = charsmap_.shortest(source.substr(at, kLongestCluster));
       if (rule.size > 0) size = std::max(size, short_cluster_size(source, at));
       if (rule.size > 0 && rule.size <= size) {
-        write(rule.replacement, text, at, at + size, rewriter.replace(at, at + size));
+        Text& result = rewriter.replace(at, at + size);
+        if (rule.replacement.empty() && at == end_of_expansion) move_last_char(result, text, at);
+        const bool expands = write(rule.replacement, text, at, at + size, result);
+        end_of_expansion = expands ? at + size : SIZE_MAX;
       } else {
         size = char_at(source, at).size;
       }
@@ -98,15 +102,26 @@ class GraphemeCharsmap : public Normalizer {
     return (is_syllable(left) || is_trailing(left)) && is_trailing(right);
   }
 
-  // The nth new character takes the origin of the nth old one, or of the last.
-  static void write(std::string_view replacement, const Text& source, size_t at, size_t end,
+  // The nth new character takes the origin of the nth old one, or of the last. Returns whether
+  // there are more new ones than old.
+  static bool write(std::string_view replacement, const Text& source, size_t at, size_t end,
                     Text& result) {
+    bool expands = false;
     while (!replacement.empty()) {
+      expands = at >= end;
       const size_t size = char_at(replacement, 0).size;
       result.emit(replacement.substr(0, size), source.origin(std::min(at, end - 1)));
       replacement.remove_prefix(size);
       if (at < end) at += char_at(source.view(), at).size;
     }
+    return expands;
+  }
+
+  // Hugging Face aligns the last character of an expansion with a removed one that follows.
+  static void move_last_char(Text& result, const Text& source, size_t removed) {
+    if (!result.tracks) return;
+    const size_t size = char_before(result.view(), result.size()).size;
+    std::fill_n(result.origins.end() - size, size, source.origin(removed));
   }
 
   Charsmap charsmap_;

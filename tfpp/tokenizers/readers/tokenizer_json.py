@@ -11,7 +11,7 @@ from tfpp.tokenizers.description import AddedToken, Description
 from tfpp.tokenizers.files import File
 from tfpp.tokenizers.readers import json_components
 from tfpp.tokenizers.readers.json_components import Json, UnsupportedError
-from tfpp.tokenizers.source import Source
+from tfpp.tokenizers.source import Options, Source
 from tfpp.tokenizers.vocabulary import merge_ids, pieces_of, tokens_by_id
 
 _UNKNOWN_PENALTY = 10.0
@@ -48,7 +48,9 @@ def _describe(source: Source, content: Json) -> Description:
         ids = spec["vocab"]
         tokens = tokens_by_id(ids, file)
     added = _added_tokens(content.get("added_tokens") or [], ids, len(tokens))
-    normalizers = json_components.normalizers(content.get("normalizer"), source.options)
+    # Another kind of model refuses BERT's options later, naming the right op.
+    options = source.options if kind == "WordPiece" else Options()
+    normalizers = json_components.normalizers(content.get("normalizer"), options)
     splitters, is_byte_level = json_components.splitters(content.get("pre_tokenizer"))
     if is_byte_level and kind != "BPE":
         raise UnsupportedError(f"ByteLevel with a {kind} model")
