@@ -117,7 +117,10 @@ class _Stream:
         if any(step.is_random for step in steps):
             # Unlike `enumerate`, a plain range is shared out among tf.data service workers, so
             # that no two of them use the same seeds.
-            dataset = tf.data.Dataset.zip(dataset, tf.data.Dataset.range(tf.int64.max))
+            # The range ends for every worker once one starts the next epoch of a later `repeat`.
+            # Unless it starts again, the others would drop what they still hold.
+            positions = tf.data.Dataset.range(tf.int64.max).repeat()
+            dataset = tf.data.Dataset.zip(dataset, positions)
         return dataset.map(
             tf.autograph.experimental.do_not_convert(preprocess),
             num_parallel_calls=tf.data.AUTOTUNE,
