@@ -123,15 +123,21 @@ def test_t5_lengths_are_the_papers():
     assert "pack(568," in pp and "pad(114," in pp
 
 
-def test_keras_trains_with_one_trace(tiny_vocab):
+def test_keras_trains_with_one_trace(tiny_vocab, monkeypatch):
     example = runpy.run_path(str(support.ROOT / "examples" / "train_mlm.py"))
     arg = f"model={tiny_vocab},seq_len=12,batch_size=8"
     config = runpy.run_path(BY_NAME["bert_mlm"].path)["get_config"](arg)
     texts = ["the cat sat on the mats .", "a dog ran .", "the cats ran on a mat"]
-    model, losses = example["train"](config, texts, len(support.TINY_TOKENS), steps=150)
+    traces, model_class = [], example["MaskedLanguageModel"]
+
+    def train_step(self, data, original=model_class.train_step):
+        traces.append(tf.__internal__.get_enclosing_xla_context() is not None)
+        return original(self, data)
+
+    monkeypatch.setattr(model_class, "train_step", train_step)
+    _, losses = example["train"](config, texts, len(support.TINY_TOKENS), steps=150)
     assert losses[-1] < losses[0] / 2
-    assert model.jit_compile is True
-    assert model.train_function.experimental_get_tracing_count() == 1
+    assert traces == [True]
 
 
 def test_parse_arg_converts_to_the_types_of_the_defaults():

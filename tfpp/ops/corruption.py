@@ -12,7 +12,6 @@ from tfpp.engines.tensors import (
     Tensor,
     as_rows,
     constant,
-    dimension,
     flat_values,
     gather_spans,
     ragged,
@@ -23,6 +22,8 @@ from tfpp.ops.arguments import check_fraction, check_int
 from tfpp.ops.base import Features, Op, read_tokens, register, touching
 from tfpp.ops.context import TokenKey, current_build
 from tfpp.ops.models import load_tokenizer
+from tfpp.ops.runs import count_up, nonzero, splits_of
+from tfpp.ops.sampling import Spans, choose
 from tfpp.ops.token_keys import TokenKeys
 from tfpp_registry import ConfigError
 
@@ -112,8 +113,8 @@ def _with_sentinels(tokenizer: Tokenizer) -> Tokenizer:
 def _unpadded(id_rows: Tensor, pad_id: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Returns all ids in a vector, and each row's start and length without padding at its ends."""
     values = tf.reshape(flat_values(id_rows), [-1])
-    splits = tf.pad(tf.cumsum(rows.lengths(id_rows)), [[1, 0]])
-    real = tf.cast(tf.where(tf.cast(values, tf.int32) != pad_id)[:, 0], tf.int32)
+    splits = splits_of(rows.lengths(id_rows))
+    real = nonzero(tf.cast(values, tf.int32) != pad_id)
     ranks = tf.searchsorted(real, splits)
     real = tf.pad(real, [[1, 1]])
     starts, ends = tf.gather(real, ranks[:-1] + 1), tf.gather(real, ranks[1:]) + 1
@@ -134,13 +135,13 @@ def _counts(
 
 def _random_parts(totals: tf.Tensor, counts: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
     """Divides each total into `counts` positive parts, all ways equally likely; zeros follow."""
-    cuts = tf.maximum(tf.reduce_max(counts), 1) - 1
-    places = tf.range(1, tf.maximum(tf.reduce_max(totals), 1))
-    bits = randomness.below(randomness.draw_rows(seeds, dimension(places, 0)), 2**31 - 1)
-    chosen = tf.math.top_k(tf.where(places < totals[:, None], bits, -1), cuts).indices + 1
-    ends = tf.where(tf.range(cuts) < counts[:, None] - 1, chosen, totals[:, None])
-    ends = tf.concat([-tf.math.top_k(-ends, cuts).values, totals[:, None]], 1)
-    return ends - tf.pad(ends[:, :-1], [[0, 0], [1, 0]])
+    splits, cut_counts = splits_of(totals), tf.nn.relu(counts - 1)
+    inner = count_up(splits[:-1] + 1, tf.nn.relu(totals - 1))
+    cuts = choose(Spans(inner, tf.ones_like(inner)), splits, cut_counts, seeds).starts
+    in_rows = ragged(tf.sort(cuts), tf.cast(splits_of(cut_counts), tf.int64))
+    ends = tf.minimum(rows.pad(in_rows, None, tf.int32.max), splits[1:, None])
+    bounds = tf.concat([splits[:-1, None], ends, splits[1:, None]], 1)
+    return bounds[:, 1:] - bounds[:, :-1]
 
 
 def _alternate(
@@ -151,4 +152,4 @@ def _alternate(
     flat_starts = tf.reshape(starts, [-1])
     spans = gather_spans(pool, flat_starts, flat_starts + tf.reshape(sizes, [-1]))
     lengths = tf.cast(tf.reduce_sum(sizes, [1, 2]), tf.int64)
-    return ragged(spans.values, tf.pad(tf.cumsum(lengths), [[1, 0]]))
+    return ragged(spans.values, splits_of(lengths))

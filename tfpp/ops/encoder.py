@@ -17,6 +17,7 @@ from tfpp.ops.base import Features, example_rank, read, read_text
 from tfpp.ops.context import TokenKey, current_build
 from tfpp.ops.framing import TEXT_NAMES, Frame, Text
 from tfpp.ops.models import load_tokenizer
+from tfpp.ops.runs import count_up, owners_and_places, splits_of
 from tfpp.ops.sequence import SIDES
 from tfpp.ops.token_keys import TokenKeys, record_tokenizer
 from tfpp.tokenizers import steps
@@ -140,11 +141,11 @@ class Encoder:
         if by_words:
             words, restore = as_rows(text)
             counts = rows.lengths(words)
-            splits = tf.gather(splits, tf.pad(tf.cumsum(counts), [[1, 0]]))
+            splits = tf.gather(splits, splits_of(counts))
             outer = restore(counts)
             if options.return_word_ids:
-                numbers = tf.gather(tf.ragged.range(counts).values, ids.value_rowids())
-                word_ids = ids.with_values(numbers)
+                owners, _ = owners_and_places(rows.lengths(ids))
+                word_ids = ids.with_values(tf.gather(count_up(0, counts), owners))
         offsets, word_ids = (None if part is None else part.values for part in (offsets, word_ids))
         return Text(splits[:-1], splits[1:] - splits[:-1], ids.values, offsets, word_ids), outer
 

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tfpp.ops.runs import nonzero, owners_and_places
+
 
 def first_fit(sizes: Sequence[tf.Tensor], capacities: Sequence[int]) -> tf.Tensor:
     """Returns each example's row. Rows are numbered in the order of their earliest examples.
@@ -45,7 +47,7 @@ def _place(ordered: list[tf.Tensor], free: list[tf.Tensor]) -> tf.Tensor:
     """Returns a row for each of the sorted examples, given the room that is left in each row."""
     total = tf.size(ordered[0])
     changes = [size != tf.pad(size, [[1, 0]], constant_values=-1)[:-1] for size in ordered]
-    starts = tf.cast(tf.where(tf.reduce_any(changes, 0))[:, 0], tf.int32)
+    starts = nonzero(tf.reduce_any(changes, 0))
     counts = tf.concat([starts, [total]], 0)[1:] - starts
     kinds = [tf.gather(size, starts) for size in ordered]
     kind_count = tf.size(starts)
@@ -70,7 +72,7 @@ def _place(ordered: list[tf.Tensor], free: list[tf.Tensor]) -> tf.Tensor:
         lambda index, *_: index < kind_count, place_kind, (0, free, placed), parallel_iterations=1
     )
     rows, taken = tf.unstack(loop[2].concat(), 2, axis=1)
-    return tf.repeat(rows, taken)
+    return tf.gather(rows, owners_and_places(taken)[0])
 
 
 def _how_many(rooms: list[tf.Tensor], needs: list[tf.Tensor], count: tf.Tensor) -> tf.Tensor:

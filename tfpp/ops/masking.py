@@ -9,10 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.engines import rows
-from tfpp.engines.tensors import Tensor, as_rows, constant, dimension, is_ragged
+from tfpp.engines.tensors import Tensor, as_rows, constant, flat_values, map_values, ragged
 from tfpp.ops import randomness
 from tfpp.ops.arguments import check_flags, check_fraction, check_int
 from tfpp.ops.base import Features, Op, read_tokens, register, touching
+from tfpp.ops.runs import count_up, nonzero, owners_and_places, splits_of
+from tfpp.ops.sampling import Spans, choose
 from tfpp.ops.token_keys import TokenKeys, record_copy
 from tfpp.ops.words import WordBoundaries
 from tfpp_registry import ConfigError
@@ -27,9 +29,9 @@ class _Vocabulary:
     # Whether each id may be masked. The extra last entry, False, stands for any id out of range.
     is_eligible: tf.Tensor
     ordinary_ids: tf.Tensor
-    words: WordBoundaries | None
+    boundaries: WordBoundaries | None
 
-    def places(self, ids: tf.Tensor) -> tf.Tensor:
+    def entries(self, ids: tf.Tensor) -> tf.Tensor:
         """Returns where each id is in the tables."""
         outside = self.is_eligible.shape[0] - 1
         # As unsigned numbers, negative ids are out of range too.
@@ -90,49 +92,51 @@ def mask_tokens(
     record_copy(keys.source, "mlm_targets")
     stream = randomness.RandomStream()
 
-    def mask_matrix(ids: tf.Tensor, seeds: tf.Tensor) -> dict[str, tf.Tensor]:
-        entries = vocabulary.places(ids)
-        eligible = tf.gather(vocabulary.is_eligible, entries)
-        counts = _mask_counts(eligible, mask_prob, max_predictions)
-        # A position's priority depends on nothing else, so padding and the batch do not matter.
-        draws = randomness.draw_rows(randomness.draw(seeds, 0), dimension(ids, 1))
-        priorities = tf.where(eligible, randomness.below(draws, 2**31 - 1), -1)
-        if vocabulary.words is None:
-            places = _choose_tokens(priorities, counts)
-        else:
-            lengths = vocabulary.words.lengths(entries)
-            places = _choose_words(priorities, lengths, counts, max_predictions)
-        originals = tf.gather_nd(ids, places)
-        bits = randomness.draw(tf.gather(randomness.draw(seeds, 1), places[:, 0]), places[:, 1])
-        replacements = _replace(originals, bits, vocabulary, mask_rate, random_rate)
-        mask = tf.scatter_nd(places, tf.ones_like(originals), tf.shape(ids, tf.int64))
-        mask.set_shape(ids.shape)
-        return {"masked": tf.tensor_scatter_nd_update(ids, places, replacements), "mask": mask}
+    def choose_places(ids: tf.Tensor, splits: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
+        entries = vocabulary.entries(ids)
+        is_eligible = tf.gather(vocabulary.is_eligible, entries)
+        eligible = nonzero(is_eligible)
+        bounds = tf.searchsorted(eligible, splits)
+        counts = _mask_counts(bounds[1:] - bounds[:-1], mask_prob, max_predictions)
+        if vocabulary.boundaries is None:
+            return choose(Spans(eligible, tf.ones_like(eligible)), splits, counts, seeds).starts
+        words = vocabulary.boundaries.words(entries, splits)
+        words = words.take(nonzero(tf.gather(is_eligible, words.starts)))
+        budgets = _word_budgets(words, splits, counts, max_predictions)
+        return count_up(*choose(words, splits, budgets, seeds))
 
     def op(data: Features) -> Features:
         tokens = read_tokens(data, keys.source)
         ids = _as_ids(tokens, keys)
         id_rows, restore = as_rows(ids)
-        matrix = rows.pad(id_rows, None, -1)
-        result = mask_matrix(matrix, stream.row_seeds(ids))
+        values, splits = tf.reshape(flat_values(ids), [-1]), splits_of(rows.lengths(id_rows))
+        seeds = stream.row_seeds(ids)
+        places = choose_places(values, splits, randomness.draw(seeds, 0))
+        owners = tf.searchsorted(splits[1:], places, side="right")
+        # Counting from the row's first choice leaves the result the same wherever it is padded.
+        firsts = tf.math.unsorted_segment_min(places, owners, tf.size(seeds))
+        counters = places - tf.gather(firsts, owners)
+        bits = randomness.draw(tf.gather(randomness.draw(seeds, 1), owners), counters)
+        originals = tf.gather(values, places)
+        changes = _replace(originals, bits, vocabulary, mask_rate, random_rate) - originals
 
-        def shaped(dense: tf.Tensor) -> Tensor:
-            if not is_ragged(id_rows):
-                return restore(dense)
-            inside = tf.sequence_mask(id_rows.row_lengths(), dimension(dense, 1))
-            return restore(id_rows.with_values(tf.boolean_mask(dense, inside)))
+        def shaped(vector: tf.Tensor) -> Tensor:
+            return map_values(
+                lambda like: tf.ensure_shape(tf.reshape(vector, tf.shape(like)), like.shape), ids
+            )
 
-        masked = shaped(result["masked"])
+        mask = tf.math.unsorted_segment_sum(tf.ones_like(places), places, tf.size(values))
+        masked = shaped(values + tf.math.unsorted_segment_sum(changes, places, tf.size(values)))
         if tokens.dtype == tf.string:
             masked = keys.require_tokenizer().ids_to_tokens_tf_op(masked)
         features = {
             **data,
             keys.target: tf.cast(masked, tokens.dtype),
             "mlm_targets": ids if tokens.dtype == tf.string else tokens,
-            "mlm_mask": shaped(result["mask"]),
+            "mlm_mask": shaped(mask),
         }
         if max_predictions is not None:
-            predictions = _predictions(matrix, result["mask"], max_predictions)
+            predictions = _predictions(values, mask, splits, max_predictions)
             features.update(zip(_PREDICTION_OUTPUTS, map(restore, predictions)))
         return features
 
@@ -192,66 +196,21 @@ def _as_ids(tokens: Tensor, keys: TokenKeys) -> Tensor:
     return tf.cast(tokens, tf.int32)
 
 
-def _mask_counts(eligible: tf.Tensor, mask_prob: float, max_predictions: int | None) -> tf.Tensor:
-    available = tf.reduce_sum(tf.cast(eligible, tf.int32), axis=1)
+def _mask_counts(available: tf.Tensor, mask_prob: float, max_predictions: int | None) -> tf.Tensor:
     counts = tf.cast(tf.round(tf.cast(available, tf.float64) * mask_prob), tf.int32)
     counts = tf.minimum(tf.maximum(counts, int(mask_prob > 0)), available)
     return counts if max_predictions is None else tf.minimum(counts, max_predictions)
 
 
-def _best(priorities: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
-    """Returns each row's positions by falling priority, as many as the largest count."""
-    return tf.math.top_k(priorities, tf.nn.relu(tf.reduce_max(counts))).indices
-
-
-def _selected(positions: tf.Tensor, is_used: tf.Tensor) -> tf.Tensor:
-    """Returns the row and position of each used entry of `positions`."""
-    slots = tf.where(is_used)
-    return tf.stack([slots[:, 0], tf.cast(tf.gather_nd(positions, slots), tf.int64)], 1)
-
-
-def _choose_tokens(priorities: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
-    positions = _best(priorities, counts)
-    return _selected(positions, tf.sequence_mask(counts, tf.shape(positions)[1]))
-
-
-def _choose_words(
-    priorities: tf.Tensor, lengths: tf.Tensor, counts: tf.Tensor, max_predictions: int | None
+def _word_budgets(
+    words: Spans, splits: tf.Tensor, counts: tf.Tensor, max_predictions: int | None
 ) -> tf.Tensor:
-    """Returns the row and position of each token of the chosen words."""
-    priorities = tf.where(lengths > 0, priorities, -1)
-    shortest = tf.reduce_min(tf.where(priorities >= 0, lengths, tf.int32.max), 1)
+    """Raises each count to the row's shortest word, so that some word is masked."""
+    bounds = tf.searchsorted(words.starts, splits)
+    owners, _ = owners_and_places(bounds[1:] - bounds[:-1])
+    shortest = tf.math.unsorted_segment_min(words.sizes, owners, tf.size(counts))
     is_allowed = (counts > 0) & (shortest <= (max_predictions or tf.int32.max))
-    budgets = tf.where(is_allowed, tf.maximum(counts, shortest), 0)
-
-    # A round takes words until one is too long. Few rounds are needed, since what is then left of
-    # the budget is less than that word.
-    def take_words(
-        priorities: tf.Tensor, budgets: tf.Tensor, chosen: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        positions = _best(priorities, budgets)
-        is_word = tf.gather(priorities, positions, batch_dims=1) >= 0
-        sizes = tf.gather(lengths, positions, batch_dims=1) * tf.cast(is_word, tf.int32)
-        is_taken = is_word & (tf.cumsum(sizes, 1) <= budgets[:, None])
-        budgets -= tf.reduce_sum(sizes * tf.cast(is_taken, tf.int32), 1)
-        taken = _selected(positions, is_taken)
-        rest = tf.tensor_scatter_nd_update(priorities, taken, tf.fill(tf.shape(taken)[:1], -1))
-        rest = tf.where(lengths <= budgets[:, None], rest, -1)
-        return rest, budgets, tf.concat([chosen, taken], 0)
-
-    _, _, words = tf.while_loop(
-        lambda priorities, *_: tf.reduce_max(priorities) >= 0,
-        take_words,
-        (
-            tf.where(lengths <= budgets[:, None], priorities, -1),
-            budgets,
-            tf.zeros([0, 2], tf.int64),
-        ),
-        shape_invariants=tuple(map(tf.TensorShape, ([None, None], [None], [None, 2]))),
-    )
-    ends = words[:, 1] + tf.cast(tf.gather_nd(lengths, words), tf.int64)
-    tokens = tf.ragged.range(words[:, 1], ends)
-    return tf.stack([tf.gather(words[:, 0], tokens.value_rowids()), tokens.values], 1)
+    return tf.where(is_allowed, tf.maximum(counts, shortest), 0)
 
 
 def _replace(
@@ -268,12 +227,10 @@ def _replace(
     return tf.where(action < mask_rate, vocabulary.mask_id, unmasked)
 
 
-def _predictions(ids: tf.Tensor, mask: tf.Tensor, width: int) -> list[tf.Tensor]:
-    places = tf.where(mask)
-    splits = tf.pad(tf.cumsum(tf.cast(tf.reduce_sum(mask, axis=1), tf.int64)), [[1, 0]])
-    positions = tf.cast(places[:, 1], tf.int32)
-    columns = [positions, tf.gather_nd(ids, places), tf.ones_like(positions, tf.float32)]
-    return [
-        rows.pad(tf.RaggedTensor.from_row_splits(column, splits, validate=False), width, 0)
-        for column in columns
-    ]
+def _predictions(ids: tf.Tensor, mask: tf.Tensor, splits: tf.Tensor, width: int) -> list[tf.Tensor]:
+    places = nonzero(mask)
+    bounds = tf.searchsorted(places, splits)
+    positions = places - tf.gather(splits, owners_and_places(bounds[1:] - bounds[:-1])[0])
+    bounds = tf.ensure_shape(tf.cast(bounds, tf.int64), splits.shape)
+    columns = [positions, tf.gather(ids, places), tf.ones_like(positions, tf.float32)]
+    return [rows.pad(ragged(column, bounds), width, 0) for column in columns]

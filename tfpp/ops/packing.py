@@ -17,8 +17,9 @@ from tfpp.engines.checks import require
 from tfpp.engines.tensors import gather_spans
 from tfpp.ops.arguments import check_flags, check_int
 from tfpp.ops.base import Features, StreamOp, register
-from tfpp.ops.context import current_build
+from tfpp.ops.context import TokenKey, current_build
 from tfpp.ops.first_fit import first_fit, stable_order
+from tfpp.ops.runs import count_up, nonzero, splits_of
 from tfpp.ops.sequence import Filler
 from tfpp.ops.streams import map_batches, plain, read_sequences
 from tfpp.ops.token_keys import TokenKeys
@@ -26,6 +27,13 @@ from tfpp_registry import ConfigError
 
 _SPLIT_CHUNK_TOKENS = 2**17
 _MAX_BUFFER_TOKENS = 2**28
+
+
+@dataclasses.dataclass(frozen=True)
+class PackedKey(TokenKey):
+    """Tells later ops which feature holds the segment ids of these tokens."""
+
+    segment_key: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,6 +97,11 @@ def pack(
     fillers = {
         name: _filler(name, pad_value.get(name)) for name in [*current_build().token_keys, *named]
     }
+    known = current_build().token_keys
+    for group in groups:
+        for name in group.keys:
+            tokenizer, ids = known[name].tokenizer, known[name].explicit_ids
+            known[name] = PackedKey(tokenizer, ids, segment_key=f"{group.prefix}segment_ids")
     takes_all = keys is None and not isinstance(length, Mapping)
 
     def transform(batches: tf.data.Dataset) -> tf.data.Dataset:
@@ -157,7 +170,7 @@ def _join(groups: list[_Group], split: bool, batch: Features) -> _Tokens:
         spans, splits = sizes[0], tf.cast(sequences[groups[0].keys[0]].row_splits, tf.int32)
     else:
         spans = tf.reduce_max(sizes, 0)
-        splits = tf.pad(tf.cumsum(spans), [[1, 0]])
+        splits = splits_of(spans)
         values = {key: _widened(sequence, spans) for key, sequence in sequences.items()}
     present = tf.where(spans)
     starts = tf.gather(splits, present)
@@ -206,7 +219,7 @@ def _cut_rows(group: _Group, fillers: dict[str, Filler], chunk: _Tokens) -> Feat
     count, length = tf.size(marks), group.length
     gap = -count % length
     # A segment begins with each example, with each row, and with the padding.
-    begins = [tf.cast(tf.where(marks)[:, 0], tf.int32), tf.range(0, count, length), [count]]
+    begins = [nonzero(marks), tf.range(0, count, length), [count]]
     starts = tf.sort(tf.unique(tf.concat(begins, 0)).y)
     sizes = tf.concat([starts[1:], [count + gap]], 0) - starts
     result = _numbering(group, starts // length, sizes, starts == count)
@@ -218,7 +231,7 @@ def _cut_rows(group: _Group, fillers: dict[str, Filler], chunk: _Tokens) -> Feat
 def _whole_examples(held: _Tokens, chunk: _Tokens) -> tuple[_Tokens, Any]:
     """Holds back a last example that goes on in the next chunk. No flush is needed at the end."""
     joined = tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), held, chunk)
-    starts = tf.cast(tf.where(joined.marks[0])[:, 0], tf.int32)
+    starts = nonzero(joined.marks[0])
     sizes = [tf.gather(marks, starts) - 1 for marks in joined.marks]
     count = tf.size(joined.marks[0])
     whole = tf.reduce_sum(tf.cast(starts + tf.reduce_max(sizes, 0) <= count, tf.int32))
@@ -247,7 +260,7 @@ def _fit_rows(
         gaps = group.length - tf.math.unsorted_segment_sum(size, rows, row_count)
         segment_sizes = tf.gather(tf.concat([size, gaps], 0), order)
         result.update(_numbering(group, segment_rows, segment_sizes, is_padding))
-        places = _runs(sources, segment_sizes)
+        places = count_up(sources, segment_sizes)
         for key in group.keys:
             pool = _extended(values[key], group.length, fillers.get(key))
             result[key] = _as_matrix(tf.gather(pool, places), group.length)
@@ -259,16 +272,12 @@ def _numbering(group: _Group, rows: tf.Tensor, sizes: tf.Tensor, is_padding: tf.
     indices = tf.range(tf.size(rows))
     ids = indices + 1 - tf.gather(tf.math.segment_min(indices, rows), rows)
     # Two sets of ranges and their difference cost a fraction of one tf.repeat or tf.cumsum.
-    positions = _runs(tf.where(is_padding, -group.length, 0), sizes)
-    segment_ids = _runs(tf.where(is_padding, -group.length, ids), sizes) - positions
+    positions = count_up(tf.where(is_padding, -group.length, 0), sizes)
+    segment_ids = count_up(tf.where(is_padding, -group.length, ids), sizes) - positions
     return {
         f"{group.prefix}segment_ids": _as_matrix(segment_ids, group.length),
         f"{group.prefix}positions": _as_matrix(tf.nn.relu(positions), group.length),
     }
-
-
-def _runs(starts: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
-    return tf.raw_ops.RaggedRange(starts=starts, limits=starts + sizes, deltas=1).rt_dense_values
 
 
 def _as_matrix(values: tf.Tensor, length: int) -> tf.Tensor:

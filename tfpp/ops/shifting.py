@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfpp.engines import rows
-from tfpp.engines.tensors import as_rows, is_ragged
-from tfpp.ops.base import Features, Op, read, read_tokens, register, touching
+from tfpp.engines.tensors import Tensor, as_rows, flat_values, is_ragged, map_values
+from tfpp.ops.base import Features, Op, read_tokens, register, touching
+from tfpp.ops.context import current_build
+from tfpp.ops.packing import PackedKey
+from tfpp.ops.runs import count_up
 from tfpp.ops.sequence import Filler
 from tfpp.ops.token_keys import TokenKeys
+from tfpp_registry import ConfigError
 
 
 @register("shift_right")
 def shift_right(
     token: int | str | None = None,
     *,
+    segment_key: str | None = None,
     model: str | None = None,
     key: str | None = None,
     inkey: str | None = None,
@@ -24,33 +28,46 @@ def shift_right(
 
     The default is the model's BOS token, or its pad token if it has none (T5); with no tokenizer
     it is 0. In rows that `pack` made, each segment is shifted on its own, so that no example sees
-    the end of another.
+    the end of another. For rows packed elsewhere, `segment_key` names their segment ids.
     """
     keys = TokenKeys(key, inkey, outkey, model)
     if token is None and keys.tokenizer is not None:
         role = "bos" if "bos" in keys.tokenizer.description.roles else "pad"
         token = keys.special_id(role, "token=")
     filler = Filler(0 if token is None else token, keys, "added")
-    segment_keys = (f"{keys.source}_segment_ids", "segment_ids")
+    known = current_build().token_keys[keys.source]
+    if segment_key is None and isinstance(known, PackedKey):
+        segment_key = known.segment_key
 
     def op(data: Features) -> Features:
         tokens = read_tokens(data, keys.source)
-        start = filler.like(tokens)
+        start = tf.constant(filler.like(tokens), tokens.dtype)
         matrix, restore = as_rows(tokens)
-        if is_ragged(matrix):
-            positions = tf.ragged.range(matrix.row_lengths()).values
-            moved = rows.add(matrix.values, start, begin=True)[:-1]
-            shifted = matrix.with_values(
-                tf.where(positions == 0, tf.constant(start, tokens.dtype), moved)
+        shifted = _shifted(matrix, start)
+        if segment_key is not None:
+            segments = as_rows(read_tokens(data, segment_key))[0]
+            if is_ragged(segments) != is_ragged(matrix) or not segments.shape.is_compatible_with(
+                matrix.shape
+            ):
+                raise ConfigError(
+                    f"{segment_key!r} has another shape than {keys.source!r}; "
+                    "put shift_right before the ops that change its length."
+                )
+            ids, before = (
+                flat_values(segments),
+                flat_values(_shifted(segments, tf.zeros([], segments.dtype))),
             )
-            return {**data, keys.target: restore(shifted)}
-        shifted = rows.add(matrix, start, begin=True)[:, :-1]
-        packed = [name for name in segment_keys if name in data]
-        if packed:
-            segments = as_rows(read(data, packed[0]))[0]
-            begins = segments != rows.add(segments, 0, begin=True)[:, :-1]
-            shifted = tf.where(begins, tf.constant(start, tokens.dtype), shifted)
-            shifted = tf.where(segments == 0, matrix, shifted)
+            values = tf.where(ids == before, flat_values(shifted), start)
+            values = tf.where(ids == 0, flat_values(matrix), values)
+            shifted = map_values(lambda _: values, shifted)
         return {**data, keys.target: restore(shifted)}
 
-    return touching(op, keys.source, keys.target, *segment_keys)
+    return touching(op, keys.source, keys.target, segment_key)
+
+
+def _shifted(matrix: Tensor, start: tf.Tensor) -> Tensor:
+    if not is_ragged(matrix):
+        return tf.pad(matrix, [[0, 0], [1, 0]], constant_values=start)[:, :-1]
+    moved = tf.concat([[start], matrix.values], 0)[:-1]
+    positions = count_up(0, matrix.row_lengths())
+    return matrix.with_values(tf.where(positions == 0, start, moved))

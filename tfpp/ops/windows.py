@@ -14,6 +14,7 @@ from tfpp.ops.base import Features, StreamOp, register
 from tfpp.ops.encoder import Encoder
 from tfpp.ops.framing import Text
 from tfpp.ops.randomness import draw
+from tfpp.ops.runs import owners_and_places
 from tfpp.ops.streams import map_batches, plain, read_sequences, take_examples
 from tfpp.ops.token_keys import TokenKeys
 from tfpp_registry import ConfigError
@@ -177,10 +178,9 @@ def _spans(
 ) -> _Windows:
     steps = tf.maximum(rooms - stride, 1)
     counts = 1 + (tf.nn.relu(lengths - rooms) + steps - 1) // steps
-    numbers = tf.ragged.range(counts)
-    owners = numbers.value_rowids()
+    owners, numbers = owners_and_places(counts)
     starts, lengths, rooms, steps = (tf.gather(x, owners) for x in (starts, lengths, rooms, steps))
-    skipped = numbers.values * steps
+    skipped = numbers * steps
     sizes = tf.minimum(rooms, lengths - skipped)
     begins = starts + skipped if side == "right" else starts + lengths - skipped - sizes
-    return _Windows(owners, numbers.values, begins, sizes)
+    return _Windows(owners, numbers, begins, sizes)

@@ -10,6 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.engines.tensors import constant
+from tfpp.ops.runs import nonzero
+from tfpp.ops.sampling import Spans
 from tfpp.tokenizers import steps
 from tfpp.tokenizers.description import Description
 
@@ -21,20 +23,19 @@ _NEVER, _USUAL, _ALWAYS = 0, 1, 2
 class WordBoundaries:
     def __init__(self, description: Description, stands_alone: np.ndarray) -> None:
         """`stands_alone` marks ids, such as special tokens, that are never part of a word."""
-        sides = np.full([len(stands_alone), 2], _ALWAYS, np.int8)
+        sides = np.full([len(stands_alone), 2], _ALWAYS, np.int32)
         for id_, piece in enumerate(_spellings(description)[: len(stands_alone)]):
             if piece and not stands_alone[id_]:
                 sides[id_] = _sides(piece, description.model)
         self._table = constant(sides)
 
-    def lengths(self, ids: tf.Tensor) -> tf.Tensor:
-        """Returns a matrix like `ids`: the length of the word that begins at each place, or 0."""
-        left, right = tf.unstack(tf.gather(self._table, ids), 2, axis=2)
-        before = tf.pad(right, [[0, 0], [1, 0]], constant_values=_ALWAYS)[:, :-1]
-        begins = tf.cast(tf.where(tf.reshape(left + before >= _ALWAYS, [-1])), tf.int32)
-        bounds = tf.concat([begins[:, 0], [tf.size(ids)]], 0)
-        lengths = tf.scatter_nd(begins, bounds[1:] - bounds[:-1], [tf.size(ids)])
-        return tf.ensure_shape(tf.reshape(lengths, tf.shape(ids)), ids.shape)
+    def words(self, ids: tf.Tensor, splits: tf.Tensor) -> Spans:
+        """Divides a vector of ids into words. `splits` says where each row starts."""
+        left, right = tf.unstack(tf.gather(self._table, ids), 2, axis=1)
+        always = tf.fill(tf.shape(splits), _ALWAYS)
+        before = tf.tensor_scatter_nd_update(tf.pad(right, [[1, 0]]), splits[:, None], always)
+        bounds = nonzero(tf.pad(left, [[0, 1]]) + before >= _ALWAYS)
+        return Spans(bounds[:-1], bounds[1:] - bounds[:-1])
 
 
 def _spellings(description: Description) -> list[bytes]:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfpp.ops.base import Features, StreamOp
 from tfpp.pipeline.apply import _Stream
 from tfpp.pipeline.steps import Step
+from tfpp_registry import ConfigError
 
 
 class Fed:
@@ -28,15 +29,13 @@ class Fed:
         self._failure: Exception | None = None
         source = tf.data.Dataset.from_generator(self._guarded, output_signature=spec)
         stream = _Stream(source, batch_size, seed, host_index=0, holds="uneven batches")
-        pending: list[Step] = []
-        for step in steps:
-            if isinstance(step.op, StreamOp):
-                stream.run(pending, final_batches=False)
-                stream.transform(step)
-                pending = []
-            else:
-                pending.append(step)
-        stream.run(pending, final_batches=True)
+        try:
+            _run(stream, steps)
+        except tf.errors.InvalidArgumentError as error:
+            # This is how tf.data refuses an element with nothing in it.
+            if "Length for attr 'output_" not in error.message:
+                raise
+            raise ConfigError("the ops leave no features. Check those in keep or drop.") from None
 
         options = tf.data.Options()
         # `batches` may itself come from a dataset, which must not wait for the thread it is on.
@@ -55,3 +54,15 @@ class Fed:
             yield from self._batches
         except Exception as error:
             self._failure = error
+
+
+def _run(stream: _Stream, steps: Sequence[Step]) -> None:
+    pending: list[Step] = []
+    for step in steps:
+        if isinstance(step.op, StreamOp):
+            stream.run(pending, final_batches=False)
+            stream.transform(step)
+            pending = []
+        else:
+            pending.append(step)
+    stream.run(pending, final_batches=True)

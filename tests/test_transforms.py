@@ -1,0 +1,201 @@
+"""The label ops and the small transforms."""
+
+import re
+
+import pytest
+import tensorflow as tf
+import transformers
+
+import tfpp
+from tests import support
+from tests.support import plain, run
+
+CONTEXT = "Zoë's café in 東京 opened on 3 May 1998,  and it serves crêpes until late."
+SPANS = "return_offsets_mapping=True, return_sequence_ids=True"
+
+
+@pytest.mark.parametrize("model", [support.bert, support.roberta])
+def test_answer_span_finds_each_answer_in_the_windows_that_hold_it(model):
+    words = list(re.finditer(r"\w+", CONTEXT))
+    spans = [(a.start(), b.end()) for i, a in enumerate(words) for b in words[i : i + 3]]
+    examples = {
+        "question": ["When did Zoë open it?"] * len(spans),
+        "text": [CONTEXT] * len(spans),
+        "answer_start": [start for start, _ in spans],
+        "answer_text": [CONTEXT[start:end] for start, end in spans],
+    }
+    pp = f"windows(22, 3, model={model()!r}, first='question', second='text', {SPANS})|answer_span"
+    (rows,) = tfpp.apply(tf.data.Dataset.from_tensor_slices(examples), pp, batch_size=999)
+    windows = transformers.AutoTokenizer.from_pretrained(model())(
+        examples["question"][0],
+        CONTEXT,
+        max_length=22,
+        stride=3,
+        truncation="only_second",
+        return_overflowing_tokens=True,
+    ).encodings
+    expected = []
+    for start, end in spans:
+        for window in windows:
+            first, last = window.char_to_token(start, 1), window.char_to_token(end - 1, 1)
+            # A character may be several tokens, of which the oracle names the first.
+            while last is not None and start < window.offsets[last + 1][1] <= end:
+                last += 1
+            expected.append((0, 0) if None in (first, last) else (first, last))
+    assert list(zip(plain(rows["start_positions"]), plain(rows["end_positions"]))) == expected
+    assert len(windows) > 1 and len(set(expected)) > 10
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "answer", "expected"),
+    [
+        ("", "", {"answer_start": 4, "answer_text": "cats"}, (2, 3)),
+        ("", "", {"answer_start": 5, "answer_text": "a"}, (2, 2)),
+        ("", "", {"answer_start": 8, "answer_text": " sat "}, (4, 4)),
+        ("", "", {"answer_start": [9, 0], "answer_text": ["sat", "The"]}, (4, 4)),
+        ("", "end='stop'", {"answer_start": 0, "stop": 7}, (1, 2)),
+        ("", "", {"answer_start": [], "answer_text": []}, (0, 0)),
+        ("", "", {"answer_start": 5, "answer_text": ""}, (0, 0)),
+        ("", "no_answer=-100", {"answer_start": -1, "answer_text": "The"}, (-100, -100)),
+        ("padding_side='left'", "", {"answer_start": 90, "answer_text": "a"}, (2, 2)),
+        ("padding=False", "", {"answer_start": 0, "answer_text": "The cats sat"}, (1, 4)),
+    ],
+)
+def test_answer_span_on_one_text(tiny_vocab, options, arguments, answer, expected):
+    pp = f"encode({tiny_vocab!r}, 8, {SPANS}, {options})|answer_span({arguments})"
+    result = run(pp, text="The cats sat ", **answer)
+    assert (result["start_positions"], result["end_positions"]) == expected
+
+
+def by_words(vocab, more=""):
+    return f"encode({vocab!r}, 8, first='words', is_split_into_words=True, return_word_ids=True, {more})"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("", [-100, 1, 1, 0, 3, 3, -100, -100]),
+        ("first_only=True, ignore=-1", [-1, 1, -1, 0, 3, -1, -1, -1]),
+        ("inside={1: 2, 2: 9, 3: 4}", [-100, 1, 2, 0, 3, 4, -100, -100]),
+    ],
+)
+def test_word_labels_follow_the_words(tiny_vocab, arguments, expected):
+    pp = f"{by_words(tiny_vocab)}|word_labels({arguments})"
+    assert run(pp, words=["cats", "", "ran", "mats"], tags=[1, 7, 0, 3])["labels"] == expected
+
+
+def test_word_labels_of_a_pair_a_cut_text_and_a_ragged_batch(tiny_vocab):
+    pair = by_words(tiny_vocab, "second='b', return_sequence_ids=True")
+    result = run(f"{pair}|word_labels(sequence=1)", words=["a"], b=["cats"] * 3, tags=[4, 5, 6])
+    assert result["labels"] == [-100, -100, -100, 4, 4, 5, 5, -100]
+    with pytest.raises(tfpp.ConfigError, match="pass sequence=0"):
+        tfpp.get_preprocess_fn(f"{pair}|word_labels")
+    pp = f"{by_words(tiny_vocab, 'padding=False')}|word_labels"
+    batch = {"words": [["cats"], ["a", "dog", "ran"]], "tags": [[1], [2, 3, 4]]}
+    labels = tfpp.get_preprocess_fn(pp, batched=True)(batch)["labels"]
+    assert plain(labels) == [[-100, 1, 1, -100], [-100, 2, 3, 4, -100]]
+
+
+@pytest.mark.parametrize("tags", [[1], [1, 2, 3]])
+def test_word_labels_need_one_label_for_each_word(tiny_vocab, tags):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="one label for each word"):
+        run(f"{by_words(tiny_vocab)}|word_labels", words=["a", "cat"], tags=tags)
+
+
+def test_label_ops_name_the_option_that_they_need(tiny_vocab):
+    with pytest.raises(tfpp.ConfigError, match="pass return_offsets_mapping=True"):
+        run(f"encode({tiny_vocab!r})|answer_span", text="a")
+    with pytest.raises(tfpp.ConfigError, match="pass return_word_ids=True"):
+        run(f"encode({tiny_vocab!r})|word_labels", text="a")
+
+
+@pytest.mark.parametrize(
+    ("pp", "given", "expected"),
+    [
+        ("vocab_lookup(['a', '<unk>', 'b'])", ["b", "z", "a"], [2, 1, 0]),
+        ("vocab_lookup(['a', 'b'], default=-1)", [["b"], ["z", "a"]], [[1], [-1, 0]]),
+        ("vocab_lookup({'a': 7, '?': 3}, '?')", ["a", "A"], [7, 3]),
+        ("vocab_lookup(['a'])", [], []),
+        ("label_to_index(['no', 'yes', 'maybe'], key='labels')", "maybe", 2),
+        ("label_to_index(['no', 'yes', 'maybe'], True, key='labels')", ["yes", "maybe"], [2, 0]),
+        ("str_to_int", [["12", "-3"], [" 4 "]], [[12, -3], [4]]),
+        ("str_to_int('int64')", "9007199254740993", 9007199254740993),
+        ("to_tensor(9)", [[5, 6], [7]], [[5, 6], [7, 9]]),
+        ("to_tensor", [["a"], ["b", "c"]], [[b"a", b""], [b"b", b"c"]]),
+        (
+            "to_tensor(0.5, 'float32')",
+            [[[1], [2, 3]], [[4]]],
+            [[[1, 0.5], [2, 3]], [[4, 0.5], [0.5, 0.5]]],
+        ),
+        ("cast('bool')", [[0], [2, 0]], [[False], [True, False]]),
+        ("shift_right", [5, 6, 7], [0, 5, 6]),
+        ("shift_right(1)", [[5, 6], [], [7]], [[1, 5], [], [1]]),
+        ("shift_right('<s>')", ["a", "b"], [b"<s>", b"a"]),
+    ],
+)
+def test_small_transforms(pp, given, expected):
+    assert run(pp, labels=given)["labels"] == expected
+
+
+def test_dtypes_are_as_asked():
+    data = tfpp.get_preprocess_fn("to_tensor(dtype='int64')|cast('float16', key='x')")(
+        {"labels": [[1], [2, 3]], "x": 1}
+    )
+    assert (data["labels"].dtype, data["x"].dtype) == (tf.int64, tf.float16)
+
+
+def test_special_ids_come_from_the_tokenizer():
+    roberta = f"bpe_tokenize({support.roberta()!r})"
+    texts = support.texts_dataset(["Hello world", "Hello"])
+    (batch,) = tfpp.apply(texts, f"{roberta}|to_tensor", batch_size=2)
+    assert plain(batch["labels"]) == [[31414, 232], [31414, 1]]
+    assert run(f"shift_right(model={support.gpt2()!r})", labels=[5, 6])["labels"] == [50256, 5]
+    assert run(f"shift_right(model={support.t5()!r})", labels=[5, 6])["labels"] == [0, 5]
+
+
+def test_ids_of_another_vocabulary_forget_the_tokenizer(tiny_vocab):
+    pp = f"bert_tokenize({tiny_vocab!r}, return_tokens=True)|vocab_lookup(['x', 'cat'])|add_cls"
+    with pytest.raises(tfpp.ConfigError, match="pass model= or the id"):
+        tfpp.get_preprocess_fn(pp)
+
+
+def test_files_are_read_as_people_save_them(tmp_path):
+    path = tmp_path / "names.txt"
+    path.write_bytes("\ufeffno \r\n\r\nvery good\r\noui".encode())
+    assert run(f"label_to_index({str(path)!r})", label=["oui", "no", "very good"]) == {
+        "label": [2, 0, 1]
+    }
+    # In a vocabulary a blank line takes an id.
+    assert run(f"vocab_lookup({str(path)!r})", labels=["oui", "no"])["labels"] == [3, 0]
+    (tmp_path / "ids.json").write_text('{"a": 4}')
+    assert run(f"vocab_lookup({str(tmp_path / 'ids.json')!r})", labels=["a"])["labels"] == [4]
+
+
+@pytest.mark.parametrize(
+    ("pp", "message"),
+    [
+        ("label_to_index(['1', 'b'], key='labels')", "the label 'oops' is not one of '1', 'b'"),
+        ("vocab_lookup(['1'])", "the token 'oops' is not in the vocabulary"),
+        ("str_to_int", "oops"),
+    ],
+)
+def test_an_unknown_value_is_an_error_that_names_it(pp, message):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        run(pp, labels=["1", "oops"])
+
+
+@pytest.mark.parametrize(
+    ("pp", "message"),
+    [
+        ("label_to_index(['a', 'a'])", "'a' is listed 2 times"),
+        ("label_to_index([0, 1])", "a list of strings"),
+        ("label_to_index('missing.txt')", "does not exist"),
+        ("vocab_lookup(['a'], '<unk>')", "not in the vocabulary"),
+        ("vocab_lookup(['a'], key='id')", "must hold strings"),
+        ("cast('flaot32')", "Did you mean 'float32'"),
+        ("cast('int32')", "convert them with str_to_int"),
+    ],
+)
+def test_mistakes_are_named(pp, message):
+    with pytest.raises(tfpp.ConfigError, match=message):
+        run(pp, labels=["1"], id=1)
