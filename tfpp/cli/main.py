@@ -53,7 +53,7 @@ def _main(arguments: list[str]) -> int:
     try:
         _parse(flags, arguments, command)
     except absl_flags.Error as error:
-        terminal.error(f"{str(error).rstrip('.')}. See `tfpp {name} --help`.")
+        terminal.error(f"{str(error).rstrip('.? ')}. See `tfpp {name} --help`.")
         return _MISUSED
     return _run(command, flags)
 

@@ -52,8 +52,12 @@ def explain(failure: Exception) -> str:
     """Returns the message of an error, without the graph nodes that TensorFlow wraps it in."""
     if isinstance(failure, OSError) and failure.strerror:
         return f"{failure.filename}: {failure.strerror}." if failure.filename else failure.strerror
-    if not hasattr(failure, "error_code"):
+    if not hasattr(failure, "message"):
         return str(failure)
-    message = re.sub(r"\{\{[^}]*\}\}|\s*\[\[.*|\s*\[Op:.*", "", str(failure), flags=re.DOTALL)
+    message = re.sub(r"\{\{[^}]*\}\}|\s*\[\[.*|\s*\[Op:.*", "", failure.message, flags=re.DOTALL)
     message = re.sub(r".*with iterator: \S+", "", message, flags=re.DOTALL).strip()
-    return re.sub(r"^assertion failed: \[(.*)\]$", r"\1", message, flags=re.DOTALL)
+    if asserted := re.fullmatch(r"assertion failed: \[(.*)\]", message, re.DOTALL):
+        # Assert prints its text with C's escapes, byte by byte.
+        data = asserted[1].encode().decode("unicode_escape").encode("latin-1")
+        return data.decode(errors="backslashreplace")
+    return message

@@ -63,8 +63,6 @@ def fields_of(batch_spec: Mapping[str, Any]) -> list[Field]:
         if not (spec.dtype.is_integer or spec.dtype.is_floating or spec.dtype in _OTHER_DTYPES):
             raise ConfigError(f"{name!r} is {spec.dtype.name}, which a file cannot hold; cast it.")
         fields.append(Field(path, spec.dtype.name, tuple(spec.shape[1:])))
-    if not fields:
-        raise ConfigError("the pipeline leaves no features. Check the names given to keep or drop.")
     return fields
 
 

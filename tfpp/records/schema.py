@@ -188,7 +188,9 @@ def _converted(value: Any, dtype: str, name: str) -> Any:
         "float64": float,
     }
     try:
-        return parsers.get(dtype, int)(value)
+        text = value if isinstance(value, str) else value.decode()
+        # A column of integers that once had a gap is often saved as 1.0, 2.0.
+        return parsers.get(dtype, lambda text: int(text.strip().removesuffix(".0")))(text)
     except (ValueError, KeyError):
         raise MisfitError(f"{name!r} holds {_shortened(value)}, which is not {dtype}.") from None
 

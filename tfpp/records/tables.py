@@ -16,6 +16,7 @@ _DELIMITERS = ",;\t|"
 _HEAD_LINES = 200
 _HEAD_CHARACTERS = 2**22
 _MOST_TITLE_ROWS = 10
+_TOTALS = ("total", "totals", "grand_total", "sum")
 
 _Row = tuple[int, list[str]]
 
@@ -62,7 +63,25 @@ def read_table(
         warn(f"{file.label}, line {number}: {title!r} is above the header, and is not read.")
     header = (0, list(options.columns)) if options.columns else next(rows, None)
     if header is not None:
-        yield from table.examples(header, rows)
+        yield from _noting_oddities(file, table.examples(header, rows), wanted, warn)
+
+
+def _noting_oddities(
+    file: InputFile,
+    examples: Iterator[Numbered],
+    wanted: Collection[str],
+    warn: Callable[[str], None],
+) -> Iterator[Numbered]:
+    """A table cannot say that a cell is null, or that a row is no example; both are read as is."""
+    number, example = 0, {"": ""}
+    never_empty = set(wanted)
+    for number, example in examples:
+        for name in [name for name in never_empty if example.get(name) == ""]:
+            never_empty.remove(name)
+            warn(f'{file.label}, line {number}: {name!r} is empty. Empty cells are read as "".')
+        yield number, example
+    if column_name(next(iter(example.values()))).rstrip(":") in _TOTALS:
+        warn(f"{file.label}, line {number}: this looks like a row of totals, but is read too.")
 
 
 def _head(source: Iterator[str]) -> list[str]:

@@ -103,16 +103,21 @@ def read_jsonl(file: InputFile, encoding: str) -> Iterator[Numbered]:
         except json.JSONDecodeError as error:
             raise file.error(
                 number,
-                f"this is not JSON ({error.msg}, column {error.pos + 1}). "
-                "JSON Lines has one whole object on each line; for plain text, use --format txt.",
+                f"this is not JSON ({error.msg}, column {error.pos + 1}). {_about_jsonl(line)}",
             ) from None
         except RecursionError:
             raise file.error(number, "the JSON is nested too deeply.") from None
         except ValueError as error:
             raise file.error(number, error) from None
         if not isinstance(example, dict):
-            raise file.error(number, 'each line must be one JSON object, such as {"text": "..."}.')
+            raise file.error(number, f"this is not an object. {_about_jsonl(line)}")
         yield number, example
+
+
+def _about_jsonl(line: str) -> str:
+    fixes = {"[": "; `jq -c '.[]'` converts an array", "{": ""}
+    fix = fixes.get(line.lstrip()[0], "; for plain text, pass --format txt")
+    return f"JSON Lines has one JSON object on each line{fix}."
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -41,6 +41,9 @@ def read_records(path_or_glob: _PathLike | Sequence[_PathLike]) -> tf.data.Datas
                 f"{files[0]} was not written by `tfpp run`, so its shapes are unknown. Read it "
                 "with tf.data.TFRecordDataset and tf.io.parse_example."
             )
+    if not fields:
+        # Files without records have no layout, and a dataset must have some feature.
+        return tf.data.Dataset.from_tensor_slices({layout.LAYOUT_KEY: tf.zeros([0], tf.string)})
     return unbatch(read_batches(files, fields))
 
 
@@ -65,8 +68,6 @@ def read_batches(files: list[str], fields: Sequence[Field]) -> tf.data.Dataset:
         tf.autograph.experimental.do_not_convert(lambda *file: tf.data.TFRecordDataset(*file)),
         cycle_length=len(files) if paths.are_all_shards(files) else 1,
     )
-    if not fields:
-        return records.batch(1).map(tf.autograph.experimental.do_not_convert(lambda _: {}))
     return records.batch(_PARSE_BATCH_SIZE).map(
         tf.autograph.experimental.do_not_convert(lambda batch: layout.parse(batch, fields)),
         num_parallel_calls=2,

@@ -1,0 +1,193 @@
+import gzip
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import tensorflow as tf
+import tokenizers
+
+import tfpp
+from tests import support
+from tfpp.cli.commands import COMMANDS
+from tfpp.records import writers
+
+SAMPLE = support.ROOT / "examples" / "sample.jsonl"
+TEXTS = [" ".join(["the cat sat on a mat ."] * (1 + index % 3)) for index in range(1300)]
+EXAMPLES = [{"text": text} for text in TEXTS]
+CONFIG = """
+import ml_collections
+
+def get_config(arg=None):
+    config = ml_collections.ConfigDict()
+    config.seed = 3
+    pp = f"bert_tokenize('vocab.txt')|pad({arg or ''})|mask_tokens"
+    config.input = {"pp": pp, "batch_size": 2}
+    return config
+"""
+
+
+def test_the_sample_gives_the_models_ids(command):
+    oracle = tokenizers.Tokenizer.from_file(os.path.join(support.bert(), "tokenizer.json"))
+    pp = f"bert_tokenize({support.bert()!r})|truncate(126)|add_cls|add_sep|pad(128)|mask_tokens"
+    result = command("run", "--pp", pp, "--input", SAMPLE, "--output", "out.tfrecord")
+    texts = [json.loads(line)["text"] for line in SAMPLE.read_text("utf-8").splitlines()]
+    ids = [oracle.encode(text).ids for text in texts]
+    written = [support.plain(example) for example in tfpp.read_records("out.tfrecord")]
+    assert [row["mlm_targets"] for row in written] == [row + [0] * (128 - len(row)) for row in ids]
+    assert result.err.startswith(f"12 examples, {sum(map(len, ids))} tokens in ")
+    assert result.out == ""
+
+
+@pytest.mark.parametrize(
+    "ops",
+    ["mask_tokens", "pad()", "filter_length(max=14)|pack(32)|mask_tokens", "slow|mask_tokens"],
+)
+def test_run_gives_what_apply_gives(command, write, tiny_vocab, ops):
+    pp = f"bert_tokenize({tiny_vocab!r})|{ops}|drop('text')"
+    with tfpp.temporary_ops(slow=lambda: lambda data: data):
+        result = command(
+            "run", "--pp", pp, "--seed=5", "--batch_size=7", write("a.jsonl", EXAMPLES)
+        )
+        batches = tfpp.apply(support.texts_dataset(TEXTS), pp, batch_size=7, seed=5)
+    expected = [
+        dict(zip(batch, row))
+        for batch in map(support.plain, batches)
+        for row in zip(*batch.values())
+    ]
+    assert result.examples == expected
+
+
+def test_config_files(command, write, tiny_vocab):
+    write("config.py", CONFIG), write("a.txt", "cat\nthe cat sat\ndog\n")
+    lengths = [len(row["labels"]) for row in command("run", "--config=config.py", "a.txt").examples]
+    assert lengths == [3, 3, 1]
+    write("b.jsonl", EXAMPLES[:20])
+    pp = "bert_tokenize('vocab.txt')|pad(8)|mask_tokens"
+    from_config = command("run", "--config=config.py:8", "b.jsonl").examples
+    assert from_config == command("run", "--pp", pp, "--seed=3", "b.jsonl").examples
+    assert from_config != command("run", "--config=config.py:8", "--seed=0", "b.jsonl").examples
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["rnu"], "Did you mean 'run'?"),
+        (["run", "--ouput=x"], "flag 'ouput'. Did you mean"),
+        (["run", "--shards=0"], "--shards=0"),
+        (["run", "a.txt"], "either --pp"),
+        (["run", "--config=none.py", "a.txt"], "no config file none.py"),
+        (["run", "--config=broken.py", "a.txt"], "broken.py, line 2: ZeroDivisionError"),
+        (["run", "--config=empty.py", "a.txt"], "no function get_config"),
+        (["run", "--pp=pda(3)", "a.txt"], "Did you mean 'pad'?"),
+        (["run", "--pp=pad(3)", "a.txt"], "pad: there is no feature 'labels'"),
+        (["run", "--pp=keep('x')", "a.txt"], "leave no features"),
+        (["run", "--pp=", "a.txt", "--output=a.csv"], "must end in .tfrecord or .jsonl"),
+        (["run", "--pp=", "a.txt", "--shards=2"], "cannot be sharded"),
+        (["run", "--pp=", "a.txt", "--output=a.txt/b.jsonl"], "cannot write a.txt/b.jsonl"),
+        (
+            ["run", "--pp=bert_tokenize('vocab.txt')|pad(1, truncate=False)", "a.txt"],
+            "error: pad(1, truncate=False): 'labels' has a sequence of 2 tokens. Raise the length, "
+            "or allow truncation.\n",
+        ),
+    ],
+)
+def test_a_mistake_is_one_message(command, write, tiny_vocab, arguments, message):
+    write("a.txt", "the cat"), write("empty.py", ""), write("broken.py", "def get_config():\n 1/0")
+    assert message in command(*arguments).error
+
+
+def test_json_output_is_safe_for_a_terminal(command, write):
+    examples = [{"text": "\x1b[2J\x9b\u2028é"}]
+    result = command("run", "--pp=", write("a.jsonl", examples))
+    assert result.out == '{"text": "\\u001b[2J\\u009b\\u2028é"}\n'
+
+
+def test_shards_hold_every_example_once(command, write, tmp_path):
+    examples = [{"n": n} for n in range(10)]
+    write("a.jsonl", examples)
+    command("run", "--pp=", "a.jsonl", "--output=new/out.jsonl.gz", "--shards=3", "--batch_size=4")
+    for index in range(3):
+        with gzip.open(tmp_path / "new" / f"out-0000{index}-of-00003.jsonl.gz") as lines:
+            assert list(map(json.loads, lines)) == examples[index::3]
+
+
+def test_overwriting_needs_the_flag_and_leaves_no_old_shards(command, write, tmp_path):
+    run = ["run", "--pp=", write("a.txt", "a\nb\n"), "--output=o/out.tfrecord"]
+    assert command(*run, "--shards=3").status == 0
+    assert "out-00000-of-00003.tfrecord exists; pass --overwrite" in command(*run).error
+    assert command(*run, "--overwrite").status == 0
+    assert os.listdir(tmp_path / "o") == ["out.tfrecord"]
+    assert "exists" in command(*run, "--shards=2").error
+
+
+def test_a_failure_keeps_the_earlier_output(command, write, tmp_path, monkeypatch):
+    write("out.jsonl", "earlier")
+
+    def full_disk(self):
+        self._file.close()
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(writers.JsonLinesFile, "close", full_disk)
+    result = command("run", "--pp=", write("a.txt", "a"), "--output=out.jsonl", "--overwrite")
+    assert result.error == "error: cannot write out.jsonl: No space left on device.\n"
+    assert sorted(os.listdir(tmp_path)) == ["a.txt", "out.jsonl"]
+    assert (tmp_path / "out.jsonl").read_text() == "earlier"
+
+
+def start(*arguments, **options):
+    environment = {k: v for k, v in os.environ.items() if k != "TF_CPP_MIN_LOG_LEVEL"}
+    # As the installed script does, which also holds TensorFlow back on Python 3.9.
+    script = "import sys; sys.argv[0] = 'tfpp'; from tfpp.cli.main import main; sys.exit(main())"
+    return subprocess.Popen(
+        [sys.executable, "-c", options.pop("before", "") + script, *arguments],
+        env=environment,
+        stderr=subprocess.PIPE,
+        **options,
+    )
+
+
+def test_a_full_disk_is_one_line_and_leaves_nothing(tmp_path):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500)); "
+    with start("run", "--pp=", SAMPLE, "--output=out.tfrecord", cwd=tmp_path, before=limit) as run:
+        assert run.stderr.read() == b"error: cannot write out.tfrecord: File too large.\n"
+    assert run.returncode == 1
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_signal_leaves_no_file_that_looks_finished(tmp_path):
+    arguments = ["run", "--pp=", "--format=txt", "--output=out.tfrecord"]
+    with start(*arguments, cwd=tmp_path, stdin=subprocess.PIPE) as run:
+        # The pipe stays open, so the signal finds the command waiting for more.
+        run.stdin.write((b"some text " * 10 + b"\n") * 8000)
+        run.stdin.flush()
+        while not any(path.stat().st_size for path in tmp_path.glob(".*/*")):
+            assert run.poll() is None
+            time.sleep(0.05)
+        # This is what SIGKILL would leave.
+        assert all(path.suffix == ".partial" for path in tmp_path.rglob("*"))
+        run.terminate()
+        assert run.wait(60) == -signal.SIGTERM
+        assert run.stderr.read() == b"error: stopped by SIGTERM.\n"
+    assert os.listdir(tmp_path) == []
+
+
+def test_help_does_not_wait_for_tensorflow():
+    script = (
+        "import sys; sys.argv[0] = 'tfpp'; from tfpp.cli.main import main\n"
+        f"assert not any(main([name, '--help']) for name in {['--help', *COMMANDS]})\n"
+        "assert not {'tensorflow', 'numpy'} & set(sys.modules)"
+    )
+    shown = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
+    assert all(f"Usage: tfpp {name} ".encode() in shown for name in COMMANDS)
+    version = subprocess.run([sys.executable, "-m", "tfpp", "--version"], capture_output=True)
+    assert version.stdout.decode() == f"tfpp {tfpp.__version__}\n"
+
+
+def test_bytes_that_json_cannot_hold(command, write):
+    op = tfpp.InKeyOutKey("text", "text")(lambda: lambda _: tf.constant(b"\xff"))
+    with tfpp.temporary_ops(binary=op):
+        assert "not UTF-8" in command("run", "--pp=binary", write("a.txt", "a")).error
