@@ -1,0 +1,33 @@
+"""New Python processes for the deployment tests."""
+
+import os
+import subprocess
+import sys
+
+from tests import support
+
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(support.ROOT), "TF_CPP_MIN_LOG_LEVEL": "2"}
+
+
+def run_python(*arguments, cwd):
+    """Returns what the process printed."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=ENVIRONMENT,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout
+
+
+def start_command(*arguments, cwd):
+    return subprocess.Popen(
+        [sys.executable, "-m", "tfpp", *arguments],
+        cwd=cwd,
+        env=ENVIRONMENT,
+        stdout=subprocess.PIPE,
+        text=True,
+    )

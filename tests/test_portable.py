@@ -1,0 +1,173 @@
+"""The portable engine against each model's oracle, and at its limits."""
+
+import json
+import pathlib
+import random
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tokenizers
+
+import tfpp
+from tests import support, zoo
+from tests.support import plain
+from tests.zoo import compare, made, oracles, texts
+from tfpp.engines import choose, native
+from tfpp.engines.portable import merging, unigram, utf8
+
+# Between them, these have every kind of step.
+FAMILIES = ["bert-base-uncased", "gpt2", "t5.model", "small-bpe-nfkc.model", "small-flags.json"]
+BROKEN = [b"a\xffb", b"\x80", b"caf\xc3", b"\xe2\x82x", b"\xed\xa0\x80", b"\xf0\x9f\x98 \xc0\xaf"]
+
+
+def ids_of(pp, sample, engine="portable"):
+    preprocess = tfpp.get_preprocess_fn(pp, batched=True, engine=engine)
+    return plain(preprocess({"text": tf.constant(sample, tf.string)})["labels"])
+
+
+def differences(model, sample, parse_special=True):
+    found = ids_of(model.pp(parse_special=parse_special), sample)
+    rows = zip(sample, found, model.oracle.encode(sample, parse_special))
+    return sorted((len(text), text[:200]) for text, ids, wanted in rows if ids != wanted)[:3]
+
+
+def hard_texts(model):
+    rng = random.Random(0)
+    sample = texts.random_texts(400, 1, compare.added_tokens(model))
+    sample += texts.sweep(texts.CODE_POINTS[:0x400] + texts.CODE_POINTS[0x400:0x20000:89])
+    sample += [f"{unit * 101} x{unit * 50}" for unit in ["a", "я", " ", "9", "'s", "\n", "東"]]
+    # The splits of these tie, so that rounding decides.
+    ties = ["aaa", "....", "1000000", "hahaha", "-----", "the", "zzzzz"]
+    sample.append(" ".join(rng.choices(ties, k=60)))
+    if support.SHARED.exists():
+        sample += [case["text"] for case in texts.hard_cases()]
+        sample += support.corpus("documents")[:2] + support.corpus("multilingual")[:10]
+    return sample
+
+
+@pytest.mark.parametrize("model", zoo.MODELS, ids=lambda model: model.name)
+def test_ids_equal_the_oracle(model):
+    assert differences(model, hard_texts(model)) == []
+    # Few oracles take bytes, so here the two engines check each other.
+    pp = model.pp(parse_special=True)
+    assert ids_of(pp, BROKEN) == ids_of(pp, BROKEN, "native")
+    assert ids_of(pp, []) == []
+    assert ids_of(pp, [""]) == [[]]
+    if model.name in FAMILIES:
+        assert differences(model, hard_texts(model), parse_special=False) == []
+
+
+@pytest.mark.parametrize("lower_case", [True, False])
+def test_tf_text_mode_equals_tf_text(lower_case):
+    import tensorflow_text
+
+    path = support.hub("google-bert/bert-base-uncased", "vocab.txt")
+    sample = [*texts.random_texts(300, 2), "я" * 50, "я" * 51]
+    reference = tensorflow_text.BertTokenizer(path, lower_case=lower_case)
+    pp = f"bert_tokenize({path!r}, normalize='tf_text', lower_case={lower_case})"
+    assert ids_of(pp, sample) == reference.tokenize(sample).merge_dims(1, 2).to_list()
+
+
+def test_rarer_components(tmp_path):
+    reference = tokenizers.Tokenizer.from_file(made.small_json_with_flags())
+    reference.normalizer = tokenizers.normalizers.Sequence(
+        [tokenizers.normalizers.Strip(), tokenizers.normalizers.Replace("..", "!")]
+    )
+    path = str(tmp_path / "tokenizer.json")
+    reference.save(path)
+    sample = texts.random_texts(300, 3, ["<both>", "Word", "<Right>"])
+    expected = oracles.HuggingFace(path).encode(sample, False)
+    assert ids_of(f"bpe_tokenize({path!r})", sample) == expected
+
+
+def test_running_score_of_long_texts():
+    """Long enough for sentencepiece's running score to lose precision, and to start again."""
+    rng = random.Random(0)
+    words = ["aaa", "....", "1000000", "-----", *["the", "qzx", "Jjkq", "東京"] * 20]
+    sample = [" ".join(rng.choices(words, k=count)) for count in (9000, 3, 5000)]
+    assert differences(zoo.BY_NAME["t5.model"], [*sample, "zq" * 6000]) == []
+
+
+@pytest.mark.parametrize("name", ["bert-base-uncased", "gpt2", "small-cl100k.tiktoken"])
+def test_a_megabyte_of_one_character(name):
+    model, size = zoo.BY_NAME[name], 2**20
+    sample = ["a" * size, " " * (size // 8) + "x"]
+    assert ids_of(model.pp(parse_special=True), sample) == model.oracle.encode(sample, True)
+
+
+def test_bpe_word_limit():
+    model, rng = zoo.BY_NAME["gpt2"], random.Random(0)
+    word = "".join(rng.choices("acgt", k=merging.MAX_SYMBOLS * 8))
+    assert differences(model, [word[: merging.MAX_SYMBOLS]]) == []
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"4,096 symbols.*engine='native'"):
+        ids_of(model.pp(parse_special=True), ["fine", word])
+
+
+def test_unigram_word_limit():
+    pp = zoo.BY_NAME["t5.model"].pp(parse_special=True)
+    dataset = support.texts_dataset(["fine", "\U00020000" * unigram.MAX_CHARS])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="more than 65,536 characters"):
+        list(tfpp.apply(dataset, f"{pp}|pad(4)", engine="portable"))
+
+
+def test_utf8_equals_python():
+    rng = random.Random(0)
+    alphabet = bytes.fromhex("00417f808f909fa0bfc0c2dfe0e1edeff0f1f4f5ff")
+    sample = [bytes(rng.choices(alphabet, k=rng.randint(0, 6))) for _ in range(5000)]
+
+    def stream(rows):
+        return [item for row in rows for item in (-1, *row)] + [-1]
+
+    for keep, errors in [(False, "replace"), (True, "surrogateescape")]:
+        codes = utf8.decode(tf.constant(sample), keep_invalid=keep)
+        assert plain(codes) == stream(map(ord, text.decode(errors=errors)) for text in sample)
+    assert plain(utf8.encode(codes)) == stream(sample)
+
+
+def test_masks_shapes_and_limits_equal_the_native_engine():
+    pp = f"bpe_tokenize({support.roberta()!r})|truncate(9)|add_bos|pad(12)|mask_tokens(0.4)"
+    dataset = support.texts_dataset(np.reshape(texts.random_texts(60, 4), [30, 2]))
+    portable, expected = (
+        tfpp.apply(dataset, pp, batch_size=size, seed=7, engine=engine).unbatch()
+        for engine, size in [("portable", 4), ("native", 7)]
+    )
+    assert portable.element_spec == expected.element_spec
+    assert list(map(plain, portable)) == list(map(plain, expected))
+
+
+def test_offsets_are_refused_when_built(tiny_vocab):
+    with pytest.raises(tfpp.ConfigError, match=r"bert_tokenize: the portable engine .* offsets"):
+        tfpp.get_preprocess_fn(f"bert_tokenize({tiny_vocab!r}, offsets_key='o')", engine="portable")
+    pp = f"encode({tiny_vocab!r}, 8, return_word_ids=True)"
+    with pytest.raises(tfpp.ConfigError, match=r"encode: the portable engine .* word ids"):
+        tfpp.apply(support.texts_dataset(["a"]), pp, engine="portable")
+
+
+@pytest.mark.parametrize(
+    ("edit", "name"),
+    [
+        (lambda file: file.update(normalizer={"type": "NFC"}), "prepend_scheme='first'"),
+        (lambda file: file["model"].update(end_of_word_suffix="</w>"), "end-of-word suffix"),
+        (lambda file: file["model"]["vocab"].pop("<0xE4>"), "without the piece <0xE4>"),
+        (lambda file: file["model"].update(unk_token="e"), "merges of the unknown token"),
+    ],
+)
+def test_other_components_are_refused_by_name(tmp_path, edit, name):
+    original = made.llama_json(made.small_sentencepiece_bpe(), legacy=False)
+    content = json.loads(pathlib.Path(original).read_bytes())
+    edit(content)
+    path = tmp_path / "tokenizer.json"
+    path.write_text(json.dumps(content))
+    with pytest.raises(tfpp.ConfigError, match=f"portable engine does not support .*{name}"):
+        tfpp.get_preprocess_fn(f"sp_tokenize({str(path)!r})", engine="portable")
+
+
+def test_auto_warns_once_without_the_kernel(tiny_vocab, monkeypatch):
+    monkeypatch.setattr(native, "_ops", None)
+    choose._warn_once.cache_clear()
+    with pytest.warns(UserWarning, match="without its C\\+\\+ kernel.*compiler") as caught:
+        for lower_case in (True, False):
+            pp = f"bert_tokenize({tiny_vocab!r}, lower_case={lower_case})"
+            assert support.run(pp, text="the cats")["labels"] == [5, 6, 10]
+    assert sum("kernel" in str(warning.message) for warning in caught) == 1
