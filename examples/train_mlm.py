@@ -53,6 +53,9 @@ def train(
         from_logits=True, reduction="mean_with_sample_weight"
     )
     model.compile(keras.optimizers.Adam(0.01), loss, jit_compile=True)
+    # A step that has to create the variables is traced twice.
+    model(next(iter(batches)))
+    model.optimizer.build(model.trainable_variables)
     # Keras takes (inputs, targets, weights); the weights keep the loss to the masked tokens.
     batches = batches.map(lambda batch: (batch, batch["mlm_targets"], batch["mlm_mask"]))
     history = model.fit(batches, epochs=5, steps_per_epoch=steps // 5, shuffle=False, verbose=2)

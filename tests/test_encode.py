@@ -26,6 +26,9 @@ FIRSTS = [
     "Hi",
 ]
 SECONDS = [FIRSTS[4], "only this", FIRSTS[0], "", FIRSTS[4] + " more", "crème brûlée"]
+CONTROLS = "".join(
+    filter(lambda char: char not in "\t\n\r", map(chr, [*range(32), 0x7F, 0x8F, 0x9F]))
+)
 EVERYTHING = {
     "return_token_type_ids": True,
     "return_special_tokens_mask": True,
@@ -75,6 +78,8 @@ def test_every_family_equals_transformers(repo):
     padding = {"pad_token": "<|endoftext|>"} if "gpt2" in repo else {}
     oracle = reference(folder, **padding)
     firsts, seconds = FIRSTS + random_texts(40, seed=1), SECONDS + random_texts(40, seed=2)
+    if "t5" in repo:  # see test_offsets_count_the_characters_that_t5_deletes
+        firsts, seconds = ([text.lstrip(CONTROLS) for text in texts] for texts in (firsts, seconds))
     for texts, options in itertools.product(
         [(firsts,), (firsts, seconds)],
         [
@@ -150,6 +155,13 @@ def test_the_models_own_file_wins_over_transformers_class():
         )
 
 
+def test_offsets_count_the_characters_that_t5_deletes():
+    """`tokenizers` overlooks those at the start of a text, and gives (0, 2) and (3, 8)."""
+    text = "\aHi there"
+    offsets = encode(loaded(support.t5()), [text], padding=False)["offset_mapping"][0]
+    assert [text[start:end] for start, end in offsets] == ["Hi", "there", ""]
+
+
 def test_bare_files_need_no_folder(tiny_vocab):
     assert plain(tfpp.encode(tiny_vocab, "The cats", "ran", max_length=8)) == {
         "input_ids": [2, 5, 6, 10, 3, 14, 3, 0],
@@ -217,7 +229,7 @@ def test_a_model_without_a_pad_token_says_what_to_pass():
 
 
 def test_no_row_is_ever_too_long(tiny_vocab):
-    with pytest.raises(tf.errors.InvalidArgumentError, match="'text' alone has 7 tokens"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="`text` alone has 7 tokens"):
         tfpp.encode(tiny_vocab, "a " * 7, "cat", max_length=8, truncation="only_second")
     with pytest.raises(tf.errors.InvalidArgumentError, match="9 tokens, more than max_length=8"):
         tfpp.encode(tiny_vocab, "a " * 7, max_length=8, truncation=False)
@@ -289,7 +301,7 @@ def test_windows_of_tokens_keep_their_examples_features():
     assert result == {
         "labels": [[5, 6, 7], [7, 8], [], [9]],
         "weights": [[1, 2, 3], [3, 4], [], [5]],
-        "meta": {"tags": [["a"], ["a"], ["b", "c"], []]},
+        "meta": {"tags": [[b"a"], [b"a"], [b"b", b"c"], []]},
         "window_index": [0, 1, 0, 0],
     }
 

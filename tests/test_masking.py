@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
+import tokenizers
 
 import tfpp
 from tests import support
@@ -150,9 +151,12 @@ def test_whole_words_are_masked_together(name, cap):
     masks = on_batch(pp, text=tf.constant(texts * 150))["mlm_mask"]
     for index, text in enumerate(texts):
         prefixes = [text[: word.end()] for word in re.finditer(r"\S+", text)]
-        bounds = [0, *map(len, oracle.encode(prefixes, False))]
+        encoded = oracle.encode(prefixes, False)
+        bounds = [0, *map(len, encoded)]
+        # T5 has no "ø". Its <unk> is masked with the word around it, but adds nothing to the count.
+        known = bounds[-1] - (encoded[-1].count(2) if name == "unigram" else 0)
         sizes = np.diff(bounds)
-        budget = min(max(round(0.3 * bounds[-1]), 1, sizes.min()), cap or bounds[-1])
+        budget = min(max(round(0.3 * known), 1, sizes.min()), cap or bounds[-1])
         rows = np.array(masks[index :: len(texts)])
         chosen = rows[:, bounds[:-1]]
         assert (np.repeat(chosen, sizes, axis=1) == rows).all()
@@ -233,7 +237,9 @@ def test_every_division_into_spans_is_equally_likely():
 def test_t5s_sentinels_come_from_either_file_and_padding_is_left_out(file):
     model, oracle = support.hub("google-t5/t5-small", file), oracles.HuggingFace(support.t5())
     texts = [SENTENCES[0] * 3, SENTENCES[1], ""]
-    first = oracle.backend.token_to_id("<extra_id_0>")
+    first = tokenizers.Tokenizer.from_file(f"{support.t5()}/tokenizer.json").token_to_id(
+        "<extra_id_0>"
+    )
     for side in ("right", "left"):
         pp = f"sp_tokenize({model!r})|pad(128, side={side!r})|span_corrupt|add_eos(key='targets')"
         result = on_batch(pp, text=tf.constant(texts))

@@ -169,7 +169,7 @@ def test_bad_examples_are_errors_that_name_the_fix():
         tf.errors.InvalidArgumentError, match=r"9 tokens.*truncate\(8\).*split=True"
     ):
         packed(dataset(labels=numbered([3, 9])), "pack(8)")
-    with pytest.raises(tf.errors.InvalidArgumentError, match="'mask' is not as long as 'labels'"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="`mask` is not as long as `labels`"):
         packed(dataset(labels=numbered([3, 2]), mask=numbered([2, 3])), "pack(8)")
 
 

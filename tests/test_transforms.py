@@ -174,8 +174,11 @@ def test_files_are_read_as_people_save_them(tmp_path):
 @pytest.mark.parametrize(
     ("pp", "message"),
     [
-        ("label_to_index(['1', 'b'], key='labels')", "the label 'oops' is not one of '1', 'b'"),
-        ("vocab_lookup(['1'])", "the token 'oops' is not in the vocabulary"),
+        (
+            "label_to_index(['1', \"b's\"], key='labels')",
+            "label `oops` is not one of `1`, `b\u2019s`",
+        ),
+        ("vocab_lookup(['1'])", "the token `oops` is not in the vocabulary"),
         ("str_to_int", "oops"),
     ],
 )

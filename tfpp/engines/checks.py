@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 import tensorflow as tf
@@ -12,13 +13,19 @@ def require(
 ) -> tf.Tensor:
     """Returns `value`, or fails with InvalidArgumentError unless the scalar `condition` holds.
 
-    `message` is joined from text and scalar tensors. Assert is the one op marked stateful that
-    iterator checkpoints accept.
+    `message` is joined from text, whose quotes become backticks, and scalar tensors. Assert is the
+    one op marked stateful that iterator checkpoints accept.
     """
-    parts = [
-        part if isinstance(part, str) or part.dtype == tf.string else tf.strings.as_string(part)
-        for part in message
-    ]
-    check = tf.raw_ops.Assert(condition=condition, data=[tf.strings.join(parts)])
+    text = tf.strings.join([_as_text(part) for part in message])
+    check = tf.raw_ops.Assert(condition=condition, data=[text])
     with tf.control_dependencies([] if check is None else [check]):
         return tf.identity(value)
+
+
+def _as_text(part: str | tf.Tensor) -> str | tf.Tensor:
+    if isinstance(part, str):
+        # Assert would print a backslash before each quote and apostrophe.
+        return re.sub(
+            r"['\"]", "`", re.sub(r"(?<=\w)'(?=\w)", "\N{RIGHT SINGLE QUOTATION MARK}", part)
+        )
+    return part if part.dtype == tf.string else tf.strings.as_string(part)

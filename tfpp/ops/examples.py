@@ -95,10 +95,7 @@ def _features(data: Features) -> Iterator[Tensor]:
 
 
 def checked(tensor: Tensor, condition: tf.Tensor, *message: str | tf.Tensor) -> Tensor:
-    """Returns `tensor`, or fails at run time unless all of `condition` holds.
-
-    TensorFlow escapes quotes in the message, so put names in backticks.
-    """
+    """Returns `tensor`, or fails at run time unless all of `condition` holds."""
     values = require(tf.reduce_all(condition), message, flat_values(tensor))
     return map_values(lambda _: values, tensor)
 

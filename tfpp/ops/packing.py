@@ -185,7 +185,7 @@ def _checked_sizes(group: _Group, sequences: dict[str, tf.RaggedTensor], split: 
     for key in others:
         message = (
             f"pack: {key!r} is not as long as {first!r} in every example. Drop it, name the "
-            "features to pack with keys=, or give each a length, as in pack({'a': 512, 'b': 128})."
+            "features to pack with keys=, or give each its own length in a dict."
         )
         sizes = require(tf.reduce_all(sequences[key].row_lengths() == lengths), [message], sizes)
     if split:

@@ -27,6 +27,9 @@ class WordBoundaries:
         for id_, piece in enumerate(_spellings(description)[: len(stands_alone)]):
             if piece and not stands_alone[id_]:
                 sides[id_] = _sides(piece, description.model)
+        if _has_markers(description.model) and 0 <= description.model.unk_id < len(sides):
+            # It stands for a few characters, as in "▁sm <unk> rre", and must not split their word.
+            sides[description.model.unk_id] = _NEVER, _USUAL
         self._table = constant(sides)
 
     def words(self, ids: tf.Tensor, splits: tf.Tensor) -> Spans:
@@ -49,12 +52,19 @@ def _spellings(description: Description) -> list[bytes]:
     return pieces
 
 
+def _has_markers(model: steps.Model) -> bool:
+    """Whether the model spells spaces as SentencePiece does."""
+    if isinstance(model, steps.Bpe):
+        return not (model.byte_level or model.end_of_word)
+    return isinstance(model, steps.Unigram)
+
+
 def _sides(piece: bytes, model: steps.Model) -> tuple[int, int]:
     if isinstance(model, steps.WordPiece):
         return _NEVER if piece.startswith(model.prefix.encode()) else _USUAL, _USUAL
     if isinstance(model, steps.Bpe) and model.end_of_word:
         return _NEVER, _ALWAYS if piece.endswith(model.end_of_word.encode()) else _USUAL
-    if not (isinstance(model, steps.Bpe) and model.byte_level):
+    if _has_markers(model):
         piece = piece.replace(steps.MARKER.encode(), b" ")
     left = _USUAL if piece[:1].isspace() else _NEVER
     if piece.isspace():
