@@ -254,17 +254,28 @@ def _fit_rows(
     order = stable_order(all_rows)
     segment_rows, is_padding = tf.gather(all_rows, order), order >= tf.size(rows)
     padding_start = tf.shape(values[groups[0].keys[0]])[0]
-    sources = tf.gather(tf.pad(starts, [[0, row_count]], constant_values=padding_start), order)
     result = {}
     for group, size in zip(groups, sizes):
         gaps = group.length - tf.math.unsorted_segment_sum(size, rows, row_count)
-        segment_sizes = tf.gather(tf.concat([size, gaps], 0), order)
-        result.update(_numbering(group, segment_rows, segment_sizes, is_padding))
-        places = count_up(sources, segment_sizes)
+        all_starts = tf.concat([starts, padding_start + tf.cumsum(gaps, exclusive=True)], 0)
+        all_sizes = tf.concat([size, gaps], 0)
+        result.update(_numbering(group, segment_rows, tf.gather(all_sizes, order), is_padding))
         for key in group.keys:
-            pool = _extended(values[key], group.length, fillers.get(key))
-            result[key] = _as_matrix(tf.gather(pool, places), group.length)
+            pool = _extended(values[key], tf.reduce_sum(gaps), fillers.get(key))
+            result[key] = _as_matrix(_in_order(pool, all_starts, all_sizes, order), group.length)
     return result
+
+
+def _in_order(pool: tf.Tensor, starts: tf.Tensor, sizes: tf.Tensor, order: tf.Tensor) -> tf.Tensor:
+    """Joins ascending spans of `pool` in another order, far faster than a gather of each item."""
+    # Every other ragged row is a span, and the rest are what lies between them.
+    bounds = tf.reshape(tf.stack([starts, starts + sizes], 1), [-1])
+    return tf.raw_ops.RaggedGather(
+        params_nested_splits=[tf.concat([bounds, tf.shape(pool)[:1]], 0)],
+        params_dense_values=pool,
+        indices=2 * order,
+        OUTPUT_RAGGED_RANK=1,
+    ).output_dense_values
 
 
 def _numbering(group: _Group, rows: tf.Tensor, sizes: tf.Tensor, is_padding: tf.Tensor) -> Features:
