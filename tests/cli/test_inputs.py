@@ -30,7 +30,6 @@ def read(command, write):
     return lambda name, content, *flags: command("run", "--pp=", write(name, content), *flags)
 
 
-@pytest.mark.parametrize("resave", RESAVES)
 @pytest.mark.parametrize(
     ("name", "content", "expected"),
     [
@@ -40,8 +39,9 @@ def read(command, write):
         ("a.txt", " one \ntwö\u2028\x0c\n", LINES),
     ],
 )
-def test_files_as_people_save_them(read, name, content, expected, resave):
-    assert read(name, RESAVES[resave](content)).examples == expected
+def test_files_as_people_save_them(command, write, name, content, expected):
+    files = [write(f"{way} {name}", resave(content)) for way, resave in RESAVES.items()]
+    assert command("run", "--pp=", *files).examples == expected * len(files)
 
 
 @pytest.mark.parametrize(
@@ -102,6 +102,15 @@ def test_empty_cells_and_totals_are_read_aloud(read):
     assert "line 4: this looks like a row of totals" in result.err
 
 
+def test_a_first_row_that_looks_like_data_is_read_as_the_header_aloud(read):
+    assert "line 1: this is read as the header" in read("a.csv", "good,1\nbad,0\n").err
+    assert "warning" not in read("a.csv", "text,2024\nbad,0\n").err
+
+
+def test_a_nul_inside_a_line_is_text(read):
+    assert read("a.csv", "text,n\0m\na\0,1\n").examples == [{"text": "a\0", "n\0m": "1"}]
+
+
 def test_json_types(read):
     first = {"n": 1, "x": 1, "words": [], "meta": {"ok": True}, "spans": [[0, 1], []]}
     second = {"n": -(2**63), "x": 0.1, "words": ["a"], "meta": {"ok": False}, "spans": []}
@@ -160,8 +169,13 @@ def test_a_bad_line_is_named(read, tmp_path, line, cause, good_lines):
 @pytest.mark.parametrize(
     ("name", "content", "flags", "message"),
     [
-        ("a.csv", 'text,n\n"a\nb",1\nc\n', [], "line 4: the row has 1 cells"),
-        ("a.csv", "text,n\na,b,1\n", [], "line 2: the row has 3 cells"),
+        (
+            "a.csv",
+            'text,n\n"a\nb",1\nc\n',
+            [],
+            "line 4: the columns are ['text', 'n'], but this row has 1",
+        ),
+        ("a.csv", "text,n\na,b,1\n", [], "but this row has 3"),
         ("a.csv", 'text,n\n"a,1\nb,2\n', [], "line 2: a cell opens with a quote"),
         ("a.tsv", 'text\tn\n"a\t1\nb"\t2\n', [], "line 2: a quote here joins several rows"),
         ("a.csv", "text,Text\na,b\n", [], "line 1: two columns have the same name"),
@@ -177,6 +191,10 @@ def test_a_bad_line_is_named(read, tmp_path, line, cause, good_lines):
         ("a.txt", "", [], "no examples in a.txt"),
         ("a.txt", "a\n".encode("utf-16"), [], "line 1: this is not utf-8"),
         ("a.txt", "a\n".encode("utf-16-le"), [], "line 1: this is not utf-8"),
+        ("a.txt", "да\nнет\n".encode("utf-16-le"), [], "this is not utf-8"),
+        ("a.txt", "да\nнет\n".encode("utf-16-be"), [], "line 1: this is not utf-8"),
+        ("a.jsonl", '{"meta": {}}', [], "line 1: the example has no values"),
+        ("a.jsonl", '{"m": {"\\ud800": 1}}', [], "line 1: a field's name holds"),
         ("a.txt", "a\n", ["--encoding=klingon"], "no text encoding 'klingon'"),
         ("a.txt.gz", gzip.compress(b"a\n" * 99)[:-6], [], "the gzip data is damaged"),
         ("a.jsonl", '{"x": 1e60}', [], "does not fit float32"),

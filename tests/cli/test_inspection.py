@@ -93,6 +93,7 @@ def test_stats(command, write, pp):
         ("encode('vocab.txt', second='text')", "Length to cover 99%", "201 (198 + 3 special)"),
         ("windows(52, model='vocab.txt')", "Examples", "100 in, 150 out"),
         ("windows(52, model='vocab.txt')", "Length to cover 99%", "101 (99 + 2 special)"),
+        ("windows(52, model='vocab.txt')", "Truncated", "not measured"),
         ("regex_tokenize([])|pad(100)", "Padding in labels", "49.50% (4,950 of 10,000)"),
     ],
 )

@@ -1,9 +1,11 @@
 import gzip
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -78,6 +80,7 @@ def test_config_files(command, write, tiny_vocab):
         (["rnu"], "Did you mean 'run'?"),
         (["run", "--ouput=x"], "flag 'ouput'. Did you mean"),
         (["run", "--shards=0"], "--shards=0"),
+        (["run", f"--batch_size={2**70}"], "--batch_size="),
         (["run", "a.txt"], "either --pp"),
         (["run", "--config=none.py", "a.txt"], "no config file none.py"),
         (["run", "--config=broken.py", "a.txt"], "broken.py, line 2: ZeroDivisionError"),
@@ -90,7 +93,7 @@ def test_config_files(command, write, tiny_vocab):
         (["run", "--pp=", "a.txt", "--output=a.txt/b.jsonl"], "cannot write a.txt/b.jsonl"),
         (
             ["run", "--pp=bert_tokenize('vocab.txt')|pad(1, truncate=False)", "a.txt"],
-            "error: pad(1, truncate=False): 'labels' has a sequence of 2 tokens. Raise the length, "
+            "error: pad(1, truncate=False): `labels` has a sequence of 2 tokens. Raise the length, "
             "or allow truncation.\n",
         ),
     ],
@@ -136,6 +139,33 @@ def test_a_failure_keeps_the_earlier_output(command, write, tmp_path, monkeypatc
     assert result.error == "error: cannot write out.jsonl: No space left on device.\n"
     assert sorted(os.listdir(tmp_path)) == ["a.txt", "out.jsonl"]
     assert (tmp_path / "out.jsonl").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    ("pp", "message"),
+    [("bert_tokenize('vocab.txt')|pad(1, truncate=False)", "2 tokens"), ("binary", "not UTF-8")],
+    ids=["in an op", "in the output"],
+)
+def test_a_failure_does_not_wait_for_the_rest_of_a_pipe(
+    command, tiny_vocab, monkeypatch, pp, message
+):
+    released, ended = threading.Event(), threading.Event()
+
+    class OpenPipe(io.BytesIO):
+        def read1(self, size):
+            data = super().read1(size)
+            if not data:
+                released.wait(60)
+                ended.set()
+            return data
+
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(OpenPipe(b"a dog\n" * 1001)))
+    op = tfpp.InKeyOutKey("text", "text")(lambda: lambda _: tf.constant(b"\xff"))
+    with tfpp.temporary_ops(binary=op):
+        result = command("run", "--pp", pp, "--format=txt")
+    assert not ended.is_set()
+    released.set()
+    assert message in result.error
 
 
 def start(*arguments, **options):
@@ -185,9 +215,3 @@ def test_help_does_not_wait_for_tensorflow():
     assert all(f"Usage: tfpp {name} ".encode() in shown for name in COMMANDS)
     version = subprocess.run([sys.executable, "-m", "tfpp", "--version"], capture_output=True)
     assert version.stdout.decode() == f"tfpp {tfpp.__version__}\n"
-
-
-def test_bytes_that_json_cannot_hold(command, write):
-    op = tfpp.InKeyOutKey("text", "text")(lambda: lambda _: tf.constant(b"\xff"))
-    with tfpp.temporary_ops(binary=op):
-        assert "not UTF-8" in command("run", "--pp=binary", write("a.txt", "a")).error

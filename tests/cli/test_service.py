@@ -51,7 +51,7 @@ def test_batches_that_a_worker_loses_are_sent_again(command, write, address, mon
 def test_an_error_on_a_worker_is_one_message(command, write, tiny_vocab, address):
     pp = "--pp=bert_tokenize('vocab.txt')|pad(1, truncate=False)"
     error = command("run", pp, write("a.txt", "a dog"), "--service", address).error
-    assert "'labels' has a sequence of 2 tokens" in error
+    assert "`labels` has a sequence of 2 tokens" in error
 
 
 def test_no_dispatcher(command, write):

@@ -16,6 +16,7 @@ from absl import flags as absl_flags
 from tfpp_registry import ConfigError
 
 _DEFAULT_BATCH_SIZE = 256
+_MAX_BATCH_SIZE = 2**20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +43,7 @@ def define(flags: absl_flags.FlagValues, *, batches: bool = True) -> None:
             None,
             f"Examples that ops take at once. Default: the config's, or {_DEFAULT_BATCH_SIZE}.",
             lower_bound=1,
+            upper_bound=_MAX_BATCH_SIZE,
             flag_values=flags,
         )
         absl_flags.DEFINE_integer(
@@ -76,8 +78,10 @@ def _read_config(flag: str) -> dict[str, Any]:
     for name in ("batch_size", "seed"):
         if settings[name] is None:
             del settings[name]
-        elif type(settings[name]) is not int or (name == "batch_size" and settings[name] < 1):
-            raise ConfigError(f"{path}: {name} cannot be {settings[name]!r}.")
+        elif type(settings[name]) is not int:
+            raise ConfigError(f"{path}: {name} must be a whole number, not {settings[name]!r}.")
+    if not 1 <= settings.get("batch_size", 1) <= _MAX_BATCH_SIZE:
+        raise ConfigError(f"{path}: batch_size must be from 1 to {_MAX_BATCH_SIZE:,}.")
     return settings
 
 

@@ -10,6 +10,7 @@ import queue
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Generator, Iterable
 from types import ModuleType
 from typing import Any, TypeVar
@@ -37,6 +38,8 @@ def take_over() -> None:
             signal.signal(number, stop)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    # The hub client draws a bar even for files that it already has.
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
 def finish(status: int) -> int:
@@ -74,7 +77,11 @@ def import_tensorflow_quietly() -> ModuleType:
 
 
 def interruptibly(items: Iterable[_Item]) -> Generator[_Item, None, None]:
-    """Iterates in another thread, since Python handles no signal while it waits in TensorFlow."""
+    """Iterates in another thread, since Python handles no signal while it waits in TensorFlow.
+
+    Pass a dataset, not an iterator. Freeing a tf.data iterator waits for its input, which an open
+    pipe may never bring, so only that other thread may hold one.
+    """
     handed: queue.Queue[tuple[str, Any]] = queue.Queue(maxsize=2)
     abandoned = threading.Event()
 
@@ -87,6 +94,7 @@ def interruptibly(items: Iterable[_Item]) -> Generator[_Item, None, None]:
             handed.put(("end", None))
         except Exception as error:
             handed.put(("error", error))
+            traceback.clear_frames(error.__traceback__)  # They hold the iterator.
 
     thread = threading.Thread(target=produce, name="tfpp-pipeline", daemon=True)
     thread.start()

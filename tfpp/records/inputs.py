@@ -108,7 +108,7 @@ class Inputs(contextlib.ExitStack):
         if format_ is None:
             raise ConfigError(
                 f"the name {file.path} does not tell its format. Pass --format with txt, jsonl, "
-                "csv, tsv or tfrecord."
+                "csv, tsv or tfrecord; save a spreadsheet as CSV first."
             )
         return format_
 

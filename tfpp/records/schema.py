@@ -14,6 +14,7 @@ from typing import Any, Callable
 import numpy as np
 import tensorflow as tf
 
+from tfpp.records.columns import leaves
 from tfpp.records.tables import column_name
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
@@ -66,12 +67,12 @@ class Schema:
 
     def learn(self, example: dict[str, Any]) -> None:
         if not self.types:
-            self.types = dict.fromkeys(example)
-        if not self.types:
-            raise MisfitError("the example has no fields.")
+            self.types = _untyped(example)
         for name, (value,) in self._columns([example]).items():
             if name not in self._converted:
                 self.types[name] = _merged(self.types[name], value, name)
+        if not leaves(self.types):
+            raise MisfitError("the example has no values.")
 
     def batch(self, examples: Sequence[dict[str, Any]]) -> dict[str, Any]:
         """Returns the examples as one feature dict, in which lists are ragged."""
@@ -82,6 +83,11 @@ class Schema:
 
     def _columns(self, examples: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
         return _by_field(examples, self.types, "", allow_more=self._selects)
+
+
+def _untyped(fields: dict[str, Any]) -> dict[str, Type]:
+    _encoded(list(fields), "a field's name")
+    return dict.fromkeys(fields)
 
 
 def _by_field(
@@ -123,7 +129,7 @@ def _merged(known: Type, value: Any, name: str, depth: int = 0) -> Type:
             item_type = _merged(item_type, item, name, depth + 1)
         return [item_type]
     if isinstance(value, dict) and (known is None or isinstance(known, dict)):
-        known = dict.fromkeys(value) if known is None else known
+        known = _untyped(value) if known is None else known
         columns = _by_field([value], known, f"{name}/", allow_more=False)
         return {k: _merged(known[k], v, f"{name}/{k}", depth + 1) for k, (v,) in columns.items()}
     if value is not None and known in (None, found):
@@ -192,13 +198,17 @@ def _converted(value: Any, dtype: str, name: str) -> Any:
         # A column of integers that once had a gap is often saved as 1.0, 2.0.
         return parsers.get(dtype, lambda text: int(text.strip().removesuffix(".0")))(text)
     except (ValueError, KeyError):
-        raise MisfitError(f"{name!r} holds {_shortened(value)}, which is not {dtype}.") from None
+        spelling = "true, false, 1 or 0" if dtype == "bool" else "plain numbers, such as -1234"
+        raise MisfitError(
+            f"{name!r} holds {_shortened(value)}, which is not {dtype}. Write {spelling}, or read "
+            "the field as a string."
+        ) from None
 
 
 def _array(values: list[Any], dtype: str, name: str) -> np.ndarray:
     if dtype == "string":
         _expect(values, {str, bytes}, dtype, name)
-        return _encoded(values, name)
+        return _encoded(values, repr(name))
     kinds: set[type] = {bool} if dtype == "bool" else {int, float} if "float" in dtype else {int}
     _expect(values, kinds, dtype, name)
     try:
@@ -215,12 +225,12 @@ def _array(values: list[Any], dtype: str, name: str) -> np.ndarray:
     )
 
 
-def _encoded(values: list[Any], name: str) -> np.ndarray:
+def _encoded(values: list[Any], owner: str) -> np.ndarray:
     try:
         texts = [value.encode() if type(value) is str else value for value in values]
     except UnicodeEncodeError as error:
         half = error.object[error.start]
-        raise MisfitError(f"{name!r} holds {half!r}, which is half of a character.") from None
+        raise MisfitError(f"{owner} holds {half!r}, which is half of a character.") from None
     if max(map(len, texts), default=0) > MAX_TEXT_BYTES:
-        raise MisfitError(f"{name!r} has over {MAX_TEXT_BYTES // 2**20} MiB of text; split it.")
+        raise MisfitError(f"{owner} has over {MAX_TEXT_BYTES // 2**20} MiB of text; split it.")
     return np.array(texts, object)

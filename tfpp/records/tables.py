@@ -17,6 +17,7 @@ _HEAD_LINES = 200
 _HEAD_CHARACTERS = 2**22
 _MOST_TITLE_ROWS = 10
 _TOTALS = ("total", "totals", "grand_total", "sum")
+_NUMBER = re.compile(r"\s*-?\d+([.,]\d+)?\s*")
 
 _Row = tuple[int, list[str]]
 
@@ -62,8 +63,14 @@ def read_table(
         title = " ".join(cells).strip()[:60]
         warn(f"{file.label}, line {number}: {title!r} is above the header, and is not read.")
     header = (0, list(options.columns)) if options.columns else next(rows, None)
-    if header is not None:
-        yield from _noting_oddities(file, table.examples(header, rows), wanted, warn)
+    if header is None:
+        return
+    if not options.columns and not options.header_line and table.header_looks_like_data():
+        warn(
+            f"{file.label}, line {header[0]}: this is read as the header, but holds a number. If "
+            "the table has no header, name its columns with --columns."
+        )
+    yield from _noting_oddities(file, table.examples(header, rows), wanted, warn)
 
 
 def _noting_oddities(
@@ -130,6 +137,10 @@ class _Table:
         even = sum(len(cells) == len(header) for cells in self._sample) / len(self._sample)
         return self._names_wanted(header), len(header) > 1 and even > 0.5, even
 
+    def header_looks_like_data(self) -> bool:
+        header = self._sample[0] if self._sample else []
+        return not self._names_wanted(header) and any(map(_NUMBER.fullmatch, header))
+
     def rows(self, source: Iterable[str]) -> Iterator[_Row]:
         """Yields the rows that hold anything, each with the number of its first line."""
         reader = self._reader(source, strict=True)
@@ -153,9 +164,9 @@ class _Table:
             if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
                 raise self._file.error(
                     number,
-                    f"the row has {len(cells)} cells, but the columns are {names}. Quote a cell "
-                    f"that holds {self._delimiter!r}; --delimiter and --header_line correct a "
-                    "wrong reading of the header.",
+                    f"the columns are {names}, but this row has {len(cells)}. Quote a cell that "
+                    f"holds {self._delimiter!r}; --delimiter and --header_line correct a wrong "
+                    "reading of the header.",
                 )
             # Many TSV files quote nothing, and two stray quotes would join the rows between them.
             if is_tsv_with_guessed_quotes and any("\n" in c and "\t" in c for c in cells):

@@ -73,7 +73,8 @@ def lines(file: InputFile, encoding: str) -> Iterator[str]:
                     line.encode()
                     # Files joined with `cat` have a byte-order mark at the start of each part.
                     line = line.removeprefix("\ufeff")
-                if number == 0 and "\0" in line:
+                # Without a byte-order mark, UTF-16 shows by a NUL beside each line end.
+                if number < 2 and (line.startswith("\0") or line.endswith(("\0", "\0\n"))):
                     raise UnicodeError
                 number += 1
                 yield line

@@ -27,7 +27,7 @@ _INTRODUCTION = """\
 
 Arguments are Python literals. `inkey` names the feature that an op reads, `outkey` the one that it
 writes, and `key` both. Where they default to `None`, a token op takes the key that the latest
-tokenizer op wrote, or else `labels`.
+tokenizer op wrote, or else `labels`. To add an op, see [writing_ops.md](writing_ops.md).
 """
 
 _Factories = dict[str, Callable[..., Any]]

@@ -67,8 +67,8 @@ def main(flags: absl_flags.FlagValues) -> None:
         write = stack.enter_context(output.writing(fields_of(results.spec)))
         shares_terminal = output.is_standard_output and sys.stdout.isatty()
         show_progress = stack.enter_context(progress.reading(inputs, visible=not shares_terminal))
-        batches = process.interruptibly(map(columns_of, results))
-        for columns in stack.enter_context(contextlib.closing(batches)):
+        batches = stack.enter_context(contextlib.closing(process.interruptibly(results)))
+        for columns in map(columns_of, batches):
             write(columns)
             examples += next(iter(columns.values())).size
             tokens += count_tokens(columns, build.token_keys)

@@ -123,4 +123,5 @@ def _print_examples(console: Console, before: list[_View], after: list[_View], l
         removed = [name for name in earlier if name not in view]
         for label, names in [("unchanged", unchanged), ("removed", removed)]:
             if names:
-                console.print(terminal.printable(f"  {label}: {', '.join(names)}"), style="dim")
+                summary = terminal.printable(f"  {label}: {', '.join(names)}")
+                console.print(summary, style="dim", soft_wrap=True)

@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 POSITIONAL = "input"
 
-_LABEL_WIDTH = 20
-
 _Rows = list[tuple[str, str]]
 
 
@@ -81,8 +79,8 @@ def main(flags: absl_flags.FlagValues) -> None:
         if not measured.lengths:
             raise ConfigError("the pipeline has no tokenizer op, so there are no tokens to count.")
         show_progress = stack.enter_context(progress.reading(inputs))
-        batches = process.interruptibly(map(columns_of, results))
-        for columns in stack.enter_context(contextlib.closing(batches)):
+        batches = stack.enter_context(contextlib.closing(process.interruptibly(results)))
+        for columns in map(columns_of, batches):
             totals.examples_out += next(iter(columns.values())).size
             for key in tokens.token_features(columns, build.token_keys):
                 totals.positions[key] += len(columns[key,].values)
@@ -124,7 +122,7 @@ def _pipeline_rows(stages: Sequence[Stage], measured: Measurements, totals: _Tot
     worst = max(measured.overall_cuts, key=lambda cuts: (cuts.truncated, cuts.examples))
     rows = [
         ("Examples", f"{totals.examples_in:,} in, {totals.examples_out:,} out"),
-        ("Truncated", truncated(worst)),
+        ("Truncated", truncated(worst) if worst.examples else "not measured"),
     ]
     for index, cuts in measured.cuts.items():
         if cuts.truncated:
@@ -143,5 +141,6 @@ def _share(part: int, whole: int) -> str:
 def _print(title: str, rows: _Rows) -> None:
     console = terminal.console()
     console.print(terminal.printable(title), style="bold")
+    width = max(len(label) for label, _ in rows)
     for label, value in rows:
-        console.print(terminal.printable(f"  {label:{_LABEL_WIDTH}}  {value}"), soft_wrap=True)
+        console.print(terminal.printable(f"  {label:{width}}  {value}"), soft_wrap=True)
