@@ -147,14 +147,15 @@ def test_a_job_survives_a_killed_worker(service, masked, tmp_path):
     assert masks_are_distinct(rows)
 
 
-def test_a_port_in_use_is_an_error(service, tmp_path):
-    second = start_command("dispatcher", f"--port={service.address.split(':')[1]}", cwd=tmp_path)
-    try:
-        assert second.stdout.readline() == ""
-        assert second.wait(60) == 1
-    finally:
-        second.kill()
-        second.communicate()
+@pytest.mark.parametrize("role", ["dispatcher", "worker"])
+def test_a_port_in_use_is_an_error(service, monkeypatch, capsys, role):
+    # A server that did start would otherwise run for ever.
+    for server in ("DispatchServer", "WorkerServer"):
+        monkeypatch.setattr(getattr(tf.data.experimental.service, server), "join", lambda _: None)
+    port = service.address.split(":")[1]
+    flags = [f"--dispatcher={service.address}", "--host=127.0.0.1"] if role == "worker" else []
+    assert main([role, f"--port={port}", *flags]) == 1
+    assert f"cannot listen on port {port}" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("flags", [[], ["--dispatcher=localhost"]])

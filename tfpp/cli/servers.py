@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import signal
+import socket
 from typing import Any, Callable
 
 from absl import flags as absl_flags
@@ -24,6 +26,7 @@ def define_port(flags: absl_flags.FlagValues, default: int) -> None:
 
 def serve(role: str, start: Callable[[], Any], port: int, address_of: Callable[[Any], str]) -> None:
     """Starts a server, prints its address on standard output, and runs until a signal ends it."""
+    _check_free(port)
     # Python cannot handle a signal while TensorFlow waits, and there is nothing to clean up.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
@@ -31,10 +34,21 @@ def serve(role: str, start: Callable[[], Any], port: int, address_of: Callable[[
     try:
         server = start()
     except RuntimeError as error:
-        raise ConfigError(f"the {role} did not start ({error}). Is port {port} in use?") from None
+        raise ConfigError(f"the {role} did not start ({error}).") from None
     terminal.warn(
         f"this {role} listens on every network interface, with no authentication, and whoever "
         "reaches it can run TensorFlow graphs on the workers. Keep its port behind a firewall."
     )
     print(address_of(server), flush=True)
     server.join()
+
+
+def _check_free(port: int) -> None:
+    """gRPC would share the port with another server, and each would get some of the clients."""
+    try:
+        socket.create_server(("", port)).close()
+    except OSError as error:
+        raise ConfigError(
+            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}. "
+            "Choose another with --port."
+        ) from None
