@@ -98,9 +98,10 @@ def test_a_megabyte_of_one_character(name):
 
 def test_bpe_word_limit():
     model, rng = zoo.BY_NAME["gpt2"], random.Random(0)
-    word = "".join(rng.choices("acgt", k=merging.MAX_SYMBOLS * 8))
+    # These letters take hundreds of different merges, and so more than the free rounds.
+    word = "".join(rng.choices("aeinrst", k=merging.MAX_SYMBOLS * 2))
     assert differences(model, [word[: merging.MAX_SYMBOLS]]) == []
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"4,096 symbols.*engine='native'"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"4,096 symbols.*engine=.native"):
         ids_of(model.pp(parse_special=True), ["fine", word])
 
 
