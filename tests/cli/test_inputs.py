@@ -1,5 +1,6 @@
 import gzip
 import io
+import os
 import sys
 
 import pytest
@@ -226,6 +227,18 @@ def test_globs_and_several_files_are_read_in_order(command, write):
     assert [example["text"] for example in result.examples] == ["a", "b", "c"]
     assert "no file matches *.tsv" in command("run", "--pp=", "*.tsv").error
     assert "is a folder" in command("run", "--pp=", ".").error
+
+
+def test_names_that_are_not_utf8(command, write, tmp_path):
+    name = os.fsdecode("é".encode("cp1252"))
+    try:
+        (tmp_path / name).mkdir()
+    except OSError:
+        pytest.skip("this file system takes only UTF-8 names")
+    records = f"{name}/{name}.tfrecord"
+    assert command("run", "--pp=", write(f"{name}.txt", "a"), "--output", records).status == 0
+    assert command("run", "--pp=", records).examples == [{"text": "a"}]
+    assert "no file matches" in command("run", "--pp=", f"{name}.csv").error
 
 
 def test_any_file_system_that_tensorflow_knows(command):

@@ -86,6 +86,11 @@ def test_stats(command, write, pp):
         ("bert_tokenize('vocab.txt', 91)", "Truncated", "10.00% (10 of 100), losing 55 tokens"),
         (f"{BERT}|truncate(90)|pad(80)", "Truncated", "20.00% (20 of 100), losing 210 tokens"),
         (f"{BERT}|filter_length(max=10)|pad(5)", "Truncated", "50.00% (5 of 10), losing 15 tokens"),
+        (
+            f"{BERT}|masked_concat(['labels'], 'x', m=[1])|pad(90)|pad(90, key='m')",
+            "Truncated",
+            "10.00% (10 of 100), losing 55 tokens",
+        ),
         (f"{BERT}|pack(100, split=True)", "Examples", "100 in, 51 out"),
         (f"{BERT}|pack(100, split=True)", "Padding in labels", "0.98% (50 of 5,100)"),
         (f"{BERT}|pad()", "Padding in labels", "49.50% (4,950 of 10,000)"),

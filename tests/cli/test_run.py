@@ -1,7 +1,8 @@
+import contextlib
 import gzip
-import io
 import json
 import os
+import queue
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import tokenizers
 
 import tfpp
 from tests import support
+from tfpp.cli import process
 from tfpp.cli.commands import COMMANDS
 from tfpp.records import writers
 
@@ -141,31 +143,32 @@ def test_a_failure_keeps_the_earlier_output(command, write, tmp_path, monkeypatc
     assert (tmp_path / "out.jsonl").read_text() == "earlier"
 
 
-@pytest.mark.parametrize(
-    ("pp", "message"),
-    [("bert_tokenize('vocab.txt')|pad(1, truncate=False)", "2 tokens"), ("binary", "not UTF-8")],
-    ids=["in an op", "in the output"],
-)
-def test_a_failure_does_not_wait_for_the_rest_of_a_pipe(
-    command, tiny_vocab, monkeypatch, pp, message
-):
-    released, ended = threading.Event(), threading.Event()
-
-    class OpenPipe(io.BytesIO):
-        def read1(self, size):
-            data = super().read1(size)
-            if not data:
-                released.wait(60)
-                ended.set()
-            return data
-
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(OpenPipe(b"a dog\n" * 1001)))
+def test_bytes_that_json_cannot_hold(command, write):
     op = tfpp.InKeyOutKey("text", "text")(lambda: lambda _: tf.constant(b"\xff"))
     with tfpp.temporary_ops(binary=op):
-        result = command("run", "--pp", pp, "--format=txt")
-    assert not ended.is_set()
-    released.set()
-    assert message in result.error
+        assert "not UTF-8" in command("run", "--pp=binary", write("a.txt", "a")).error
+
+
+@pytest.mark.parametrize("divisor", [1, 0], ids=["abandoned", "failed"])
+def test_the_main_thread_never_frees_the_iterator(divisor):
+    """Freeing tf.data's waits for the input, so a signal or an error would hang on an open pipe."""
+    freed_by = queue.Queue()
+
+    class Endless:
+        def __next__(self):
+            return 1 / divisor
+
+        def __del__(self):
+            freed_by.put(threading.current_thread().name)
+
+    class Dataset:
+        def __iter__(self):
+            return Endless()
+
+    items = process.interruptibly(Dataset())
+    with contextlib.suppress(ZeroDivisionError), contextlib.closing(items):
+        next(items)
+    assert freed_by.get(timeout=60) == "tfpp-pipeline"
 
 
 def start(*arguments, **options):

@@ -165,9 +165,11 @@ class Measurements:
         if stage.name.startswith("add_"):
             for lengths in self.lengths.values():
                 lengths.added += lengths.key == stage.target
-        if stage.name not in _CUTTING_OPS or not any(
+        # The same ops also cut such features as a loss mask, which hold no tokens.
+        holds_tokens = known.tokenizer is not None or any(
             lengths.key == stage.source for lengths in self.lengths.values()
-        ):
+        )
+        if stage.name not in _CUTTING_OPS or not holds_tokens:
             return None
         size_before = _count([before[stage.source]], known, _pad_ids(known))
         return size_before - _count([after[stage.target]], known, _pad_ids(known))

@@ -6,6 +6,7 @@ import fnmatch
 import glob
 import os
 import re
+from typing import Any
 
 import tensorflow as tf
 
@@ -39,6 +40,10 @@ def is_remote(path: str) -> bool:
     return "://" in path
 
 
+def open_binary(path: str) -> Any:
+    return (tf.io.gfile.GFile if is_remote(path) else open)(path, "rb")
+
+
 def shard_names(path: str, count: int) -> list[str]:
     """Returns out-00000-of-00002.tfrecord and so on for out.tfrecord, or with one shard `path`."""
     stem, extensions = _split(path)
@@ -62,10 +67,12 @@ def are_all_shards(files: list[str]) -> bool:
 def expand(pattern: str) -> list[str]:
     """Returns the files that a path, a glob or the name of a sharded output stands for."""
     pattern = os.path.expanduser(pattern)
-    if tf.io.gfile.isdir(pattern):
+    # gfile fails on a local name that is not UTF-8.
+    file_system = tf.io.gfile if is_remote(pattern) else os.path
+    if file_system.isdir(pattern):
         example = os.path.join(pattern, "*.jsonl")
         raise ConfigError(f"{pattern} is a folder; name its files with a glob such as {example!r}.")
-    if tf.io.gfile.exists(pattern):
+    if file_system.exists(pattern):
         return [pattern]
     files = _glob(pattern) or existing_shards(pattern)
     if not files:

@@ -114,7 +114,9 @@ def _by_field(
 
 
 def _type_of(value: Any) -> Type:
-    return {list: [None], dict: {}}.get(type(value), _DTYPE_OF_VALUE.get(type(value)))
+    if isinstance(value, list):
+        return [None]
+    return {} if isinstance(value, dict) else _DTYPE_OF_VALUE.get(type(value))
 
 
 def _merged(known: Type, value: Any, name: str, depth: int = 0) -> Type:
@@ -145,7 +147,8 @@ def _misfit(value: Any, expected: Type, name: str) -> MisfitError:
             f"{name!r} is null. Give it a value, or if it is not needed, list the fields that are "
             "with --fields."
         )
-    wanted = {list: "a list", dict: "an object"}.get(type(expected), expected)
+    containers: dict[type, str] = {list: "a list", dict: "an object"}
+    wanted = containers.get(type(expected), expected)
     return MisfitError(
         f"{name!r} holds {_shortened(value)}, where {wanted} is expected. Give the field one "
         f"type throughout, or declare it, as in --fields {name}:float32 or {name}:string[]."

@@ -11,9 +11,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-import tensorflow as tf
-
-from tfpp.records.paths import STANDARD_STREAM, is_remote
+from tfpp.records.paths import STANDARD_STREAM, open_binary
 from tfpp_registry import ConfigError
 
 MAX_LINE_CHARACTERS = 128 * 2**20
@@ -48,8 +46,7 @@ class InputFile(io.RawIOBase):
             if self.path == STANDARD_STREAM:
                 stream = sys.stdin.buffer
             else:
-                opener = tf.io.gfile.GFile if is_remote(self.path) else open
-                stream = stack.enter_context(opener(self.path, "rb"))
+                stream = stack.enter_context(open_binary(self.path))
             self._read = getattr(stream, "read1", stream.read)
             yield io.BufferedReader(self, 2**17)
 

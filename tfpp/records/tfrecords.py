@@ -62,7 +62,8 @@ def shared_fields(files: Sequence[str]) -> list[Field] | None:
 
 
 def read_batches(files: list[str], fields: Sequence[Field]) -> tf.data.Dataset:
-    sources = tf.data.Dataset.from_tensor_slices((files, [_compression(file) for file in files]))
+    names, compressions = list(map(os.fsencode, files)), list(map(_compression, files))
+    sources = tf.data.Dataset.from_tensor_slices((names, compressions))
     # Examples were dealt to the shards in turn.
     records = sources.interleave(
         tf.autograph.experimental.do_not_convert(lambda *file: tf.data.TFRecordDataset(*file)),
@@ -88,7 +89,8 @@ def read_lists(path: str, label: str) -> Iterator[dict[str, list[Any]]]:
 def _examples(path: str, label: str) -> Iterator[tf.train.Example]:
     number = 1
     try:
-        for record in tf.data.TFRecordDataset(path, _compression(path)).as_numpy_iterator():
+        records = tf.data.TFRecordDataset(os.fsencode(path), _compression(path))
+        for record in records.as_numpy_iterator():
             yield tf.train.Example.FromString(record)
             number += 1
     except tf.errors.DataLossError:
@@ -99,6 +101,6 @@ def _examples(path: str, label: str) -> Iterator[tf.train.Example]:
 
 
 def _compression(path: str) -> str:
-    with tf.io.gfile.GFile(path, "rb") as file:
+    with paths.open_binary(path) as file:
         start = file.read(len(_PLAIN_START_LIKE_GZIP))
     return "GZIP" if start.startswith(GZIP_MAGIC) and start != _PLAIN_START_LIKE_GZIP else ""

@@ -37,7 +37,9 @@ def example(entries: tuple[bytes, ...]) -> bytes:
 def _varints(values: np.ndarray) -> tuple[bytes, np.ndarray]:
     """Returns the integers at 7 bits a byte, and the offset of each and of the end."""
     is_small = values.size == 0 or (values.min() >= 0 and values.max() < 2**32)
-    rest = values.astype(np.uint32) if is_small else values.astype(np.int64).view(np.uint64)
+    rest: np.ndarray = (
+        values.astype(np.uint32) if is_small else values.astype(np.int64).view(np.uint64)
+    )
     width = max(1, -(-int(rest.max(initial=0)).bit_length() // 7))
     lengths = np.ones(len(values), np.uint8)
     places = []

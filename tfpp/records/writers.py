@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import json
+import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -27,7 +28,7 @@ class TFRecordFile:
     def __init__(self, path: str, fields: Sequence[Field], *, compress: bool) -> None:
         self._first_entries: tuple[bytes, ...] = (layout.layout_entry(fields),)
         options = tf.io.TFRecordOptions("GZIP" if compress else "", compression_level=_GZIP_LEVEL)
-        self._writer = tf.io.TFRecordWriter(path, options)
+        self._writer = tf.io.TFRecordWriter(os.fsencode(path), options)
 
     @staticmethod
     def records(fields: Sequence[Field], columns: Mapping[Path, Column]) -> list[Any]:
