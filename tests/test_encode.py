@@ -224,7 +224,7 @@ def test_mistakes_are_named(tiny_vocab, arguments, message):
 
 
 def test_a_model_without_a_pad_token_says_what_to_pass():
-    with pytest.raises(tfpp.ConfigError, match="no pad token. Pass pad_token="):
+    with pytest.raises(tfpp.ConfigError, match=r"no pad token\. Pass pad_token="):
         tfpp.encode(loaded(support.gpt2()), "a")
 
 

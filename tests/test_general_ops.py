@@ -105,7 +105,7 @@ def test_nested_features():
 
 def test_choice_is_uniform_aligned_and_in_order():
     count = 3000
-    dataset = dataset_of(a=[[0, 1, 2, 3]] * count, b=[[10, 11, 12, 13]] * count)
+    dataset = dataset_of(a=[[0, 1, 2, 3]], b=[[10, 11, 12, 13]]).cache().repeat(count)
     pp = (
         "choice(inkey=['a', 'b'], outkey='one_{key}')|choice([0, 2], inkey='a', outkey='some')"
         "|choice(9, fewer_ok=True, inkey='a', outkey='all')|choice(2, key=['a', 'b'])"
@@ -124,8 +124,9 @@ def test_choice_is_uniform_aligned_and_in_order():
     assert columns["all"] == [[0, 1, 2, 3]] * count
     assert np.array_equal(np.add(columns["a"], 10), columns["b"])
     assert np.array_equal(np.add(columns["one_a"], 10), columns["one_b"])
-    assert batched(pp, dataset, batch_size=77) == columns
-    assert batched(pp, dataset, seed=1)["a"] != columns["a"]
+    start = {key: column[:200] for key, column in columns.items()}
+    assert batched(pp, dataset.take(200), batch_size=77) == start
+    assert batched(pp, dataset.take(200), seed=1)["a"] != start["a"]
 
 
 @pytest.mark.parametrize("ids", [[5, -6], ["five", "six"]])

@@ -68,7 +68,8 @@ def test_answer_span_on_one_text(tiny_vocab, options, arguments, answer, expecte
 
 
 def by_words(vocab, more=""):
-    return f"encode({vocab!r}, 8, first='words', is_split_into_words=True, return_word_ids=True, {more})"
+    options = f"first='words', is_split_into_words=True, return_word_ids=True, {more}"
+    return f"encode({vocab!r}, 8, {options})"
 
 
 @pytest.mark.parametrize(

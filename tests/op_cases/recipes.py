@@ -37,11 +37,13 @@ CASES = [
     Case("encode({t5}, 6, second='text', padding_side='left')", text_lists),
     Case(
         "encode({roberta}, 16, first='question', second='text', padding=False, "
-        f"{EVERYTHING})|answer_span",
+        f"{EVERYTHING})"
+        "|answer_span",
         questions,
     ),
     Case(
-        f"windows(16, 3, model={{bert}}, first='question', second='text', {EVERYTHING})|answer_span",
+        f"windows(16, 3, model={{bert}}, first='question', second='text', {EVERYTHING})"
+        "|answer_span",
         questions,
     ),
     Case(

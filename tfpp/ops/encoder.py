@@ -88,7 +88,7 @@ class Encoder:
     ) -> None:
         self.options, tokenizer_options = _parse(keywords)
         options = self.options
-        self.keys = (options.first,) if options.second is None else (options.first, options.second)
+        self.keys = (options.first, *([] if options.second is None else [options.second]))
         self.tokenizer = _load(model, options.is_split_into_words, tokenizer_options)
         description = self.tokenizer.description
         self.truncation_side = self._side("truncation_side", options.truncation_side)

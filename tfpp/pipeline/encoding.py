@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
@@ -45,7 +45,8 @@ def encode(
         given = {"text": text} if is_single else {"text": text, "text_pair": text_pair}
     options = {"first": "text", "second": "text_pair" if "text_pair" in given else None, **options}
     with building(Build(engine=engine)):
-        op = encode_op.encode(model, **options)
+        # Only Python callers have a path object or a Tokenizer, so the op's signature omits them.
+        op = encode_op.encode(cast(str, model), **options)
     texts = {key: _as_text(given, key) for key in (options["first"], options["second"]) if key}
     assert callable(op)
     return {key: value.numpy() for key, value in op(texts).items() if key not in texts}
