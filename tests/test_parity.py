@@ -41,6 +41,8 @@ def test_long_text(model):
     """Long enough for sentencepiece's running score to lose precision, and to start again."""
     rng = random.Random(0)
     words = ["aaa", "....", "1000000", "hahaha", "-----", "!!!", "the", "zzzzz", "ababab", "===="]
+    # Ties after other parts of a word, and after runs of unknown characters.
+    words += ["table1000000", "(zzzzz),....", "a-----b=====c", "{{{}}}", "𠀀𠀁𠀂aaa", "x{aaa"]
     assert compare.differences(model, [" ".join(rng.choices(words, k=6000))])[:1] == []
 
 

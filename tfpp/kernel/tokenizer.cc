@@ -5,6 +5,9 @@
 namespace tfpp {
 namespace {
 
+// A job of this size is worth the milliseconds that it takes to cache the vocabulary's own words.
+constexpr size_t kLongJobBytes = 1 << 17, kMaxLikelyWords = 1 << 16;
+
 template <typename Step>
 using Makers = std::map<std::string_view, std::unique_ptr<Step> (*)(const Fields&)>;
 
@@ -25,9 +28,8 @@ std::vector<std::unique_ptr<Step>> make_steps(const std::vector<Fields>& list,
 
 // The first space from `at` on that stands between two ASCII letters, or the end.
 size_t next_cut(std::string_view text, size_t at) {
-  const auto is_letter = [](char byte) { return static_cast<uint8_t>((byte | 0x20) - 'a') < 26; };
   for (; (at = text.find(' ', at)) < text.size() - 1; ++at) {
-    if (is_letter(text[at - 1]) && is_letter(text[at + 1])) return at;
+    if (is_ascii_letter(text[at - 1]) && is_ascii_letter(text[at + 1])) return at;
   }
   return text.size();
 }
@@ -191,6 +193,20 @@ Tokenizer::Tokenizer(const Fields& fields)
   for (const auto& splitter : splitters_) {
     needs_origins_ |= splitter->needs_origins() && !normalizers_.empty();
   }
+  likely_words_.text = &likely_words_.rewritten;
+  Text& text = likely_words_.rewritten;
+  for (const std::string_view piece : pieces_of(fields.under("model"))) {
+    if (piece.size() > WordCache::kInlineBytes || likely_words_.list.size() == kMaxLikelyWords)
+      continue;
+    text.emit(piece, {});
+    likely_words_.add(text.size() - piece.size(), text.size());
+  }
+}
+
+void Tokenizer::fill_cache(Workspace& workspace) const {
+  Buffer<int32_t> ids;
+  ModelScratch scratch;
+  model_->encode_all(likely_words_, workspace.cache, scratch, ids);
 }
 
 std::string Tokenizer::normalized(std::string_view token) const {
@@ -206,6 +222,9 @@ void Tokenizer::encode(std::string_view text, const Options& options, Workspace&
     throw Error("tfpp: a text of " + std::to_string(text.size()) +
                 " bytes is past the limit of 64 MiB. Cut it into several examples.");
   }
+  const size_t bytes_before =
+      std::exchange(workspace.bytes_seen, workspace.bytes_seen + text.size());
+  if (bytes_before < kLongJobBytes && workspace.bytes_seen >= kLongJobBytes) fill_cache(workspace);
   Workspace::Results& results = workspace.results;
   const size_t start = results.ids.size();
   const auto keep = [&](size_t count) {

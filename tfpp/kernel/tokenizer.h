@@ -41,6 +41,7 @@ struct Workspace {
   Results results;
   Scratch scratch;
   WordCache cache;
+  size_t bytes_seen = 0;
 };
 
 class Tokenizer {
@@ -56,11 +57,13 @@ class Tokenizer {
 
   explicit Tokenizer(const Fields& fields);
   std::string normalized(std::string_view token) const;
+  void fill_cache(Workspace& workspace) const;
 
   std::vector<std::unique_ptr<Normalizer>> normalizers_;
   std::unique_ptr<CharMap> fused_normalizers_;
   std::vector<std::unique_ptr<Splitter>> splitters_;
   std::unique_ptr<Model> model_;
+  Words likely_words_;
   AddedTokens raw_tokens_, normalized_tokens_;
   bool trims_offsets_, trim_keeps_first_space_, can_cut_at_spaces_;
   bool needs_origins_ = false;

@@ -75,6 +75,15 @@ class Buffer {
   size_t capacity_ = 0;
 };
 
+// Copies between Buffers. Most runs are a word long, and a fixed size needs no call.
+inline void copy_padded(char* target, const char* source, size_t count) {
+  if (count <= 32) {
+    std::memcpy(target, source, 32);
+  } else {
+    std::memcpy(target, source, count);
+  }
+}
+
 template <typename T>
 T load(const void* address) {
   T value;

@@ -76,6 +76,12 @@ class Marks {
     if ((at & 63) + count > 64) masks_[(at >> 6) + 1] |= bits >> (64 - (at & 63));
   }
 
+  size_t count() const {
+    size_t total = 0;
+    for (const uint64_t mask : masks_) total += __builtin_popcountll(mask);
+    return total;
+  }
+
   // Calls `visit(position)` for each mark, in order.
   template <typename Visit>
   void for_each(Visit visit) const {

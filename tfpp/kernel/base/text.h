@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "base/buffer.h"
+#include "base/byte_marks.h"
 #include "base/error.h"
 
 namespace tfpp {
@@ -35,22 +36,48 @@ struct Text {
   void copy(const Text& from, size_t begin, size_t end) {
     const size_t count = end - begin;
     char* target = bytes.room(count);
-    // Most runs are a word long, and a fixed size needs no call.
-    if (count <= 16) {
-      std::memcpy(target, &from.bytes[begin], 16);
-    } else {
-      std::memcpy(target, &from.bytes[begin], count);
-    }
+    copy_padded(target, &from.bytes[begin], count);
     bytes.set_end(target + count);
     if (tracks) origins.append(from.origins.data() + begin, count);
   }
 
   void emit(std::string_view text, Span from) {
-    if (size() > kMaxBytes) throw Error("tfpp: normalizing makes a text longer than 1 GiB.");
+    check_size();
     char* target = bytes.room(text.size());
     for (const char byte : text) *target++ = byte;
     bytes.set_end(target);
     if (tracks) origins.fill(from, text.size());
+  }
+
+  // Appends a part of `from` with `marker`, of up to 4 bytes, in place of each byte of `spaces`,
+  // which are counted from `begin`.
+  void copy_marking(const Text& from, size_t begin, size_t end, const Marks& spaces,
+                    std::string_view marker) {
+    size_t copied = begin;
+    if (tracks) {
+      spaces.for_each([&](size_t offset) {
+        copy(from, std::exchange(copied, begin + offset + 1), begin + offset);
+        emit(marker, from.origins[begin + offset]);
+      });
+      return copy(from, copied, end);
+    }
+    char padded[4] = {};
+    marker.copy(padded, sizeof padded);
+    const char* const source = from.bytes.data();
+    char* target = bytes.room(end - begin + spaces.count() * marker.size());
+    spaces.for_each([&](size_t offset) {
+      const size_t count = begin + offset - copied;
+      copy_padded(target, source + copied, count);
+      std::memcpy(target + count, padded, sizeof padded);
+      target += count + marker.size();
+      copied += count + 1;
+    });
+    bytes.set_end(std::copy(source + copied, source + end, target));
+    check_size();
+  }
+
+  void check_size() const {
+    if (size() > kMaxBytes) throw Error("tfpp: normalizing makes a text longer than 1 GiB.");
   }
 
   Buffer<char> bytes;

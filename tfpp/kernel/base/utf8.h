@@ -18,8 +18,9 @@ struct Char {
 
 inline bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
 inline bool is_ascii(char byte) { return (byte & 0x80) == 0; }
+inline bool is_ascii_letter(char byte) { return static_cast<uint8_t>((byte | 0x20) - 'a') < 26; }
 
-inline Char char_at(std::string_view text, size_t at) {
+__attribute__((always_inline)) inline Char char_at(std::string_view text, size_t at) {
   const char* bytes = text.data() + at;
   const uint32_t lead = static_cast<uint8_t>(bytes[0]);
   if (lead < 0x80) return {lead, 1};

@@ -5,15 +5,16 @@
 
 namespace tfpp {
 
-// `encoder` provides
-//   uint8_t encode_alone(word): encodes as if nothing came before, and returns a note to cache;
-//   bool accept(note, word size, ids, end of ids): whether those ids also hold here;
-//   void encode_here(word): encodes a word that was not accepted, or is too long to cache.
+// A word's ids may depend on the text before it, so each cached word has a note that says when they
+// hold. `encoder` provides
+//   uint8_t encode_alone(word): encodes as if nothing came before, and returns the note;
+//   int least_note(size): from which note on ids hold anywhere in the next `size` bytes;
+//   void encode_here(word): for a word with a lesser note, or one that is too long to cache.
 // Both leave their result in `pieces`.
 template <typename Encoder>
 class CachedWords {
  public:
-  CachedWords(WordCache& cache, Encoder encoder, const Buffer<Piece>& pieces, Buffer<int32_t>& ids)
+  CachedWords(WordCache& cache, Encoder& encoder, const Buffer<Piece>& pieces, Buffer<int32_t>& ids)
       : cache_(cache), encoder_(encoder), pieces_(pieces), ids_(ids) {}
 
   void encode(const Words& words) {
@@ -30,19 +31,19 @@ class CachedWords {
         buckets[index] = &cache_.bucket_of(keys[index]);
         __builtin_prefetch(buckets[index]);
       }
+      const int least_note = encoder_.least_note(group[count - 1].end - group[0].begin);
       int32_t* next = ids_.room(count * WordCache::kInlineIds);
       for (size_t index = 0; index < count; ++index) {
         const WordCache::Key key = keys[index];
         const WordCache::Slot& slot = buckets[index]->slots[buckets[index]->slots[1].key == key];
-        if (__builtin_expect(slot.key == key && slot.inline_count() > 0, true)) {
-          int32_t* const end = WordCache::copy_inline(slot, next);
-          if (encoder_.accept(slot.note(), key.high >> 56, next, end)) {
-            next = end;
-            continue;
-          }
+        const bool is_usable =
+            slot.key == key && slot.inline_count() > 0 && slot.note() >= least_note;
+        if (__builtin_expect(is_usable, true)) {
+          next = WordCache::copy_inline(slot, next);
+          continue;
         }
         ids_.set_end(next);
-        encode_slowly(words.view(group[index]), key, *buckets[index]);
+        encode_slowly(words.view(group[index]), key, *buckets[index], least_note);
         next = ids_.room(count * WordCache::kInlineIds);
       }
       ids_.set_end(next);
@@ -53,7 +54,7 @@ class CachedWords {
   static constexpr size_t kGroup = 64;
 
   __attribute__((noinline)) void encode_slowly(std::string_view word, WordCache::Key key,
-                                               WordCache::Bucket& bucket) {
+                                               WordCache::Bucket& bucket, int least_note) {
     const size_t start = ids_.size();
     if (word.size() <= WordCache::kMaxWordBytes) {
       uint8_t note;
@@ -64,7 +65,7 @@ class CachedWords {
         append_pieces();
         cache_.insert(bucket, key, word, ids_.data() + start, ids_.size() - start, note);
       }
-      if (encoder_.accept(note, word.size(), ids_.data() + start, ids_.end())) return;
+      if (note >= least_note) return;
       ids_.resize(start);
     }
     encoder_.encode_here(word);
@@ -78,7 +79,7 @@ class CachedWords {
   }
 
   WordCache& cache_;
-  Encoder encoder_;
+  Encoder& encoder_;
   const Buffer<Piece>& pieces_;
   Buffer<int32_t>& ids_;
 };

@@ -15,54 +15,44 @@ struct Merge {
   int32_t merged = kNoId;
 };
 
-// From a pair of ids to their merge, by open addressing.
+// From a pair of ids to their merge. Whether a pair merges is too hard to predict for a branch, so
+// this is a perfect hash: each small group of pairs has a shift that gives all of them free slots.
 class MergeTable {
  public:
   struct Entry {
-    int32_t left = kNoId, right = kNoId;
+    uint64_t pair = UINT64_MAX;
     Merge merge;
   };
+  static uint64_t pair_of(uint32_t left, uint32_t right) { return uint64_t{left} << 32 | right; }
 
   // Of entries for the same pair, the last wins.
-  explicit MergeTable(const std::vector<Entry>& entries) {
-    while ((size_t{1} << bits_) < entries.size() * 2) ++bits_;
-    slots_.resize(size_t{1} << bits_);
-    filter_.resize(slots_.size() * kFilterBitsPerSlot / 64);
-    for (const Entry& entry : entries) {
-      const uint64_t hash = hash_of(entry.left, entry.right);
-      slots_[slot_of(hash, entry.left, entry.right)] = entry;
-      filter_[filter_bit(hash) / 64] |= uint64_t{1} << filter_bit(hash) % 64;
-    }
-  }
+  explicit MergeTable(std::vector<Entry> entries);
 
   Merge find(int32_t left, int32_t right) const {
-    const uint64_t hash = hash_of(left, right);
-    if (!(filter_[filter_bit(hash) / 64] >> filter_bit(hash) % 64 & 1)) return {};
-    return slots_[slot_of(hash, left, right)].merge;
+    const uint64_t pair = pair_of(left, right), hash = pair * multiplier_;
+    const Group group = groups_[hash >> group_shift_];
+    // Most pairs without a merge go to slot 0, which stays in the processor's cache.
+    const size_t may_exist = group.filter >> filter_bit(hash) & 1;
+    const Entry& entry = slots_[slot_of(hash, group.shift) & -may_exist];
+    return {entry.merge.rank | (Merge::kNever & -int32_t{entry.pair != pair}), entry.merge.merged};
   }
 
  private:
-  // Most pairs have no merge, and the filter says so without leaving the processor's cache.
-  static constexpr int kFilterExtraBits = 3, kFilterBitsPerSlot = 1 << kFilterExtraBits;
+  struct Group {
+    uint16_t shift, filter;
+  };
+  static constexpr uint64_t kOdd = 0xD6E8FEB86659FD93;
 
-  static uint64_t hash_of(uint32_t left, uint32_t right) {
-    return (uint64_t{left} << 24 ^ right) * 0x9E3779B97F4A7C15;
+  int filter_bit(uint64_t hash) const { return hash >> (group_shift_ - 4) & 15; }
+  size_t slot_of(uint64_t hash, uint64_t shift) const {
+    return (hash ^ shift << 24) * kOdd >> slot_shift_;
   }
-  size_t filter_bit(uint64_t hash) const { return hash >> (64 - bits_ - kFilterExtraBits); }
+  bool try_to_place(const std::vector<Entry>& entries);
 
-  // The pair's slot, or the empty one where it would go.
-  size_t slot_of(uint64_t hash, int32_t left, int32_t right) const {
-    size_t slot = hash >> (64 - bits_);
-    while ((slots_[slot].left != left || slots_[slot].right != right) &&
-           slots_[slot].left != kNoId) {
-      slot = (slot + 1) & (slots_.size() - 1);
-    }
-    return slot;
-  }
-
-  int bits_ = 4;
+  uint64_t multiplier_ = 0x9E3779B97F4A7C15;
+  int group_shift_, slot_shift_;
+  std::vector<Group> groups_;
   std::vector<Entry> slots_;
-  std::vector<uint64_t> filter_;
 };
 
 }  // namespace tfpp

@@ -10,7 +10,7 @@ struct ContextFreeEncoder {
     model.encode(word, scratch);
     return 0;
   }
-  static bool accept(uint8_t, size_t, const int32_t*, const int32_t*) { return true; }
+  static int least_note(size_t) { return 0; }
   void encode_here(std::string_view word) const { model.encode(word, scratch); }
 
   const Model& model;
@@ -21,7 +21,8 @@ struct ContextFreeEncoder {
 
 void Model::encode_all(const Words& words, WordCache& cache, ModelScratch& scratch,
                        Buffer<int32_t>& ids) const {
-  CachedWords(cache, ContextFreeEncoder{*this, scratch}, scratch.pieces, ids).encode(words);
+  ContextFreeEncoder encoder{*this, scratch};
+  CachedWords(cache, encoder, scratch.pieces, ids).encode(words);
 }
 
 std::vector<std::string_view> pieces_of(const Fields& fields) {

@@ -1,131 +1,96 @@
-// The Viterbi search for the best split of a word. Ties fall as the oracle's arithmetic has it.
-#include <cmath>
-#include <limits>
-
-#include "base/utf8.h"
+// Unigram models. A near tie falls as the oracle's arithmetic has it, which depends on the sum of
+// the scores before. So a cached split is used only where it wins by more than rounding can undo.
 #include "models/cached_words.h"
-#include "models/model.h"
+#include "models/lattice.h"
 
 namespace tfpp {
 namespace {
 
-// Hugging Face's arithmetic: each word starts from 0, in double precision.
 class Unigram : public Model {
- public:
-  explicit Unigram(const Fields& fields)
-      : scores_(fields.reals("scores")),
-        trie_(pieces_of(fields)),
-        unk_id_(fields.integer("unk_id", 0, scores_.size())),
-        fallback_(fields, scores_.size()) {
-    const auto unk_score = fields.reals("unk_score");
-    check_stored(scores_.size() == pieces_of(fields).size() && unk_score.size() == 1,
-                 "it lacks scores");
-    unk_score_ = unk_score[0];
-  }
-
-  void encode(std::string_view word, ModelScratch& scratch) const override {
-    search<double>(word, 0, kNever, scratch.paths);
-    read_back(word, scratch, /*bytes_share_span=*/true);
-  }
-
  protected:
-  using Path = ModelScratch::Path;
-  static constexpr double kNever = std::numeric_limits<double>::infinity();
+  Unigram(const Fields& fields, const std::vector<std::string_view>& pieces)
+      : lattice_(fields, pieces), cuts_(pieces, pieces.size()) {}
 
-  // Leaves in paths[i] the best way to reach byte i; of equals, the one with the longest last
-  // piece. Sums start again from 0 wherever one passes `rebase_at`.
-  template <typename Real>
-  void search(std::string_view word, Real start, double rebase_at, Buffer<Path>& paths) const {
-    paths.clear();
-    paths.fill({-kNever, -kNever, kNoId, 0}, word.size() + 1);
-    paths[0].score = start;
-    size_t frontier = 0;
-    for (uint32_t at = 0; at < word.size();) {
-      if (std::abs(paths[at].score) > rebase_at) {
-        const Real offset = paths[at].score;
-        for (size_t index = at; index <= frontier; ++index) {
-          paths[index].score = static_cast<Real>(paths[index].score) - offset;
-        }
-      }
-      const Real so_far = paths[at].score;
-      const auto offer = [&](int32_t id, size_t size, Real score) {
-        Path& path = paths[at + size];
-        const double total = static_cast<Real>(so_far + score);
-        path.runner_up = std::max(path.runner_up, std::min(total, path.score));
-        if (total > path.score) path = {total, path.runner_up, id, at};
-        frontier = std::max(frontier, at + size);
-      };
-      const size_t char_size = char_at(word, at).size;
-      bool is_known = false;
-      trie_.for_each_prefix(word.substr(at), [&](int32_t id, size_t size) {
-        offer(id, size, scores_[id]);
-        is_known |= size == char_size;
-      });
-      if (!is_known) offer(unk_id_, char_size, unk_score_);
-      at += char_size;
-    }
-  }
-
-  // Turns the best path into pieces, and returns by how much it beats every other; 0 if it has an
-  // unknown character.
-  double read_back(std::string_view word, ModelScratch& scratch, bool bytes_share_span) const {
-    Buffer<Piece>& reversed = scratch.best_path;
-    reversed.clear();
-    double margin = kNever;
-    for (uint32_t end = word.size(); end > 0;) {
-      const Path& path = scratch.paths[end];
-      margin = path.id == unk_id_ ? 0 : std::min(margin, path.score - path.runner_up);
-      if (path.id == unk_id_ && !reversed.empty() && reversed.back().id == unk_id_) {
-        reversed.back().begin = path.begin;
-      } else {
-        reversed.push({path.id == kNoId ? unk_id_ : path.id, path.begin, end});
-      }
-      end = path.begin;
-    }
-    Buffer<Piece>& pieces = scratch.pieces;
-    pieces.clear();
-    for (size_t index = reversed.size(); index-- > 0;) {
-      const Piece piece = reversed[index];
-      const size_t start = pieces.size();
-      if (piece.id != unk_id_ || !fallback_.spell(word, piece, pieces)) {
-        pieces.push(piece);
-      } else if (bytes_share_span) {
-        for (size_t at = start; at < pieces.size(); ++at) {
-          pieces[at] = {pieces[at].id, piece.begin, piece.end};
-        }
-      }
-    }
-    return margin;
-  }
-
-  std::vector<double> scores_;
-  Trie trie_;
-  int32_t unk_id_;
-  double unk_score_;
-  ByteFallback fallback_;
+  Lattice lattice_;
+  LetterCuts cuts_;
 };
 
-// sentencepiece's arithmetic: one float sum runs through the text, so rounding, and with it a
-// near tie, depends on the words before. A cached split is used only where it wins by more than
-// rounding can undo.
-class RunningUnigram : public Unigram {
+// Hugging Face's arithmetic: each word starts from 0, in double precision.
+class WordUnigram : public Unigram {
  public:
-  explicit RunningUnigram(const Fields& fields)
-      : Unigram(fields), float_scores_(scores_.begin(), scores_.end()) {
-    largest_score_ = std::abs(unk_score_);
-    for (const float score : float_scores_)
-      largest_score_ = std::max(largest_score_, std::abs(score));
-  }
+  explicit WordUnigram(const Fields& fields) : Unigram(fields, pieces_of(fields)) {}
 
   void encode(std::string_view word, ModelScratch& scratch) const override {
-    search<float>(word, scratch.running_score, kRebaseAt, scratch.paths);
-    scratch.running_score = scratch.paths.back().score;
-    read_back(word, scratch, /*bytes_share_span=*/false);
+    encode_from(0, word, scratch);
   }
 
   void encode_all(const Words& words, WordCache& cache, ModelScratch& scratch,
                   Buffer<int32_t>& ids) const override {
-    CachedWords(cache, Encoder{*this, scratch}, scratch.pieces, ids).encode(words);
+    Encoder encoder{*this, scratch, words, words.list.begin()};
+    CachedWords(cache, encoder, scratch.pieces, ids).encode(cuts_.apply(words, scratch.cuts));
+  }
+
+ private:
+  double encode_from(double sum, std::string_view word, ModelScratch& scratch) const {
+    lattice_.search<double>(word, sum, Lattice::kNever, scratch.paths);
+    return lattice_.read_back(word, scratch, Lattice::Unknowns::kSharingSpan);
+  }
+
+  // It is given parts of `words`. The note 1 means that a split wins by far more than rounding.
+  struct Encoder {
+    uint8_t encode_alone(std::string_view part) const {
+      return model.encode_from(0, part, scratch) > model.lattice_.largest_score() * 0x1p-16;
+    }
+
+    // Below this size, the sum in a word cannot grow enough for rounding to reach that margin.
+    int least_note(size_t) const { return words.text->size() < size_t{1} << 27 ? 1 : 2; }
+
+    void encode_here(std::string_view part) {
+      const uint32_t begin = part.data() - words.text->bytes.data();
+      while (word->end <= begin) ++word;
+      if (summed_to <= word->begin) {
+        summed_to = word->begin;
+        sum = 0;
+      }
+      if (summed_to < begin) {
+        model.encode_from(sum, words.view({summed_to, begin}), scratch);
+        sum = scratch.paths.back().score;
+      }
+      model.encode_from(sum, part, scratch);
+      sum = scratch.paths.back().score;
+      summed_to = begin + part.size();
+    }
+
+    const WordUnigram& model;
+    ModelScratch& scratch;
+    const Words& words;
+    const Word* word;
+    uint32_t summed_to = 0;
+    double sum = 0;
+  };
+};
+
+// sentencepiece's arithmetic: one float sum runs through the text.
+class RunningUnigram : public Unigram {
+ public:
+  explicit RunningUnigram(const Fields& fields)
+      : Unigram(fields, pieces_of(fields)),
+        scores_(lattice_.scores().begin(), lattice_.scores().end()) {
+    scores_[lattice_.unk_id()] = lattice_.unk_score();
+    check_stored(scores_.size() + WordCache::kMaxWordBytes < kIdLimit, "it has too many tokens");
+  }
+
+  void encode(std::string_view word, ModelScratch& scratch) const override {
+    lattice_.search<float>(word, scratch.running_score, kRebaseAt, scratch.paths);
+    scratch.running_score = scratch.paths.back().score;
+    lattice_.read_back(word, scratch, Lattice::Unknowns::kPlain);
+  }
+
+  void encode_all(const Words& words, WordCache& cache, ModelScratch& scratch,
+                  Buffer<int32_t>& ids) const override {
+    Encoder encoder{*this, scratch, ids, ids.size()};
+    CachedWords(cache, encoder, scratch.pieces, ids).encode(cuts_.apply(words, scratch.cuts));
+    encoder.catch_up();
   }
 
  private:
@@ -134,37 +99,56 @@ class RunningUnigram : public Unigram {
   // The note n means: this split holds while every sum stays below 2^n in size.
   struct Encoder {
     uint8_t encode_alone(std::string_view word) const {
-      model.search<double>(word, 0, kNever, scratch.paths);
-      const double margin = model.read_back(word, scratch, /*bytes_share_span=*/false);
+      model.lattice_.search<double>(word, 0, Lattice::kNever, scratch.paths);
+      const double margin = model.lattice_.read_back(word, scratch, Lattice::Unknowns::kCounted);
       // Each of two rival paths rounds at most once a byte, by at most 2^-24 of its sum.
       const double safe_below = margin / word.size() * (1 << 23);
       return safe_below >= 2 ? std::ilogb(std::min(safe_below, 2.0 * kRebaseAt)) : 0;
     }
 
-    bool accept(uint8_t note, size_t word_size, const int32_t* ids, const int32_t* end) const {
-      float sum = scratch.running_score;
-      const float reach = std::abs(sum) + word_size * model.largest_score_ + 1;
-      if (reach >= std::min(static_cast<float>(1 << note), kRebaseAt)) return false;
-      for (; ids < end; ++ids) sum += model.float_scores_[*ids];
-      scratch.running_score = sum;
-      return true;
+    int least_note(size_t size) {
+      catch_up();
+      const double reach =
+          std::abs(scratch.running_score) + size * model.lattice_.largest_score() + 1;
+      return reach < kRebaseAt ? std::ilogb(reach) + 1 : UINT8_MAX;
     }
 
-    void encode_here(std::string_view word) const { model.encode(word, scratch); }
+    void encode_here(std::string_view word) {
+      catch_up();
+      model.encode(word, scratch);
+      summed_to += scratch.pieces.size();
+    }
+
+    // Adds up the scores of the cached ids so far, and turns counted unknowns into plain ones.
+    void catch_up() {
+      const uint32_t id_count = model.scores_.size();
+      float sum = scratch.running_score;
+      for (int32_t* id = ids.begin() + summed_to; id < ids.end(); ++id) {
+        if (__builtin_expect(static_cast<uint32_t>(*id) >= id_count, false)) {
+          const int32_t unk_id = model.lattice_.unk_id();
+          for (uint32_t count = *id - id_count; count > 1; --count) sum += model.scores_[unk_id];
+          *id = unk_id;
+        }
+        sum += model.scores_[*id];
+      }
+      scratch.running_score = sum;
+      summed_to = ids.size();
+    }
 
     const RunningUnigram& model;
     ModelScratch& scratch;
+    Buffer<int32_t>& ids;
+    size_t summed_to;
   };
 
-  std::vector<float> float_scores_;
-  float largest_score_;
+  std::vector<float> scores_;
 };
 
 }  // namespace
 
 std::unique_ptr<Model> make_unigram(const Fields& fields) {
   if (fields.flag("running_float32")) return std::make_unique<RunningUnigram>(fields);
-  return std::make_unique<Unigram>(fields);
+  return std::make_unique<WordUnigram>(fields);
 }
 
 }  // namespace tfpp

@@ -11,6 +11,7 @@ class ReplaceText : public Normalizer {
       : old_(fields.text("old")), new_(fields.text("new")), lead_(ByteSet::of(old_.substr(0, 1))) {}
 
   void apply(Text& text, NormalizerScratch& scratch) const override {
+    if (old_ == " " && new_.size() <= 4) return mark_spaces(text, new_, scratch);
     scratch.marks.mark_padded(text.view(), lead_);
     Rewriter rewriter(text, scratch.spare);
     size_t done = 0;

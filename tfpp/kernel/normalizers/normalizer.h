@@ -12,7 +12,7 @@ namespace tfpp {
 
 struct NormalizerScratch {
   Text spare;
-  Marks marks;
+  Marks marks, spaces;
 };
 
 class Normalizer {
@@ -33,6 +33,15 @@ std::unique_ptr<Normalizer> make_prepend(const Fields& fields);
 std::unique_ptr<Normalizer> make_grapheme_charsmap(const Fields& fields);
 std::unique_ptr<Normalizer> make_sentencepiece_normalizer(const Fields& fields);
 std::unique_ptr<Normalizer> make_moses(const Fields& fields);
+
+// Puts `marker`, of up to 4 bytes, in place of each space.
+inline void mark_spaces(Text& text, std::string_view marker, NormalizerScratch& scratch) {
+  static const ByteSet space = ByteSet::of(" ");
+  scratch.marks.mark_padded(text.view(), space);
+  scratch.spare.reset(text.tracks);
+  scratch.spare.copy_marking(text, 0, text.size(), scratch.marks, marker);
+  std::swap(text, scratch.spare);
+}
 
 // Replaces parts of a text from left to right, and copies nothing if there are none.
 class Rewriter {

@@ -19,8 +19,6 @@ class SentencePieceNormalizer : public Normalizer {
     for (const std::string_view piece : fields.strings("protected")) {
       if (!piece.empty()) stops_.add(piece[0]);
     }
-    space_is_plain_ = !stops_.has(' ');
-    stops_.add(' ');
   }
 
   bool allows_cutting() const override { return !charsmap_.spans_words(); }
@@ -36,12 +34,16 @@ class SentencePieceNormalizer : public Normalizer {
       at += rule.size;
     }
     if (at < source.size()) {
-      if (adds_space_ && !adds_at_end_) result.emit(space_, text.origin(at));
-      scratch.marks.mark_padded(source, stops_);
+      if (adds_space_ && !adds_at_end_) result.emit(" ", text.origin(at));
+      mark_stops(source, scratch);
       apply_rules(text, at, scratch.marks, result);
-      finish(text.origin(source.size() - 1).end, result);
     }
+    const bool is_blank = at == source.size();
+    const int32_t end = is_blank ? 0 : text.origin(source.size() - 1).end;
     std::swap(text, result);
+    if (is_blank) return;
+    if (space_ != " ") mark_spaces(text, space_, scratch);
+    finish(end, text);
   }
 
  private:
@@ -56,33 +58,34 @@ class SentencePieceNormalizer : public Normalizer {
     return {size, rest.substr(0, size)};
   }
 
+  // Marks where a rule may apply, and each space that follows another.
+  void mark_stops(std::string_view source, NormalizerScratch& scratch) const {
+    scratch.marks.mark_padded(source, stops_);
+    if (!collapses_) return;
+    scratch.spaces.mark_padded(source, plain_space_);
+    Previous previous_space;
+    for (size_t index = 0; index < scratch.marks.blocks(); ++index) {
+      const uint64_t spaces = scratch.spaces.block(index);
+      scratch.marks.block(index) |= spaces & previous_space(spaces);
+    }
+  }
+
   void apply_rules(const Text& text, size_t at, const Marks& marks, Text& result) const {
     const std::string_view source = text.view();
     bool drops_spaces = collapses_;
     while (at < source.size()) {
-      if (const size_t stop = next_to_examine(source, marks, at); stop > at) {
-        result.copy(text, at, stop);
-        drops_spaces = false;
+      const size_t stop = next_to_examine(source, marks, at);
+      if (stop > at) {
+        result.copy(text, at + (drops_spaces && source[at] == ' '), stop);
+        drops_spaces = collapses_ && source[stop - 1] == ' ';
         if ((at = stop) == source.size()) break;
       }
       const Span origin = text.origin(at);
-      if (space_is_plain_ && source[at] == ' ' && at + 1 < source.size() &&
-          is_ascii(source[at + 1])) {
-        if (!drops_spaces) result.emit(space_, origin);
-        drops_spaces = collapses_;
-        ++at;
-        continue;
-      }
       auto [size, replacement] = rule_at(source, at);
       at += size;
       while (drops_spaces && has_at(replacement, 0, " ")) replacement.remove_prefix(1);
       if (replacement.empty()) continue;
       drops_spaces = collapses_ && replacement.back() == ' ';
-      for (size_t space; (space = replacement.find(' ')) != replacement.npos;) {
-        result.emit(replacement.substr(0, space), origin);
-        result.emit(space_, origin);
-        replacement.remove_prefix(space + 1);
-      }
       result.emit(replacement, origin);
     }
   }
@@ -103,10 +106,9 @@ class SentencePieceNormalizer : public Normalizer {
 
   Charsmap charsmap_;
   Trie protected_;
-  ByteSet stops_;
+  ByteSet stops_, plain_space_ = ByteSet::of(" ");
   std::string_view space_;
   bool adds_space_, adds_at_end_, collapses_;
-  bool space_is_plain_;  // no rule applies to a space before ASCII
 };
 
 }  // namespace

@@ -19,17 +19,7 @@ class Gpt2Pattern : public Splitter, PatternClasses {
 
   void split(const Words& words, Words& result, SplitterScratch& scratch) const override {
     for (const Word word : words.list) {
-      const Marks& starts = find_starts(words.view(word), scratch);
-      uint32_t begin = word.begin;
-      for (size_t index = 0; index < starts.blocks(); ++index) {
-        Word* next = result.list.room(64);
-        for (uint64_t bits = starts.block(index); bits; bits &= bits - 1) {
-          const uint32_t end = word.begin + index * 64 + __builtin_ctzll(bits);
-          *next++ = {begin, end};
-          begin = end;
-        }
-        result.list.set_end(next);
-      }
+      result.add_up_to_marks(word.begin, find_starts(words.view(word), scratch));
     }
   }
 

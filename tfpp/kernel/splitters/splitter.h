@@ -20,6 +20,18 @@ struct Words {
   void add(size_t begin, size_t end) {
     if (begin < end) list.push({static_cast<uint32_t>(begin), static_cast<uint32_t>(end)});
   }
+  // Adds the words that follow each other from `start` on. Each ends at a mark, counted from there.
+  void add_up_to_marks(uint32_t start, const Marks& ends) {
+    uint32_t begin = start;
+    for (size_t index = 0; index < ends.blocks(); ++index, start += 64) {
+      Word* next = list.room(64);
+      for (uint64_t bits = ends.block(index); bits; bits &= bits - 1) {
+        const uint32_t end = start + __builtin_ctzll(bits);
+        *next++ = {std::exchange(begin, end), end};
+      }
+      list.set_end(next);
+    }
+  }
   // For a splitter that changes the text as well.
   Text& rewrite() {
     rewritten.reset(text->tracks);
