@@ -10,10 +10,10 @@ from tfpp.engines.tensors import (
     Tensor,
     as_rows,
     dimension,
-    gather_spans,
     is_ragged,
     map_values,
     ragged,
+    take_rows,
 )
 
 
@@ -25,9 +25,13 @@ def truncate(tensor: Tensor, length: int, side: str = "right") -> Tensor:
     if not is_ragged(rows):
         return restore(truncate(rows, length, side))
     starts, ends = rows.row_splits[:-1], rows.row_splits[1:]
-    if side == "right":
-        return restore(gather_spans(rows.values, starts, tf.minimum(ends, starts + length)))
-    return restore(gather_spans(rows.values, tf.maximum(starts, ends - length), ends))
+    cuts = (
+        tf.minimum(ends, starts + length) if side == "right" else tf.maximum(starts, ends - length)
+    )
+    # The cuts make two rows of each.
+    splits = tf.concat([tf.reshape(tf.stack([starts, cuts], 1), [-1]), rows.row_splits[-1:]], 0)
+    kept = take_rows(rows.values, splits, 2 * tf.range(tf.size(starts)) + int(side == "left"))
+    return restore(ragged(kept.values, tf.ensure_shape(kept.row_splits, rows.row_splits.shape)))
 
 
 def add(tensor: Tensor, value: Any, *, begin: bool) -> Tensor:
@@ -41,15 +45,16 @@ def add(tensor: Tensor, value: Any, *, begin: bool) -> Tensor:
     rows, restore = as_rows(tensor)
     if not is_ragged(rows):
         return restore(add(rows, value, begin=begin))
-    # Each row takes one neighbour along, which `value` then overwrites.
-    starts, ends = rows.row_splits[:-1], rows.row_splits[1:]
-    pieces = [[value], rows.values] if begin else [rows.values, [value]]
-    longer = gather_spans(tf.concat(pieces, 0), starts, ends + 1)
-    places = longer.row_splits[:-1] if begin else longer.row_splits[1:] - 1
-    values = tf.tensor_scatter_nd_update(
-        longer.values, tf.expand_dims(places, 1), tf.fill(tf.shape(places), value)
-    )
-    return restore(ragged(values, longer.row_splits))
+    # `value` becomes one more row, which is then taken beside each of the others.
+    splits = rows.row_splits
+    numbers = tf.range(tf.size(splits, splits.dtype))
+    ours, extra = numbers[:-1], tf.broadcast_to(numbers[-1], tf.shape(splits) - 1)
+    values = take_rows(
+        tf.concat([rows.values, [value]], 0),
+        tf.concat([splits, splits[-1:] + 1], 0),
+        tf.reshape(tf.stack([extra, ours] if begin else [ours, extra], 1), [-1]),
+    ).values
+    return restore(ragged(values, tf.ensure_shape(splits + numbers, splits.shape)))
 
 
 def lengths(rows: Tensor) -> tf.Tensor:

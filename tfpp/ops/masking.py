@@ -26,16 +26,22 @@ _PREDICTION_OUTPUTS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weight
 @dataclasses.dataclass(frozen=True)
 class _Vocabulary:
     mask_id: int
-    # Whether each id may be masked. The extra last entry, False, stands for any id out of range.
-    is_eligible: tf.Tensor
+    size: int
+    # Where each run of ids that may be masked starts and ends.
+    eligible_runs: list[float]
     ordinary_ids: tf.Tensor
     boundaries: WordBoundaries | None
 
+    def is_eligible(self, ids: tf.Tensor) -> tf.Tensor:
+        # Searching a few runs is faster than tf.gather on a table.
+        return tf.bitwise.bitwise_and(
+            tf.raw_ops.Bucketize(input=ids, boundaries=self.eligible_runs), 1
+        )
+
     def entries(self, ids: tf.Tensor) -> tf.Tensor:
-        """Returns where each id is in the tables."""
-        outside = self.is_eligible.shape[0] - 1
+        """Turns each id that is out of range into `size`, the extra last entry of a table."""
         # As unsigned numbers, negative ids are out of range too.
-        return tf.bitcast(tf.minimum(tf.bitcast(ids, tf.uint32), outside), tf.int32)
+        return tf.bitcast(tf.minimum(tf.bitcast(ids, tf.uint32), self.size), tf.int32)
 
 
 @register("mask_tokens")
@@ -66,7 +72,7 @@ def mask_tokens(
 
     `whole_word` chooses words in random order, passing over those that would exceed the count. If
     none fits, it takes the shortest that `max_predictions` allows. Words are WordPiece's own, and
-    for other models what stands between whitespace.
+    for other models what stands between whitespace. An unknown token inside a word goes with it.
 
     `max_predictions` caps the count and adds BERT's `masked_lm_positions`, `masked_lm_ids` and
     `masked_lm_weights`, in order of position and padded with 0.
@@ -93,14 +99,13 @@ def mask_tokens(
     stream = randomness.RandomStream()
 
     def choose_places(ids: tf.Tensor, splits: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
-        entries = vocabulary.entries(ids)
-        is_eligible = tf.gather(vocabulary.is_eligible, entries)
+        is_eligible = vocabulary.is_eligible(ids)
         eligible = nonzero(is_eligible)
         bounds = tf.searchsorted(eligible, splits)
         counts = _mask_counts(bounds[1:] - bounds[:-1], mask_prob, max_predictions)
         if vocabulary.boundaries is None:
             return choose(Spans(eligible, tf.ones_like(eligible)), splits, counts, seeds).starts
-        words = vocabulary.boundaries.words(entries, splits)
+        words = vocabulary.boundaries.words(vocabulary.entries(ids), splits)
         words = words.take(nonzero(tf.gather(is_eligible, words.starts)))
         budgets = _word_budgets(words, splits, counts, max_predictions)
         return count_up(*choose(words, splits, budgets, seeds))
@@ -162,6 +167,8 @@ def _vocabulary(
         mask_id = keys.special_id("mask", "mask_id=")
     check_int("vocab_size", vocab_size, minimum=1)
     check_int("mask_id", mask_id)
+    if vocab_size > 2**24:
+        raise ConfigError(f"vocab_size is {vocab_size:,}; the limit is {2**24:,}.")
 
     special = {mask_id, *roles.values(), *special_ids, *(id_ for _, id_ in keys.explicit_ids)}
     is_ordinary = np.arange(vocab_size + 1) < vocab_size
@@ -184,7 +191,8 @@ def _vocabulary(
         if keys.tokenizer is None:
             raise ConfigError("whole_word=True needs the vocabulary to find words; pass model=.")
         words = WordBoundaries(keys.tokenizer.description, ~is_ordinary)
-    return _Vocabulary(mask_id, constant(is_eligible), constant(ordinary_ids), words)
+    runs = np.flatnonzero(np.diff(is_eligible, prepend=False)).astype(float).tolist()
+    return _Vocabulary(mask_id, vocab_size, runs, constant(ordinary_ids), words)
 
 
 def _as_ids(tokens: Tensor, keys: TokenKeys) -> Tensor:
