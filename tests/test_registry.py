@@ -77,8 +77,6 @@ def test_syntax_error_points_at_its_place(config, culprit, cause):
         "a" + ".a" * 100_000 + "!",
         "a\0",
         "\ud800",
-    ]
-    + [
         "a(" + "9" * 100_000 + ")",
         "a({[]: 1})",
         "a#",

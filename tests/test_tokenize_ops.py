@@ -36,7 +36,8 @@ def test_lower_case_follows_the_folder_and_is_true_for_a_bare_file(tiny_vocab, t
 
 
 def test_never_split():
-    pp = f"bert_tokenize({support.bert()!r}, never_split=['[unused0]', '[MASK]'], return_tokens=True)"
+    options = "never_split=['[unused0]', '[MASK]'], return_tokens=True"
+    pp = f"bert_tokenize({support.bert()!r}, {options})"
     tokens = run(pp, text="[unused0], [MASK] [SEP] x[MASK]")["labels"]
     assert b" ".join(tokens) == b"[unused0] , [MASK] [ sep ] x [ mask ]"
 

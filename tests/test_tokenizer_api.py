@@ -193,6 +193,12 @@ def test_saves_and_pickles_without_its_files(tmp_path, name):
     assert_same(pickle.loads(pickle.dumps(tokenizer)), tokenizer)
 
 
+def test_a_saved_option_can_be_switched_off(tiny_vocab, tmp_path):
+    tfpp.get_tokenizer(tiny_vocab, parse_special=True).save(tmp_path / "saved")
+    assert tfpp.get_tokenizer(tmp_path / "saved").to_int("[MASK]") == [4]
+    assert tfpp.get_tokenizer(tmp_path / "saved", parse_special=False).to_int("[MASK]") == [1] * 3
+
+
 def test_saves_merges_named_outright(tmp_path):
     model = zoo.BY_NAME["small-clip"]
     path, options = model.arguments

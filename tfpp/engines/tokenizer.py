@@ -48,12 +48,12 @@ class Tokenizer:
     The members from `special_id` on serve tfpp's own ops, and may change.
     """
 
-    def __init__(self, source: Source, *, engine: str, parse_special: bool) -> None:
+    def __init__(self, source: Source, *, engine: str, parse_special: bool | None) -> None:
         if parse_special not in (True, False, None):
             raise ConfigError(f"parse_special must be True or False, not {parse_special!r}.")
         self.source = source
         self._engine_name = engine
-        self._parse_special = parse_special or source.parse_special
+        self._parse_special = source.parse_special if parse_special is None else parse_special
         self._build()
 
     def _build(self) -> None:

@@ -45,7 +45,7 @@ def read_tokenizer(
     model: str | os.PathLike[str], *, engine: str = "auto", **options: Any
 ) -> Tokenizer:
     """Like `get_tokenizer`, for a model that is no spec."""
-    parse_special = options.pop("parse_special", False)
+    parse_special = options.pop("parse_special", None)
     source = read_source(model, Options.from_keywords(options))
     return Tokenizer(source, engine=_resolved(engine), parse_special=parse_special)
 

@@ -119,6 +119,7 @@ def local_path(model: str, wanted_names: Sequence[str]) -> str:
             parts["repo"], revision=parts["revision"], allow_patterns=list(wanted_names)
         )
     except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
+        cause = str(error).partition("\n")[0]
         raise ConfigError(
-            f"{model} cannot be downloaded; check its name and your access. {error}"
+            f"{model} cannot be downloaded; check its name and your access. {cause}"
         ) from error

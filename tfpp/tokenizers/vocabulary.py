@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 
 from tfpp.tokenizers import byte_level
@@ -10,8 +11,14 @@ from tfpp.tokenizers.files import File
 
 def tokens_by_id(ids: Mapping[str, int], file: File) -> list[str]:
     """Inverts a vocabulary. An id that no token has gets ""."""
-    if not ids or any(type(id_) is not int or id_ < 0 for id_ in ids.values()):
-        raise file.error("must map each token to an id, a whole number from 0.")
+    if not ids:
+        raise file.error("must map each token to an id, but has no token.")
+    for token, id_ in ids.items():
+        if type(id_) is not int or id_ < 0:
+            raise file.error(
+                f"must map each token to an id, a whole number from 0, but gives {token!r} "
+                f"the value {reprlib.repr(id_)}."
+            )
     count = max(ids.values()) + 1
     file.check_size(count)
     tokens = [""] * count

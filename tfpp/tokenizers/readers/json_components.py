@@ -101,7 +101,10 @@ def _splitter(spec: Json) -> Iterator[steps.Splitter]:
         keep_runs = not spec["individual_digits"]
         yield steps.SplitChars(isolated=unicode.table("digits"), keep_runs=keep_runs)
     elif kind == "Metaspace":
-        yield steps.Metaspace(str(spec["replacement"]), _prepends(spec), spec.get("split", True))
+        marker = str(spec["replacement"])
+        if len(marker) != 1:
+            raise UnsupportedError(f"Metaspace with the replacement {marker!r}")
+        yield steps.Metaspace(marker, _prepends(spec), spec.get("split", True))
     elif kind == "ByteLevel":
         if spec["add_prefix_space"]:
             yield steps.PrefixSpace()
