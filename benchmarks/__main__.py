@@ -1,0 +1,88 @@
+"""Measures tfpp against its peers, and writes a table and a chart.
+
+python -m benchmarks --documents FILE [--captions FILE] [--multilingual FILE]
+                     [--mistral FILE] [--biogpt FOLDER] [--rows gpt2,t5] [--output FOLDER]
+
+A row whose corpus or model is not given is left out.
+"""
+
+from __future__ import annotations
+
+import collections
+import os
+import pathlib
+import pickle
+import subprocess
+import sys
+import tempfile
+from typing import Any
+
+from absl import app, flags
+
+from benchmarks import inputs, outside, report
+from benchmarks.rows import ROWS, Row
+from benchmarks.timing import Job
+
+_ROWS = flags.DEFINE_list("rows", [row.name for row in ROWS], "The rows to measure.")
+_ROUNDS = flags.DEFINE_integer("rounds", 3, "Shuffles of each corpus.", lower_bound=1)
+_OUTPUT = flags.DEFINE_string("output", "build/benchmark", "Where table, chart and peers go.")
+
+_PARTS = 5
+
+
+def main(_: list[str]) -> None:
+    corpora = inputs.corpora()
+    if not corpora or not set(_ROWS.value) <= {row.name for row in ROWS}:
+        raise app.UsageError(f"{__doc__}\nThe rows: {', '.join(row.name for row in ROWS)}.")
+    output = pathlib.Path(_OUTPUT.value)
+    peers = _install_peers(output / "peers")
+    results, lines = [], [report.TABLE_HEAD]
+    print(report.TABLE_HEAD)
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = inputs.model_folders(pathlib.Path(scratch))
+        for row in ROWS:
+            if row.name in _ROWS.value and row.corpus in corpora and row.model in folders:
+                results.append(_compare(row, folders[row.model], corpora[row.corpus], peers))
+                lines.append(report.table_line(results[-1]))
+                print(lines[-1], flush=True)
+    (output / "table.md").write_text("\n".join(lines) + "\n", "utf-8")
+    report.save_chart(results, output / "chart.png")
+
+
+def _install_peers(folder: pathlib.Path) -> pathlib.Path:
+    if not folder.exists():
+        install = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(folder)]
+        subprocess.run([*install, *outside.PACKAGES], check=True)
+    return folder
+
+
+def _compare(row: Row, folder: str, texts: list[str], peers: pathlib.Path) -> report.Result:
+    scores: dict[str, report.Score] = collections.defaultdict(report.Score)
+    for seed in range(_ROUNDS.value):
+        parts = inputs.shuffled_parts(texts, _PARTS, seed)
+        timings = _time(Job(row, folder, [row.runner, "nothing"], parts), None)
+        for name in row.peers:
+            packages = peers if name in outside.INSTALLED_APART else None
+            timings.update(_time(Job(row, folder, [name], parts), packages))
+        for name, (rates, checksums) in timings.items():
+            pairs = list(zip(checksums, timings[row.runner][1]))
+            scores[name].rates += rates
+            scores[name].compared += len(pairs)
+            scores[name].differing += sum(theirs != ours for theirs, ours in pairs)
+    return report.Result(row, scores)
+
+
+def _time(job: Job, packages: pathlib.Path | None) -> dict[str, Any]:
+    environment = {**os.environ, **({"PYTHONPATH": str(packages)} if packages else {})}
+    with tempfile.NamedTemporaryFile() as file:
+        path = pathlib.Path(file.name)
+        path.write_bytes(pickle.dumps(job))
+        command = [sys.executable, "-m", "benchmarks.timing", file.name]
+        finished = subprocess.run(command, env=environment, capture_output=True, text=True)
+        if finished.returncode:
+            sys.exit(f"{finished.stderr}\n{job.contenders} failed on {job.row.name}.")
+        return pickle.loads(path.read_bytes())
+
+
+if __name__ == "__main__":
+    app.run(main)

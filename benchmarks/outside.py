@@ -1,0 +1,106 @@
+"""Peers outside TensorFlow, each with its fastest batch call."""
+
+from __future__ import annotations
+
+import os
+import pathlib
+from typing import Any
+
+import numpy as np
+
+from benchmarks.contender import Contender
+from benchmarks.rows import Row
+
+# Installed apart, since tfpp's tests pin an older `tokenizers`.
+PACKAGES = ["gigatoken==0.10.0", "tokenizers==1.0.0", "tokie==0.1.4"]
+
+
+def _gigatoken(row: Row, folder: str) -> Contender:
+    import gigatoken
+
+    if row.model == "mistral":
+        tokenizer = gigatoken.Tokenizer.from_sentencepiece(f"{folder}/spiece.model")
+    else:
+        tokenizer = gigatoken.Tokenizer.from_json(
+            pathlib.Path(folder, "tokenizer.json").read_bytes()
+        )
+    return Contender(
+        tokenizer.encode_batch,
+        tokenizer.encode_batch_list,
+        prepare=lambda texts: [text.encode() for text in texts],
+    )
+
+
+def _tokenizers(row: Row, folder: str) -> Contender:
+    import tokenizers
+
+    compiled = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json").compile()
+
+    def encode(texts: list[str]) -> Any:
+        return compiled.encode_batch(texts, add_special_tokens=False, encode_special_tokens=True)
+
+    return Contender(encode, lambda texts: [encoding.ids for encoding in encode(texts)])
+
+
+def _tokie(row: Row, folder: str) -> Contender:
+    import tokie
+
+    tokenizer = tokie.Tokenizer.from_json(f"{folder}/tokenizer.json")
+
+    def encode(texts: list[str]) -> Any:
+        return tokenizer.encode_batch_flat(texts, add_special_tokens=False)
+
+    def ids(texts: list[str]) -> Any:
+        values, lengths = encode(texts)
+        return np.split(values, np.cumsum(lengths, dtype=np.int64)[:-1])
+
+    return Contender(encode, ids)
+
+
+def _tiktoken(row: Row, folder: str) -> Contender:
+    import tiktoken.load
+    from tiktoken_ext.openai_public import r50k_pat_str
+
+    os.environ["TIKTOKEN_CACHE_DIR"] = ""
+    ranks = tiktoken.load.data_gym_to_mergeable_bpe_ranks(
+        f"{folder}/merges.txt", f"{folder}/vocab.json"
+    )
+    encoding = tiktoken.Encoding(
+        "gpt2", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={}
+    )
+
+    def encode(texts: list[str]) -> Any:
+        return [encoding.encode_ordinary(text) for text in texts]
+
+    return Contender(encode, encode, most_bytes=2e6)
+
+
+def _sentencepiece(row: Row, folder: str) -> Contender:
+    import sentencepiece
+
+    processor = sentencepiece.SentencePieceProcessor(f"{folder}/spiece.model")
+
+    def encode(texts: list[str]) -> Any:
+        return processor.encode(texts, num_threads=os.cpu_count(), return_type="numpy")
+
+    return Contender(encode, encode, most_bytes=2e6)
+
+
+def _biogpt(row: Row, folder: str) -> Contender:
+    from transformers import BioGptTokenizer
+
+    tokenizer = BioGptTokenizer(f"{folder}/vocab.json", f"{folder}/merges.txt")
+
+    def encode(texts: list[str]) -> Any:
+        return tokenizer(texts, add_special_tokens=False, split_special_tokens=True)["input_ids"]
+
+    return Contender(encode, encode, most_bytes=3e5)
+
+
+INSTALLED_APART = {"gigatoken": _gigatoken, "tokenizers": _tokenizers, "tokie": _tokie}
+CONTENDERS = {
+    **INSTALLED_APART,
+    "tiktoken on one thread": _tiktoken,
+    "sentencepiece": _sentencepiece,
+    "BioGptTokenizer": _biogpt,
+}
