@@ -32,6 +32,12 @@ def differences(model, sample, parse_special=True):
     return sorted((len(text), text[:200]) for text, ids, wanted in rows if ids != wanted)[:3]
 
 
+def stateful_ops(pp):
+    preprocess = tfpp.get_preprocess_fn(pp, batched=True, engine="portable")
+    traced = tf.function(preprocess).get_concrete_function({"text": tf.TensorSpec([1], tf.string)})
+    return {op.type for op in traced.graph.get_operations() if op.op_def.is_stateful}
+
+
 def hard_texts(model):
     rng = random.Random(0)
     sample = texts.random_texts(400, 1, compare.added_tokens(model))
@@ -48,14 +54,17 @@ def hard_texts(model):
 
 @pytest.mark.parametrize("model", zoo.MODELS, ids=lambda model: model.name)
 def test_ids_equal_the_oracle(model):
-    assert differences(model, hard_texts(model)) == []
+    sample = hard_texts(model)
+    assert differences(model, sample) == []
     # Few oracles take bytes, so here the two engines check each other.
     pp = model.pp(parse_special=True)
     assert ids_of(pp, BROKEN) == ids_of(pp, BROKEN, "native")
     assert ids_of(pp, []) == []
     assert ids_of(pp, [""]) == [[]]
     if model.name in FAMILIES:
-        assert differences(model, hard_texts(model), parse_special=False) == []
+        assert differences(model, sample, parse_special=False) == []
+    # Any other stateful op, or a call of one, would keep an iterator from checkpointing.
+    assert stateful_ops(pp) <= {"Assert"}
 
 
 @pytest.mark.parametrize("lower_case", [True, False])

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from unittest import mock
 
 import tensorflow as tf
 
@@ -9,12 +10,15 @@ import tfpp
 from tests.config_cases import BY_NAME
 from tests.support import plain
 
-BATCHES = 12
+BATCHES = 30
 
 
 def iterator_of(name, pp, engine):
     examples = BY_NAME[name].dataset().shuffle(5, seed=1).repeat()
-    return iter(tfpp.apply(examples, pp, batch_size=3, seed=5, engine=engine).prefetch(2))
+    # One chunk of the real size would hold all the batches that are compared.
+    with mock.patch("tfpp.ops.packing._SPLIT_CHUNK_TOKENS", 100):
+        batches = tfpp.apply(examples, pp, batch_size=3, seed=5, engine=engine)
+    return iter(batches.prefetch(2))
 
 
 def next_batches(iterator):

@@ -50,19 +50,18 @@ def loaded(tmp_path_factory):
         f"|bpe_tokenize({ranks!r}, style='o200k', outkey='bpe')"
         f"|sp_tokenize({unigram!r}, outkey='unigram')"
     )
+    tfpp.export(pp, folder / "native", SIGNATURE, engine="native")
+    assert main(["export", "--pp", pp, "--engine=portable", f"--output={folder / 'portable'}"]) == 0
     for engine in ("portable", "native"):
-        tfpp.export(pp, folder / engine, SIGNATURE, engine=engine)
         model = UsersModel(wordpiece, engine)
         tf.saved_model.save(model, str(folder / f"{engine}-module"), model.serve)
-    flags = ["--pp", f"bert_tokenize({wordpiece!r})|pad(3)", "--engine=portable"]
-    assert main(["export", *flags, f"--output={folder / 'portable-command'}"]) == 0
     damage = {"not-tfpp": 0, "newer": 4, "damaged": 100}
     for name, offset in damage.items():
         copy_with_change(folder / "native-module", folder / name, offset)
     shutil.rmtree(files)
 
     # The damaged ones come before their original, whose tables the kernel would share with them.
-    names = ["portable", "portable-module", "portable-command", *damage, "native", "native-module"]
+    names = ["portable", "portable-module", *damage, "native", "native-module"]
     return json.loads(run_python(load_exports.__file__, json.dumps(TEXTS), *names, cwd=folder))
 
 
@@ -84,11 +83,6 @@ def test_export_needs_no_files(loaded, engine, imported):
 def test_the_function_saves_inside_a_module(loaded, engine):
     embedded = [[50, 60, 100, 70], [0, 0, 0, 0], [120, 130, 140, 80]]
     assert loaded[f"{engine}-module"]["result"] == {"embedded": embedded}
-
-
-def test_the_command_exports(loaded):
-    labels = [[5, 6, 10], [0, 0, 0], [12, 13, 14]]
-    assert loaded["portable-command"] == {"result": {"labels": labels}, "imported": []}
 
 
 @pytest.mark.parametrize(

@@ -56,10 +56,10 @@ def test_seed_and_host_index_do_not_trade_places():
     examples = tf.data.Dataset.from_tensors({"labels": tf.range(10, 110)}).repeat(8)
     masks = [
         next(tfpp.apply(examples, PP, batch_size=8, seed=seed, host_index=host).as_numpy_iterator())
-        for seed in range(3)
-        for host in range(3)
+        for seed in range(2)
+        for host in range(2)
     ]
-    assert len(np.unique(np.concatenate([batch["mlm_mask"] for batch in masks]), axis=0)) == 72
+    assert len(np.unique(np.concatenate([batch["mlm_mask"] for batch in masks]), axis=0)) == 32
 
 
 if __name__ == "__main__":

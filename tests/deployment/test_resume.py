@@ -10,9 +10,8 @@ from tests.config_cases import BY_NAME
 from tests.deployment import resuming
 from tests.deployment.processes import run_python
 
-# One config for each kind of model also runs on the portable engine.
-RUNS = [(name, "native") for name in BY_NAME]
-RUNS += [(name, "portable") for name in ("bert_mlm", "biogpt", "t5_span_corruption")]
+# test_portable.py shows for every model that the portable engine has no state to lose.
+RUNS = [*((name, "native") for name in BY_NAME), ("clip_text", "portable")]
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,8 @@ from tests import support
 from tests.deployment.processes import start_command
 from tfpp.cli.main import main
 
-SHARDING = tf.data.experimental.service.ShardingPolicy
+SERVERS = tf.data.experimental.service
+SHARDING = SERVERS.ShardingPolicy
 TEXT = "the cat sat on the mat . a dog ran " * 10
 IDS = [5, 6, 7, 8, 5, 9, 11, 12, 13, 14] * 10
 
@@ -32,13 +33,13 @@ class Service:
         assert line, "the server did not start"
         return line.strip().rpartition(":")[2]
 
-    def add_workers(self, *ports):
+    def add_workers(self, count):
         flags = ["worker", f"--dispatcher={self.address}", "--host=127.0.0.1"]
-        workers = [self._start(*flags, f"--port={port}") for port in ports]
+        workers = [self._start(*flags) for _ in range(count)]
         return [(worker, self._port_of(worker)) for worker in workers]
 
     def read(self, dataset, policy=SHARDING.DYNAMIC):
-        distribute = tf.data.experimental.service.distribute(policy, self.address)
+        distribute = SERVERS.distribute(policy, self.address)
         return dataset.apply(distribute).unbatch().as_numpy_iterator()
 
     def stop(self):
@@ -53,7 +54,7 @@ class Service:
 def service(tmp_path_factory):
     running = Service(tmp_path_factory.mktemp("servers"))
     try:
-        running.workers = running.add_workers(0, 0)
+        running.workers = running.add_workers(2)
         yield running
     finally:
         statuses = running.stop()
@@ -119,14 +120,11 @@ def run_command(tiny_vocab, tmp_path, *flags):
     return output.read_text()
 
 
-def test_run_gives_the_same_file_through_the_service(service, tiny_vocab, tmp_path):
-    local = run_command(tiny_vocab, tmp_path)
-    assert local.count("\n") > 40
-    assert run_command(tiny_vocab, tmp_path, f"--service={service.address}") == local
-
-
 def test_a_job_survives_a_killed_worker(service, masked, tmp_path):
-    """TensorFlow promises each example at most once; what the worker held is lost."""
+    """TensorFlow promises each example at most once; what the worker held is lost.
+
+    This leaves one worker dead, so it comes after the tests that need both.
+    """
     count = 6000
     arriving = service.read(masked(tf.data.Dataset.range(count)))
     rows = [next(arriving) for _ in range(400)]
@@ -138,10 +136,15 @@ def test_a_job_survives_a_killed_worker(service, masked, tmp_path):
     vocabulary = support.write_tiny_vocab(tmp_path)
     through_service = run_command(vocabulary, tmp_path, f"--service={service.address}")
     assert through_service == run_command(vocabulary, tmp_path)
+    assert through_service.count("\n") > 40
 
     # The job ends only once a worker at the dead one's address has finished its task.
-    service.workers[:1] = service.add_workers(port)
-    rows += arriving
+    config = SERVERS.WorkerConfig(service.address, f"127.0.0.1:{port}", int(port))
+    successor = SERVERS.WorkerServer(config)
+    try:
+        rows += arriving
+    finally:
+        successor._stop()
     assert set(counts(rows).values()) == {1}
     assert len(rows) > count // 2
     assert masks_are_distinct(rows)
@@ -150,8 +153,8 @@ def test_a_job_survives_a_killed_worker(service, masked, tmp_path):
 @pytest.mark.parametrize("role", ["dispatcher", "worker"])
 def test_a_port_in_use_is_an_error(service, monkeypatch, capsys, role):
     # A server that did start would otherwise run for ever.
-    for server in ("DispatchServer", "WorkerServer"):
-        monkeypatch.setattr(getattr(tf.data.experimental.service, server), "join", lambda _: None)
+    for server in (SERVERS.DispatchServer, SERVERS.WorkerServer):
+        monkeypatch.setattr(server, "join", lambda _: None)
     port = service.address.split(":")[1]
     flags = [f"--dispatcher={service.address}", "--host=127.0.0.1"] if role == "worker" else []
     assert main([role, f"--port={port}", *flags]) == 1

@@ -48,7 +48,7 @@ class Trie:
         values = np.full(len(all_names), -1, np.int32)
         values[nodes] = list(entries.values())
         self._names, self._values = constant(all_names), constant(values)
-        first_level = names[1] if entries else []
+        first_level = names[1].tolist() if entries else []
         self._first_nodes = char_numbers((code, node) for node, code in enumerate(first_level, 1))
 
     def all_matches(self, stream: tf.Tensor) -> Matches:
