@@ -126,7 +126,7 @@ def test_files_that_are_no_vocabulary(name, content, cause, tmp_path):
         ("vocab.txt", "[UNK]\nb\né".encode("latin-1"), r"not UTF-8 text \(line 3\)"),
         ("vocab.txt", "a\nb\n", r"no \[UNK\]"),
         ("vocab.txt", "[UNK]\n" + "a" * 1025, "the limit is 1,024"),
-        ("vocab.txt", "[UNK]" + "\n" * 4_000_002, "the limit is 4,000,000"),
+        ("vocab.txt", "[UNK]" + "\n" * 2_000_002, "the limit is 2,000,000"),
         ("vocab.json", '{"a": 0}', "Pass merges="),
         ("tokenizer.json", '{"model": {"vocab": ', "not valid JSON"),
         ("tokenizer.json", "[" * 100_000, "not valid JSON"),

@@ -17,7 +17,7 @@ import tensorflow as tf
 from tfpp_registry import ConfigError
 
 MAX_FILE_BYTES = 256 * 2**20
-MAX_TOKENS = 4_000_000
+MAX_TOKENS = 2_000_000
 MAX_TOKEN_BYTES = 1024
 
 HUB_PREFIX = "hf://"

@@ -46,4 +46,5 @@ def merge_ids(
                 f"merges {left!r} with {right!r}, but the vocabulary lacks {error}. "
                 "Check that both belong to the same model, and num_merges."
             ) from None
+    file.check_size(len(result) // 3)
     return tuple(result)

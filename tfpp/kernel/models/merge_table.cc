@@ -1,23 +1,21 @@
 #include "models/merge_table.h"
 
-#include <algorithm>
+#include <functional>
 #include <numeric>
 
 #include "base/error.h"
 
 namespace tfpp {
 
-MergeTable::MergeTable(std::vector<Entry> entries) {
-  std::reverse(entries.begin(), entries.end());
-  std::stable_sort(entries.begin(), entries.end(),
-                   [](const Entry& a, const Entry& b) { return a.pair < b.pair; });
-  entries.erase(std::unique(entries.begin(), entries.end(),
-                            [](const Entry& a, const Entry& b) { return a.pair == b.pair; }),
-                entries.end());
-  int bits = 6;
-  while ((size_t{1} << bits) * 4 < entries.size() * 5) ++bits;
-  slot_shift_ = 64 - bits;
-  group_shift_ = slot_shift_ + 2;
+MergeTable::MergeTable(std::vector<uint64_t> entries) {
+  std::sort(entries.begin(), entries.end(), std::greater<>());
+  const auto is_same_pair = [](uint64_t a, uint64_t b) { return (a ^ b) <= kNever; };
+  entries.erase(std::unique(entries.begin(), entries.end(), is_same_pair), entries.end());
+  check_stored(entries.size() < 1 << 25, "it has too many merges");
+  size_t slot_count = 64;
+  while (slot_count * 4 < entries.size() * 5) slot_count *= 2;
+  slot_mask_ = slot_count - 1;
+  group_mask_ = slot_mask_ / 4;
   // Hardly any list needs a second try, unless it was made to collide.
   for (int tries = 0; !try_to_place(entries); ++tries) {
     check_stored(tries < 16, "its merges cannot be hashed");
@@ -25,17 +23,16 @@ MergeTable::MergeTable(std::vector<Entry> entries) {
   }
 }
 
-bool MergeTable::try_to_place(const std::vector<Entry>& entries) {
-  slots_.assign(size_t{1} << (64 - slot_shift_), {});
-  groups_.assign(size_t{1} << (64 - group_shift_), {});
-  const auto hash_of = [&](const Entry& entry) { return entry.pair * multiplier_; };
+bool MergeTable::try_to_place(const std::vector<uint64_t>& entries) {
+  slots_.assign(slot_mask_ + 1, UINT64_MAX);
+  groups_.assign(group_mask_ + 1, {});
 
   // Sorts the entries by group; group i then has those from starts[i] to starts[i + 1].
   std::vector<uint32_t> starts(groups_.size() + 1);
-  for (const Entry& entry : entries) ++starts[hash_of(entry) >> group_shift_];
+  for (const uint64_t entry : entries) ++starts[group_of(hash_of(entry))];
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  std::vector<Entry> grouped(entries.size());
-  for (const Entry& entry : entries) grouped[--starts[hash_of(entry) >> group_shift_]] = entry;
+  std::vector<uint64_t> grouped(entries.size());
+  for (const uint64_t entry : entries) grouped[--starts[group_of(hash_of(entry))]] = entry;
 
   // The largest groups go first, while most slots are free.
   std::vector<uint32_t> order(groups_.size());
@@ -46,7 +43,7 @@ bool MergeTable::try_to_place(const std::vector<Entry>& entries) {
   std::vector<bool> is_taken(slots_.size());
   for (const uint32_t index : order) {
     Group& group = groups_[index];
-    const auto slot = [&](uint32_t at) { return slot_of(hash_of(grouped[at]), group.shift); };
+    const auto slot = [&](uint32_t at) { return slot_of(hash_of(grouped[at]), group.seed); };
     const uint32_t first = starts[index], end = starts[index + 1];
     for (uint32_t at = first; at < end;) {
       if (!is_taken[slot(at)]) {
@@ -54,7 +51,7 @@ bool MergeTable::try_to_place(const std::vector<Entry>& entries) {
         continue;
       }
       while (at > first) is_taken[slot(--at)] = false;
-      if (++group.shift == 0) return false;
+      if (++group.seed == 0) return false;
     }
     for (uint32_t at = first; at < end; ++at) {
       slots_[slot(at)] = grouped[at];

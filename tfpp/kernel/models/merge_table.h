@@ -1,58 +1,53 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
-#include "base/trie.h"
-
 namespace tfpp {
 
-struct Merge {
-  // Leaves room in an int32 for a position beside a rank.
-  static constexpr int32_t kNever = (1 << 24) - 1;
-
-  int32_t rank = kNever;
-  int32_t merged = kNoId;
-};
-
-// From a pair of ids to their merge. Whether a pair merges is too hard to predict for a branch, so
-// this is a perfect hash: each small group of pairs has a shift that gives all of them free slots.
+// From a pair of ids to the rank of their merge. Whether a pair merges is too hard to predict for a
+// branch, so this is a perfect hash: each small group of pairs has a seed that gives all of them
+// free slots.
 class MergeTable {
  public:
-  struct Entry {
-    uint64_t pair = UINT64_MAX;
-    Merge merge;
-  };
-  static uint64_t pair_of(uint32_t left, uint32_t right) { return uint64_t{left} << 32 | right; }
+  static constexpr int kIdBits = 21, kRankBits = 22;
+  static constexpr uint32_t kNever = (1 << kRankBits) - 1;
 
-  // Of entries for the same pair, the last wins.
-  explicit MergeTable(std::vector<Entry> entries);
+  // An entry is two ids and a rank, in 64 bits.
+  static uint64_t entry_of(uint64_t left, uint64_t right, uint64_t rank) {
+    return (left << kIdBits | right) << kRankBits | rank;
+  }
 
-  Merge find(int32_t left, int32_t right) const {
-    const uint64_t pair = pair_of(left, right), hash = pair * multiplier_;
-    const Group group = groups_[hash >> group_shift_];
+  // Of entries for the same pair, that with the highest rank wins.
+  explicit MergeTable(std::vector<uint64_t> entries);
+
+  uint32_t rank_of(uint32_t left, uint32_t right) const {
+    const uint64_t pair = entry_of(left, right, 0), hash = hash_of(pair);
+    const Group group = groups_[group_of(hash)];
     // Most pairs without a merge go to slot 0, which stays in the processor's cache.
     const size_t may_exist = group.filter >> filter_bit(hash) & 1;
-    const Entry& entry = slots_[slot_of(hash, group.shift) & -may_exist];
-    return {entry.merge.rank | (Merge::kNever & -int32_t{entry.pair != pair}), entry.merge.merged};
+    return std::min<uint64_t>(slots_[slot_of(hash, group.seed) & -may_exist] ^ pair, kNever);
   }
 
  private:
   struct Group {
-    uint16_t shift, filter;
+    uint16_t seed, filter;
   };
   static constexpr uint64_t kOdd = 0xD6E8FEB86659FD93;
 
-  int filter_bit(uint64_t hash) const { return hash >> (group_shift_ - 4) & 15; }
-  size_t slot_of(uint64_t hash, uint64_t shift) const {
-    return (hash ^ shift << 24) * kOdd >> slot_shift_;
+  uint64_t hash_of(uint64_t entry) const { return (entry >> kRankBits) * multiplier_; }
+  size_t group_of(uint64_t hash) const { return hash >> 40 & group_mask_; }
+  static int filter_bit(uint64_t hash) { return hash >> 36 & 15; }
+  size_t slot_of(uint64_t hash, uint64_t seed) const {
+    return (hash ^ seed) * kOdd >> 38 & slot_mask_;
   }
-  bool try_to_place(const std::vector<Entry>& entries);
+  bool try_to_place(const std::vector<uint64_t>& entries);
 
   uint64_t multiplier_ = 0x9E3779B97F4A7C15;
-  int group_shift_, slot_shift_;
+  size_t group_mask_, slot_mask_;
   std::vector<Group> groups_;
-  std::vector<Entry> slots_;
+  std::vector<uint64_t> slots_;
 };
 
 }  // namespace tfpp

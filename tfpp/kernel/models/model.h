@@ -22,7 +22,7 @@ struct Piece {
 
 struct ModelScratch {
   struct Symbol {
-    int32_t id, merged;
+    int32_t id;
     uint32_t begin, end, previous, next;
   };
   struct Path {
@@ -34,7 +34,7 @@ struct ModelScratch {
   Buffer<Piece> pieces;  // the result
   Buffer<Piece> best_path;
   Buffer<Symbol> symbols;
-  Buffer<int32_t> ranks;
+  Buffer<uint32_t> ranks;
   std::vector<uint64_t> queue, deferred;
   Buffer<Path> paths;
   LetterCuts::Scratch cuts;

@@ -30,6 +30,15 @@ class Charsmap {
   Rule shortest(std::string_view text) const { return find(text, false); }
   Rule longest(std::string_view text) const { return find(text, true); }
 
+  bool has_rule(std::string_view text) const {
+    size_t node = 0;
+    for (size_t at = 0; at < std::min(text.size(), kMaxRuleBytes); ++at) {
+      if ((node = child(node, text[at])) == kNone) return false;
+      if (has_value(node)) return true;
+    }
+    return false;
+  }
+
   // The bytes to stop at. Any other byte is ASCII, and can start a rule only together with a
   // following character that is not.
   ByteSet bytes_to_examine() const {

@@ -30,7 +30,11 @@ class GraphemeCharsmap : public Normalizer {
     for (size_t at = 0; (at = next_to_examine(source, scratch.marks, at)) < source.size();) {
       size_t size = char_at(source, at).size;
       // Most characters start no rule, and need no look at their cluster.
-      Charsmap::Rule rule = charsmap_.shortest(source.substr(at, kLongestCluster));
+      if (!charsmap_.has_rule(source.substr(at, kLongestCluster))) {
+        at += size;
+        continue;
+      }
+      const Charsmap::Rule rule = charsmap_.shortest(source.substr(at, kLongestCluster));
       if (rule.size > 0) size = std::max(size, short_cluster_size(source, at));
       if (rule.size > 0 && rule.size <= size) {
         Text& result = rewriter.replace(at, at + size);

@@ -70,11 +70,21 @@ class SentencePieceNormalizer : public Normalizer {
     }
   }
 
+  // Passes over the marked characters that no rule touches, which are most.
+  size_t next_change(std::string_view source, const Marks& marks, size_t at) const {
+    while ((at = next_to_examine(source, marks, at)) < source.size() && source[at] != ' ') {
+      const std::string_view rest = source.substr(at);
+      if (protected_.longest_prefix(rest).size > 0 || charsmap_.has_rule(rest)) break;
+      at += char_at(source, at).size;
+    }
+    return at;
+  }
+
   void apply_rules(const Text& text, size_t at, const Marks& marks, Text& result) const {
     const std::string_view source = text.view();
     bool drops_spaces = collapses_;
     while (at < source.size()) {
-      const size_t stop = next_to_examine(source, marks, at);
+      const size_t stop = next_change(source, marks, at);
       if (stop > at) {
         result.copy(text, at + (drops_spaces && source[at] == ' '), stop);
         drops_spaces = collapses_ && source[stop - 1] == ' ';

@@ -70,8 +70,12 @@ class Metaspace : public Splitter {
     Marks &spaces = scratch.marks[0], &markers = scratch.marks[1];
     finder_.mark(stretch, markers, spaces);
     spaces.mark_padded(stretch, space_);
-    const bool has_markers = markers.next(0, stretch.size()) < stretch.size();
-    if (!has_markers && spaces.next(0, stretch.size()) == stretch.size()) {
+    const size_t start = words.list[0].begin;
+    const auto has_space = [&](Word word) {
+      return spaces.next(word.begin - start, word.end - start) < word.end - start;
+    };
+    if (markers.next(0, stretch.size()) == stretch.size() &&
+        std::none_of(words.list.begin(), words.list.end(), has_space)) {
       return prepend_to_each(words, result, scratch);
     }
     for (const Word word : words.list) {
