@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
+import os
 from collections.abc import Sequence
 
 import tensorflow as tf
@@ -18,6 +19,9 @@ from tfpp_registry import ConfigError
 
 # Examples that ops take at once when the caller asks for no batches.
 _INNER_BATCH_SIZE = 256
+# AUTOTUNE allows a batch for each core, finished ones included, which leaves a few cores idle
+# whenever the consumer is slow to take one.
+_PARALLEL_BATCHES = 8 if (os.cpu_count() or 1) < 8 else tf.data.AUTOTUNE
 
 
 def apply(
@@ -45,23 +49,14 @@ def apply(
     host_index = operator.index(host_index)
     check_int("host_index", host_index)
     steps = build_steps(pp, Build(engine=engine))
-    stream = _Stream(dataset, batch_size or _INNER_BATCH_SIZE, operator.index(seed), host_index)
+    stream = Stream(dataset, batch_size or _INNER_BATCH_SIZE, operator.index(seed), host_index)
 
-    pending: list[Step] = []
-    for step in steps:
-        if isinstance(step.op, StreamOp):
-            stream.run(pending, final_batches=False)
-            stream.transform(step)
-            pending = []
-        else:
-            pending.append(step)
-    stream.drop_remainder = drop_remainder
-    stream.run(pending, final_batches=batch_size is not None)
+    stream.run_all(steps, final_batches=batch_size is not None, drop_remainder=drop_remainder)
     return stream.examples() if batch_size is None else stream.batches()
 
 
 @dataclasses.dataclass
-class _Stream:
+class Stream:
     """A dataset under construction, which holds examples or batches as its ops need."""
 
     dataset: tf.data.Dataset
@@ -83,7 +78,19 @@ class _Stream:
             self.holds = "batches"
         return self.dataset
 
-    def transform(self, step: Step) -> None:
+    def run_all(self, steps: Sequence[Step], *, final_batches: bool, drop_remainder: bool) -> None:
+        pending: list[Step] = []
+        for step in steps:
+            if isinstance(step.op, StreamOp):
+                self._run(pending, final_batches=False)
+                self._transform(step)
+                pending = []
+            else:
+                pending.append(step)
+        self.drop_remainder = drop_remainder
+        self._run(pending, final_batches=final_batches)
+
+    def _transform(self, step: Step) -> None:
         assert isinstance(step.op, StreamOp)
         batches = self.dataset if self.holds == "uneven batches" else self.batches()
         try:
@@ -91,7 +98,7 @@ class _Stream:
         except ConfigError as error:
             raise type(error)(f"{step.call.name}: {error}") from error
 
-    def run(self, steps: Sequence[Step], *, final_batches: bool) -> None:
+    def _run(self, steps: Sequence[Step], *, final_batches: bool) -> None:
         per_example, per_batch = _split(steps, final_batches)
         if per_example:
             self.dataset = self._map(self.examples(), per_example, batched=False)
@@ -123,12 +130,12 @@ class _Stream:
             dataset = tf.data.Dataset.zip(dataset, positions)
         return dataset.map(
             tf.autograph.experimental.do_not_convert(preprocess),
-            num_parallel_calls=tf.data.AUTOTUNE,
+            num_parallel_calls=_PARALLEL_BATCHES if batched else tf.data.AUTOTUNE,
             deterministic=True,
         )
 
 
-def _has_varying_matrix(stream: _Stream) -> bool:
+def _has_varying_matrix(stream: Stream) -> bool:
     """An image of varying size would come back from a batch ragged."""
     return stream.holds == "examples" and any(
         isinstance(spec, tf.TensorSpec) and not spec.shape[1:].is_fully_defined()

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import tensorflow as tf
 
-from tfpp.ops.base import Features, StreamOp
-from tfpp.pipeline.apply import _Stream
+from tfpp.ops.base import Features
+from tfpp.pipeline.apply import Stream
 from tfpp.pipeline.steps import Step
 from tfpp_registry import ConfigError
 
@@ -28,9 +28,9 @@ class Fed:
         self._batches = batches
         self._failure: Exception | None = None
         source = tf.data.Dataset.from_generator(self._guarded, output_signature=spec)
-        stream = _Stream(source, batch_size, seed, host_index=0, holds="uneven batches")
+        stream = Stream(source, batch_size, seed, host_index=0, holds="uneven batches")
         try:
-            _run(stream, steps)
+            stream.run_all(steps, final_batches=True, drop_remainder=False)
         except tf.errors.InvalidArgumentError as error:
             # This is how tf.data refuses an element with nothing in it.
             if "Length for attr 'output_" not in error.message:
@@ -54,15 +54,3 @@ class Fed:
             yield from self._batches
         except Exception as error:
             self._failure = error
-
-
-def _run(stream: _Stream, steps: Sequence[Step]) -> None:
-    pending: list[Step] = []
-    for step in steps:
-        if isinstance(step.op, StreamOp):
-            stream.run(pending, final_batches=False)
-            stream.transform(step)
-            pending = []
-        else:
-            pending.append(step)
-    stream.run(pending, final_batches=True)
