@@ -28,8 +28,16 @@ def test_runs_eagerly_traced_and_mapped(tiny_vocab):
     assert labels(texts_dataset(TEXTS).map(lambda data: tfpp.get_preprocess_fn(pp)(data))) == IDS
 
 
+def test_each_tf1_graph_gets_its_own_constants(tiny_vocab):
+    for _ in range(2):
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            result = tfpp.get_preprocess_fn(f"bert_tokenize({tiny_vocab!r})")({"text": "the cat"})
+            assert session.run(result["labels"]).tolist() == [5, 6]
+
+
 def test_tables_first_made_inside_one_trace_serve_the_next(tiny_vocab):
-    pp = f"bert_tokenize({tiny_vocab!r}, return_tokens=True)|mask_tokens(1, mask_rate=1, random_rate=0)"
+    pp = f"bert_tokenize({tiny_vocab!r}, return_tokens=True)"
+    pp += "|mask_tokens(1, mask_rate=1, random_rate=0)"
     preprocess = tfpp.get_preprocess_fn(pp)
     for _ in range(2):
         assert labels(texts_dataset(["cats"]).map(preprocess)) == [[b"[MASK]"] * 2]
@@ -192,7 +200,8 @@ def test_wrong_options(options, message):
 
 def test_special_ids_follow_each_keys_tokenizer():
     pp = (
-        f"bert_tokenize({support.bert()!r}, outkey='a')|bpe_tokenize({support.roberta()!r}, outkey='b')"
+        f"bert_tokenize({support.bert()!r}, outkey='a')"
+        f"|bpe_tokenize({support.roberta()!r}, outkey='b')"
         "|copy('a', 'c')|add_cls|pad(3)|add_cls(key='c')|pad(3, inkey='c', outkey='d')|drop('text')"
     )
     assert run(pp, text="a") == {

@@ -7,6 +7,8 @@ import warnings
 import weakref
 from typing import Callable
 
+import tensorflow as tf
+
 from tfpp.engines import native
 from tfpp.engines.base import Engine
 from tfpp.engines.portable.engine import PortableEngine
@@ -37,7 +39,9 @@ def check_offsets(name: str) -> None:
 def engine_for(description: Description, name: str) -> Engine:
     """Returns the engine, shared by all users of `description`. It must not refer back to it."""
     name = _resolve(name)
-    built = _engines.setdefault(description, {})
+    # In a TF1-style graph its constants would belong to that graph alone.
+    is_shared = tf.compat.v1.executing_eagerly_outside_functions()
+    built = _engines.setdefault(description, {}) if is_shared else {}
     if name not in built:
         built[name] = _BUILDERS[name](description)
     return built[name]
