@@ -19,7 +19,7 @@ from typing import Any
 
 from absl import app, flags
 
-from benchmarks import inputs, outside, report
+from benchmarks import inputs, report
 from benchmarks.rows import ROWS, Row
 from benchmarks.timing import Job
 
@@ -27,7 +27,14 @@ _ROWS = flags.DEFINE_list("rows", [row.name for row in ROWS], "The rows to measu
 _ROUNDS = flags.DEFINE_integer("rounds", 3, "Shuffles of each corpus.", lower_bound=1)
 _OUTPUT = flags.DEFINE_string("output", "build/benchmark", "Where table, chart and peers go.")
 
-_PARTS = 5
+_PARTS = 4
+# These go into folders of their own, since their versions clash with tfpp's other packages.
+_PACKAGES = {
+    "gigatoken": ["gigatoken==0.10.0"],
+    "tokenizers": ["tokenizers==1.0.0"],
+    "tokie": ["tokie==0.1.4"],
+    "BytePairTokenizer": ["--no-deps", "keras-hub==0.32.0", "keras<3.16"],
+}
 
 
 def main(_: list[str]) -> None:
@@ -35,34 +42,38 @@ def main(_: list[str]) -> None:
     if not corpora or not set(_ROWS.value) <= {row.name for row in ROWS}:
         raise app.UsageError(f"{__doc__}\nThe rows: {', '.join(row.name for row in ROWS)}.")
     output = pathlib.Path(_OUTPUT.value)
-    peers = _install_peers(output / "peers")
+    output.mkdir(parents=True, exist_ok=True)
     results, lines = [], [report.TABLE_HEAD]
     print(report.TABLE_HEAD)
     with tempfile.TemporaryDirectory() as scratch:
         folders = inputs.model_folders(pathlib.Path(scratch))
         for row in ROWS:
             if row.name in _ROWS.value and row.corpus in corpora and row.model in folders:
-                results.append(_compare(row, folders[row.model], corpora[row.corpus], peers))
+                results.append(_compare(row, folders[row.model], corpora[row.corpus]))
                 lines.append(report.table_line(results[-1]))
                 print(lines[-1], flush=True)
     (output / "table.md").write_text("\n".join(lines) + "\n", "utf-8")
     report.save_chart(results, output / "chart.png")
 
 
-def _install_peers(folder: pathlib.Path) -> pathlib.Path:
+def _installed(peer: str) -> pathlib.Path:
+    folder = pathlib.Path(_OUTPUT.value, "peers", peer)
     if not folder.exists():
         install = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(folder)]
-        subprocess.run([*install, *outside.PACKAGES], check=True)
+        subprocess.run([*install, *_PACKAGES[peer]], check=True)
     return folder
 
 
-def _compare(row: Row, folder: str, texts: list[str], peers: pathlib.Path) -> report.Result:
+def _compare(row: Row, folder: str, texts: list[str]) -> report.Result:
+    # A process for each would only repeat TensorFlow's start, but two of tfpp would share a cache.
+    apart = [name for name in row.peers if name in _PACKAGES or name.startswith("tfpp")]
+    together = ["nothing", *(name for name in row.peers if name not in apart), row.runner]
     scores: dict[str, report.Score] = collections.defaultdict(report.Score)
     for seed in range(_ROUNDS.value):
         parts = inputs.shuffled_parts(texts, _PARTS, seed)
-        timings = _time(Job(row, folder, [row.runner, "nothing"], parts), None)
-        for name in row.peers:
-            packages = peers if name in outside.INSTALLED_APART else None
+        timings = _time(Job(row, folder, together, parts), None)
+        for name in apart:
+            packages = _installed(name) if name in _PACKAGES else None
             timings.update(_time(Job(row, folder, [name], parts), packages))
         for name, (rates, checksums) in timings.items():
             pairs = list(zip(checksums, timings[row.runner][1]))

@@ -7,10 +7,14 @@ from __future__ import annotations
 
 import concurrent.futures
 import gc
+import json
 import multiprocessing
 import pathlib
 import random
+import resource
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -108,7 +112,7 @@ def threaded(pp: str, parts: list[list[str]], is_crowded: bool) -> tuple[float, 
 
     def pipeline(texts: list[str]) -> tf.data.Dataset:
         calls = 100 if is_crowded else tf.data.AUTOTUNE
-        return examples(texts).batch(64).map(function, calls).with_options(options)
+        return examples(texts).batch(128).map(function, calls).with_options(options)
 
     rates = [
         sum(len(text.encode()) for text in part)
@@ -120,6 +124,21 @@ def threaded(pp: str, parts: list[list[str]], is_crowded: bool) -> tuple[float, 
         id_ for batch in pipeline(parts[-1]) for id_ in batch["labels"].values.numpy().tolist()
     )
     return statistics.median(rates[1:]), hash(ids)
+
+
+def command(pp: str, texts: list[str], repeats: int) -> list[str]:
+    """Runs `tfpp run` from JSON Lines to TFRecord. Returns MB/s, start-up included, and MiB."""
+    with tempfile.TemporaryDirectory() as folder:
+        with open(f"{folder}/in.jsonl", "w", encoding="utf-8") as file:
+            for text in texts * repeats:
+                print(json.dumps({"text": text}, ensure_ascii=False), file=file)
+        arguments = ["run", "--pp", pp, f"{folder}/in.jsonl", "--output", f"{folder}/out.tfrecord"]
+        start = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "tfpp", *arguments], check=True, capture_output=True)
+        seconds = time.perf_counter() - start
+    size = repeats * sum(len(text.encode()) for text in texts)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+    return [f"{size / seconds / 1e6:.1f}", f"{peak:,.0f}"]
 
 
 def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -162,8 +181,12 @@ def main(_: list[str]) -> None:
     for title, builds_anew in [("iterators", False), ("pipelines", True)]:
         _line(title, f"{_apart(growth, _pp(folders['bert']), builds_anew):.1f}")
 
+    _head("`tfpp run`", "MB/s, with start-up", "Peak memory, MiB")
+    for title, count in [("The corpus once", 1), ("Ten times", 10)]:
+        _line(title, *_apart(command, _pp(folders["bert"]), documents, count))
+
     _head("Threads", "MB/s", "Ids")
-    shuffles = [inputs.shuffled_parts(documents, 5, seed) for seed in range(3)]
+    shuffles = [inputs.shuffled_parts(documents, 4, seed) for seed in range(3)]
     runs = [
         [_apart(threaded, pp, parts, crowded) for crowded in (False, True)] for parts in shuffles
     ]

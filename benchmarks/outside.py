@@ -11,9 +11,6 @@ import numpy as np
 from benchmarks.contender import Contender
 from benchmarks.rows import Row
 
-# Installed apart, since tfpp's tests pin an older `tokenizers`.
-PACKAGES = ["gigatoken==0.10.0", "tokenizers==1.0.0", "tokie==0.1.4"]
-
 
 def _gigatoken(row: Row, folder: str) -> Contender:
     import gigatoken
@@ -34,7 +31,8 @@ def _gigatoken(row: Row, folder: str) -> Contender:
 def _tokenizers(row: Row, folder: str) -> Contender:
     import tokenizers
 
-    compiled = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json").compile()
+    editable: Any = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json")
+    compiled = editable.compile()
 
     def encode(texts: list[str]) -> Any:
         return compiled.encode_batch(texts, add_special_tokens=False, encode_special_tokens=True)
@@ -97,9 +95,10 @@ def _biogpt(row: Row, folder: str) -> Contender:
     return Contender(encode, encode, most_bytes=3e5)
 
 
-INSTALLED_APART = {"gigatoken": _gigatoken, "tokenizers": _tokenizers, "tokie": _tokie}
 CONTENDERS = {
-    **INSTALLED_APART,
+    "gigatoken": _gigatoken,
+    "tokenizers": _tokenizers,
+    "tokie": _tokie,
     "tiktoken on one thread": _tiktoken,
     "sentencepiece": _sentencepiece,
     "BioGptTokenizer": _biogpt,

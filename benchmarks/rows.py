@@ -21,7 +21,7 @@ class Row:
     pp: str
     peers: tuple[str, ...]
     floor: float
-    batch_size: int = 64
+    batch_size: int = 128
     runner: str = "tfpp"
     # Whether a peer with any wrong id is left out of the ratio.
     needs_exact_peer: bool = False
@@ -69,7 +69,7 @@ ROWS = [
         "tok('{folder}/spiece.model', 32)", ("sentencepiece in py_function",), floor=50,
         batch_size=1024),
     Row("portable", "Portable engine, GPT-2, documents", "documents", "gpt2", _BPE,
-        ("BytePairTokenizer",), floor=3, runner="tfpp portable"),
+        ("BytePairTokenizer",), floor=3, batch_size=256, runner="tfpp portable"),
     Row("pack-split", "GPT-2 with pack(1024, split=True), documents", "documents", "gpt2",
         f"{_BPE}|keep('labels')|pack(1024, split=True)", ("tfpp without pack",), floor=0.5,
         key=None),

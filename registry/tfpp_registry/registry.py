@@ -69,7 +69,7 @@ def names_under(prefix: str) -> list[str]:
     return sorted(name[len(prefix) :] for name in names if name.startswith(prefix))
 
 
-def bind(call: Call, prefix: str = "") -> Callable[..., Any]:
+def bind(call: Call, prefix: str = "") -> functools.partial[Any]:
     """Returns the registered factory with the call's arguments bound, or says what is wrong."""
     name = prefix + call.name
     if name not in Registry.global_registry():

@@ -104,7 +104,9 @@ def _with_options(description: Description, source: Source) -> Description:
             model=replace(description.model, max_word_length=100, counts_bytes=True),
         )
     if options.add_prefix_space is not None:
-        splitters = [s for s in description.splitters if not isinstance(s, steps.PrefixSpace)]
+        splitters: list[steps.Splitter] = [
+            s for s in description.splitters if not isinstance(s, steps.PrefixSpace)
+        ]
         if options.add_prefix_space:
             # It is part of the last splitter, as in Hugging Face's ByteLevel.
             splitters.insert(-1, steps.PrefixSpace())

@@ -6,7 +6,7 @@ import re
 import unicodedata
 
 import sentencepiece
-from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from tfpp.tokenizers import steps
 from tfpp.tokenizers.description import Description

@@ -181,7 +181,7 @@ def decoder(spec: Json | None, end_of_word: str | None) -> decoders.Decoder:
     if kinds == ["BPEDecoder"]:
         return decoders.SuffixDecoder(first["suffix"])
     if kinds[:3] == ["Replace", "ByteFallback", "Fuse"] and kinds[3:] in ([], ["Strip"]):
-        strip = specs[3] if kinds[3:] else {"content": " ", "start": 0, "stop": 0}
+        strip: Json = specs[3] if kinds[3:] else {"content": " ", "start": 0, "stop": 0}
         marker = first["pattern"].get("String")
         if marker and first["content"] == strip["content"] == " " and not strip["stop"]:
             return decoders.ByteFallbackDecoder(marker, strip["start"])
