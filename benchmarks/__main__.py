@@ -24,7 +24,7 @@ from benchmarks.rows import ROWS, Row
 from benchmarks.timing import Job
 
 _ROWS = flags.DEFINE_list("rows", [row.name for row in ROWS], "The rows to measure.")
-_ROUNDS = flags.DEFINE_integer("rounds", 3, "Shuffles of each corpus.", lower_bound=1)
+_ROUNDS = flags.DEFINE_integer("rounds", 2, "Shuffles of each corpus.", lower_bound=1)
 _OUTPUT = flags.DEFINE_string("output", "build/benchmark", "Where table, chart and peers go.")
 
 _PARTS = 4

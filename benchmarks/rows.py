@@ -47,7 +47,7 @@ ROWS = [
     Row("wordpiece-any", "The same against peers outside TensorFlow", "documents", "bert", _BERT,
         ("tokenizers", "tokie"), floor=1),
     Row("mlm", "Masked LM at length 128, passages", "passages", "bert", _MLM,
-        ("FastBertTokenizer + mask_language_model",), floor=4, batch_size=256, key="mlm_targets"),
+        ("FastBertTokenizer + mask_language_model",), floor=4, batch_size=512, key="mlm_targets"),
     Row("gpt2", "GPT-2, documents", "documents", "gpt2", _BPE, _RUST, floor=1),
     Row("gpt2-tiktoken", "The same against tiktoken", "documents", "gpt2", _BPE,
         ("tiktoken on one thread",), floor=5),
