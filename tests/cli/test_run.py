@@ -185,6 +185,8 @@ def start(*arguments, **options):
 
 def test_a_full_disk_is_one_line_and_leaves_nothing(tmp_path):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500)); "
+    # The limit would also cut short any bytecode that Python caches, and break later imports.
+    limit = f"import sys; sys.dont_write_bytecode = True; {limit}"
     with start("run", "--pp=", SAMPLE, "--output=out.tfrecord", cwd=tmp_path, before=limit) as run:
         assert run.stderr.read() == b"error: cannot write out.tfrecord: File too large.\n"
     assert run.returncode == 1
