@@ -96,9 +96,12 @@ class Bpe : public Model {
         byte_units_[byte] = inner_units_[byte];
       }
     }
-    // Otherwise the end of a word matters, or a dropped character makes neighbours of two others.
-    if (!takes_whole_words_ && end_of_word.empty() && keeps_unknowns() && !is_byte_level_) {
-      cuts_ = LetterCuts(pieces, id_count_);
+    // Words stay whole where their end matters, or a dropped unit makes neighbours of two others.
+    if (takes_whole_words_ || !end_of_word.empty()) return;
+    if (!is_byte_level_ && keeps_unknowns()) letter_cuts_ = LetterCuts(pieces, id_count_);
+    const auto is_known = [&](int32_t unit) { return unit > 0 && unit <= id_count_; };
+    if (is_byte_level_ && std::all_of(byte_units_, std::end(byte_units_), is_known)) {
+      char_cuts_ = CharCuts(pieces);
     }
   }
 
@@ -137,7 +140,9 @@ class Bpe : public Model {
 
   void encode_all(const Words& words, WordCache& cache, ModelScratch& scratch,
                   Buffer<int32_t>& ids) const override {
-    Model::encode_all(cuts_.apply(words, scratch.cuts), cache, scratch, ids);
+    const Words& parts = is_byte_level_ ? char_cuts_.apply(words, scratch.char_cuts)
+                                        : letter_cuts_.apply(words, scratch.cuts);
+    Model::encode_all(parts, cache, scratch, ids);
   }
 
  private:
@@ -193,7 +198,8 @@ class Bpe : public Model {
   MergeTable table_;
   std::optional<int32_t> id_offset_;
   ByteFallback fallback_;
-  LetterCuts cuts_;
+  LetterCuts letter_cuts_;
+  CharCuts char_cuts_;
   // One more than the id of a byte or character, inside a word and at its end.
   CharTable<int32_t> inner_units_, final_units_;
   // The same as inner_units_ for the units of one byte that start no frozen piece; otherwise 0.

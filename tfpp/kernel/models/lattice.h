@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "base/utf8.h"
+#include "base/char_table.h"
 #include "models/model.h"
 
 namespace tfpp {
@@ -30,6 +30,9 @@ class Lattice {
     unk_score_ = unk_score[0];
     largest_score_ = std::abs(unk_score_);
     for (const double score : scores_) largest_score_ = std::max(largest_score_, std::abs(score));
+    for (const std::string_view piece : pieces) {
+      if (!piece.empty()) starts_piece_.at(char_at(piece, 0).code) = 1;
+    }
   }
 
   const std::vector<double>& scores() const { return scores_; }
@@ -52,6 +55,11 @@ class Lattice {
           paths[index].score = static_cast<Real>(paths[index].score) - offset;
         }
       }
+      const Char first = char_at(word, at);
+      if (!starts_piece_[first.code] && frontier <= at) {
+        frontier = at = cross_unknowns<Real>(word, at, rebase_at, paths);
+        continue;
+      }
       const Real so_far = paths[at].score;
       const auto offer = [&](int32_t id, size_t size, Real score) {
         Path& path = paths[at + size];
@@ -64,7 +72,7 @@ class Lattice {
         path.begin ^= (path.begin ^ at) & wins;
         frontier = std::max(frontier, at + size);
       };
-      const size_t char_size = char_at(word, at).size;
+      const size_t char_size = first.size;
       bool is_known = false;
       trie_.for_each_prefix(word.substr(at), [&](int32_t id, size_t size) {
         offer(id, size, scores_[id]);
@@ -105,6 +113,24 @@ class Lattice {
   }
 
  private:
+  // Where no piece starts or crosses there is only one way on, so a run of such characters takes
+  // one step. Returns its end.
+  template <typename Real>
+  uint32_t cross_unknowns(std::string_view word, uint32_t begin, double rebase_at,
+                          Buffer<Path>& paths) const {
+    Real sum = paths[begin].score;
+    uint32_t at = begin;
+    while (at < word.size()) {
+      const Char next = char_at(word, at);
+      if (starts_piece_[next.code]) break;
+      if (std::abs(sum) > rebase_at) sum = 0;
+      sum += static_cast<Real>(unk_score_);
+      at += next.size;
+    }
+    paths[at] = {sum, -kNever, unk_id_, begin};
+    return at;
+  }
+
   // Returns whether it is spelled in bytes.
   bool add_unknown(std::string_view word, Piece piece, Unknowns unknowns,
                    Buffer<Piece>& pieces) const {
@@ -125,6 +151,7 @@ class Lattice {
 
   std::vector<double> scores_;
   Trie trie_;
+  CharTable<uint8_t> starts_piece_;
   int32_t unk_id_;
   double unk_score_, largest_score_;
   ByteFallback fallback_;

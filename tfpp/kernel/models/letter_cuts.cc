@@ -23,8 +23,7 @@ LetterCuts::LetterCuts(const std::vector<std::string_view>& pieces, size_t id_co
 
 const Words& LetterCuts::apply(const Words& words, Scratch& scratch) const {
   if (!has_cuts_ || words.list.empty()) return words;
-  const Word whole = {words.list[0].begin, words.list.back().end};
-  const std::string_view text = words.view(whole);
+  const std::string_view text = words.stretch();
   Marks& ends = scratch.letters;
   ends.mark_padded(text, letters_);
   scratch.after.mark_padded(text, after_letters_);
@@ -35,16 +34,7 @@ const Words& LetterCuts::apply(const Words& words, Scratch& scratch) const {
     ends.block(index) = (previous_letter(letters) & scratch.after.block(index)) |
                         (previous_before(scratch.before.block(index)) & letters);
   }
-  size_t covered = 0;
-  for (const Word word : words.list) {
-    ends.set(word.end - whole.begin);
-    covered += word.end - word.begin;
-  }
-  if (covered != text.size()) return words;
-  scratch.parts.text = words.text;
-  scratch.parts.list.clear();
-  scratch.parts.add_up_to_marks(whole.begin, ends);
-  return scratch.parts;
+  return words.cut(ends, scratch.parts);
 }
 
 }  // namespace tfpp

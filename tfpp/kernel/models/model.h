@@ -5,6 +5,7 @@
 
 #include "base/stored.h"
 #include "base/trie.h"
+#include "models/char_cuts.h"
 #include "models/letter_cuts.h"
 #include "models/word_cache.h"
 #include "splitters/splitter.h"
@@ -38,6 +39,7 @@ struct ModelScratch {
   std::vector<uint64_t> queue, deferred;
   Buffer<Path> paths;
   LetterCuts::Scratch cuts;
+  CharCuts::Scratch char_cuts;
   float running_score = 0;  // of the words so far in this stretch of text
 };
 

@@ -66,7 +66,7 @@ class Metaspace : public Splitter {
     Text& text = result.rewrite();
     if (words.list.empty()) return;
     // Only this stretch is searched, since added tokens can cut one text into many.
-    const std::string_view stretch = words.view({words.list[0].begin, words.list.back().end});
+    const std::string_view stretch = words.stretch();
     Marks &spaces = scratch.marks[0], &markers = scratch.marks[1];
     finder_.mark(stretch, markers, spaces);
     spaces.mark_padded(stretch, space_);

@@ -17,6 +17,8 @@ struct Words {
   std::string_view view(Word word) const {
     return {text->bytes.data() + word.begin, word.end - word.begin};
   }
+  // The text from the first word to the last, of which there must be one.
+  std::string_view stretch() const { return view({list[0].begin, list.back().end}); }
   void add(size_t begin, size_t end) {
     if (begin < end) list.push({static_cast<uint32_t>(begin), static_cast<uint32_t>(end)});
   }
@@ -31,6 +33,20 @@ struct Words {
       }
       list.set_end(next);
     }
+  }
+  // Returns these words cut at marks on their stretch, or uncut if there are gaps between them.
+  const Words& cut(Marks& ends, Words& parts) const {
+    const uint32_t start = list[0].begin;
+    size_t covered = 0;
+    for (const Word word : list) {
+      ends.set(word.end - start);
+      covered += word.end - word.begin;
+    }
+    if (covered != stretch().size()) return *this;
+    parts.text = text;
+    parts.list.clear();
+    parts.add_up_to_marks(start, ends);
+    return parts;
   }
   // For a splitter that changes the text as well.
   Text& rewrite() {
