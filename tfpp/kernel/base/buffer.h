@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
@@ -8,6 +10,16 @@
 #include <utility>
 
 namespace tfpp {
+
+constexpr size_t kHugePage = 2 << 20;
+
+// Huge pages spare large blocks most of their page faults and TLB misses.
+inline void prefer_huge_pages([[maybe_unused]] void* block, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  const uintptr_t begin = reinterpret_cast<uintptr_t>(block), aligned = begin & ~uintptr_t{4095};
+  madvise(reinterpret_cast<void*>(aligned), begin + bytes - aligned, MADV_HUGEPAGE);
+#endif
+}
 
 // A vector of plain values that leaves new ones uninitialized. After any call that adds room, 64
 // bytes past that room are allocated too, so that hot loops can load and store whole words there.
@@ -66,6 +78,7 @@ class Buffer {
     const size_t capacity = std::max(needed + 16, capacity_ * 2);
     void* grown = std::realloc(data_, capacity * sizeof(T) + kSlackBytes);
     if (grown == nullptr) throw std::bad_alloc();
+    if (capacity * sizeof(T) >= 4 * kHugePage) prefer_huge_pages(grown, capacity * sizeof(T));
     data_ = static_cast<T*>(grown);
     capacity_ = capacity;
   }

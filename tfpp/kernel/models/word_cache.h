@@ -42,16 +42,14 @@ class WordCache {
   };
 
   WordCache() {
-    // Mapped pages are zero and cost nothing until used. Huge ones spare the TLB.
+    // Mapped pages are zero and cost nothing until used.
     mapping_ =
         mmap(nullptr, kMappedBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping_ == MAP_FAILED) throw std::bad_alloc();
     const uintptr_t aligned = (reinterpret_cast<uintptr_t>(mapping_) + kHugePage - 1) & -kHugePage;
     buckets_ = reinterpret_cast<Bucket*>(aligned);
     arena_ = reinterpret_cast<int32_t*>(buckets_ + kBuckets);
-#ifdef MADV_HUGEPAGE
-    madvise(buckets_, kUsedBytes, MADV_HUGEPAGE);
-#endif
+    prefer_huge_pages(buckets_, kUsedBytes);
   }
   WordCache(const WordCache&) = delete;
   WordCache& operator=(const WordCache&) = delete;
@@ -121,7 +119,6 @@ class WordCache {
   static constexpr int kBucketBits = 17;
   static constexpr size_t kBuckets = size_t{1} << kBucketBits;
   static constexpr size_t kArenaSize = 3 << 19;
-  static constexpr size_t kHugePage = 2 << 20;
   static constexpr size_t kUsedBytes = kBuckets * sizeof(Bucket) + kArenaSize * sizeof(int32_t);
   static constexpr size_t kMappedBytes = kUsedBytes + kHugePage;
   static_assert(kMappedBytes <= 16 << 20, "docs/limits.md promises at most 16 MiB");
