@@ -76,5 +76,11 @@ ROWS = [
     Row("pack", "GPT-2 with pack(1024), passages", "passages", "gpt2",
         f"{_BPE}|truncate(256)|keep('labels')|pack(1024)", ("tfpp without pack",), floor=0.5,
         batch_size=256, key=None),
+    Row("pack-documents", "GPT-2 with pack(1024), cut documents", "documents", "gpt2",
+        f"{_BPE}|truncate(1024)|keep('labels')|pack(1024)", ("tfpp without pack",), floor=0.5,
+        key=None),
+    Row("pack-captions", "GPT-2 with pack(128), captions", "captions", "gpt2",
+        f"{_BPE}|truncate(128)|keep('labels')|pack(128)", ("tfpp without pack",), floor=0.5,
+        batch_size=1024, key=None),
 ]
 # fmt: on

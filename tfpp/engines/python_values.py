@@ -28,7 +28,7 @@ def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def as_text(value: Any) -> Tensor:
-    text = _as_tensor(value, tf.string, "text must be a string, or lists of strings")
+    text = _as_tensor(value, tf.string, "text must be strings, with no lone surrogate")
     if text.dtype != tf.string:
         raise ConfigError(f"text must be strings, not {text.dtype.name}.")
     return text

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfpp.engines.checks import require
-from tfpp.engines.tensors import gather_spans
+from tfpp.engines.tensors import gather_spans, take_rows
 from tfpp.ops.arguments import check_flags, check_int
 from tfpp.ops.base import Features, StreamOp, register
 from tfpp.ops.context import TokenKey, current_build
@@ -270,12 +270,7 @@ def _in_order(pool: tf.Tensor, starts: tf.Tensor, sizes: tf.Tensor, order: tf.Te
     """Joins ascending spans of `pool` in another order, far faster than a gather of each item."""
     # Every other ragged row is a span, and the rest are what lies between them.
     bounds = tf.reshape(tf.stack([starts, starts + sizes], 1), [-1])
-    return tf.raw_ops.RaggedGather(
-        params_nested_splits=[tf.concat([bounds, tf.shape(pool)[:1]], 0)],
-        params_dense_values=pool,
-        indices=2 * order,
-        OUTPUT_RAGGED_RANK=1,
-    ).output_dense_values
+    return take_rows(pool, tf.concat([bounds, tf.shape(pool)[:1]], 0), 2 * order).values
 
 
 def _numbering(group: _Group, rows: tf.Tensor, sizes: tf.Tensor, is_padding: tf.Tensor) -> Features:
