@@ -197,7 +197,7 @@ def test_a_bad_line_is_named(read, tmp_path, line, cause, good_lines):
         ("a.jsonl", '{"meta": {}}', [], "line 1: the example has no values"),
         ("a.jsonl", '{"m": {"\\ud800": 1}}', [], "line 1: a field's name holds"),
         ("a.txt", "a\n", ["--encoding=klingon"], "no text encoding 'klingon'"),
-        ("a.txt.gz", gzip.compress(b"a\n" * 99)[:-6], [], "the gzip data is damaged"),
+        ("a.txt.gz", gzip.compress(b"a\n" * 99, mtime=0)[:-6], [], "the gzip data is damaged"),
         ("a.jsonl", '{"x": 1e60}', [], "does not fit float32"),
         ("a.jsonl", '{"x": ' + "[" * 30 + "]" * 30 + "}", [], "nested more than 16 deep"),
         ("a.tfrecord", "plain text, and no record", [], "record 1: the file is damaged"),
