@@ -36,6 +36,13 @@ _BPE = "bpe_tokenize('{folder}')"
 _SP = "sp_tokenize('{folder}/spiece.model')"
 _RUST = ("gigatoken", "tokenizers", "tokie")
 
+
+def _packing(name: str, title: str, corpus: str, ops: str, batch_size: int) -> Row:
+    """Returns a row that sets GPT-2 and `ops` against the same without the final pack."""
+    pp, peers = f"{_BPE}|{ops}", ("tfpp without pack",)
+    return Row(name, title, corpus, "gpt2", pp, peers, floor=0.5, batch_size=batch_size, key=None)
+
+
 # fmt: off
 ROWS = [
     Row("captions", "BERT at length 32, captions", "captions", "bert", _BERT_32,
@@ -70,17 +77,13 @@ ROWS = [
         batch_size=1024),
     Row("portable", "Portable engine, GPT-2, documents", "documents", "gpt2", _BPE,
         ("BytePairTokenizer",), floor=3, batch_size=256, runner="tfpp portable"),
-    Row("pack-split", "GPT-2 with pack(1024, split=True), documents", "documents", "gpt2",
-        f"{_BPE}|keep('labels')|pack(1024, split=True)", ("tfpp without pack",), floor=0.5,
-        key=None),
-    Row("pack", "GPT-2 with pack(1024), passages", "passages", "gpt2",
-        f"{_BPE}|truncate(256)|keep('labels')|pack(1024)", ("tfpp without pack",), floor=0.5,
-        batch_size=256, key=None),
-    Row("pack-documents", "GPT-2 with pack(1024), cut documents", "documents", "gpt2",
-        f"{_BPE}|truncate(1024)|keep('labels')|pack(1024)", ("tfpp without pack",), floor=0.5,
-        key=None),
-    Row("pack-captions", "GPT-2 with pack(128), captions", "captions", "gpt2",
-        f"{_BPE}|truncate(128)|keep('labels')|pack(128)", ("tfpp without pack",), floor=0.5,
-        batch_size=1024, key=None),
+    _packing("pack-split", "GPT-2 with pack(1024, split=True), documents", "documents",
+             "keep('labels')|pack(1024, split=True)", batch_size=128),
+    _packing("pack", "GPT-2 with pack(1024), passages", "passages",
+             "truncate(256)|keep('labels')|pack(1024)", batch_size=256),
+    _packing("pack-documents", "GPT-2 with pack(1024), cut documents", "documents",
+             "truncate(1024)|keep('labels')|pack(1024)", batch_size=128),
+    _packing("pack-captions", "GPT-2 with pack(128), captions", "captions",
+             "truncate(128)|keep('labels')|pack(128)", batch_size=1024),
 ]
 # fmt: on

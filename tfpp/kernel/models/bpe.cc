@@ -141,7 +141,7 @@ class Bpe : public Model {
   void encode_all(const Words& words, WordCache& cache, ModelScratch& scratch,
                   Buffer<int32_t>& ids) const override {
     const Words& parts = is_byte_level_ ? char_cuts_.apply(words, scratch.char_cuts)
-                                        : letter_cuts_.apply(words, scratch.cuts);
+                                        : letter_cuts_.apply(words, scratch.letter_cuts);
     Model::encode_all(parts, cache, scratch, ids);
   }
 

@@ -38,7 +38,7 @@ struct ModelScratch {
   Buffer<uint32_t> ranks;
   std::vector<uint64_t> queue, deferred;
   Buffer<Path> paths;
-  LetterCuts::Scratch cuts;
+  LetterCuts::Scratch letter_cuts;
   CharCuts::Scratch char_cuts;
   float running_score = 0;  // of the words so far in this stretch of text
 };

@@ -27,7 +27,8 @@ class WordUnigram : public Unigram {
   void encode_all(const Words& words, WordCache& cache, ModelScratch& scratch,
                   Buffer<int32_t>& ids) const override {
     Encoder encoder{*this, scratch, words, words.list.begin()};
-    CachedWords(cache, encoder, scratch.pieces, ids).encode(cuts_.apply(words, scratch.cuts));
+    CachedWords(cache, encoder, scratch.pieces, ids)
+        .encode(cuts_.apply(words, scratch.letter_cuts));
   }
 
  private:
@@ -89,7 +90,8 @@ class RunningUnigram : public Unigram {
   void encode_all(const Words& words, WordCache& cache, ModelScratch& scratch,
                   Buffer<int32_t>& ids) const override {
     Encoder encoder{*this, scratch, ids, ids.size()};
-    CachedWords(cache, encoder, scratch.pieces, ids).encode(cuts_.apply(words, scratch.cuts));
+    CachedWords(cache, encoder, scratch.pieces, ids)
+        .encode(cuts_.apply(words, scratch.letter_cuts));
     encoder.catch_up();
   }
 

@@ -113,8 +113,7 @@ class Metaspace : public Splitter {
     }
     const size_t count = words.list.size();
     const uint32_t marker = load<uint32_t>((marker_ + "   ").data()), marker_size = marker_.size();
-    char* const target =
-        text.bytes.room(words.list.back().end - words.list[0].begin + count * marker_size);
+    char* const target = text.bytes.room(words.stretch().size() + count * marker_size);
     const char* const bytes = source.bytes.data();
     Word* next = result.list.room(count);
     uint32_t end = 0;
