@@ -10,7 +10,7 @@ import huggingface_hub
 from absl import flags
 
 from benchmarks.rows import HUB_MODELS
-from tfpp.records.inputs import Inputs, ReadOptions
+from tfpp.data.inputs import Inputs, ReadOptions
 
 _CORPORA = {
     name: flags.DEFINE_string(name, None, f"A file of {what}, in any format that `tfpp run` reads.")

@@ -21,7 +21,7 @@ from tests.three_ways import batched
 from tests.zoo import made, oracles
 from tfpp.cli.main import main
 from tfpp.ops import models
-from tfpp.pipeline import apply
+from tfpp.run import apply
 from tfpp_registry.language import parse, parse_one
 from tfpp_registry.registry import OP_PREFIX, names_under
 

@@ -16,7 +16,7 @@ import tfpp
 from tests import support, zoo
 from tests.support import plain, run
 from tests.zoo import made, oracles, texts
-from tfpp.engines.decoding import moses
+from tfpp.tokenizers.decoding import moses
 
 Piece = ModelProto.SentencePiece
 

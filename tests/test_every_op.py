@@ -12,7 +12,7 @@ from tests import op_cases, support
 from tests.support import plain
 from tfpp.ops.base import StreamOp
 from tfpp.ops.context import Build
-from tfpp.pipeline.steps import build_steps
+from tfpp.run.steps import build_steps
 from tfpp_registry.language import parse
 from tfpp_registry.registry import OP_PREFIX, names_under
 

@@ -8,7 +8,7 @@ import tfpp
 from tests import support
 from tests.support import plain
 from tfpp.ops.first_fit import first_fit
-from tfpp.pipeline import batching
+from tfpp.run import batching
 
 
 def numbered(lengths):

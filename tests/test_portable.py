@@ -13,8 +13,8 @@ import tfpp
 from tests import support, zoo
 from tests.support import plain
 from tests.zoo import compare, made, oracles, texts
-from tfpp.engines import choose, native
-from tfpp.engines.portable import merging, unigram, utf8
+from tfpp.tokenizers.engines import choose, native
+from tfpp.tokenizers.engines.portable import merging, unigram, utf8
 
 # Between them, these have every kind of step.
 FAMILIES = ["bert-base-uncased", "gpt2", "t5.model", "small-bpe-nfkc.model", "small-flags.json"]

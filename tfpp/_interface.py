@@ -1,14 +1,14 @@
 """The public names. Everything else in the package is private."""
 
 import tfpp.big_vision as big_vision
-from tfpp.engines.tokenizer import Tokenizer
+from tfpp.data.tfrecords import read_records
 from tfpp.ops.models import get_tokenizer
-from tfpp.pipeline.apply import apply
-from tfpp.pipeline.config_arg import parse_arg
-from tfpp.pipeline.encoding import encode
-from tfpp.pipeline.export import export
-from tfpp.pipeline.function import get_preprocess_fn
-from tfpp.records.tfrecords import read_records
+from tfpp.run.apply import apply
+from tfpp.run.config_arg import parse_arg
+from tfpp.run.encoding import encode
+from tfpp.run.export import export
+from tfpp.run.function import get_preprocess_fn
+from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError, InKeyOutKey, Registry, batchable, temporary_ops
 
 __all__ = [

@@ -6,7 +6,7 @@ import sys
 import pytest
 import tensorflow as tf
 
-from tfpp.records import inputs, schema, text_files
+from tfpp.data import inputs, schema, text_files
 
 ROWS = [{"text": 'a, "b"\nc', "label": "1"}, {"text": "é; d", "label": "0"}]
 CSV = 'text,label\n"a, ""b""\nc",1\né; d,0\n'

@@ -6,9 +6,9 @@ import tensorflow as tf
 
 import tfpp
 from tests import support
-from tfpp.records import layout, tfrecords, wire
-from tfpp.records.columns import columns_of, fields_of
-from tfpp.records.output import Output
+from tfpp.data import layout, tfrecords, wire
+from tfpp.data.columns import columns_of, fields_of
+from tfpp.data.output import Output
 
 # Written by the first release from `every_kind`. Every later release must read it; never remake it.
 VERSION_1 = support.ROOT / "tests" / "fixtures" / "records" / "version1.tfrecord"

@@ -17,7 +17,7 @@ import tfpp
 from tests import support
 from tfpp.cli import process
 from tfpp.cli.commands import COMMANDS
-from tfpp.records import writers
+from tfpp.data import writers
 
 SAMPLE = support.ROOT / "examples" / "sample.jsonl"
 TEXTS = [" ".join(["the cat sat on a mat ."] * (1 + index % 3)) for index in range(1300)]

@@ -5,7 +5,7 @@ import socket
 import pytest
 import tensorflow as tf
 
-from tfpp.pipeline import service
+from tfpp.run import service
 
 EXAMPLES = [
     {"text": "the cat sat on a mat" + " ." * (n % 5), "meta": {"n": n, "rows": [[n], []]}}

@@ -14,7 +14,7 @@ from tests.deployment.processes import run_python
 from tests.support import plain
 from tests.zoo import made, oracles
 from tfpp.cli.main import main
-from tfpp.engines import stored_format
+from tfpp.tokenizers.engines import stored_format
 
 TEXTS = ["The cats sat.", "", "a dög ran  on 東京 mats....\n"]
 SIGNATURE = {"text": tf.TensorSpec([None], tf.string)}

@@ -16,7 +16,7 @@ import tempfile
 import tfpp
 from tests import support, zoo
 from tests.zoo import compare, texts
-from tfpp.engines import stored_format
+from tfpp.tokenizers.engines import stored_format
 
 HERE = pathlib.Path(__file__).parent
 KERNEL = support.ROOT / "tfpp" / "kernel"

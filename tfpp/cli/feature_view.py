@@ -12,8 +12,8 @@ from rich.text import Text
 
 from tfpp.cli import tokens
 from tfpp.cli.terminal import printable
+from tfpp.data.columns import Column, Path
 from tfpp.ops.context import TokenKey
-from tfpp.records.columns import Column, Path
 
 STYLES = {"special": "bold cyan", "masked": "bold magenta", "unknown": "bold red", "padding": "dim"}
 

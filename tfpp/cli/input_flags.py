@@ -12,7 +12,7 @@ from tfpp_registry import ConfigError
 from tfpp_registry.language import parse
 
 if TYPE_CHECKING:
-    from tfpp.records.inputs import Inputs
+    from tfpp.data.inputs import Inputs
 
 
 def define(flags: absl_flags.FlagValues) -> None:
@@ -64,9 +64,9 @@ def define(flags: absl_flags.FlagValues) -> None:
 
 def open_inputs(flags: absl_flags.FlagValues, pp: str) -> Inputs:
     """Returns the input that the flags name, to be entered with `with`."""
-    from tfpp.records.inputs import Inputs, ReadOptions
-    from tfpp.records.schema import parse_fields
-    from tfpp.records.tables import TableOptions
+    from tfpp.data.inputs import Inputs, ReadOptions
+    from tfpp.data.schema import parse_fields
+    from tfpp.data.tables import TableOptions
 
     if not flags.input and sys.stdin.isatty():
         raise ConfigError("there is no input. Name a file with --input, or pipe one in.")

@@ -14,12 +14,12 @@ import tensorflow as tf
 
 from tfpp.cli import tokens
 from tfpp.cli.stages import Stage
-from tfpp.engines.tensors import Tensor, map_values
-from tfpp.engines.tokenizer import Tokenized, Tokenizer
+from tfpp.graph.tensors import Tensor, map_values
 from tfpp.ops.base import Features, StreamOp, read_text
 from tfpp.ops.context import TokenKey, current_run
 from tfpp.ops.encoder import EncodedKey
-from tfpp.pipeline.steps import Step, run_steps
+from tfpp.run.steps import Step, run_steps
+from tfpp.tokenizers.tokenizer import Tokenized, Tokenizer
 from tfpp_registry.language import Call
 from tfpp_registry.traits import declare
 

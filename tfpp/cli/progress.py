@@ -11,7 +11,7 @@ from rich import progress
 from tfpp.cli import terminal
 
 if TYPE_CHECKING:
-    from tfpp.records.inputs import Inputs
+    from tfpp.data.inputs import Inputs
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any
 
 from tfpp.ops.context import Build, TokenKey
-from tfpp.pipeline.steps import Step, build_steps
+from tfpp.run.steps import Step, build_steps
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tfpp.data.columns import Column, Path
 from tfpp.ops.context import TokenKey
-from tfpp.records.columns import Column, Path
 
 
 def role_ids(known: TokenKey) -> dict[str, int]:

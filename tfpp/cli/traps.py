@@ -10,7 +10,7 @@ from typing import Any
 
 from tfpp.cli import tokens
 from tfpp.cli.stages import Stage
-from tfpp.records.columns import Field
+from tfpp.data.columns import Field
 from tfpp_registry.registry import OP_PREFIX, bind
 
 _END_TOKENS = {"add_sep": "the separator", "add_eos": "the EOS token"}

@@ -1,1 +1,1 @@
-"""A tokenizer description to graph ops."""
+"""Only where 0.1.0's pickles look for their class."""

@@ -8,7 +8,7 @@ from typing import Any, Callable, TypeVar, Union, cast
 
 import tensorflow as tf
 
-from tfpp.engines.tensors import Tensor, to_tensor
+from tfpp.graph.tensors import Tensor, to_tensor
 from tfpp.ops.context import current_run
 from tfpp_registry import ConfigError, Registry
 from tfpp_registry.errors import missing_key

@@ -9,7 +9,7 @@ from typing import Callable, Union
 import tensorflow as tf
 from absl import logging
 
-from tfpp.engines.tensors import Tensor, is_ragged
+from tfpp.graph.tensors import Tensor, is_ragged
 from tfpp.ops import randomness
 from tfpp.ops.arguments import check_flags, check_int
 from tfpp.ops.base import Features, Op, example_rank, read, register, touching

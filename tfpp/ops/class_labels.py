@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpp.engines.lookup import StringTable
-from tfpp.engines.tensors import Tensor, is_ragged, map_values
+from tfpp.graph.lookup import StringTable
+from tfpp.graph.tensors import Tensor, is_ragged, map_values
 from tfpp.ops.arguments import check_flags, check_int
 from tfpp.ops.base import Op, example_rank, register
 from tfpp.ops.context import current_run

@@ -7,7 +7,7 @@ from typing import Callable
 
 import tensorflow as tf
 
-from tfpp.engines.tensors import Tensor, is_ragged, map_values, ragged
+from tfpp.graph.tensors import Tensor, is_ragged, map_values, ragged
 from tfpp.ops.base import Features, Op, example_rank, read, register, touching
 from tfpp.ops.context import current_build
 from tfpp.ops.examples import check_keys, checked, split_rows

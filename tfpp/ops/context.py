@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from tfpp.engines.tokenizer import Tokenizer
+from tfpp.tokenizers.tokenizer import Tokenizer
 
 
 @dataclasses.dataclass

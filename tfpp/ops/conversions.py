@@ -8,9 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpp.engines.checks import require
-from tfpp.engines.lookup import StringTable
-from tfpp.engines.tensors import Tensor, is_ragged, map_values
+from tfpp.graph.checks import require
+from tfpp.graph.lookup import StringTable
+from tfpp.graph.tensors import Tensor, is_ragged, map_values
 from tfpp.ops.arguments import check_choice, check_flags, check_int
 from tfpp.ops.base import Features, Op, read, register, touching
 from tfpp.ops.context import TokenKey, current_build

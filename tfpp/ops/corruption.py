@@ -7,8 +7,8 @@ import itertools
 import numpy as np
 import tensorflow as tf
 
-from tfpp.engines import rows
-from tfpp.engines.tensors import (
+from tfpp.graph import rows
+from tfpp.graph.tensors import (
     Tensor,
     as_rows,
     constant,
@@ -16,7 +16,6 @@ from tfpp.engines.tensors import (
     gather_spans,
     ragged,
 )
-from tfpp.engines.tokenizer import Tokenizer
 from tfpp.ops import randomness
 from tfpp.ops.arguments import check_fraction, check_int
 from tfpp.ops.base import Features, Op, read_tokens, register, touching
@@ -25,6 +24,7 @@ from tfpp.ops.models import load_tokenizer
 from tfpp.ops.runs import count_up, nonzero, splits_of
 from tfpp.ops.sampling import Spans, choose
 from tfpp.ops.token_keys import TokenKeys
+from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 
 _T5_SENTINELS = 100

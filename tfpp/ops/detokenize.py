@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfpp.engines.checks import require
-from tfpp.engines.tensors import Tensor, map_values
-from tfpp.engines.tokenizer import Tokenizer
+from tfpp.graph.checks import require
+from tfpp.graph.tensors import Tensor, map_values
 from tfpp.ops.arguments import check_flags
 from tfpp.ops.base import Features, Op, read_tokens, register, touching
 from tfpp.ops.token_keys import TokenKeys
+from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 
 

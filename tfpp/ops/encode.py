@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpp.engines.checks import require
-from tfpp.engines.tensors import Tensor, is_ragged, nest_like
+from tfpp.graph.checks import require
+from tfpp.graph.tensors import Tensor, is_ragged, nest_like
 from tfpp.ops.arguments import check_choice
 from tfpp.ops.base import Features, Op, register, touching
 from tfpp.ops.encoder import Encoder

@@ -8,10 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpp.engines import rows
-from tfpp.engines.checks import require
-from tfpp.engines.tensors import Tensor, as_rows, flat_values, is_ragged
-from tfpp.engines.tokenizer import Tokenizer
+from tfpp.graph import rows
+from tfpp.graph.checks import require
+from tfpp.graph.tensors import Tensor, as_rows, flat_values, is_ragged
 from tfpp.ops.arguments import check_choice, check_flags, check_int
 from tfpp.ops.base import Features, example_rank, read, read_text
 from tfpp.ops.context import TokenKey, current_build
@@ -22,6 +21,7 @@ from tfpp.ops.sequence import SIDES
 from tfpp.ops.token_keys import TokenKeys, record_tokenizer
 from tfpp.tokenizers import steps
 from tfpp.tokenizers.source import Options
+from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
 

@@ -8,8 +8,8 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
-from tfpp.engines.checks import require
-from tfpp.engines.tensors import (
+from tfpp.graph.checks import require
+from tfpp.graph.tensors import (
     Tensor,
     dimension,
     dimensions,

@@ -8,9 +8,8 @@ from typing import Any
 import tensorflow as tf
 from absl import logging
 
-from tfpp.engines import rows
-from tfpp.engines.tensors import Tensor, constant
-from tfpp.engines.tokenizer import Tokenizer
+from tfpp.graph import rows
+from tfpp.graph.tensors import Tensor, constant
 from tfpp.ops.arguments import check_choice, check_flags, check_int
 from tfpp.ops.base import (
     Features,
@@ -31,6 +30,7 @@ from tfpp.ops.sequence import Filler
 from tfpp.ops.strings import lower_case
 from tfpp.ops.token_keys import TokenKeys, record_tokenizer
 from tfpp.ops.tokenizer_specs import sentencepiece_path
+from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 
 

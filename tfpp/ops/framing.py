@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfpp.engines import rows
-from tfpp.engines.checks import require
-from tfpp.engines.tensors import Tensor, ragged
+from tfpp.graph import rows
+from tfpp.graph.checks import require
+from tfpp.graph.tensors import Tensor, ragged
 from tfpp.tokenizers.description import Slot
 
 TEXT_NAMES = ("first", "second")

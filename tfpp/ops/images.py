@@ -7,7 +7,7 @@ from typing import Any, Callable, Union
 
 import tensorflow as tf
 
-from tfpp.engines.tensors import to_tensor
+from tfpp.graph.tensors import to_tensor
 from tfpp.ops.arguments import check_choice, check_flags, check_int
 from tfpp.ops.base import register
 from tfpp.ops.examples import checked

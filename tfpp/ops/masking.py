@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfpp.engines import rows
-from tfpp.engines.tensors import Tensor, as_rows, constant, flat_values, map_values, ragged
+from tfpp.graph import rows
+from tfpp.graph.tensors import Tensor, as_rows, constant, flat_values, map_values, ragged
 from tfpp.ops import randomness
 from tfpp.ops.arguments import check_flags, check_fraction, check_int
 from tfpp.ops.base import Features, Op, read_tokens, register, touching

@@ -8,9 +8,9 @@ import os
 import re
 from typing import Any
 
-from tfpp.engines.tokenizer import Tokenizer
 from tfpp.ops.context import Build, building, current_build
 from tfpp.tokenizers.source import Options, read_source
+from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError, Registry
 from tfpp_registry.errors import UnknownNameError, did_you_mean
 from tfpp_registry.language import parse_one

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfpp.engines.tensors import Tensor, dimension, flat_values, is_ragged
+from tfpp.graph.tensors import Tensor, dimension, flat_values, is_ragged
 from tfpp.ops.context import current_run
 from tfpp.ops.randomness import RandomStream, below
 

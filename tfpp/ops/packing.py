@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfpp.engines.checks import require
-from tfpp.engines.tensors import gather_spans, take_rows
+from tfpp.graph.checks import require
+from tfpp.graph.tensors import gather_spans, take_rows
 from tfpp.ops.arguments import check_flags, check_int
 from tfpp.ops.base import Features, StreamOp, register
 from tfpp.ops.context import TokenKey, current_build

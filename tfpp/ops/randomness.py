@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from tfpp.engines.tensors import Tensor, dimension, is_ragged
+from tfpp.graph.tensors import Tensor, dimension, is_ragged
 from tfpp.ops.context import current_build, current_run
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)

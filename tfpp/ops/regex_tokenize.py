@@ -8,10 +8,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpp.engines.strings import split_at_spaces
-from tfpp.engines.tensors import flat_values, nest_like
+from tfpp.graph.tensors import flat_values, nest_like
 from tfpp.ops.base import Features, Op, read_text, register, touching
 from tfpp.ops.token_keys import record_tokenizer
+from tfpp.tokenizers.strings import split_at_spaces
 from tfpp_registry import ConfigError
 
 

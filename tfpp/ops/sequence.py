@@ -6,9 +6,9 @@ from typing import Callable
 
 import tensorflow as tf
 
-from tfpp.engines import rows
-from tfpp.engines.checks import require
-from tfpp.engines.tensors import Tensor, as_rows, flat_values, map_values
+from tfpp.graph import rows
+from tfpp.graph.checks import require
+from tfpp.graph.tensors import Tensor, as_rows, flat_values, map_values
 from tfpp.ops.arguments import check_choice, check_flags, check_int
 from tfpp.ops.base import Features, Op, read_tokens, register, touching
 from tfpp.ops.token_keys import TokenKeys

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpp.engines.tensors import (
+from tfpp.graph.tensors import (
     Tensor,
     as_rows,
     dimension,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfpp.engines.tensors import Tensor, as_rows, flat_values, is_ragged, map_values
+from tfpp.graph.tensors import Tensor, as_rows, flat_values, is_ragged, map_values
 from tfpp.ops.base import Features, Op, read_tokens, register, touching
 from tfpp.ops.context import current_build
 from tfpp.ops.packing import PackedKey

@@ -6,7 +6,7 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
-from tfpp.engines.tensors import Tensor, is_ragged
+from tfpp.graph.tensors import Tensor, is_ragged
 from tfpp.ops.base import Features, example_rank, read_tokens
 from tfpp.ops.context import Run, running
 from tfpp_registry import ConfigError

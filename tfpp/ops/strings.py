@@ -6,7 +6,7 @@ import string
 
 import tensorflow as tf
 
-from tfpp.engines.tensors import Tensor, is_ragged, map_values
+from tfpp.graph.tensors import Tensor, is_ragged, map_values
 from tfpp.ops.arguments import check_flags
 from tfpp.ops.base import Features, Op, example_rank, read, read_text, register, touching
 from tfpp.ops.context import current_run

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpp.engines.tensors import Tensor, gather_spans, is_ragged
+from tfpp.graph.tensors import Tensor, gather_spans, is_ragged
 from tfpp.ops.base import Features, Op, example_rank, read, register, touching
 from tfpp.ops.context import current_run
 from tfpp.ops.examples import check_keys, each_example, for_every_example

@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from tfpp.engines.tokenizer import Tokenizer
 from tfpp.ops.context import TokenKey, TokenLimit, current_build
 from tfpp.ops.models import load_tokenizer
+from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 
 

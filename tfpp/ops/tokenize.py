@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tfpp.engines import rows
-from tfpp.engines.choose import check_offsets
-from tfpp.engines.tokenizer import Tokenizer
+from tfpp.graph import rows
 from tfpp.ops.arguments import check_flags, check_int
 from tfpp.ops.base import Features, Op, read_text, register, touching
 from tfpp.ops.context import TokenLimit, current_build
@@ -15,7 +13,9 @@ from tfpp.ops.models import load_tokenizer
 from tfpp.ops.one_text import one_text
 from tfpp.ops.randomness import RandomStream
 from tfpp.ops.token_keys import TokenKeys, offer_limit, record_tokenizer
+from tfpp.tokenizers.engines.choose import check_offsets
 from tfpp.tokenizers.loading import WrongOptionError
+from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tfpp.engines.tokenizer import Tokenizer
 from tfpp.ops.arguments import check_int
 from tfpp.ops.models import TOKENSET_PREFIX, call_registered, read_tokenizer
+from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError, Registry
 
 # big_vision's short names, and the folders that hold their models.

@@ -8,7 +8,7 @@ from typing import Callable, Union
 import numpy as np
 import tensorflow as tf
 
-from tfpp.engines.tensors import Tensor, flat_values, is_ragged, map_values
+from tfpp.graph.tensors import Tensor, flat_values, is_ragged, map_values
 from tfpp.ops.arguments import check_flags
 from tfpp.ops.base import Op, register
 from tfpp.ops.context import current_run

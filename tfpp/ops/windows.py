@@ -7,8 +7,8 @@ from typing import Any, Callable, NamedTuple
 
 import tensorflow as tf
 
-from tfpp.engines.checks import require
-from tfpp.engines.tensors import gather_spans
+from tfpp.graph.checks import require
+from tfpp.graph.tensors import gather_spans
 from tfpp.ops.arguments import check_int
 from tfpp.ops.base import Features, StreamOp, register
 from tfpp.ops.encoder import Encoder

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from tfpp.engines.tensors import constant
+from tfpp.graph.tensors import constant
 from tfpp.ops.runs import nonzero
 from tfpp.ops.sampling import Spans
 from tfpp.tokenizers import steps

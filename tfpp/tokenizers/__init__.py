@@ -1,1 +1,1 @@
-"""Tokenizer files to one immutable description."""
+"""Tokenizers: their files, one description of each, and the engines that run it."""

@@ -10,7 +10,7 @@ from typing import Callable
 from tfpp.tokenizers import components, steps
 from tfpp.tokenizers.description import AddedToken, Description
 from tfpp.tokenizers.files import MAX_TOKEN_BYTES
-from tfpp.tokenizers.readers import (
+from tfpp.tokenizers.formats import (
     merges_txt,
     sentencepiece_model,
     tiktoken_ranks,

@@ -21,9 +21,9 @@ from tfpp.cli import input_flags, pipeline_flags, terminal
 from tfpp_registry.errors import ConfigError, UnknownNameError
 
 if TYPE_CHECKING:
+    from tfpp.data.columns import Field
     from tfpp.ops.base import Features
-    from tfpp.pipeline.steps import Step
-    from tfpp.records.columns import Field
+    from tfpp.run.steps import Step
 
 POSITIONAL = "input"
 
@@ -37,7 +37,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def main(flags: absl_flags.FlagValues) -> None:
     from tfpp.cli import traps
     from tfpp.cli.stages import build_stages
-    from tfpp.records.columns import fields_of
+    from tfpp.data.columns import fields_of
 
     pipeline = pipeline_flags.read(flags)
     stages, _ = build_stages(pipeline.pp, pipeline.engine)
@@ -64,7 +64,7 @@ def main(flags: absl_flags.FlagValues) -> None:
 def _output_spec(
     spec: Features, steps: Sequence[Step], pipeline: pipeline_flags.Pipeline
 ) -> Features:
-    from tfpp.pipeline.feeding import Fed
+    from tfpp.run.feeding import Fed
 
     return Fed([], spec, steps, batch_size=pipeline.batch_size, seed=pipeline.seed).spec
 
@@ -72,8 +72,8 @@ def _output_spec(
 def _specs_without_input(
     declarations: list[str], steps: Sequence[Step], pipeline: pipeline_flags.Pipeline
 ) -> tuple[Features, Features]:
-    from tfpp.records.inputs import batch_spec
-    from tfpp.records.schema import example_spec, parse_fields
+    from tfpp.data.inputs import batch_spec
+    from tfpp.data.schema import example_spec, parse_fields
 
     # `_` holds the place of a first feature, until an op asks for one by name.
     types = parse_fields(declarations) or {"_": None}

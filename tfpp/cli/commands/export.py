@@ -31,9 +31,9 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def main(flags: absl_flags.FlagValues) -> None:
     import tensorflow as tf
 
-    from tfpp.pipeline.export import export
-    from tfpp.records.inputs import batch_spec
-    from tfpp.records.schema import example_spec, parse_fields
+    from tfpp.data.inputs import batch_spec
+    from tfpp.data.schema import example_spec, parse_fields
+    from tfpp.run.export import export
 
     pipeline = pipeline_flags.read(flags)
     if not flags.output:

@@ -17,9 +17,9 @@ from absl import flags as absl_flags
 from tfpp.cli import input_flags, pipeline_flags, process, progress, terminal
 
 if TYPE_CHECKING:
-    from tfpp.pipeline.feeding import Fed
-    from tfpp.pipeline.steps import Step
-    from tfpp.records.inputs import Inputs
+    from tfpp.data.inputs import Inputs
+    from tfpp.run.feeding import Fed
+    from tfpp.run.steps import Step
 
 POSITIONAL = "input"
 
@@ -48,10 +48,10 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 def main(flags: absl_flags.FlagValues) -> None:
     from tfpp.cli.tokens import count_tokens
+    from tfpp.data.columns import columns_of, fields_of
+    from tfpp.data.output import Output
     from tfpp.ops.context import Build
-    from tfpp.pipeline.steps import build_steps
-    from tfpp.records.columns import columns_of, fields_of
-    from tfpp.records.output import Output
+    from tfpp.run.steps import build_steps
 
     pipeline = pipeline_flags.read(flags)
     path = "-" if flags.output is None else flags.output
@@ -86,8 +86,8 @@ def main(flags: absl_flags.FlagValues) -> None:
 def _results(
     inputs: Inputs, steps: list[Step], pipeline: pipeline_flags.Pipeline, address: str | None
 ) -> Fed:
-    from tfpp.pipeline import service
-    from tfpp.pipeline.feeding import Fed
+    from tfpp.run import service
+    from tfpp.run.feeding import Fed
 
     source: Inputs | service.Remote = inputs
     if address is not None:

@@ -21,7 +21,7 @@ from tfpp_registry import ConfigError
 if TYPE_CHECKING:
     from tfpp.ops.base import Features
     from tfpp.ops.context import TokenKey
-    from tfpp.pipeline.feeding import Fed
+    from tfpp.run.feeding import Fed
 
 POSITIONAL = "input"
 
@@ -46,7 +46,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def main(flags: absl_flags.FlagValues) -> None:
     from tfpp.cli.feature_view import STYLES
     from tfpp.cli.stages import build_stages
-    from tfpp.pipeline.feeding import Fed
+    from tfpp.run.feeding import Fed
 
     pipeline = pipeline_flags.read(flags)
     batches, spec = _first_examples(flags, pipeline.pp)
@@ -69,7 +69,7 @@ def main(flags: absl_flags.FlagValues) -> None:
 def _first_examples(flags: absl_flags.FlagValues, pp: str) -> tuple[list[Features], Features]:
     import tensorflow as tf
 
-    from tfpp.pipeline.batching import size_of
+    from tfpp.run.batching import size_of
 
     if flags.text and flags.input:
         raise ConfigError("give either --text or --input.")
@@ -88,7 +88,7 @@ def _first_examples(flags: absl_flags.FlagValues, pp: str) -> tuple[list[Feature
 
 def _views(results: Fed, token_keys: Mapping[str, TokenKey], limit: int) -> list[_View]:
     from tfpp.cli.feature_view import cells_of, shape_of
-    from tfpp.records.columns import columns_of, fields_of
+    from tfpp.data.columns import columns_of, fields_of
 
     fields = fields_of(results.spec)
     views: list[_View] = []

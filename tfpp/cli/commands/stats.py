@@ -37,7 +37,7 @@ class _Totals:
     padding: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
     def counting_input(self, batches: Iterable[Features]) -> Iterator[Features]:
-        from tfpp.pipeline.batching import size_of
+        from tfpp.run.batching import size_of
 
         for batch in batches:
             self.examples_in += int(size_of(batch))
@@ -57,9 +57,9 @@ def main(flags: absl_flags.FlagValues) -> None:
     from tfpp.cli import histogram, tokens
     from tfpp.cli.measuring import Measurements
     from tfpp.cli.stages import build_stages
-    from tfpp.pipeline.feeding import Fed
-    from tfpp.records.columns import columns_of, fields_of
-    from tfpp.records.output import write_whole
+    from tfpp.data.columns import columns_of, fields_of
+    from tfpp.data.output import write_whole
+    from tfpp.run.feeding import Fed
 
     pipeline = pipeline_flags.read(flags)
     if flags.plot is not None:

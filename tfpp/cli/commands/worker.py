@@ -33,7 +33,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def main(flags: absl_flags.FlagValues) -> None:
     import tensorflow as tf
 
-    from tfpp.engines import native
+    from tfpp.tokenizers.engines import native
 
     dispatcher = (flags.dispatcher or "").removeprefix("grpc://")
     if not re.fullmatch(r"[^\s/]+:\d+", dispatcher):

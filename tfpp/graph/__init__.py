@@ -1,0 +1,1 @@
+"""Tensor helpers that know nothing of text: ragged rows, checks and random numbers."""

@@ -1,0 +1,121 @@
+"""Cutting, extending and padding the sequences along a tensor's last axis, dense or ragged."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfpp.graph.tensors import (
+    Tensor,
+    as_rows,
+    dimension,
+    is_ragged,
+    map_values,
+    ragged,
+    take_rows,
+)
+
+
+def truncate(tensor: Tensor, length: int, side: str = "right") -> Tensor:
+    """Keeps at most `length` items of each sequence, dropping from `side`."""
+    if not is_ragged(tensor):
+        return tensor[..., -length:] if side == "left" and length else tensor[..., :length]
+    rows, restore = as_rows(tensor)
+    if not is_ragged(rows):
+        return restore(truncate(rows, length, side))
+    starts, ends = rows.row_splits[:-1], rows.row_splits[1:]
+    cuts = (
+        tf.minimum(ends, starts + length) if side == "right" else tf.maximum(starts, ends - length)
+    )
+    # The cuts make two rows of each.
+    splits = tf.concat([tf.reshape(tf.stack([starts, cuts], 1), [-1]), rows.row_splits[-1:]], 0)
+    kept = take_rows(rows.values, splits, 2 * tf.range(tf.size(starts)) + int(side == "left"))
+    return restore(ragged(kept.values, tf.ensure_shape(kept.row_splits, rows.row_splits.shape)))
+
+
+def add(tensor: Tensor, value: Any, *, begin: bool) -> Tensor:
+    """Puts `value` at the beginning or the end of each sequence."""
+    value = tf.constant(value, tensor.dtype)
+    if not is_ragged(tensor):
+        column = tf.fill(
+            [*(dimension(tensor, axis) for axis in range(tensor.shape.rank - 1)), 1], value
+        )
+        return tf.concat([column, tensor] if begin else [tensor, column], axis=-1)
+    rows, restore = as_rows(tensor)
+    if not is_ragged(rows):
+        return restore(add(rows, value, begin=begin))
+    # `value` becomes one more row, which is then taken beside each of the others.
+    splits = rows.row_splits
+    numbers = tf.range(tf.size(splits, splits.dtype))
+    ours, extra = numbers[:-1], tf.broadcast_to(numbers[-1], tf.shape(splits) - 1)
+    values = take_rows(
+        tf.concat([rows.values, [value]], 0),
+        tf.concat([splits, splits[-1:] + 1], 0),
+        tf.reshape(tf.stack([extra, ours] if begin else [ours, extra], 1), [-1]),
+    ).values
+    return restore(ragged(values, tf.ensure_shape(splits + numbers, splits.shape)))
+
+
+def lengths(rows: Tensor) -> tf.Tensor:
+    """Returns the int32 length of each row of a matrix."""
+    if is_ragged(rows):
+        return tf.cast(rows.row_lengths(), tf.int32)
+    return tf.fill([dimension(rows, 0)], dimension(rows, 1))
+
+
+def pad(tensor: Tensor, length: int | None, value: Any, side: str = "right") -> Tensor:
+    """Makes each sequence `length` long, or as long as the longest. Longer ones lose their end."""
+    if not is_ragged(tensor):
+        return tensor if length is None else _pad_dense(tensor, length, value, side)
+    rows, restore = as_rows(tensor)
+    if not is_ragged(rows):
+        return restore(pad(rows, length, value, side))
+    if side == "left":
+        rows = rows if length is None else truncate(rows, length)
+        mirrored = ragged(tf.reverse(rows.values, [0]), rows.row_splits[-1] - rows.row_splits[::-1])
+        padded = tf.reverse(pad(mirrored, length, value), [0, 1])
+    else:
+        padded = tf.raw_ops.RaggedTensorToTensor(
+            shape=tf.constant([-1, -1 if length is None else length], rows.row_splits.dtype),
+            values=rows.values,
+            default_value=tf.constant(value, rows.dtype),
+            row_partition_tensors=[rows.row_splits],
+            row_partition_types=["ROW_SPLITS"],
+        )
+    padded.set_shape([rows.shape[0], length])
+    return restore(padded)
+
+
+def padding_mask(tensor: Tensor, length: int | None, side: str = "right") -> Tensor:
+    """Returns int32s in the shape that `pad` gives: 1 for an item, 0 for padding."""
+    return pad(map_values(lambda values: tf.ones_like(values, tf.int32), tensor), length, 0, side)
+
+
+def truncate_keeping_last(tensor: Tensor, length: int) -> Tensor:
+    """Keeps at most `length` items of each sequence: the first ones, and the very last."""
+    rows, restore = as_rows(tensor)
+    if not is_ragged(rows):
+        width = dimension(rows, 1)
+        kept = min(width, length) if isinstance(width, int) else tf.minimum(width, length)
+        places = tf.range(kept)
+        return restore(tf.gather(rows, tf.where(places < kept - 1, places, width - 1), axis=1))
+    ends = rows.row_splits[1:]
+    places = truncate(rows.with_values(tf.range(rows.row_splits[-1])), length)
+    owners = places.value_rowids()
+    is_last = tf.equal(
+        tf.range(1, places.row_splits[-1] + 1), tf.gather(places.row_splits, owners + 1)
+    )
+    chosen = tf.where(is_last, tf.gather(ends, owners) - 1, places.values)
+    return restore(places.with_values(tf.gather(rows.values, chosen)))
+
+
+def _pad_dense(tensor: tf.Tensor, length: int, value: Any, side: str) -> tf.Tensor:
+    tensor = tensor[..., :length]
+    missing = length - dimension(tensor, -1)
+    paddings = [[0, 0]] * (tensor.shape.rank - 1) + [
+        [0, missing] if side == "right" else [missing, 0]
+    ]
+    padded = tf.pad(tensor, paddings, constant_values=tf.constant(value, tensor.dtype))
+    padded.set_shape([*tensor.shape[:-1], length])
+    return padded

@@ -1,0 +1,1 @@
+"""tfpp inside other frameworks."""

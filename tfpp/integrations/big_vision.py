@@ -1,0 +1,109 @@
+"""Puts tfpp's ops and tokenizers into big_vision's registry."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import sys
+from typing import Any, Callable
+
+import tensorflow as tf
+
+from tfpp.ops import models
+from tfpp.ops.base import Features, Op, StreamOp
+from tfpp.ops.context import Build, Run
+from tfpp.run.steps import build_steps, run_steps
+from tfpp_registry import ConfigError, Registry
+from tfpp_registry.registry import OP_PREFIX, names_under
+
+__all__ = ["register"]
+
+_TEXT_OPS = (
+    "bert_tokenize coco_captions getidx lower majority masked_concat strfmt strjoin tok tokenize "
+    "tolen"
+).split()
+_TOKENIZERS = ("gemma", "sp")
+
+
+def register(replace: bool = False) -> None:
+    """Adds each op to big_vision as `tfpp.<name>`, and each tokenizer likewise.
+
+    With `replace`, the text ops and the tokenizers `sp` and `gemma` also take big_vision's own
+    names, whether its modules are imported before or after. Call it again to add ops that were
+    registered with tfpp since.
+    """
+    try:
+        their_registry = importlib.import_module("big_vision.pp.registry").Registry
+    except ImportError as error:
+        raise ImportError(
+            f"tfpp.big_vision.register() needs big_vision on the Python path ({error}). "
+            "big_vision's strings run in tfpp.apply without it."
+        ) from error
+    theirs, ours = their_registry.global_registry(), Registry.global_registry()
+
+    for name in names_under(OP_PREFIX):
+        theirs[f"{OP_PREFIX}tfpp.{name}"] = _factory(name)
+    for name in names_under(models.TOKENIZER_PREFIX):
+        theirs[f"{models.TOKENIZER_PREFIX}tfpp.{name}"] = ours[models.TOKENIZER_PREFIX + name]
+    if not any(known is theirs for known in models.registries.maps):
+        models.registries.maps.append(theirs)
+    # A trainer imports each entry of pp_modules from big_vision.pp.
+    sys.modules["big_vision.pp.tfpp"] = sys.modules["tfpp.big_vision"]
+
+    if replace:
+        taken = {OP_PREFIX + name: _factory(name) for name in _TEXT_OPS}
+        for name in _TOKENIZERS:
+            taken[models.TOKENIZER_PREFIX + name] = ours[models.TOKENIZER_PREFIX + name]
+        theirs.update(taken)
+        _keep_names(their_registry, frozenset(taken))
+        if loaded := sys.modules.get("big_vision.pp.tokenizer"):
+            # It remembers the tokenizers that the old factories made.
+            loaded.get_tokenizer.cache_clear()
+
+
+def _keep_names(their_registry: Any, names: frozenset[str]) -> None:
+    """Lets big_vision's modules be imported later: they would fail on a name that is taken."""
+    original = inspect.unwrap(their_registry.register)
+
+    @functools.wraps(original)
+    def register_unless_taken(name: str, replace: bool = False) -> Callable[[Any], Any]:
+        return (lambda item: item) if name in names and not replace else original(name, replace)
+
+    their_registry.register = staticmethod(register_unless_taken)
+
+
+def _factory(name: str) -> Callable[..., Op]:
+    """Returns a factory that builds and runs the op as tfpp's own builder would."""
+
+    @functools.wraps(Registry.global_registry()[OP_PREFIX + name])
+    def build(*args: Any, **kwargs: Any) -> Op:
+        arguments = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
+        steps = build_steps(f"{name}({', '.join(arguments)})", _build_of_current_string())
+        if isinstance(steps[0].op, StreamOp):
+            raise ConfigError(
+                f"{name} changes the number of examples, which big_vision's builder cannot do. "
+                "Use tfpp.apply(dataset, pp) instead."
+            )
+
+        @tf.autograph.experimental.do_not_convert
+        def op(data: Features) -> Features:
+            return run_steps(steps, data, Run())
+
+        return op
+
+    return build
+
+
+def _build_of_current_string() -> Build:
+    """Returns the state that the ops of one string share, such as which tokenizer wrote a key.
+
+    big_vision calls factories one at a time, and only its call of get_preprocess_fn tells which
+    belong together. So the state is kept among that call's locals, and ends with it.
+    """
+    # An op of big_vision's may stand between two of ours unseen, and need every token.
+    build = Build(stop_early=False)
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != "get_preprocess_fn":
+        frame = frame.f_back
+    return build if frame is None else frame.f_locals.setdefault("_tfpp_build", build)

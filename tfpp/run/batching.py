@@ -1,0 +1,105 @@
+"""Between datasets of examples and datasets of batches, with varying lengths ragged."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from tfpp.graph.tensors import Tensor, is_ragged
+from tfpp.ops.base import Features
+from tfpp.ops.streams import map_batches
+
+
+def batch(examples: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
+    # ragged_batch runs a function on every example, which costs more than tokenizing it.
+    varies = any(
+        isinstance(spec, tf.TensorSpec) and not spec.shape.is_fully_defined()
+        for spec in tf.nest.flatten(examples.element_spec)
+    )
+    return (examples.ragged_batch if varies else examples.batch)(size, drop_remainder)
+
+
+def unbatch(batches: tf.data.Dataset) -> tf.data.Dataset:
+    examples = batches.unbatch()
+    if _has_ragged(batches):
+        # The rows of a ragged batch have a ragged spec until they pass through a function.
+        return examples.map(tf.autograph.experimental.do_not_convert(lambda example: example))
+    return examples
+
+
+def rebatch(batches: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
+    """Regroups batches of any sizes by copying slices, with no dataset step for each example."""
+    specs = batches.element_spec
+    if all(map(_has_fixed_rows, tf.nest.flatten(specs))):
+        return batches.rebatch(size, drop_remainder)
+    if not all(
+        _has_fixed_rows(s) or isinstance(s, tf.RaggedTensorSpec) for s in tf.nest.flatten(specs)
+    ):
+        return batch(unbatch(batches), size, drop_remainder)
+
+    # tf.data slices only dense tensors, so each row of a ragged one travels as an opaque value.
+    def box(features: Features) -> Features:
+        return tf.nest.map_structure(_boxed, features)
+
+    def unbox(features: Features) -> Features:
+        result = tf.nest.map_structure(_unboxed, features, specs)
+        if drop_remainder:
+            set_size(result, size)
+        return result
+
+    return map_batches(map_batches(batches, box).rebatch(size, drop_remainder), unbox)
+
+
+def size_of(features: Features) -> tf.Tensor:
+    """Returns the number of examples in a batch, as an int64."""
+    first = tf.nest.flatten(features)[0]
+    return first.nrows(tf.int64) if is_ragged(first) else tf.shape(first, tf.int64)[0]
+
+
+def set_size(features: Features, size: int) -> None:
+    """Makes the batch size static, where ops lost track of it."""
+    for feature in tf.nest.flatten(features):
+        if is_ragged(feature):
+            feature.row_splits.set_shape([size + 1])
+        elif isinstance(feature, tf.Tensor) and feature.shape.rank:
+            feature.set_shape([size, *feature.shape[1:]])
+
+
+def _has_ragged(dataset: tf.data.Dataset) -> bool:
+    specs = tf.nest.flatten(dataset.element_spec)
+    return any(isinstance(spec, tf.RaggedTensorSpec) for spec in specs)
+
+
+def _has_fixed_rows(spec: tf.TypeSpec) -> bool:
+    return isinstance(spec, tf.TensorSpec) and spec.shape[1:].is_fully_defined()
+
+
+def _boxed(feature: Tensor) -> tf.Tensor:
+    if not is_ragged(feature):
+        return feature
+    rows = tf.raw_ops.RaggedTensorToVariant(
+        rt_nested_splits=feature.nested_row_splits,
+        rt_dense_values=feature.flat_values,
+        batched_input=True,
+    )
+    rows.set_shape([None])
+    return rows
+
+
+def _unboxed(rows: tf.Tensor, spec: tf.TypeSpec) -> Tensor:
+    if not isinstance(spec, tf.RaggedTensorSpec):
+        return rows
+    splits, values = tf.raw_ops.RaggedTensorFromVariant(
+        encoded_ragged=rows,
+        input_ragged_rank=spec.ragged_rank - 1,
+        output_ragged_rank=spec.ragged_rank,
+        Tvalues=spec.dtype,
+        Tsplits=spec.row_splits_dtype,
+    )
+    values.set_shape([None, *spec.shape[spec.ragged_rank + 1 :]])
+    for row_splits, width in reversed(list(zip(splits, spec.shape[1:]))):
+        values = tf.RaggedTensor.from_row_splits(values, row_splits, validate=False)
+        if width is not None:
+            values = tf.RaggedTensor.from_uniform_row_length(
+                values.values, width, values.nrows(), validate=False
+            )
+    return values

@@ -1,0 +1,145 @@
+"""What each id contributes to a text, worked out once for each kind of decoder."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from typing import Union
+
+from tfpp.tokenizers import byte_level, decoders
+from tfpp.tokenizers.decoding.added_tokens import printed_tokens
+from tfpp.tokenizers.description import Description
+from tfpp.tokenizers.moses import SPACES
+from tfpp.tokenizers.steps import MARKER, NO_ID
+from tfpp.tokenizers.strings import char_class
+from tfpp_registry import ConfigError
+
+Pieces = Sequence[Union[str, bytes]]
+
+_SPACE_RUN = char_class(SPACES) + "+"
+_STRIP = (f"^{_SPACE_RUN}|{_SPACE_RUN}$", "")
+_BYTE_PIECE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+# Hugging Face applies these within each token, never across two.
+_WORDPIECE_CLEANUP = (
+    *((f" {mark}", mark) for mark in ".?!,"),
+    (" ' ", "'"),
+    (" n't", "n't"),
+    (" 'm", "'m"),
+    (" do not", " don't"),
+    *((f" {ending}", ending) for ending in ("'s", "'ve", "'re")),
+)
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """A text is the pieces of its ids, joined and then rewritten."""
+
+    pieces: Pieces  # by id
+    skipped: Set[int]  # removed before anything else
+    first_pieces: Pieces | None = None  # in place of `pieces` at the start of a text
+    blank: Set[int] = frozenset()  # ids after which the text is still at its start
+    last_pieces: Pieces | None = None
+    byte_of_id: Mapping[int, int] = field(default_factory=dict)
+    bad_byte_spoils_run: bool = False
+    rewrites: Sequence[tuple[str, str]] = ()  # an RE2 pattern and its replacement
+    moses: bool = False
+
+
+def spelling_of(description: Description, *, skip_special: bool) -> Spelling:
+    decoder = description.decoder
+    skipped = {id_ for id_, token in enumerate(description.tokens) if not token}
+    if skip_special:
+        skipped |= description.special_ids
+    if isinstance(decoder, decoders.SentencePieceDecoder):
+        return _sentencepiece(description, decoder, skipped)
+    if isinstance(decoder, decoders.WordEndDecoder):
+        ending = decoder.end_of_word
+        return Spelling(
+            [token.replace(" ", "").replace(ending, " ") for token in description.tokens],
+            skipped,
+            rewrites=[(_SPACE_RUN, " "), ("^ | $", "")],
+            moses=decoder.moses,
+        )
+
+    tokens = printed_tokens(description)
+    if isinstance(decoder, decoders.SpaceDecoder):
+        return Spelling([f" {token}" for token in tokens], skipped, first_pieces=tokens)
+    if isinstance(decoder, decoders.WordPieceDecoder):
+        return _wordpiece(tokens, decoder, skipped)
+    if isinstance(decoder, decoders.ByteLevelDecoder):
+        # An added token need not be spelt in the alphabet of bytes.
+        pieces = [byte_level.to_bytes(token) or token.encode() for token in tokens]
+        ending = re.escape(decoder.end_of_word)
+        return Spelling(pieces, skipped, rewrites=[(ending, " "), _STRIP] if ending else [])
+    if isinstance(decoder, decoders.MetaspaceDecoder):
+        first = _replaced(tokens, decoder.marker, "") if decoder.strips_first else None
+        return Spelling(_replaced(tokens, decoder.marker, " "), skipped, first_pieces=first)
+    if isinstance(decoder, decoders.SuffixDecoder):
+        last = _replaced(tokens, decoder.suffix, "")
+        return Spelling(_replaced(tokens, decoder.suffix, " "), skipped, last_pieces=last)
+    return _byte_fallback(tokens, decoder, skipped)
+
+
+def _replaced(tokens: Sequence[str], old: str, new: str) -> list[str]:
+    return [token.replace(old, new) for token in tokens]
+
+
+def _wordpiece(
+    tokens: list[str], decoder: decoders.WordPieceDecoder, skipped: Set[int]
+) -> Spelling:
+    prefix = decoder.prefix
+    later = [token[len(prefix) :] if token.startswith(prefix) else f" {token}" for token in tokens]
+    for old, new in _WORDPIECE_CLEANUP if decoder.cleanup else ():
+        later, tokens = _replaced(later, old, new), _replaced(tokens, old, new)
+    return Spelling(later, skipped, first_pieces=tokens)
+
+
+def _byte_fallback(
+    tokens: list[str], decoder: decoders.ByteFallbackDecoder, skipped: Set[int]
+) -> Spelling:
+    found = enumerate(map(_BYTE_PIECE.fullmatch, tokens))
+    byte_of_id = {id_: int(match[1], 16) for id_, match in found if match}
+    count = decoder.stripped_spaces
+    return Spelling(
+        _with_bytes(_replaced(tokens, decoder.marker, " "), byte_of_id),
+        skipped,
+        byte_of_id=byte_of_id,
+        bad_byte_spoils_run=True,
+        rewrites=[(f"^ {{1,{count}}}", "")] if count else [],
+    )
+
+
+def _sentencepiece(
+    description: Description, decoder: decoders.SentencePieceDecoder, skipped: Set[int]
+) -> Spelling:
+    if decoder.has_denormalizer:
+        raise ConfigError(
+            "this SentencePiece model has denormalization rules, which tfpp cannot apply. "
+            "Decode its ids with the sentencepiece package."
+        )
+    tokens, unk_id = list(description.tokens), description.model.unk_id
+    # Special tokens that the model itself finds in text, such as a user-defined <mask>, stay.
+    in_text = {id_ for id_ in skipped if any(description.model.pieces[id_ : id_ + 1])}
+    # A hidden piece still ends a run of bytes, so it is emptied rather than skipped.
+    hidden = skipped - in_text - {unk_id}
+    for id_ in hidden:
+        tokens[id_] = ""
+    strips = decoder.add_dummy_prefix or decoder.remove_extra_whitespaces
+    later = _replaced(tokens, MARKER, " ")
+    first = [text[strips and token.startswith(MARKER) :] for token, text in zip(tokens, later)]
+    later[unk_id] = first[unk_id] = decoder.unk_surface
+    # Without remove_extra_whitespaces only one space goes, so a lone marker ends the start.
+    shown = first if decoder.remove_extra_whitespaces else later
+    byte_of_id = {id_: byte for byte, id_ in enumerate(decoder.byte_ids) if id_ != NO_ID}
+    return Spelling(
+        _with_bytes(later, byte_of_id),
+        skipped=frozenset(),
+        first_pieces=_with_bytes(first, byte_of_id) if strips else None,
+        blank={id_ for id_, text in enumerate(shown) if not text},
+        byte_of_id=byte_of_id,
+    )
+
+
+def _with_bytes(pieces: Sequence[str], byte_of_id: Mapping[int, int]) -> Pieces:
+    return [bytes([byte_of_id[i]]) if i in byte_of_id else text for i, text in enumerate(pieces)]

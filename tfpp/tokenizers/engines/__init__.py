@@ -1,0 +1,1 @@
+"""A tokenizer description to graph ops."""

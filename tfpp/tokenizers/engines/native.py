@@ -1,0 +1,62 @@
+"""The native engine: one call of the C++ kernel for a whole batch."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import importlib.metadata
+import os
+import weakref
+
+import numpy as np
+import tensorflow as tf
+
+from tfpp.graph.tensors import constant
+from tfpp.tokenizers.description import Description
+from tfpp.tokenizers.engines import stored_format
+from tfpp.tokenizers.engines.base import Tokens
+from tfpp_registry import ConfigError
+
+HOW_TO_INSTALL = "Install a C++17 compiler, then reinstall tfpp with `pip install --no-cache-dir`."
+
+# Asking the installation also finds the kernel when a checkout shadows the installed package.
+_LIBRARY = str(importlib.metadata.distribution("tfpp").locate_file("tfpp/kernel/libtfpp.so"))
+_ops = tf.load_op_library(_LIBRARY) if os.path.exists(_LIBRARY) else None
+
+
+def is_installed() -> bool:
+    return _ops is not None
+
+
+class NativeEngine:
+    def __init__(self, description: Description) -> None:
+        if _ops is None:
+            raise ConfigError(f"tfpp was installed without its C++ kernel. {HOW_TO_INSTALL}")
+        self._op = _ops.tfpp_tokenize
+        stored = stored_format.serialize(description)
+        self._digest = hashlib.sha256(stored).hexdigest()
+        # A function captures a long vector by reference, where it would copy a string scalar into
+        # its graph and again for each iterator.
+        self._stored = constant(np.frombuffer(stored, np.uint8))
+        forget = ctypes.CDLL(_LIBRARY).tfpp_forget
+        weakref.finalize(self, forget, self._digest.encode()).atexit = False
+
+    def tokenize(
+        self, texts: tf.Tensor, *, parse_special: bool, limit: int | None, with_offsets: bool
+    ) -> Tokens:
+        ids, row_splits, offsets, word_ids = self._op(
+            texts,
+            self._stored,
+            digest=self._digest,
+            parse_special=bool(parse_special),
+            limit=-1 if limit is None else limit,
+            with_offsets=with_offsets,
+        )
+        count = texts.shape.num_elements()
+        ids.set_shape([None])
+        row_splits.set_shape([None if count is None else count + 1])
+        if not with_offsets:
+            return Tokens(ids, row_splits)
+        offsets.set_shape([None, 2])
+        word_ids.set_shape([None])
+        return Tokens(ids, row_splits, offsets, word_ids)

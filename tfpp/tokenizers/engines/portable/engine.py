@@ -1,0 +1,100 @@
+"""Puts the steps of a tokenizer together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Callable
+
+import tensorflow as tf
+
+from tfpp.graph.checks import require
+from tfpp.graph.tensors import gather_spans
+from tfpp.tokenizers import steps
+from tfpp.tokenizers.description import AddedToken, Description
+from tfpp.tokenizers.engines.base import Tokens
+from tfpp.tokenizers.engines.portable import utf8
+from tfpp.tokenizers.engines.portable.added_tokens import AddedTokens
+from tfpp.tokenizers.engines.portable.bpe import Bpe
+from tfpp.tokenizers.engines.portable.normalizers import NORMALIZERS
+from tfpp.tokenizers.engines.portable.refusal import OFFSETS, unsupported
+from tfpp.tokenizers.engines.portable.splitters import SPLITTERS
+from tfpp.tokenizers.engines.portable.stream import BREAK, ROW, Step, places, select, token_marker
+from tfpp.tokenizers.engines.portable.unigram import Unigram
+from tfpp.tokenizers.engines.portable.wordpiece import WordPiece
+from tfpp.tokenizers.engines.portable.words import spans
+
+# A model turns a stream of words into one of ids, and tells whether they kept its `limit`.
+_MODELS: dict[type, Callable[[Any], Any]] = {
+    steps.WordPiece: WordPiece,
+    steps.Bpe: Bpe,
+    steps.Unigram: Unigram,
+}
+
+
+class PortableEngine:
+    def __init__(self, description: Description) -> None:
+        for step in (*description.normalizers, *description.splitters)[1:]:
+            if isinstance(step, steps.Metaspace) and step.prepend == "first":
+                raise unsupported("Metaspace with prepend_scheme='first' after another step")
+        model, added = description.model, description.added_tokens
+        self._keeps_bytes = isinstance(model, steps.Bpe) and model.byte_level
+        self._normalizers = [NORMALIZERS[type(step)](step) for step in description.normalizers]
+        self._splitters = [SPLITTERS[type(step)](step) for step in description.splitters]
+        self._model = _MODELS[type(model)](model)
+        self._raw_tokens = AddedTokens({t.text: t for t in added if not t.normalized})
+        self._normalized_tokens = AddedTokens(self._by_normal_form(added))
+        # One trace serves every pipeline, and spares eager callers hundreds of single ops.
+        self._encode = tf.function(self._encode_texts, autograph=False)
+
+    def tokenize(
+        self, texts: tf.Tensor, *, parse_special: bool, limit: int | None, with_offsets: bool
+    ) -> Tokens:
+        if with_offsets:
+            raise unsupported(OFFSETS)
+        encode = self._encode.get_concrete_function(tf.TensorSpec([None], tf.string), parse_special)
+        with tf.device("CPU"):
+            ids, row_splits, is_within_limit = encode(tf.reshape(texts, [-1]))
+            # An Assert inside the function would make the call stateful, and fail checkpoints.
+            if self._model.limit:
+                message = (
+                    f"A text is past the limit of tfpp's portable engine: {self._model.limit}. "
+                    "Use engine='native', or put spaces in the text."
+                )
+                row_splits = require(is_within_limit, [message], row_splits)
+                with tf.control_dependencies([row_splits]):
+                    ids = tf.identity(ids)
+            if limit is not None:
+                starts = row_splits[:-1]
+                rows = gather_spans(ids, starts, tf.minimum(row_splits[1:], starts + limit))
+                ids, row_splits = rows.values, rows.row_splits
+        count = texts.shape.num_elements()
+        ids.set_shape([None])
+        row_splits.set_shape([None if count is None else count + 1])
+        return Tokens(ids, row_splits)
+
+    def _encode_texts(self, texts: tf.Tensor, parse_special: bool) -> tuple[tf.Tensor, ...]:
+        stream = utf8.decode(texts, keep_invalid=self._keeps_bytes)
+        stream = _run(self._normalizers, self._raw_tokens(stream, parse_special))
+        stream = _run(self._splitters, self._normalized_tokens(stream, parse_special))
+        stream, is_within_limit = self._model(stream)
+        (stream,) = select(tf.not_equal(stream, BREAK), stream)
+        rows = places(tf.equal(stream, ROW))
+        (ids,) = select(tf.not_equal(stream, ROW), stream)
+        row_splits = tf.cast(rows - tf.range(tf.size(rows)), tf.int64)
+        return tf.where(ids < 0, token_marker(ids), ids), row_splits, is_within_limit
+
+    def _by_normal_form(self, added: Sequence[AddedToken]) -> dict[str, AddedToken]:
+        tokens = [token for token in added if token.normalized]
+        if not tokens or not self._normalizers:
+            return {token.text: token for token in tokens}
+        with tf.init_scope():
+            stream = _run(self._normalizers, utf8.decode(tf.constant([t.text for t in tokens])))
+            codes, (starts, ends) = stream.numpy(), spans(stream)
+            texts = ["".join(map(chr, codes[a:b])) for a, b in zip(starts.numpy(), ends.numpy())]
+        return dict(zip(texts, tokens))
+
+
+def _run(functions: Sequence[Step], stream: tf.Tensor) -> tf.Tensor:
+    for function in functions:
+        stream = function(stream)
+    return stream

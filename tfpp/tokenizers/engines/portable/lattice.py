@@ -1,0 +1,98 @@
+"""The best split of each word into unigram pieces, for all words at once."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfpp.graph.tensors import constant
+from tfpp.tokenizers import steps
+from tfpp.tokenizers.engines.portable.stream import GONE, loop, places, put, select
+from tfpp.tokenizers.engines.portable.trie import Matches, Trie, reachable
+from tfpp.tokenizers.engines.portable.words import spans, word_numbers
+
+# sentencepiece takes the running score back to 0 wherever its size passes this.
+RESET_SCORE = 100_000.0
+
+
+class Splits(NamedTuple):
+    ids: tf.Tensor  # in place of the words' characters, with GONE inside each piece
+    scores: tf.Tensor  # the score at the end of each word
+    margins: tf.Tensor  # how far each word's next best split falls short
+
+
+class Lattice:
+    def __init__(self, model: steps.Unigram) -> None:
+        self._trie = Trie({piece.decode(): id_ for id_, piece in enumerate(model.pieces) if piece})
+        # An unknown character gets the id after the last.
+        self.unknown = len(model.pieces)
+        self.scores = constant(np.array([*model.scores, model.unk_score]))
+
+    def best_splits(self, words: tf.Tensor, first_scores: tf.Tensor) -> Splits:
+        """Adds scores to each word's first in its dtype. float32 sums are sentencepiece's."""
+        size, (starts, ends) = tf.size(words), spans(words)
+        # A node is the gap before an item, so a word's last node is the marker after it.
+        owners = tf.maximum(tf.roll(word_numbers(words), 1, 0), 0)
+        edges, bounds = self._edges_by_depth(words, starts, owners)
+        scores = tf.cast(tf.gather(self.scores, edges.values), first_scores.dtype)
+
+        def extend(depth: tf.Tensor, best: tf.Tensor, winners: tf.Tensor) -> Any:
+            """Takes the edges that start at one depth of their words. No two share an end."""
+            taken = tf.range(bounds[depth], bounds[depth + 1])
+            sources, targets = tf.gather(edges.starts, taken), tf.gather(edges.ends, taken)
+            if best.dtype == tf.float32:
+                best = _reset(best, sources, owners)
+            totals = tf.gather(best, sources) + tf.gather(scores, taken)
+            taken, targets, totals = select(
+                totals > tf.gather(best, targets), taken, targets, totals
+            )
+            return depth + 1, put(best, targets, totals), put(winners, targets, taken)
+
+        best = put(tf.fill([size], tf.constant(-np.inf, scores.dtype)), starts, first_scores)
+        _, best, winners = loop(
+            lambda depth, *_: depth < tf.size(bounds) - 1,
+            extend,
+            tf.constant(0),
+            best,
+            tf.fill([size], -1),
+        )
+        reached = places(winners >= 0)
+        back = tf.gather(edges.starts, tf.gather(winners, reached))
+        on_path = reachable(put(tf.fill([size], size), reached, back), ends)
+        (path,) = select(on_path & (winners >= 0), winners)
+        ids = tf.where(words < 0, words, GONE)
+        ids = put(ids, tf.gather(edges.starts, path), tf.gather(edges.values, path))
+
+        shortfalls = tf.gather(best, edges.ends) - (tf.gather(best, edges.starts) + scores)
+        is_rival = put(tf.gather(on_path, edges.ends), path, False)
+        rivals = select(is_rival, shortfalls, tf.gather(owners, edges.ends))
+        margins = tf.math.unsorted_segment_min(*rivals, tf.size(starts))
+        return Splits(ids, tf.gather(best, ends), margins)
+
+    def _edges_by_depth(
+        self, words: tf.Tensor, starts: tf.Tensor, owners: tf.Tensor
+    ) -> tuple[Matches, tf.Tensor]:
+        """Returns the edges sorted by their start within its word, and where each depth begins."""
+        found = self._trie.all_matches(words)
+        (known,) = select(tf.equal(found.ends, found.starts + 1), found.starts)
+        unknown = places(put(words >= 0, known, False))
+        unknowns = unknown, unknown + 1, tf.fill(tf.shape(unknown), self.unknown)
+        edges = Matches(*(tf.concat(pair, 0) for pair in zip(found, unknowns)))
+        depths = edges.starts - tf.gather(starts, tf.gather(owners, edges.starts))
+        negated, order = tf.math.top_k(-depths, tf.size(depths))
+        deepest = tf.reduce_max(tf.concat([[-1], depths], 0))
+        return edges.take(order), tf.searchsorted(-negated, tf.range(deepest + 2))
+
+
+def _reset(best: tf.Tensor, nodes: tf.Tensor, owners: tf.Tensor) -> tf.Tensor:
+    """Where one of `nodes` has passed RESET_SCORE, takes its score from its whole word."""
+    scores = tf.gather(best, nodes)
+    is_over = tf.abs(scores) > RESET_SCORE
+
+    def subtract() -> tf.Tensor:
+        offsets = put(tf.zeros_like(best), *select(is_over, tf.gather(owners, nodes), scores))
+        return best - tf.gather(offsets, owners)
+
+    return tf.cond(tf.reduce_any(is_over), subtract, lambda: best)

@@ -1,0 +1,90 @@
+"""English Moses tokenization, as regular expressions over the texts of a stream."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from tfpp.tokenizers import steps
+from tfpp.tokenizers.engines.portable import utf8
+from tfpp.tokenizers.engines.portable.stream import as_strings
+from tfpp.tokenizers.engines.portable.words import Words, spans
+from tfpp.tokenizers.unicode import Ranges
+
+# Hides a full stop that stays with its word. Control characters are removed before it is used.
+_KEPT_STOP = "\x01"
+_ESCAPES = {
+    "&": "&amp;",
+    "|": "&#124;",
+    "<": "&lt;",
+    ">": "&gt;",
+    "'": "&apos;",
+    '"': "&quot;",
+    "[": "&#91;",
+    "]": "&#93;",
+}
+
+
+class Moses:
+    def __init__(self, step: steps.Moses) -> None:
+        self._rules = [*_spacing_rules(step), *_full_stop_rules(step)]
+        self._rules += [(_literal(char), escape) for char, escape in _ESCAPES.items()]
+
+    def __call__(self, stream: tf.Tensor) -> tf.Tensor:
+        segments = Words(stream)
+        data = utf8.encode(segments.distinct)
+        texts = as_strings(tf.cast(data, tf.uint8), *spans(data))
+        for pattern, rewrite in self._rules:
+            texts = tf.strings.regex_replace(texts, pattern, rewrite)
+        return segments.replaced_by(utf8.decode(texts))
+
+
+def _spacing_rules(step: steps.Moses) -> list[tuple[str, str]]:
+    alnum, letter, number = map(_members, (step.alphanumerics, step.letters, step.numbers))
+    # RE2 cannot look ahead, so it takes two passes to reach every dash of "a-b-c".
+    dash = (f"([{alnum}])-([{alnum}])", r"\1 @-@ \2")
+    return [
+        (f"[{_members(step.spaces)}]+", " "),
+        (r"[\x00-\x1f]", ""),
+        ("^ +| +$", ""),
+        (f"[^{alnum} .'`,-]", r" \0 "),
+        dash,
+        dash,
+        (r"\.\.+", r" \0 "),
+        (f"([^{number}]),", r"\1 , "),
+        (f",([^{number}])", r" , \1"),
+        (f"([{number}]),$", r"\1 , "),
+        (f"([^{letter}])'([^{letter}])", r"\1 ' \2"),
+        (f"([^{letter}{number}])'([{letter}])", r"\1 ' \2"),
+        (f"([{letter}])'([^{letter}])", r"\1 ' \2"),
+        (f"([{letter}])'([{letter}])", r"\1 '\2"),
+        (f"([{number}])'s", r"\1 's"),
+    ]
+
+
+def _full_stop_rules(step: steps.Moses) -> list[tuple[str, str]]:
+    letter = f"[{_members(step.letters)}]"
+    prefixes = "|".join(map(_literal, step.prefixes))
+    numeric_prefixes = "|".join(map(_literal, step.numeric_prefixes))
+    keep = rf"\1{_KEPT_STOP}\2"
+    before_lower = (rf"([^ .])\.(  [{_members(step.lower)}])", keep)
+    return [
+        # Each word gets a space of its own on either side, so that matches need not overlap.
+        (" +", "  "),
+        ("^|$", " "),
+        (rf"( [^ ]*(?:\.[^ ]*{letter}|{letter}[^ ]*\.)[^ ]*)\.( )", keep),
+        (rf"( (?:{prefixes}))\.( )", keep),
+        (rf"( (?:{numeric_prefixes}))\.(  [0-9])", keep),
+        before_lower,
+        before_lower,  # once more, for a word of one letter
+        (r"([^ .])\. ", r"\1 . "),
+        (_KEPT_STOP, "."),
+        (r"\.' *$", " . ' "),
+    ]
+
+
+def _members(chars: Ranges) -> str:
+    return "".join(rf"\x{{{a:x}}}-\x{{{b:x}}}" for a, b in zip(chars[::2], chars[1::2]))
+
+
+def _literal(text: str) -> str:
+    return "".join(rf"\x{{{ord(char):x}}}" for char in text)

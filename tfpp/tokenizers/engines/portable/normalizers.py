@@ -1,0 +1,63 @@
+"""Builds each normalizer as a function from one stream of code points to another."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import tensorflow as tf
+
+from tfpp.tokenizers import steps
+from tfpp.tokenizers.engines.portable import char_map, charsmaps, moses
+from tfpp.tokenizers.engines.portable.char_table import char_set
+from tfpp.tokenizers.engines.portable.stream import Step, code_points, insert, replace, runs, select
+from tfpp.tokenizers.engines.portable.trie import Trie
+
+
+def _replace_text(step: steps.ReplaceText) -> Step:
+    trie = Trie({step.old: 0})
+
+    def normalize(stream: tf.Tensor) -> tf.Tensor:
+        starts, ends, _ = trie.leftmost_longest(stream)
+        return replace(stream, starts, ends, code_points(step.new))
+
+    return normalize
+
+
+def _replace_runs(step: steps.ReplaceRuns) -> Step:
+    is_member = char_set(step.chars)
+
+    def normalize(stream: tf.Tensor) -> tf.Tensor:
+        starts, ends = runs(is_member(stream))
+        starts, ends = select(ends - starts >= step.min_length, starts, ends)
+        return replace(stream, starts, ends, code_points(step.new))
+
+    return normalize
+
+
+def _strip(step: steps.Strip) -> Step:
+    is_member = char_set(step.chars)
+
+    def normalize(stream: tf.Tensor) -> tf.Tensor:
+        starts, ends = runs(is_member(stream))
+        leads, trails = tf.gather(stream, starts - 1) < 0, tf.gather(stream, ends) < 0
+        starts, ends = select((leads & step.left) | (trails & step.right), starts, ends)
+        return replace(stream, starts, ends, [])
+
+    return normalize
+
+
+def _prepend(step: steps.Prepend) -> Step:
+    return lambda stream: insert(stream, runs(stream >= 0)[0], code_points(step.text))
+
+
+NORMALIZERS: dict[type, Callable[[Any], Step]] = {
+    steps.MapChars: char_map.MapChars,
+    steps.NormalForm: char_map.NormalForm,
+    steps.ReplaceText: _replace_text,
+    steps.ReplaceRuns: _replace_runs,
+    steps.Strip: _strip,
+    steps.Prepend: _prepend,
+    steps.GraphemeCharsmap: charsmaps.GraphemeCharsmap,
+    steps.SentencePieceNormalizer: charsmaps.SentencePieceNormalizer,
+    steps.Moses: moses.Moses,
+}

@@ -1,0 +1,113 @@
+"""Finds the texts of a vocabulary at many places of a stream at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Callable, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfpp.graph.tensors import constant
+from tfpp.tokenizers.engines.portable.char_table import char_numbers
+from tfpp.tokenizers.engines.portable.stream import any_left, code_points, loop, places, put, select
+
+_CODES = 2**21
+
+
+class Matches(NamedTuple):
+    starts: tf.Tensor
+    ends: tf.Tensor
+    values: tf.Tensor
+
+    def take(self, indices: tf.Tensor) -> Matches:
+        return Matches(*(tf.gather(field, indices) for field in self))
+
+    def where(self, mask: tf.Tensor) -> Matches:
+        return Matches(*select(mask, *self))
+
+
+class Trie:
+    """Maps texts that are not empty to numbers from 0."""
+
+    def __init__(self, entries: Mapping[str, int]) -> None:
+        codes = code_points("".join(entries))
+        lengths = np.array([len(text) for text in entries], np.int64)
+        firsts = np.cumsum(lengths) - lengths
+        # A node is named by its parent and its character. Numbered level by level, with the root
+        # as 0, the names come out sorted.
+        names, nodes = [np.array([-1])], np.zeros(len(entries), np.int64)
+        for depth in range(lengths.max(initial=0)):
+            (longer,) = np.nonzero(lengths > depth)
+            level, index = np.unique(
+                nodes[longer] * _CODES + codes[firsts[longer] + depth], return_inverse=True
+            )
+            nodes[longer] = index + sum(map(len, names))
+            names.append(level)
+        all_names = np.concatenate(names)
+        values = np.full(len(all_names), -1, np.int32)
+        values[nodes] = list(entries.values())
+        self._names, self._values = constant(all_names), constant(values)
+        first_level = names[1].tolist() if entries else []
+        self._first_nodes = char_numbers((code, node) for node, code in enumerate(first_level, 1))
+
+    def all_matches(self, stream: tf.Tensor) -> Matches:
+        """Returns every match at every place, shorter ones first."""
+        return walk(stream, self._first_nodes(stream), self._children, self._values)
+
+    def leftmost_longest(self, stream: tf.Tensor) -> Matches:
+        return without_overlaps(longest(self.all_matches(stream), tf.size(stream)))
+
+    def _children(self, nodes: tf.Tensor, codes: tf.Tensor) -> tf.Tensor:
+        names = tf.cast(nodes, tf.int64) * _CODES + tf.cast(tf.maximum(codes, -1), tf.int64)
+        found = tf.searchsorted(self._names, names, side="right") - 1
+        return tf.where(tf.equal(tf.gather(self._names, found), names), found, -1)
+
+
+def walk(
+    stream: tf.Tensor,
+    first_nodes: tf.Tensor,
+    children: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
+    values: tf.Tensor,
+) -> Matches:
+    """Walks down a trie from each place, a level a round. -1 means no node, or no value."""
+
+    def descend(starts: tf.Tensor, nodes: tf.Tensor, depth: tf.Tensor, found: Any) -> Any:
+        ends, value = starts + depth, tf.gather(values, nodes)
+        found = found.write(depth, tf.stack(select(value >= 0, starts, ends, value), 1))
+        nodes = children(nodes, tf.gather(stream, ends))
+        return *select(nodes >= 0, starts, nodes), depth + 1, found
+
+    found = tf.TensorArray(tf.int32, 1, True, infer_shape=False, element_shape=[None, 3])
+    found = found.write(0, tf.zeros([0, 3], tf.int32))
+    starts = places(first_nodes >= 0)
+    state = loop(any_left, descend, starts, tf.gather(first_nodes, starts), tf.constant(1), found)
+    return Matches(*tf.unstack(state[-1].concat(), 3, axis=1))
+
+
+def longest(matches: Matches, size: tf.Tensor) -> Matches:
+    """Keeps the last match of each start, in the order of the stream."""
+    best = tf.math.unsorted_segment_max(tf.range(tf.size(matches.starts)), matches.starts, size)
+    return matches.take(select(best >= 0, best)[0])
+
+
+def without_overlaps(matches: Matches) -> Matches:
+    """Keeps the matches that a scan from left to right would take."""
+    first = tf.range(tf.minimum(tf.size(matches.starts), 1))
+    return matches.where(reachable(tf.searchsorted(matches.starts, matches.ends), first))
+
+
+def reachable(jumps: tf.Tensor, roots: tf.Tensor) -> tf.Tensor:
+    """Marks the places on the paths from `roots`, which end on jumping to `size(jumps)`.
+
+    The stride doubles in each round, so a path of a million steps takes twenty.
+    """
+    size = tf.size(jumps)
+
+    def double(new: tf.Tensor, visited: tf.Tensor, jumps: tf.Tensor) -> Any:
+        visited = tf.concat([visited, new], 0)
+        new = tf.gather(jumps, visited)
+        return select(new < size, new)[0], visited, tf.gather(jumps, jumps)
+
+    _, visited, _ = loop(any_left, double, roots, roots[:0], tf.concat([jumps, [size]], 0))
+    return put(tf.zeros([size], tf.bool), visited, True)

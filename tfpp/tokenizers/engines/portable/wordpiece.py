@@ -1,0 +1,50 @@
+"""WordPiece: the longest piece at every place, then the path from each word's start."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from tfpp.tokenizers import steps
+from tfpp.tokenizers.engines.portable import utf8
+from tfpp.tokenizers.engines.portable.stream import BREAK, insert, places, put, select
+from tfpp.tokenizers.engines.portable.trie import Trie, longest, reachable
+from tfpp.tokenizers.engines.portable.words import Words, word_numbers
+
+# Takes the place of the BREAK before a word, so that one trie holds both kinds of piece.
+_WORD_START = "\ud800"
+
+
+class WordPiece:
+    limit = None
+
+    def __init__(self, model: steps.WordPiece) -> None:
+        entries = {}
+        for id_, piece in enumerate(map(bytes.decode, model.pieces)):
+            if piece:
+                entries[_WORD_START + piece] = id_
+            if piece.startswith(model.prefix) and piece != model.prefix:
+                entries[piece[len(model.prefix) :]] = id_
+        self._trie = Trie(entries)
+        self._model = model
+
+    def __call__(self, stream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        words = Words(stream)
+        return words.replaced_by(self._encode(words.distinct)), tf.constant(True)
+
+    def _encode(self, words: tf.Tensor) -> tf.Tensor:
+        size, breaks, numbers = tf.size(words), places(words < 0), word_numbers(words)
+        found = longest(self._trie.all_matches(put(words, breaks[:-1], ord(_WORD_START))), size)
+        ids = put(tf.fill([size], -1), found.starts, found.values)
+        ends = tf.where(tf.gather(words, found.ends) < 0, size, found.ends)
+        on_path = reachable(put(tf.fill([size], size), found.starts, ends), breaks[:-1])
+
+        counts = utf8.sizes(words) if self._model.counts_bytes else tf.ones_like(words)
+        is_unknown = tf.math.segment_sum(counts, numbers) - 1 > self._model.max_word_length
+        is_unknown = put(is_unknown, select(on_path & (ids < 0), numbers)[0], True)
+        ids = tf.where(tf.gather(is_unknown, numbers), self._model.unk_id, ids)
+        ids, numbers = select(
+            (words < 0) | (on_path & ~tf.gather(is_unknown, numbers)), ids, numbers
+        )
+        # The last item stands for the final BREAK, which is no word.
+        firsts = tf.searchsorted(numbers, tf.range(tf.size(breaks)))
+        return insert(ids, firsts, [BREAK])[:-1]

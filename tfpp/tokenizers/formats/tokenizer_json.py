@@ -1,0 +1,160 @@
+"""Hugging Face's tokenizer.json."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from typing import Any
+
+from tfpp.tokenizers import components, special_tokens, steps
+from tfpp.tokenizers.description import AddedToken, Description
+from tfpp.tokenizers.files import File
+from tfpp.tokenizers.formats import json_components
+from tfpp.tokenizers.formats.json_components import Json, UnsupportedError
+from tfpp.tokenizers.source import Options, Source
+from tfpp.tokenizers.vocabulary import merge_ids, pieces_of, tokens_by_id
+
+_UNKNOWN_PENALTY = 10.0
+_POWERS_OF_TEN = [float(10**exponent) for exponent in range(23)]
+
+
+def read(source: Source) -> Description:
+    try:
+        return _describe(source, source.vocabulary.json(parse_float=_parse_float))
+    except UnsupportedError as error:
+        raise source.vocabulary.error(f"uses {error}, which tfpp does not support.") from None
+
+
+def _parse_float(text: str) -> float:
+    """Rounds twice, as the oracle's JSON parser does. The last bit of a score decides ties."""
+    whole, _, decimals = text.partition(".")
+    if not decimals.isdigit() or len(decimals) >= len(_POWERS_OF_TEN):
+        mantissa, _, exponent = text.lower().partition("e")
+        whole, _, decimals = mantissa.partition(".")
+        shift = len(decimals) - int(exponent or 0)
+        return float(whole + decimals) / float(f"1e{shift}") if 0 <= shift < 300 else float(text)
+    return float(whole + decimals) / _POWERS_OF_TEN[len(decimals)]
+
+
+def _describe(source: Source, content: Json) -> Description:
+    file, spec = source.vocabulary, content["model"]
+    kind = spec.get("type") or _untyped_kind(spec)
+    if kind not in ("WordPiece", "BPE", "Unigram"):
+        raise UnsupportedError(f"the model {kind}")
+    if kind == "Unigram":
+        tokens = [token for token, _ in spec["vocab"]]
+        ids = {token: id_ for id_, token in enumerate(tokens)}
+    else:
+        ids = spec["vocab"]
+        tokens = tokens_by_id(ids, file)
+    added = _added_tokens(content.get("added_tokens") or [], ids, len(tokens))
+    # Another kind of model refuses BERT's options later, naming the right op.
+    options = source.options if kind == "WordPiece" else Options()
+    normalizers = json_components.normalizers(content.get("normalizer"), options)
+    splitters, is_byte_level = json_components.splitters(content.get("pre_tokenizer"))
+    if is_byte_level and kind != "BPE":
+        raise UnsupportedError(f"ByteLevel with a {kind} model")
+
+    model: steps.Model
+    if kind == "WordPiece":
+        model, ops = _wordpiece(spec, tokens), ["bert_tokenize"]
+    elif kind == "Unigram":
+        model, ops = _unigram(spec, tokens, ids, added), ["sp_tokenize"]
+    else:
+        model = _bpe(spec, tokens, is_byte_level, file)
+        has_markers = not is_byte_level and steps.MARKER in ids
+        ops = ["sp_tokenize", "bpe_tokenize"] if has_markers else ["bpe_tokenize"]
+        if has_markers and not (model.whole_words or model.end_of_word):
+            splitters += components.split_before_marker(
+                model.pieces, steps.MARKER, counts_words=False
+            )
+    _check_style(source, splitters)
+
+    settings = {"pad_token": (content.get("padding") or {}).get("pad_token")}
+    if model.unk_id != steps.NO_ID:
+        settings["unk_token"] = tokens[model.unk_id]
+    settings.update(source.settings())
+    description = Description(
+        normalizers=normalizers,
+        splitters=splitters,
+        model=model,
+        decoder=json_components.decoder(content.get("decoder"), spec.get("end_of_word_suffix")),
+        ops=tuple(ops),
+        **special_tokens.special_fields(tokens, added, settings, file),
+    )
+    framing = json_components.post_processor(content.get("post_processor"))
+    return dataclasses.replace(description, **framing)
+
+
+def _untyped_kind(spec: Json) -> str:
+    if "merges" in spec:
+        return "BPE"
+    if isinstance(spec["vocab"], list):
+        return "Unigram"
+    return "WordPiece" if "continuing_subword_prefix" in spec else "WordLevel"
+
+
+def _added_tokens(entries: list[Json], ids: dict[str, int], next_id: int) -> list[AddedToken]:
+    """Numbers the tokens as the oracle does, which overrides the ids in the file."""
+    tokens: dict[str, AddedToken] = {}
+    for entry in entries:
+        text = entry["content"]
+        token_id = tokens[text].id if text in tokens else ids.get(text, next_id)
+        next_id += token_id == next_id
+        tokens[text] = special_tokens.added_token(entry, token_id)
+    return list(tokens.values())
+
+
+def _wordpiece(spec: Json, tokens: list[str]) -> steps.WordPiece:
+    return steps.WordPiece(
+        pieces_of(tokens),
+        spec["vocab"][spec["unk_token"]],
+        str(spec["continuing_subword_prefix"]),
+        min(int(spec["max_input_chars_per_word"]), 2**31 - 1),
+    )
+
+
+def _unigram(
+    spec: Json, tokens: list[str], ids: dict[str, int], added: list[AddedToken]
+) -> steps.Unigram:
+    if spec.get("unk_id") is None:
+        raise UnsupportedError("a Unigram model without unk_id")
+    scores = tuple(float(score) for _, score in spec["vocab"])
+    # The oracle would find "</s>" in ordinary text as a piece; here text stays text.
+    special = {token.id for token in added if token.special}
+    usable = (t if ids[t] == id_ and id_ not in special else "" for id_, t in enumerate(tokens))
+    return steps.Unigram(
+        pieces_of(usable),
+        scores,
+        range(len(tokens))[spec["unk_id"]],
+        min(scores) - _UNKNOWN_PENALTY,
+        running_float32=False,
+        byte_ids=components.byte_fallback_ids(ids) if spec.get("byte_fallback") else (),
+    )
+
+
+def _bpe(spec: Json, tokens: list[str], is_byte_level: bool, file: File) -> steps.Bpe:
+    for option in ("dropout", "continuing_subword_prefix"):
+        if spec.get(option):
+            raise UnsupportedError(f"BPE with {option}")
+    ids, unk = spec["vocab"], spec.get("unk_token")
+    merges: list[Any] = [m.split(" ") if isinstance(m, str) else m for m in spec["merges"]]
+    falls_back = spec.get("byte_fallback") and not is_byte_level
+    return steps.Bpe(
+        pieces_of(tokens, is_byte_level=is_byte_level),
+        len(tokens),
+        merges=merge_ids(merges, ids, file),
+        byte_level=is_byte_level,
+        end_of_word=spec.get("end_of_word_suffix") or "",
+        whole_words=bool(spec.get("ignore_merges")),
+        unk_id=ids.get(unk, steps.NO_ID),
+        fuse_unk=bool(spec.get("fuse_unk")),
+        byte_ids=components.byte_fallback_ids(ids) if falls_back else (),
+    )
+
+
+def _check_style(source: Source, splitters: tuple[steps.Splitter, ...]) -> None:
+    patterns = [step.name for step in splitters if isinstance(step, steps.SplitPattern)]
+    own = re.sub("llama3|qwen", "cl100k", patterns[0]).removesuffix("_plain") if patterns else None
+    if own and source.options.style not in (None, own):
+        raise source.vocabulary.error(f"is of style {own!r}; leave style= out.")

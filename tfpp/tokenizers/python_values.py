@@ -1,0 +1,53 @@
+"""Between tensors and the lists, arrays and scalars of Python callers."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import tensorflow as tf
+
+from tfpp.graph.tensors import Tensor, is_ragged, to_tensor
+from tfpp_registry import ConfigError
+
+
+def to_lists(value: Any) -> Any:
+    """Returns eager tensors, arrays and tuples, however nested, as lists of Python scalars."""
+    if isinstance(value, (list, tuple, range)):
+        return [item if type(item) in (int, str) else to_lists(item) for item in value]
+    if is_ragged(value):
+        return value.to_list()
+    if isinstance(value, tf.Tensor) and not tf.is_symbolic_tensor(value):
+        value = value.numpy()
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, list):
+        return [map_nested(function, item) for item in value]
+    return function(value)
+
+
+def as_text(value: Any) -> Tensor:
+    text = _as_tensor(value, tf.string, "text must be strings, with no lone surrogate")
+    if text.dtype != tf.string:
+        raise ConfigError(f"text must be strings, not {text.dtype.name}.")
+    return text
+
+
+def as_ids(value: Any) -> Tensor:
+    """Returns a tensor of rank 1 or more: a single id becomes a sequence."""
+    ids = _as_tensor(value, tf.int64, "ids must be whole numbers, or lists of them")
+    if not ids.dtype.is_integer:
+        raise ConfigError(f"ids must be whole numbers, not {ids.dtype.name}.")
+    return tf.reshape(ids, [1]) if ids.shape.rank == 0 else ids
+
+
+def _as_tensor(value: Any, dtype: tf.DType, expectation: str) -> Tensor:
+    if not isinstance(value, (tf.Tensor, tf.RaggedTensor)):
+        try:
+            value = to_tensor(to_lists(value), dtype)
+        except (ValueError, TypeError) as error:
+            raise ConfigError(f"{expectation}: {str(error)[:200]}") from None
+    if value.shape.rank is None:
+        raise ConfigError("the tensor's rank is unknown; fix it with tf.ensure_shape.")
+    return value

@@ -1,0 +1,215 @@
+"""A tokenizer, for ops and for Python callers."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+import os
+import re
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfpp.graph import rows
+from tfpp.graph.lookup import StringTable
+from tfpp.graph.tensors import Tensor, constant, flat_values, map_values, nest_like, ragged
+from tfpp.tokenizers.decoding.detokenizer import Detokenizer, unassigned_ids, unknown_id_message
+from tfpp.tokenizers.engines.choose import engine_for
+from tfpp.tokenizers.loading import describe
+from tfpp.tokenizers.python_values import as_ids, as_text, map_nested, to_lists
+from tfpp.tokenizers.source import Source
+from tfpp_registry import ConfigError
+
+# Users call these methods in functions of their own, which AutoGraph would follow into.
+_plain_graph_code = tf.autograph.experimental.do_not_convert
+# Made again from the source, so a pickle leaves them out.
+_DERIVED = ("description", "_engine", "_detokenizers", "_tokens", "_ids", "_unassigned")
+
+
+class Tokenized(NamedTuple):
+    """The tokens of a text tensor. Each field has the text's shape and one ragged axis more."""
+
+    ids: Tensor
+    offsets: Tensor | None
+    word_ids: Tensor | None
+
+
+def _role(role: str, meaning: str) -> Any:
+    def token_id(tokenizer: Tokenizer) -> int | None:
+        return tokenizer.description.roles.get(role)
+
+    return property(token_id, doc=f"The id of the {meaning} token, or None if there is none.")
+
+
+class Tokenizer:
+    """A loaded tokenizer; `tfpp.get_tokenizer` makes one. It follows big_vision's protocol.
+
+    The members from `special_id` on serve tfpp's own ops, and may change.
+    """
+
+    def __init__(self, source: Source, *, engine: str, parse_special: bool | None) -> None:
+        if parse_special not in (True, False, None):
+            raise ConfigError(f"parse_special must be True or False, not {parse_special!r}.")
+        self.source = source
+        self._engine_name = engine
+        self._parse_special = source.parse_special if parse_special is None else parse_special
+        self._build()
+
+    def _build(self) -> None:
+        self.description = describe(self.source)
+        self._engine = engine_for(self.description, self._engine_name)
+        self._detokenizers: dict[bool, Detokenizer] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _DERIVED}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._build()
+
+    def __repr__(self) -> str:
+        return f"<Tokenizer {self.source.name!r} with {self.vocab_size} tokens>"
+
+    pad_token = _role("pad", "padding")
+    bos_token = _role("bos", "beginning-of-sequence")
+    eos_token = _role("eos", "end-of-sequence")
+    unk_token = _role("unk", "unknown")
+    cls_token = _role("cls", "classification")
+    sep_token = _role("sep", "separator")
+    mask_token = _role("mask", "mask")
+
+    @property
+    def vocab_size(self) -> int:
+        """One more than the largest id, added tokens included."""
+        return len(self.description.tokens)
+
+    def vocabulary(self) -> dict[str, int]:
+        """Returns a new dict from each token to its id."""
+        return dict(self.description.ids)
+
+    def to_int(self, text: Any, *, bos: bool = False, eos: bool = False) -> list[Any]:
+        """Returns the ids of a text as a list, or of a list of texts as a list of lists."""
+        with tf.init_scope():
+            return to_lists(self.to_int_tf_op(text, bos=bos, eos=eos))
+
+    @_plain_graph_code
+    def to_int_tf_op(self, text: Any, *, bos: bool = False, eos: bool = False) -> Tensor:
+        """`to_int` as graph ops: an int32 vector for one text, else a ragged tensor."""
+        ids = self.tokenize(as_text(text)).ids
+        if bos:
+            ids = rows.add(ids, self.special_id("bos", "Leave out bos=True."), begin=True)
+        if eos:
+            ids = rows.add(ids, self.special_id("eos", "Leave out eos=True."), begin=False)
+        return ids
+
+    def to_str(self, tokens: Any, *, stop_at_eos: bool = True, skip_special: bool = True) -> Any:
+        """Returns the text of a list of ids, or a list of texts for a list of lists.
+
+        `stop_at_eos` drops the first eos token and all after it. Bytes that are not UTF-8 become
+        U+FFFD.
+        """
+        with tf.init_scope():
+            try:
+                texts = self.to_str_tf_op(
+                    tokens, stop_at_eos=stop_at_eos, skip_special=skip_special
+                )
+            except tf.errors.InvalidArgumentError as error:
+                unknown = re.search(r"has no token with the id (-?\d+)", error.message)
+                if unknown is None:
+                    raise
+                raise self._unknown_id(int(unknown[1])) from None
+        return map_nested(lambda text: text.decode(errors="replace"), to_lists(texts))
+
+    @_plain_graph_code
+    def to_str_tf_op(
+        self, tokens: Any, *, stop_at_eos: bool = True, skip_special: bool = True
+    ) -> Tensor:
+        """`to_str` as graph ops, along the last axis. Byte-level BPE gives its bytes unchanged."""
+        return self.detokenizer(skip_special)(as_ids(tokens), stop_at_eos=stop_at_eos)
+
+    def to_piece(self, idx: Any) -> Any:
+        """Returns the token with an id as the vocabulary spells it, or a list for a list."""
+
+        def piece(value: Any) -> str:
+            id_ = operator.index(value)
+            if not 0 <= id_ < self.vocab_size or id_ in self._unassigned:
+                raise self._unknown_id(id_)
+            return self.description.tokens[id_]
+
+        return map_nested(piece, to_lists(idx))
+
+    def from_piece(self, piece: Any) -> Any:
+        """Returns the id of a token, or a list for a list. An unknown token is an error."""
+        return map_nested(
+            lambda token: self.token_id(token.decode() if isinstance(token, bytes) else token),
+            to_lists(piece),
+        )
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the tokenizer's files and options, so that `get_tokenizer(folder)` loads it."""
+        dataclasses.replace(self.source, parse_special=bool(self._parse_special)).save(folder)
+
+    def special_id(self, role: str, fix: str = "") -> int:
+        """Returns the id of the "pad", "unk", "cls", "sep", "bos", "eos" or "mask" token."""
+        if role not in self.description.roles:
+            raise ConfigError(f"{self.source.name} has no {role} token. {fix}".strip())
+        return self.description.roles[role]
+
+    def token_id(self, token: str) -> int:
+        """Returns the id of a token that must be in the vocabulary."""
+        if token not in self.description.ids:
+            raise ConfigError(f"{self.source.name} has no token {token!r}.")
+        return self.description.ids[token]
+
+    def tokenize(
+        self,
+        text: Tensor,
+        *,
+        parse_special: bool | None = None,
+        limit: int | None = None,
+        with_offsets: bool = False,
+    ) -> Tokenized:
+        """Tokenizes text of any known rank in the graph. One text gives dense vectors."""
+        tokens = self._engine.tokenize(
+            flat_values(text),
+            parse_special=self._parse_special if parse_special is None else parse_special,
+            limit=limit,
+            with_offsets=with_offsets,
+        )
+
+        def shaped(values: tf.Tensor | None) -> Tensor | None:
+            if values is None or text.shape.rank == 0:
+                return values
+            return nest_like(text, ragged(values, tokens.row_splits))
+
+        return Tokenized(shaped(tokens.ids), shaped(tokens.offsets), shaped(tokens.word_ids))
+
+    def detokenizer(self, skip_special: bool) -> Detokenizer:
+        if skip_special not in self._detokenizers:
+            self._detokenizers[skip_special] = Detokenizer(
+                self.description, self.source.name, skip_special=skip_special
+            )
+        return self._detokenizers[skip_special]
+
+    def ids_to_tokens_tf_op(self, ids: Tensor) -> Tensor:
+        return map_values(lambda values: tf.gather(self._tokens, values), ids)
+
+    def tokens_to_ids_tf_op(self, tokens: Tensor, default: int) -> Tensor:
+        return map_values(lambda values: self._ids.lookup(values, default), tokens)
+
+    def _unknown_id(self, id_: int) -> ConfigError:
+        before, after = unknown_id_message(self.source.name, self.vocab_size)
+        return ConfigError(f"{before}{id_}{after}")
+
+    @functools.cached_property
+    def _tokens(self) -> tf.Tensor:
+        return constant(self.description.tokens)
+
+    @functools.cached_property
+    def _ids(self) -> StringTable:
+        return StringTable(self.description.ids)
+
+    @functools.cached_property
+    def _unassigned(self) -> frozenset[int]:
+        return frozenset(unassigned_ids(self.description))
