@@ -1,5 +1,18 @@
 cmake_minimum_required(VERSION 3.18)
-project(tfpp LANGUAGES CXX)
+project(tfpp LANGUAGES NONE)
+
+# Without a compiler tfpp installs with only its portable engine. Any other failure stops the build.
+# The kernel needs POSIX, so no compiler on Windows counts.
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER OR WIN32)
+  if("$ENV{TFPP_REQUIRE_KERNEL}")
+    message(FATAL_ERROR "TFPP_REQUIRE_KERNEL is set, and there is no C++ compiler for the kernel.")
+  endif()
+  message(WARNING "There is no C++ compiler for the kernel, so tfpp is built without it.")
+  return()
+endif()
+enable_language(CXX)
 
 option(TFPP_WERROR "Treat warnings as errors" OFF)
 

@@ -40,7 +40,7 @@ def main(flags: absl_flags.FlagValues) -> None:
         raise ConfigError("give the dispatcher's address as --dispatcher HOST:PORT.")
     if not native.is_installed():
         terminal.warn(
-            "tfpp was installed without its C++ kernel, so this worker can run only pipelines "
+            f"{native.why_missing()}, so this worker can run only pipelines "
             f"built with engine='portable'. {native.HOW_TO_INSTALL}"
         )
     service = tf.data.experimental.service

@@ -6,10 +6,10 @@ import re
 import unicodedata
 
 import sentencepiece
-from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from tfpp.tokenizers import steps
 from tfpp.tokenizers.description import Description
+from tfpp.tokenizers.sentencepiece_proto import ModelProto
 from tfpp.tokenizers.unicode import Ranges
 
 

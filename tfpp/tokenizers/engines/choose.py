@@ -60,7 +60,7 @@ def _resolve(name: str) -> str:
 @functools.cache
 def _warn_once() -> None:
     warnings.warn(
-        "tfpp was installed without its C++ kernel, so it uses its portable engine, which gives "
+        f"{native.why_missing()}, so tfpp uses its portable engine, which gives "
         f"the same ids far more slowly. {native.HOW_TO_INSTALL} "
         "engine='portable' makes this choice without a warning.",
         stacklevel=1,

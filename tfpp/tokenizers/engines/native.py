@@ -7,6 +7,7 @@ import hashlib
 import importlib.metadata
 import os
 import weakref
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -19,19 +20,46 @@ from tfpp_registry import ConfigError
 
 HOW_TO_INSTALL = "Install a C++17 compiler, then reinstall tfpp with `pip install --no-cache-dir`."
 
-# Asking the installation also finds the kernel when a checkout shadows the installed package.
-_LIBRARY = str(importlib.metadata.distribution("tfpp").locate_file("tfpp/kernel/libtfpp.so"))
-_ops = tf.load_op_library(_LIBRARY) if os.path.exists(_LIBRARY) else None
+
+def _find_library() -> str:
+    # Asking the installation also finds the kernel when a checkout shadows the installed package.
+    try:
+        return str(importlib.metadata.distribution("tfpp").locate_file("tfpp/kernel/libtfpp.so"))
+    except importlib.metadata.PackageNotFoundError:
+        return ""
+
+
+def _load(library: str) -> tuple[Any, str]:
+    """Returns the kernel's ops, or None and what is wrong with a library that is there."""
+    if not os.path.exists(library):
+        return None, ""
+    try:
+        ops = tf.load_op_library(library)
+    except tf.errors.OpError as error:
+        return None, error.message
+    if not hasattr(ops, "tfpp_tokenize"):
+        return None, f"{library} registers no op in TensorFlow {tf.__version__}"
+    return ops, ""
+
+
+_LIBRARY = _find_library()
+_ops, _failure = _load(_LIBRARY)
 
 
 def is_installed() -> bool:
     return _ops is not None
 
 
+def why_missing() -> str:
+    if _failure:
+        return f"tfpp's C++ kernel cannot be loaded ({_failure})"
+    return "tfpp was installed without its C++ kernel"
+
+
 class NativeEngine:
     def __init__(self, description: Description) -> None:
         if _ops is None:
-            raise ConfigError(f"tfpp was installed without its C++ kernel. {HOW_TO_INSTALL}")
+            raise ConfigError(f"{why_missing()}. {HOW_TO_INSTALL}")
         self._op = _ops.tfpp_tokenize
         stored = stored_format.serialize(description)
         self._digest = hashlib.sha256(stored).hexdigest()

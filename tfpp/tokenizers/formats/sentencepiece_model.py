@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from tfpp.tokenizers import components, special_tokens, steps
 from tfpp.tokenizers.decoders import SentencePieceDecoder
 from tfpp.tokenizers.description import AddedToken, Description, Layout
 from tfpp.tokenizers.files import File
+from tfpp.tokenizers.sentencepiece_proto import ModelProto, ModelType, PieceType
 from tfpp.tokenizers.source import Source
 from tfpp_registry import ConfigError
 
-_Piece = ModelProto.SentencePiece
 _UNKNOWN_PENALTY = 10.0
 
 
@@ -27,22 +26,22 @@ def read(source: Source) -> Description:
     tokens = [piece.piece for piece in proto.pieces]
     types = [piece.type for piece in proto.pieces]
     scores = [piece.score for piece in proto.pieces]
-    if _Piece.UNKNOWN not in types or not np.isfinite(scores).all():
+    if PieceType.UNKNOWN not in types or not np.isfinite(scores).all():
         raise file.error("is damaged: it needs an unknown piece and finite scores.")
     ids = {token: id_ for id_, token in enumerate(tokens)}
     pieces = tuple(
-        token.encode() if kind in (_Piece.NORMAL, _Piece.USER_DEFINED) else b""
+        token.encode() if kind in (PieceType.NORMAL, PieceType.USER_DEFINED) else b""
         for token, kind in zip(tokens, types)
     )
-    unk_id = types.index(_Piece.UNKNOWN)
-    user_defined = [id_ for id_, kind in enumerate(types) if kind == _Piece.USER_DEFINED]
-    controls = [id_ for id_, kind in enumerate(types) if kind == _Piece.CONTROL]
+    unk_id = types.index(PieceType.UNKNOWN)
+    user_defined = [id_ for id_, kind in enumerate(types) if kind == PieceType.USER_DEFINED]
+    controls = [id_ for id_, kind in enumerate(types) if kind == PieceType.CONTROL]
     trainer, normalizer = proto.trainer_spec, proto.normalizer_spec
     byte_ids = components.byte_fallback_ids(ids) if trainer.byte_fallback else ()
 
     model: steps.Model
-    if trainer.model_type == TrainerSpec.UNIGRAM:
-        lowest = min(score for score, kind in zip(scores, types) if kind == _Piece.NORMAL)
+    if trainer.model_type == ModelType.UNIGRAM:
+        lowest = min(score for score, kind in zip(scores, types) if kind == PieceType.NORMAL)
         for id_ in user_defined:
             scores[id_] = float(np.float32(0.1 * (len(pieces[id_]) - 1)))
         unk_score = float(np.float32(lowest - _UNKNOWN_PENALTY))
@@ -97,8 +96,8 @@ def _parse(file: File) -> Any:
         raise file.error("is not a SentencePiece model, or is damaged.") from None
     if not proto.pieces or not proto.HasField("trainer_spec"):
         raise file.error("is not a SentencePiece model, or is cut short.")
-    if proto.trainer_spec.model_type not in (TrainerSpec.UNIGRAM, TrainerSpec.BPE):
-        kind = TrainerSpec.ModelType.Name(proto.trainer_spec.model_type)
+    if proto.trainer_spec.model_type not in (ModelType.UNIGRAM, ModelType.BPE):
+        kind = ModelType(proto.trainer_spec.model_type).name
         raise file.error(f"is a SentencePiece {kind} model; tfpp reads UNIGRAM and BPE.")
     return proto
 
@@ -108,13 +107,13 @@ def _extend(proto: Any, source: Source, settings: Mapping[str, Any]) -> None:
     count = source.options.extra_ids
     count = settings.get("extra_ids", 0) if count is None else count
     source.vocabulary.check_size(len(proto.pieces) + count)
-    extra = {f"<extra_id_{index}>": _Piece.CONTROL for index in reversed(range(count))}
+    extra = {f"<extra_id_{index}>": PieceType.CONTROL for index in reversed(range(count))}
     for text in source.options.extra_pieces:
-        extra[text.replace(" ", steps.MARKER)] = _Piece.USER_DEFINED
+        extra[text.replace(" ", steps.MARKER)] = PieceType.USER_DEFINED
     existing = {piece.piece: piece for piece in proto.pieces} if extra else {}
     for text, kind in extra.items():
         piece = existing[text] if text in existing else proto.pieces.add(piece=text)
-        if piece.type in (_Piece.UNKNOWN, _Piece.BYTE):
+        if piece.type in (PieceType.UNKNOWN, PieceType.BYTE):
             raise ConfigError(f"{text!r} cannot be an extra piece: the model reserves it.")
         piece.type, piece.score = kind, 0.0
 
@@ -148,7 +147,7 @@ def _bpe(
 
 def _refuse_unused_merges(tokens: list[str], types: list[int], file: File) -> None:
     """sentencepiece would merge such a piece and then take it apart again."""
-    unused = [token for token, kind in zip(tokens, types) if kind == _Piece.UNUSED]
+    unused = [token for token, kind in zip(tokens, types) if kind == PieceType.UNUSED]
     known = set(tokens) if unused else set()
     for token in unused:
         halves = ((token[:cut], token[cut:]) for cut in range(1, len(token)))
