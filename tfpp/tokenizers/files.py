@@ -14,6 +14,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfpp.tokenizers import stand_ins
+from tfpp.tokenizers.bundles import current_disk
 from tfpp_registry import ConfigError
 
 MAX_FILE_BYTES = 256 * 2**20
@@ -79,8 +81,7 @@ class File:
 def read_file(path: str) -> File:
     """Reads any `tf.io.gfile` path, gzipped or not."""
     try:
-        with tf.io.gfile.GFile(os.path.expanduser(path), "rb") as stream:
-            data = stream.read(min(stream.size(), MAX_FILE_BYTES + 1))
+        data = current_disk().read(path, _read_bytes)
         if data.startswith(b"\x1f\x8b") and len(data) <= MAX_FILE_BYTES:
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_FILE_BYTES + 1)
     except tf.errors.NotFoundError:
@@ -91,7 +92,8 @@ def read_file(path: str) -> File:
         )
         raise ConfigError(f"{path} does not exist.{hint}") from None
     except (tf.errors.OpError, OSError, EOFError, zlib.error) as error:
-        raise ConfigError(f"{path} cannot be read: {getattr(error, 'message', error)}") from None
+        cause = getattr(error, "message", error)
+        raise ConfigError(f"{path} cannot be read: {cause}{stand_ins.advice(path)}") from None
     file = File(path, data)
     if len(data) > MAX_FILE_BYTES:
         raise file.error(f"is larger than the limit of {MAX_FILE_BYTES >> 20} MiB, uncompressed.")
@@ -101,8 +103,17 @@ def read_file(path: str) -> File:
     return file
 
 
+def _read_bytes(path: str) -> bytes:
+    with tf.io.gfile.GFile(os.path.expanduser(path), "rb") as stream:
+        return stream.read(min(stream.size(), MAX_FILE_BYTES + 1))
+
+
 def local_path(model: str, wanted_names: Sequence[str]) -> str:
     """Downloads those of a hub model's files that are wanted. Other paths stay as they are."""
+    return current_disk().locate(model, lambda: _fetch(stand_ins.stand_in(model), wanted_names))
+
+
+def _fetch(model: str, wanted_names: Sequence[str]) -> str:
     if not model.startswith(HUB_PREFIX):
         return os.path.expanduser(model)
     parts = _HUB_NAME.fullmatch(model)
