@@ -227,7 +227,7 @@ def test_saving_into_a_checkpoint_folder(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "has version 2"),
+        ({"version": 3}, "has version 3"),
         ({"vocabulary": "../vocab.txt"}, "not the name of a file"),
         ({"vocabulary": "gone.txt"}, "gone.txt does not exist"),
         ({"settings": None}, "is damaged"),

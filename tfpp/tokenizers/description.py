@@ -52,9 +52,16 @@ class Description:
     trim_offsets: bool = False
     trim_keeps_first_space: bool = False
     settings: Mapping[str, Any] = field(default_factory=dict)  # the folder's tokenizer_config.json
+    chat_templates: Mapping[str, str] = field(default_factory=dict)  # the usual one is "default"
     sentencepiece_model: bytes = b""  # the .model file, with any extra pieces
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:
         """The id of each token. Of duplicates, the last wins."""
         return {token: id_ for id_, token in enumerate(self.tokens) if token}
+
+    @property
+    def decoder_start_id(self) -> int | None:
+        """The id with which the model's config starts a decoder's input, if it names one."""
+        id_ = self.settings.get("decoder_start_token_id")
+        return id_ if type(id_) is int and id_ >= 0 else None

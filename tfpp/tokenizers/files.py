@@ -8,24 +8,20 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
-from tfpp.tokenizers import stand_ins
+from tfpp.tokenizers import hub, stand_ins
 from tfpp.tokenizers.bundles import current_disk
 from tfpp_registry import ConfigError
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_TOKENS = 2_000_000
 MAX_TOKEN_BYTES = 1024
+BOM = b"\xef\xbb\xbf"
 
-HUB_PREFIX = "hf://"
-_HUB_NAME = re.compile(
-    r"hf://(?P<repo>[^/@]+(?:/[^/@]+)?)(?:@(?P<revision>refs/pr/\d+|[^/]+))?(?:/(?P<file>.+?))?/?"
-)
 _NOT_A_VOCABULARY = {
     rb"\s*\Z": "is empty.",
     rb"version https://git-lfs": "is a Git LFS pointer, not the file itself. Run `git lfs pull`.",
@@ -78,7 +74,7 @@ class File:
             raise self.error(f"has {token_count:,} entries; the limit is {MAX_TOKENS:,}.")
 
 
-def read_file(path: str) -> File:
+def read_file(path: str, *, may_be_anything: bool = False) -> File:
     """Reads any `tf.io.gfile` path, gzipped or not."""
     try:
         data = current_disk().read(path, _read_bytes)
@@ -98,7 +94,7 @@ def read_file(path: str) -> File:
     if len(data) > MAX_FILE_BYTES:
         raise file.error(f"is larger than the limit of {MAX_FILE_BYTES >> 20} MiB, uncompressed.")
     for pattern, cause in _NOT_A_VOCABULARY.items():
-        if re.match(pattern, data.removeprefix(b"\xef\xbb\xbf"), re.DOTALL):
+        if not may_be_anything and re.match(pattern, data.removeprefix(BOM), re.DOTALL):
             raise file.error(cause)
     return file
 
@@ -108,29 +104,19 @@ def _read_bytes(path: str) -> bytes:
         return stream.read(min(stream.size(), MAX_FILE_BYTES + 1))
 
 
-def local_path(model: str, wanted_names: Sequence[str]) -> str:
-    """Downloads those of a hub model's files that are wanted. Other paths stay as they are."""
-    return current_disk().locate(model, lambda: _fetch(stand_ins.stand_in(model), wanted_names))
+def local_path(model: str, wanted: hub.Wanted | tuple[()] = ()) -> str:
+    """Downloads a hub model's file, or the `wanted` ones. Other paths stay as they are."""
+
+    def fetch() -> str:
+        name = stand_ins.stand_in(model)
+        if name.startswith(hub.PREFIX):
+            return hub.download(name, wanted or (lambda *_: []))
+        return os.path.expanduser(name)
+
+    return current_disk().locate(model, fetch)
 
 
-def _fetch(model: str, wanted_names: Sequence[str]) -> str:
-    if not model.startswith(HUB_PREFIX):
-        return os.path.expanduser(model)
-    parts = _HUB_NAME.fullmatch(model)
-    if parts is None:
-        raise ConfigError(f"{model!r} is not of the form hf://owner/name[@revision][/file].")
-    import huggingface_hub  # Slow to import, and only hub models need it.
-
-    try:
-        if parts["file"]:
-            return huggingface_hub.hf_hub_download(
-                parts["repo"], parts["file"], revision=parts["revision"]
-            )
-        return huggingface_hub.snapshot_download(
-            parts["repo"], revision=parts["revision"], allow_patterns=list(wanted_names)
-        )
-    except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
-        cause = str(error).partition("\n")[0]
-        raise ConfigError(
-            f"{model} cannot be downloaded; check its name and your access. {cause}"
-        ) from error
+def names_in(folder: str) -> dict[str, str]:
+    """Returns each entry's name by its lower-case form."""
+    names = sorted(name.rstrip("/") for name in tf.io.gfile.listdir(folder or "."))
+    return {name.lower(): name for name in names}

@@ -7,7 +7,7 @@ import functools
 import re
 from typing import Callable
 
-from tfpp.tokenizers import components, steps
+from tfpp.tokenizers import components, settings, steps
 from tfpp.tokenizers.description import AddedToken, Description
 from tfpp.tokenizers.files import MAX_TOKEN_BYTES
 from tfpp.tokenizers.formats import (
@@ -36,6 +36,8 @@ def describe(source: Source) -> Description:
     reader, options = _format_of(source)
     try:
         description = reader(source)
+        templates = settings.chat_templates(description.settings, source.templates)
+        description = dataclasses.replace(description, chat_templates=templates)
     except ConfigError:
         raise
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:

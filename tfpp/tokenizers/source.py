@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import dataclasses
+import fnmatch
+import functools
+import hashlib
+import json
+import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Union
 
 import tensorflow as tf
 
-from tfpp.tokenizers import saved
-from tfpp.tokenizers.files import File, local_path, read_file
+from tfpp.tokenizers import saved, settings
+from tfpp.tokenizers.files import File, local_path, names_in, read_file
+from tfpp.tokenizers.options import Options, checked, path_of
 from tfpp_registry import ConfigError
-from tfpp_registry.errors import did_you_mean
 
-STYLES = ("gpt2", "clip", "biogpt", "cl100k", "o200k")
+# A file, a folder, a name on the hub, or a dict from token to id.
+Model = Union[str, "os.PathLike[str]", Mapping[str, int]]
 
 # The vocabulary files of a model folder, best first.
 _VOCABULARY_NAMES = (
@@ -26,145 +31,158 @@ _VOCABULARY_NAMES = (
     "spiece.model",
     "tokenizer.model",
     "sentencepiece.model",
+    "sentencepiece.bpe.model",
+    "spm.model",
+    "tiktoken.model",
+    "tekken*.json",
+    "*.tiktoken",
 )
+_WITH_MERGES = ("vocab.json", "encoder.json")
 _MERGES_NAMES = ("merges.txt", "vocab.bpe")
-_SETTINGS_NAMES = (
-    "config.json",
-    "special_tokens_map.json",
-    "tokenizer_config.json",
-    "added_tokens.json",
-)
-
-
-@dataclass(frozen=True)
-class Options:
-    """The options of the tokenizer ops. None leaves the choice to the files."""
-
-    lower_case: bool | None = None
-    strip_accents: bool | None = None
-    never_split: tuple[str, ...] = ()
-    normalize: str | None = None
-    merges: str | None = None
-    style: str | None = None
-    num_merges: int | None = None
-    add_prefix_space: bool | None = None
-    moses: bool | None = None
-    extra_pieces: tuple[str, ...] = ()
-    extra_ids: int | None = None
-
-    @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:
-        names = [field.name for field in dataclasses.fields(cls)]
-        values = {name: value for name, value in keywords.items() if value is not None}
-        for name, value in values.items():
-            if name not in names:
-                raise ConfigError(f"there is no option {name!r}.{did_you_mean(name, names)}")
-            values[name] = _checked(name, value)
-        return cls(**values)
-
-    def given(self) -> list[str]:
-        return [name for name, value in vars(self).items() if value not in (None, ())]
-
-
-def _checked(name: str, value: Any) -> Any:
-    if name in ("never_split", "extra_pieces"):
-        if isinstance(value, (list, tuple, set)) and all(isinstance(v, str) and v for v in value):
-            return tuple(sorted(value) if isinstance(value, set) else value)
-        expected = "a list of non-empty strings"
-    elif name in ("num_merges", "extra_ids"):
-        if type(value) is int and value >= 0:
-            return value
-        expected = "a whole number, 0 or more"
-    elif name == "merges":
-        return _path(value)
-    else:
-        choices = {"style": STYLES, "normalize": ("bert", "tf_text")}.get(name, (True, False))
-        if value in choices:
-            return value
-        expected = f"one of {', '.join(map(repr, choices))}"
-    raise ConfigError(f"{name} must be {expected}, not {value!r}.")
-
-
-def _path(value: Any) -> str:
-    if not isinstance(value, (str, os.PathLike)) or not os.fspath(value):
-        raise ConfigError(f"a model is a file, a folder or 'hf://owner/name', not {value!r}.")
-    return os.fspath(value)
+WORDPIECE_DICT = "wordpiece_ids.json"  # the file that stands for a dict without merges
 
 
 @dataclass(frozen=True)
 class Source:
+    """Released pickles lack the later fields, so each needs a plain default."""
+
     name: str
     options: Options
     vocabulary: File
     merges: File | None = None
     settings_files: tuple[File, ...] = ()  # only a model folder has these
     parse_special: bool = False  # as a saved tokenizer had it
+    templates: tuple[tuple[str, File], ...] = ()  # chat templates, by name
 
     def settings(self) -> dict[str, Any]:
-        """Merges the folder's tokenizer settings, with `model_type` and `added_tokens`."""
-        merged: dict[str, Any] = {}
-        for file in self.settings_files:
-            content = file.json()
-            if file.name == "config.json":
-                content = {"model_type": content.get("model_type")}
-            elif file.name == "added_tokens.json":
-                content = {"added_tokens": content}
-            merged.update(content)
-        return merged
+        return settings.merged(self.settings_files)
+
+    def digest(self) -> str:
+        """Returns a SHA-256 of all but the names of files, the same in every process."""
+        files = [self.vocabulary, self.merges, *(file for _, file in self.templates)]
+        parts = {
+            "files": [file and hashlib.sha256(file.data).hexdigest() for file in files],
+            "templates": [name for name, _ in self.templates],
+            "settings": self.settings(),
+            "options": self._keywords(),
+            "order": [text for text, _ in self.options.special_tokens],
+        }
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes a folder from which `read_source` gives the same tokenizer."""
-        options = {name: getattr(self.options, name) for name in self.options.given()}
-        options.pop("merges", None)
         content = saved.Content(
-            self.vocabulary,
-            self.merges,
-            self.settings_files,
-            {**options, "parse_special": self.parse_special},
+            self.vocabulary, self.merges, self.settings_files, self.templates, self._keywords()
         )
-        saved.write(content, _path(folder))
+        saved.write(content, path_of(folder))
+
+    def _keywords(self) -> dict[str, Any]:
+        keywords = {**self.options.keywords(), "parse_special": self.parse_special}
+        keywords.pop("merges", None)
+        return keywords
 
 
-def read_source(model: str | os.PathLike[str], options: Options) -> Source:
+def read_source(model: Model, options: Options) -> Source:
     """Reads all the files that a model needs. Nothing later touches the file system."""
-    name = _path(model)
-    path = local_path(name, _VOCABULARY_NAMES + _MERGES_NAMES + _SETTINGS_NAMES + (saved.INDEX,))
-    settings: tuple[File, ...] = ()
-    if tf.io.gfile.isdir(path):
-        present = _listing(path)
-        if saved.INDEX in present:
-            return _saved_source(name, read_file(present[saved.INDEX]), options)
-        # Merges named outright go with a plain vocabulary.
-        candidates = _VOCABULARY_NAMES[1:] if options.merges else _VOCABULARY_NAMES
-        found = [present[file] for file in candidates if file in present]
-        if not found:
-            raise ConfigError(
-                f"{name} holds none of {', '.join(candidates)}. Name the vocabulary file itself."
-            )
-        path = found[0]
-        settings = tuple(read_file(present[file]) for file in _SETTINGS_NAMES if file in present)
-    vocabulary = read_file(path)
-    merges = local_path(options.merges, ()) if options.merges else None
-    if merges is None and vocabulary.name in ("vocab.json", "encoder.json"):
-        present = _listing(os.path.dirname(path) or ".")
-        merges = next((present[file] for file in _MERGES_NAMES if file in present), None)
-    return Source(name, options, vocabulary, read_file(merges) if merges else None, settings)
+    merges = read_file(local_path(options.merges)) if options.merges else None
+    if isinstance(model, Mapping):
+        file = File("vocab.json" if merges else WORDPIECE_DICT, _as_json(model))
+        return Source("the vocabulary", options, file, merges)
+    name = path_of(model)
+    path = local_path(name, functools.partial(_needed, name, bool(merges)))
+    if not tf.io.gfile.isdir(path):
+        vocabulary = read_file(path)
+        return Source(name, options, vocabulary, merges or _merges_beside(vocabulary))
+    present = names_in(path)
+
+    def read(file: str) -> File:
+        return read_file(os.path.join(path, file))
+
+    if saved.INDEX in present:
+        return _saved_source(name, read(present[saved.INDEX]), options, merges)
+    vocabulary = read(_vocabulary_among(present.values(), name, bool(merges)))
+    return Source(
+        name,
+        options,
+        vocabulary,
+        merges or _merges_beside(vocabulary),
+        tuple(read(present[file]) for file in settings.NAMES if file in present),
+        templates=_templates(path, present),
+    )
 
 
-def _saved_source(name: str, index: File, given: Options) -> Source:
-    """Options given outright take the place of the saved ones."""
-    vocabulary, merges, settings, keywords = saved.read(index, name)
-    parse_special = keywords.pop("parse_special", False)
-    keywords.update({option: getattr(given, option) for option in given.given()})
+def _needed(model: str, has_merges: bool, paths: list[str], named: str | None) -> list[str]:
+    """Returns those of the paths under a folder on the hub that `read_source` will look for."""
+    if named is None and saved.INDEX in paths:
+        return [saved.INDEX]
+    top = [path for path in paths if "/" not in path]
+    vocabulary = named or _vocabulary_among(top, model, has_merges)
+    names = [] if named else [vocabulary.lower(), *settings.NAMES, settings.TEMPLATE]
+    if vocabulary.lower() in _WITH_MERGES and not has_merges:
+        names += _MERGES_NAMES
+    templates = [] if named else fnmatch.filter(paths, f"{settings.TEMPLATES_FOLDER}/*.jinja")
+    return [path for path in top if path.lower() in names] + templates
+
+
+def _as_json(ids: Mapping[str, int]) -> bytes:
     try:
-        options = Options.from_keywords(keywords)
-        _checked("parse_special", parse_special)
+        if not all(isinstance(token, str) for token in ids):
+            raise TypeError
+        return json.dumps({token: operator.index(id_) for token, id_ in ids.items()}).encode()
+    except TypeError:
+        raise ConfigError(
+            "a vocabulary must map each token, a string, to a whole number."
+        ) from None
+
+
+def _vocabulary_among(names: Collection[str], model: str, has_merges: bool) -> str:
+    # Merges named outright go with a plain vocabulary.
+    candidates = _VOCABULARY_NAMES[has_merges:]
+    for candidate in candidates:
+        found = [name for name in names if fnmatch.fnmatchcase(name.lower(), candidate)]
+        if len(found) > 1:
+            raise ConfigError(f"{model} holds {' and '.join(found)}. Name the one that you mean.")
+        if found:
+            return found[0]
+    raise ConfigError(
+        f"{model} holds none of {', '.join(candidates)}. If transformers loads it, see whether its "
+        "`save_pretrained` writes a tokenizer.json. A file of another name can be named itself, "
+        "and is then read without the folder's settings."
+    )
+
+
+def _merges_beside(vocabulary: File) -> File | None:
+    folder = os.path.dirname(vocabulary.path)
+    present = names_in(folder) if vocabulary.name in _WITH_MERGES else {}
+    found = [present[name] for name in _MERGES_NAMES if name in present]
+    return read_file(os.path.join(folder, found[0])) if found else None
+
+
+def _templates(folder: str, present: dict[str, str]) -> tuple[tuple[str, File], ...]:
+    paths = {}
+    if settings.TEMPLATE in present:
+        paths["default"] = os.path.join(folder, present[settings.TEMPLATE])
+    if settings.TEMPLATES_FOLDER in present:
+        more = os.path.join(folder, present[settings.TEMPLATES_FOLDER])
+        for name in fnmatch.filter(names_in(more).values(), "*.jinja"):
+            paths[name.removesuffix(".jinja")] = os.path.join(more, name)
+    return tuple((name, read_file(path, may_be_anything=True)) for name, path in paths.items())
+
+
+def _saved_source(name: str, index: File, given: Options, merges: File | None) -> Source:
+    """Options given outright take the place of the saved ones."""
+    content = saved.read(index, name)
+    try:
+        parse_special = checked("parse_special", content.options.pop("parse_special", False))
+        options = Options.from_keywords(content.options).updated(given)
     except ConfigError as error:
         raise index.error(f"is damaged: {error}") from None
-    if given.merges:
-        merges = read_file(local_path(given.merges, ()))
-    return Source(name, options, vocabulary, merges, settings, parse_special)
-
-
-def _listing(folder: str) -> dict[str, str]:
-    return {name.lower(): os.path.join(folder, name) for name in tf.io.gfile.listdir(folder)}
+    return Source(
+        name,
+        options,
+        content.vocabulary,
+        merges or content.merges,
+        content.settings_files,
+        parse_special,
+        content.templates,
+    )

@@ -18,6 +18,7 @@ from tfpp.tokenizers.decoding.detokenizer import Detokenizer, unassigned_ids, un
 from tfpp.tokenizers.engines.choose import engine_for
 from tfpp.tokenizers.loading import describe
 from tfpp.tokenizers.python_values import as_ids, as_text, map_nested, to_lists
+from tfpp.tokenizers.settings import named_tokens, text_of
 from tfpp.tokenizers.source import Source
 from tfpp_registry import ConfigError
 
@@ -148,13 +149,31 @@ class Tokenizer:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the tokenizer's files and options, so that `get_tokenizer(folder)` loads it."""
-        dataclasses.replace(self.source, parse_special=bool(self._parse_special)).save(folder)
+        self._whole_source().save(folder)
 
     def special_id(self, role: str, fix: str = "") -> int:
         """Returns the id of the "pad", "unk", "cls", "sep", "bos", "eos" or "mask" token."""
         if role not in self.description.roles:
             raise ConfigError(f"{self.source.name} has no {role} token. {fix}".strip())
         return self.description.roles[role]
+
+    @property
+    def digest(self) -> str:
+        """A SHA-256 of the files' content and the options, whatever the path or the engine."""
+        return self._whole_source().digest()
+
+    @property
+    def chat_templates(self) -> dict[str, str]:
+        """The model's Jinja chat templates by name. A single one is named "default"."""
+        return dict(self.description.chat_templates)
+
+    @property
+    def named_tokens(self) -> dict[str, str]:
+        """The text of `bos_token`, `eos_token` and the like, as a chat template is given them."""
+        description = self.description
+        named = {key: text_of(token) for key, token in named_tokens(description.settings).items()}
+        roles = {f"{role}_token": description.tokens[i] for role, i in description.roles.items()}
+        return {**named, **roles}
 
     def token_id(self, token: str) -> int:
         """Returns the id of a token that must be in the vocabulary."""
@@ -197,6 +216,9 @@ class Tokenizer:
 
     def tokens_to_ids_tf_op(self, tokens: Tensor, default: int) -> Tensor:
         return map_values(lambda values: self._ids.lookup(values, default), tokens)
+
+    def _whole_source(self) -> Source:
+        return dataclasses.replace(self.source, parse_special=bool(self._parse_special))
 
     def _unknown_id(self, id_: int) -> ConfigError:
         before, after = unknown_id_message(self.source.name, self.vocab_size)

@@ -57,7 +57,7 @@ def read(source: Source) -> Description:
         ),
         decoder=ByteLevelDecoder(),
         ops=("bpe_tokenize",),
-        **special_tokens.special_fields(tokens, added, {}, file),
+        **special_tokens.special_fields(tokens, added, source.settings(), file),
     )
 
 
