@@ -1,10 +1,13 @@
 """Data and helpers that many tests share."""
 
+import contextlib
 import functools
 import gzip
 import json
 import pathlib
 import random
+import tarfile
+import tempfile
 
 import huggingface_hub
 import numpy as np
@@ -31,6 +34,22 @@ def shared(relative_path):
     if not (SHARED / relative_path).exists():
         pytest.skip(f"needs ../shared/{relative_path}")
     return str(SHARED / relative_path)
+
+
+def archived(relative_path):
+    """A path in models.tar.xz, such as "models/gemma-3"; it is unpacked once for all test runs."""
+    archive = pathlib.Path(shared("data/models.tar.xz"))
+    folder = pathlib.Path(tempfile.gettempdir(), f"tfpp-test-models-{archive.stat().st_size}")
+    if not folder.exists():
+        with tempfile.TemporaryDirectory() as scratch, tarfile.open(archive) as members:
+            members.extractall(f"{scratch}/all", filter="data")
+            with contextlib.suppress(OSError):  # Another process may have been quicker.
+                pathlib.Path(scratch, "all").rename(folder)
+    return str(folder / relative_path)
+
+
+def model(name):
+    return archived(f"models/{name}")
 
 
 @functools.cache
