@@ -54,7 +54,7 @@ def write_inputs(folder, count):
 def build(folder, main, compiler, sanitizers):
     """Compiles everything as one file, as the real build does."""
     program = folder / sanitizers.replace(",", "-")
-    sources = [path for path in sorted(KERNEL.rglob("*.cc")) if path.name != "tensorflow_op.cc"]
+    sources = [path for path in sorted(KERNEL.rglob("*.cc")) if path.parent.name != "tensorflow"]
     flags = ["-std=c++17", "-O1", "-g1", "-Wall", "-Wextra", "-Werror", "-ffp-contract=off"]
     flags += [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
     subprocess.run(

@@ -34,6 +34,17 @@ size_t next_cut(std::string_view text, size_t at) {
   return text.size();
 }
 
+// How often `unit` repeats at the start of `text`, and at its end.
+std::pair<int32_t, int32_t> count_at_ends(std::string_view text, std::string_view unit) {
+  size_t leading = 0, trailing = 0;
+  const size_t most = text.size() / unit.size();
+  while (leading < most && has_at(text, leading * unit.size(), unit)) ++leading;
+  while (trailing < most && has_at(text, text.size() - (trailing + 1) * unit.size(), unit)) {
+    ++trailing;
+  }
+  return {leading, trailing};
+}
+
 }  // namespace
 
 // One text on its way through added tokens, normalizers, splitters and the model.
@@ -63,6 +74,7 @@ class Tokenizer::Pass {
  private:
   void add_stretch(std::string_view raw, bool starts_text) {
     Text& text = scratch_.text;
+    scratch_.normalizer.first_char = chars_done_;
     load_text(raw);
     const CharMap* fused = tracks_ ? nullptr : tokenizer_.fused_normalizers_.get();
     if (!(fused && fused->apply(text, scratch_.normalizer))) {
@@ -74,7 +86,11 @@ class Tokenizer::Pass {
     scratch_.splitter.starts_text = starts_text;
     tokenizer_.normalized_tokens_.split(
         text.view(), options_.parse_special, scratch_.normalized_marks,
-        [&](size_t begin, size_t end) { add_words(split(begin, end)); },
+        [&](size_t begin, size_t end) {
+          const size_t start = results_.ids.size();
+          add_words(split(begin, end));
+          if (tokenizer_.lacks_unknown_) refuse_unknown(start);
+        },
         [&](AddedTokens::Match match) {
           add_token(match.id, text.view().substr(match.begin, match.end - match.begin),
                     {text.origin(match.begin).begin, text.origin(match.end - 1).end});
@@ -121,12 +137,18 @@ class Tokenizer::Pass {
       for (const Piece piece : scratch_.model.pieces) {
         // A model's token spells other whitespace in characters that are not trimmed.
         const std::string_view spelled = bytes.substr(piece.begin, piece.end - piece.begin);
-        const size_t leading = std::min(spelled.find_first_not_of(' '), spelled.size());
-        const size_t trailing = spelled.size() - (spelled.find_last_not_of(' ') + 1);
+        const auto [leading, trailing] = count_at_ends(spelled, tokenizer_.space_);
         add(piece.id, {origins[piece.begin].begin, origins[piece.end - 1].end}, leading, trailing);
       }
       ++word_id_;
     }
+  }
+
+  void refuse_unknown(size_t start) const {
+    if (std::count(results_.ids.begin() + start, results_.ids.end(), kLackingId) == 0) return;
+    throw Error(
+        "tfpp: a text has a word or character that the vocabulary lacks, and the tokenizer has no "
+        "unknown token. Train it with one, or filter such texts out first.");
   }
 
   void add_token(int32_t id, std::string_view matched, Span span) {
@@ -168,6 +190,7 @@ Tokenizer::Tokenizer(const Fields& fields)
                                        {"NormalForm", make_normal_form},
                                        {"ReplaceText", make_replace_text},
                                        {"ReplaceRuns", make_replace_runs},
+                                       {"ReplaceRegex", make_replace_regex},
                                        {"Strip", make_strip},
                                        {"Prepend", make_prepend},
                                        {"GraphemeCharsmap", make_grapheme_charsmap},
@@ -177,6 +200,8 @@ Tokenizer::Tokenizer(const Fields& fields)
       splitters_(make_steps<Splitter>(fields.list("splitters"),
                                       {{"SplitChars", make_split_chars},
                                        {"SplitPattern", make_split_pattern},
+                                       {"SplitRegex", make_split_regex},
+                                       {"SpellBytes", make_spell_bytes},
                                        {"PrefixSpace", make_prefix_space},
                                        {"Metaspace", make_metaspace},
                                        {"SplitBeforeMarker", make_split_before_marker}})),
@@ -188,10 +213,12 @@ Tokenizer::Tokenizer(const Fields& fields)
                          [this](std::string_view token) { return normalized(token); }),
       trims_offsets_(fields.flag("trim_offsets")),
       trim_keeps_first_space_(fields.flag("trim_keeps_first_space")),
-      can_cut_at_spaces_(fields.flag("can_cut_at_spaces")) {
+      can_cut_at_spaces_(fields.flag("can_cut_at_spaces")),
+      lacks_unknown_(model_->lacks_unknown()) {
   for (const auto& normalizer : normalizers_) can_cut_at_spaces_ &= normalizer->allows_cutting();
   for (const auto& splitter : splitters_) {
     needs_origins_ |= splitter->needs_origins() && !normalizers_.empty();
+    if (splitter->spells_bytes()) space_ = "\xC4\xA0";
   }
   likely_words_.text = &likely_words_.rewritten;
   Text& text = likely_words_.rewritten;

@@ -65,7 +65,8 @@ class Tokenizer {
   std::unique_ptr<Model> model_;
   Words likely_words_;
   AddedTokens raw_tokens_, normalized_tokens_;
-  bool trims_offsets_, trim_keeps_first_space_, can_cut_at_spaces_;
+  bool trims_offsets_, trim_keeps_first_space_, can_cut_at_spaces_, lacks_unknown_;
+  std::string_view space_ = " ";  // as the model sees it
   bool needs_origins_ = false;
 };
 

@@ -15,6 +15,19 @@ NO_ID = -1
 
 
 @dataclass(frozen=True)
+class Automaton:
+    """A compiled pattern, which finds the match that starts at a given place. State 0 is dead."""
+
+    # Where each run of code points of one class starts, and its class. 0x110000 stands for a byte
+    # that starts no character. One more class, the last, is that of the text's edges.
+    bounds: tuple[int, ...]
+    classes: tuple[int, ...]
+    starts: tuple[int, ...]  # the first state, by the class of the character before
+    # By state, then class: twice the next state, plus 1 if a match ends before this character.
+    transitions: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class MapChars:
     """Changes each character on its own. The three sets do not overlap."""
 
@@ -46,6 +59,12 @@ class ReplaceRuns:
 
     chars: Ranges
     min_length: int
+    new: str
+
+
+@dataclass(frozen=True)
+class ReplaceRegex:
+    automaton: Automaton
     new: str
 
 
@@ -107,6 +126,7 @@ Normalizer = Union[
     NormalForm,
     ReplaceText,
     ReplaceRuns,
+    ReplaceRegex,
     Strip,
     Prepend,
     GraphemeCharsmap,
@@ -137,6 +157,21 @@ class SplitPattern:
 
 
 @dataclass(frozen=True)
+class SplitRegex:
+    """Hugging Face's Split, for any pattern."""
+
+    automaton: Automaton
+    behavior: str
+    invert: bool
+    on_bytes: bool = False  # the automaton's code points are bytes
+
+
+@dataclass(frozen=True)
+class SpellBytes:
+    """Writes each byte as GPT-2's character for it, for a model that cannot take bytes."""
+
+
+@dataclass(frozen=True)
 class PrefixSpace:
     """Starts each word with a space, unless it has one."""
 
@@ -161,7 +196,9 @@ class SplitBeforeMarker:
     counts_words: bool
 
 
-Splitter = Union[SplitChars, SplitPattern, PrefixSpace, Metaspace, SplitBeforeMarker]
+Splitter = Union[
+    SplitChars, SplitPattern, SplitRegex, SpellBytes, PrefixSpace, Metaspace, SplitBeforeMarker
+]
 
 
 @dataclass(frozen=True)
@@ -169,7 +206,7 @@ class WordPiece:
     """Greedy longest match. In every model, `pieces[id]` is empty if text cannot give that id."""
 
     pieces: tuple[bytes, ...]
-    unk_id: int
+    unk_id: int  # without one, an unknown word is an error
     prefix: str
     max_word_length: int
     counts_bytes: bool = False
@@ -194,6 +231,7 @@ class Bpe:
     unk_id: int = NO_ID  # without one, unknown characters are dropped
     fuse_unk: bool = False
     byte_ids: tuple[int, ...] = ()  # the fallback piece for each of the 256 bytes
+    prefix: str = ""  # starts each piece but a word's first
 
 
 @dataclass(frozen=True)
@@ -202,7 +240,7 @@ class Unigram:
 
     pieces: tuple[bytes, ...]
     scores: tuple[float, ...]
-    unk_id: int
+    unk_id: int  # without one, an unknown character is an error
     unk_score: float
     # sentencepiece keeps one float32 sum over the text; Hugging Face a float64 one for each word.
     running_float32: bool

@@ -65,6 +65,14 @@ class Marks {
     return end;
   }
 
+  // The last marked position before `end`. There must be one.
+  size_t previous(size_t end) const {
+    size_t index = end >> 6;
+    uint64_t bits = masks_[index] & ((uint64_t{1} << (end & 63)) - 1);
+    while (bits == 0) bits = masks_[--index];
+    return index * 64 + 63 - __builtin_clzll(bits);
+  }
+
   size_t blocks() const { return masks_.size(); }
   uint64_t& block(size_t index) const { return masks_[index]; }
   bool has(size_t at) const { return masks_[at >> 6] >> (at & 63) & 1; }
@@ -74,6 +82,14 @@ class Marks {
     const uint64_t bits = (uint64_t{1} << count) - 1;
     masks_[at >> 6] |= bits << (at & 63);
     if ((at & 63) + count > 64) masks_[(at >> 6) + 1] |= bits >> (64 - (at & 63));
+  }
+
+  void assign(size_t begin, size_t end, bool value) {
+    for (; begin < end; begin = (begin | 63) + 1) {
+      const uint64_t bits = ~uint64_t{0} >> (64 - std::min<size_t>(end - begin, 64))
+                                                << (begin & 63);
+      masks_[begin >> 6] = value ? masks_[begin >> 6] | bits : masks_[begin >> 6] & ~bits;
+    }
   }
 
   size_t count() const {

@@ -12,7 +12,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tfpp reads little-endi
 namespace tfpp {
 namespace {
 
-constexpr uint32_t kNewestVersion = 1;
+constexpr uint32_t kNewestVersion = 2;
 constexpr int kMaxSteps = 64;
 // Bounds the work at each position of a text; tokenizers/files.py has the same limit.
 constexpr size_t kMaxStringBytes = 1024;

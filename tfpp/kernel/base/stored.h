@@ -32,6 +32,7 @@ class Fields {
   Fields under(const std::string& name) const { return Fields(all_, prefix_ + name + "."); }
   std::vector<Fields> list(const std::string& name) const;
 
+  bool has(const std::string& name) const { return all_.count(prefix_ + name) > 0; }
   std::string_view bytes(const std::string& name) const;
   std::string text(const std::string& name) const;  // no longer than a token
   std::vector<std::string_view> strings(const std::string& name) const;

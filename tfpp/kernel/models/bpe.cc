@@ -66,6 +66,22 @@ std::vector<std::string_view> only(const std::vector<std::string_view>& pieces,
   return chosen;
 }
 
+Char unit_at(std::string_view text, size_t at, bool is_byte_level) {
+  return is_byte_level ? Char{static_cast<uint8_t>(text[at]), 1} : char_at(text, at);
+}
+
+// One more than the id of each byte or character, inside a word and at its end.
+struct Units {
+  void add(std::string_view piece, int32_t id, std::string_view end_of_word, bool is_byte_level) {
+    if (piece.empty()) return;
+    const Char unit = unit_at(piece, 0, is_byte_level);
+    if (piece.size() == unit.size) inner.at(unit.code) = id + 1;
+    if (piece.substr(unit.size) == end_of_word) last.at(unit.code) = id + 1;
+  }
+
+  CharTable<int32_t> inner, last;
+};
+
 class Bpe : public Model {
  public:
   Bpe(const Fields& fields, const std::vector<std::string_view>& pieces)
@@ -85,19 +101,20 @@ class Bpe : public Model {
         id_offset_(offset_of_ids(merges_.results)),
         fallback_(fields, id_count_) {
     const std::string_view end_of_word = fields.bytes("end_of_word");
+    const std::string_view prefix = fields.has("prefix") ? fields.bytes("prefix") : "";
     for (size_t id = 0; id < pieces.size(); ++id) {
-      if (pieces[id].empty()) continue;
-      const Char unit = unit_at(pieces[id], 0);
-      if (pieces[id].size() == unit.size) inner_units_.at(unit.code) = id + 1;
-      if (pieces[id].substr(unit.size) == end_of_word) final_units_.at(unit.code) = id + 1;
+      first_units_.add(pieces[id], id, end_of_word, is_byte_level_);
+      if (!has_at(pieces[id], 0, prefix)) continue;
+      later_units_.add(pieces[id].substr(prefix.size()), id, end_of_word, is_byte_level_);
     }
+    has_prefix_ = !prefix.empty();
     for (uint32_t byte = 0; byte < (is_byte_level_ ? 256 : 128); ++byte) {
       if (!has_frozen_ || frozen_.walk(std::string(1, byte)) == Trie::kNowhere) {
-        byte_units_[byte] = inner_units_[byte];
+        byte_units_[byte] = later_units_.inner[byte];
       }
     }
-    // Words stay whole where their end matters, or a dropped unit makes neighbours of two others.
-    if (takes_whole_words_ || !end_of_word.empty()) return;
+    // Words stay whole where their ends matter, or a dropped unit makes neighbours of two others.
+    if (takes_whole_words_ || has_prefix_ || !end_of_word.empty()) return;
     if (!is_byte_level_ && keeps_unknowns()) letter_cuts_ = LetterCuts(pieces, id_count_);
     const auto is_known = [&](int32_t unit) { return unit > 0 && unit <= id_count_; };
     if (is_byte_level_ && std::all_of(byte_units_, std::end(byte_units_), is_known)) {
@@ -150,17 +167,15 @@ class Bpe : public Model {
 
   bool keeps_unknowns() const { return unk_id_ != kNoId || fallback_.exists(); }
 
-  Char unit_at(std::string_view text, size_t at) const {
-    return is_byte_level_ ? Char{static_cast<uint8_t>(text[at]), 1} : char_at(text, at);
-  }
-
   // Returns the number of symbols, with the two that Merger needs at the ends.
   uint32_t split_into_units(std::string_view word, Symbol* symbols) const {
     symbols[0] = {kUnknown, 0, 0, 0, 1};
     uint32_t count = 1;
     for (uint32_t at = 0; at < word.size();) {
       Trie::Match unit = {byte_units_[static_cast<uint8_t>(word[at])] - 1, 1};
-      if (unit.id == kNoId || at + 1 == word.size()) unit = match_unit(word, at);
+      if (unit.id == kNoId || at + 1 == word.size() || (has_prefix_ && at == 0)) {
+        unit = match_unit(word, at);
+      }
       symbols[count] = {unit.id, at, at + unit.size, count - 1, count + 1};
       count += unit.id != kNoId;
       at += unit.size;
@@ -173,8 +188,9 @@ class Bpe : public Model {
     if (const uint32_t size = has_frozen_ ? frozen_.longest_prefix(word.substr(at)).size : 0) {
       return {kFrozen, size};
     }
-    const auto [code, size] = unit_at(word, at);
-    const int32_t id = (at + size == word.size() ? final_units_ : inner_units_)[code] - 1;
+    const auto [code, size] = unit_at(word, at, is_byte_level_);
+    const Units& units = has_prefix_ && at == 0 ? first_units_ : later_units_;
+    const int32_t id = (at + size == word.size() ? units.last : units.inner)[code] - 1;
     return {id == kNoId && keeps_unknowns() ? kUnknown : id, size};
   }
 
@@ -200,9 +216,10 @@ class Bpe : public Model {
   ByteFallback fallback_;
   LetterCuts letter_cuts_;
   CharCuts char_cuts_;
-  // One more than the id of a byte or character, inside a word and at its end.
-  CharTable<int32_t> inner_units_, final_units_;
-  // The same as inner_units_ for the units of one byte that start no frozen piece; otherwise 0.
+  bool has_prefix_;
+  Units first_units_, later_units_;
+  // The same as later_units_.inner for the units of one byte that start no frozen piece; otherwise
+  // 0.
   int32_t byte_units_[256] = {};
 };
 

@@ -23,7 +23,7 @@ class Lattice {
   Lattice(const Fields& fields, const std::vector<std::string_view>& pieces)
       : scores_(fields.reals("scores")),
         trie_(pieces),
-        unk_id_(fields.integer("unk_id", 0, scores_.size())),
+        unk_id_(unk_id_of(fields, scores_.size())),
         fallback_(fields, scores_.size()) {
     const auto unk_score = fields.reals("unk_score");
     check_stored(scores_.size() == pieces.size() && unk_score.size() == 1, "it lacks scores");

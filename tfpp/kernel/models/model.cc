@@ -27,8 +27,13 @@ void Model::encode_all(const Words& words, WordCache& cache, ModelScratch& scrat
 
 std::vector<std::string_view> pieces_of(const Fields& fields) {
   auto pieces = fields.strings("pieces");
-  check_stored(pieces.size() <= kIdLimit, "it has too many tokens");
+  check_stored(pieces.size() < kLackingId, "it has too many tokens");
   return pieces;
+}
+
+int32_t unk_id_of(const Fields& fields, int64_t end) {
+  const int32_t id = fields.integer("unk_id", kNoId, end);
+  return id == kNoId ? kLackingId : id;
 }
 
 ByteFallback::ByteFallback(const Fields& fields, size_t id_count)

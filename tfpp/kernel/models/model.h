@@ -15,6 +15,9 @@ namespace tfpp {
 // Every id is below this, which leaves the word cache a byte beside it.
 constexpr int64_t kIdLimit = int64_t{WordCache::kIdMask} + 1;
 
+// What a model without an unknown token gives in its place.
+constexpr int32_t kLackingId = kIdLimit - 1;
+
 // A token, and the bytes of its word that it stands for.
 struct Piece {
   int32_t id;
@@ -52,6 +55,7 @@ class Model {
   virtual void encode_all(const Words& words, WordCache& cache, ModelScratch& scratch,
                           Buffer<int32_t>& ids) const;
   virtual bool takes_any_bytes() const { return false; }
+  virtual bool lacks_unknown() const { return false; }
 };
 
 // Each takes the fields of the class of the same name in tokenizers/steps.py.
@@ -60,6 +64,8 @@ std::unique_ptr<Model> make_bpe(const Fields& fields);
 std::unique_ptr<Model> make_unigram(const Fields& fields);
 
 std::vector<std::string_view> pieces_of(const Fields& fields);
+// An id below `end`, or kLackingId.
+int32_t unk_id_of(const Fields& fields, int64_t end);
 
 // Spells unknown text in the model's pieces for single bytes.
 class ByteFallback {

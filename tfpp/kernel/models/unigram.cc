@@ -20,6 +20,8 @@ class WordUnigram : public Unigram {
  public:
   explicit WordUnigram(const Fields& fields) : Unigram(fields, pieces_of(fields)) {}
 
+  bool lacks_unknown() const override { return lattice_.unk_id() == kLackingId; }
+
   void encode(std::string_view word, ModelScratch& scratch) const override {
     encode_from(0, word, scratch);
   }
@@ -77,6 +79,7 @@ class RunningUnigram : public Unigram {
   explicit RunningUnigram(const Fields& fields)
       : Unigram(fields, pieces_of(fields)),
         scores_(lattice_.scores().begin(), lattice_.scores().end()) {
+    check_stored(lattice_.unk_id() != kLackingId, "it has no unknown token");
     scores_[lattice_.unk_id()] = lattice_.unk_score();
     check_stored(scores_.size() + WordCache::kMaxWordBytes < kIdLimit, "it has too many tokens");
   }

@@ -10,9 +10,11 @@ class WordPiece : public Model {
   WordPiece(const Fields& fields, const std::vector<std::string_view>& pieces)
       : trie_(pieces),
         after_prefix_(trie_.walk(fields.bytes("prefix"))),
-        unk_id_(fields.integer("unk_id", 0, kIdLimit)),
+        unk_id_(unk_id_of(fields, kLackingId)),
         max_length_(fields.integer("max_word_length", 0, int64_t{INT32_MAX} + 1)),
         counts_bytes_(fields.flag("counts_bytes")) {}
+
+  bool lacks_unknown() const override { return unk_id_ == kLackingId; }
 
   void encode(std::string_view word, ModelScratch& scratch) const override {
     const bool is_too_long =

@@ -1,6 +1,7 @@
 // Replacing, stripping and prepending. A replacement takes the origin of the last byte it replaces.
 #include "base/char_table.h"
 #include "normalizers/normalizer.h"
+#include "regex/automaton.h"
 
 namespace tfpp {
 namespace {
@@ -62,6 +63,26 @@ class ReplaceRuns : public Normalizer {
   std::string new_;
 };
 
+class ReplaceRegex : public Normalizer {
+ public:
+  explicit ReplaceRegex(const Fields& fields)
+      : automaton_(fields.under("automaton"), false), new_(fields.text("new")) {}
+
+  void apply(Text& text, NormalizerScratch& scratch) const override {
+    if (text.size() == 0) return;
+    Rewriter rewriter(text, scratch.spare);
+    Matcher(automaton_, text.view(), scratch.visits).for_each([&](size_t begin, size_t end) {
+      const Span start = {scratch.first_char, scratch.first_char};
+      rewriter.replace(begin, end).emit(new_, end > 0 ? text.origin(end - 1) : start);
+    });
+    rewriter.finish();
+  }
+
+ private:
+  Automaton automaton_;
+  std::string new_;
+};
+
 class Strip : public Normalizer {
  public:
   explicit Strip(const Fields& fields)
@@ -105,6 +126,9 @@ std::unique_ptr<Normalizer> make_replace_text(const Fields& fields) {
 }
 std::unique_ptr<Normalizer> make_replace_runs(const Fields& fields) {
   return std::make_unique<ReplaceRuns>(fields);
+}
+std::unique_ptr<Normalizer> make_replace_regex(const Fields& fields) {
+  return std::make_unique<ReplaceRegex>(fields);
 }
 std::unique_ptr<Normalizer> make_strip(const Fields& fields) {
   return std::make_unique<Strip>(fields);

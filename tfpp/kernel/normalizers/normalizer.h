@@ -13,6 +13,8 @@ namespace tfpp {
 struct NormalizerScratch {
   Text spare;
   Marks marks, spaces;
+  Buffer<uint64_t> visits;
+  int32_t first_char = 0;  // where this stretch starts in the original text
 };
 
 class Normalizer {
@@ -28,6 +30,7 @@ std::unique_ptr<Normalizer> make_map_chars(const Fields& fields);
 std::unique_ptr<Normalizer> make_normal_form(const Fields& fields);
 std::unique_ptr<Normalizer> make_replace_text(const Fields& fields);
 std::unique_ptr<Normalizer> make_replace_runs(const Fields& fields);
+std::unique_ptr<Normalizer> make_replace_regex(const Fields& fields);
 std::unique_ptr<Normalizer> make_strip(const Fields& fields);
 std::unique_ptr<Normalizer> make_prepend(const Fields& fields);
 std::unique_ptr<Normalizer> make_grapheme_charsmap(const Fields& fields);

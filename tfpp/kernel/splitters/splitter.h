@@ -5,6 +5,7 @@
 #include "base/byte_marks.h"
 #include "base/stored.h"
 #include "base/text.h"
+#include "regex/sweep.h"
 
 namespace tfpp {
 
@@ -62,6 +63,7 @@ struct Words {
 
 struct SplitterScratch {
   Marks marks[5];
+  Sweep::Scratch sweep;
   bool starts_text = false;  // nothing in the original text comes before these words' text
 };
 
@@ -74,11 +76,14 @@ class Splitter {
   virtual bool counts_words() const { return true; }
   // Whether it must know if a normalizer removed the start of the text.
   virtual bool needs_origins() const { return false; }
+  virtual bool spells_bytes() const { return false; }
 };
 
 // Each takes the fields of the class of the same name in tokenizers/steps.py.
 std::unique_ptr<Splitter> make_split_chars(const Fields& fields);
 std::unique_ptr<Splitter> make_split_pattern(const Fields& fields);
+std::unique_ptr<Splitter> make_split_regex(const Fields& fields);
+std::unique_ptr<Splitter> make_spell_bytes(const Fields& fields);
 std::unique_ptr<Splitter> make_prefix_space(const Fields& fields);
 std::unique_ptr<Splitter> make_metaspace(const Fields& fields);
 std::unique_ptr<Splitter> make_split_before_marker(const Fields& fields);

@@ -1,6 +1,6 @@
 """The tokenizer constant that graphs store and the kernel reads.
 
-This is a released format, laid out in docs/architecture.md. The class and field names of the
+This is a released format, laid out in docs/kernel.md. The class and field names of the
 description's steps are part of it.
 """
 
@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from tfpp.tokenizers import unicode
+from tfpp.tokenizers import steps, unicode
 from tfpp.tokenizers.description import Description
 from tfpp.tokenizers.locality import can_cut_at_spaces
 
 MAGIC = b"TFPP"
-VERSION = 1
+VERSION = 2
 
 
 def serialize(description: Description) -> bytes:
@@ -42,19 +42,29 @@ def serialize(description: Description) -> bytes:
         ("trim_keeps_first_space", description.trim_keeps_first_space),
     ]
     body = b"".join(_sized(name.encode()) + _sized(_payload(value)) for name, value in fields)
-    return MAGIC + struct.pack("<II", VERSION, zlib.crc32(body)) + body
+    return MAGIC + struct.pack("<II", _version(description), zlib.crc32(body)) + body
 
 
-def _list_fields(prefix: str, steps: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
-    yield prefix, len(steps)
-    for index, step in enumerate(steps):
+def _version(description: Description) -> int:
+    """The oldest version that can say it all, so that older kernels still run what they can."""
+    model, newer = description.model, (steps.ReplaceRegex, steps.SplitRegex, steps.SpellBytes)
+    if any(isinstance(step, newer) for step in (*description.normalizers, *description.splitters)):
+        return 2
+    is_newer = bool(model.prefix) if isinstance(model, steps.Bpe) else model.unk_id == steps.NO_ID
+    return 2 if is_newer else 1
+
+
+def _list_fields(prefix: str, items: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+    yield prefix, len(items)
+    for index, step in enumerate(items):
         yield from _step_fields(f"{prefix}.{index}", step)
 
 
 def _step_fields(prefix: str, step: Any) -> Iterator[tuple[str, Any]]:
     yield f"{prefix}.kind", type(step).__name__
     for field in dataclasses.fields(step):
-        yield f"{prefix}.{field.name}", getattr(step, field.name)
+        name, value = f"{prefix}.{field.name}", getattr(step, field.name)
+        yield from _step_fields(name, value) if dataclasses.is_dataclass(value) else [(name, value)]
 
 
 def _payload(value: Any) -> bytes:

@@ -1,0 +1,60 @@
+"""A parsed pattern."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Union
+
+from tfpp.tokenizers.patterns.char_sets import CharSet
+
+
+class PatternError(ValueError):
+    """Names what a pattern has that tfpp cannot compile, as a noun phrase."""
+
+
+@dataclass(frozen=True)
+class Chars:
+    """One character out of a set."""
+
+    chars: CharSet
+
+
+@dataclass(frozen=True)
+class Look:
+    """Requires the next or the previous character, or the text's edge, to be in a set."""
+
+    chars: CharSet
+    ahead: bool
+
+
+@dataclass(frozen=True)
+class Series:
+    parts: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The first option that leads to a match."""
+
+    options: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    body: Node
+    least: int
+    most: int | None
+    lazy: bool = False
+
+
+Node = Union[Chars, Look, Series, Choice, Repeat]
+
+
+def may_be_empty(node: Node) -> bool:
+    if isinstance(node, Series):
+        return all(map(may_be_empty, node.parts))
+    if isinstance(node, Choice):
+        return any(map(may_be_empty, node.options))
+    if isinstance(node, Repeat):
+        return node.least == 0 or may_be_empty(node.body)
+    return isinstance(node, Look)
