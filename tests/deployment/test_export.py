@@ -33,10 +33,10 @@ class UsersModel(tf.Module):
 
 
 def copy_with_change(source, target, offset):
-    """Adds one to a byte of the stored tokenizer."""
+    """Raises a byte of the stored tokenizer."""
     file = pathlib.Path(shutil.copytree(source, target), "saved_model.pb")
     data = bytearray(file.read_bytes())
-    data[data.index(stored_format.MAGIC + bytes([stored_format.VERSION, 0, 0, 0])) + offset] += 1
+    data[data.index(stored_format.MAGIC + bytes([1, 0, 0, 0])) + offset] += stored_format.VERSION
     file.write_bytes(data)
 
 

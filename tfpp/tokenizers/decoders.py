@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Union
+from typing import NamedTuple, Union
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,42 @@ class WordEndDecoder:
     moses: bool
 
 
+class Replace(NamedTuple):
+    old: str
+    new: str
+    in_first: str  # in place of `new` in the first token, which a joined text also is
+
+
+class Strip(NamedTuple):
+    """Removes at most so many of one character at each end."""
+
+    char: str
+    leading: int
+    trailing: int
+
+
+Edit = Union[Replace, Strip]
+
+
+@dataclass(frozen=True)
+class ChainDecoder:
+    """Any other sequence of Replace, Metaspace, Strip, ByteFallback and Fuse."""
+
+    token_edits: tuple[Edit, ...]
+    byte_fallback: bool
+    text_edits: tuple[Edit, ...]
+
+
+@dataclass(frozen=True)
+class UnknownDecoder:
+    """Lets the tokenizer encode. Decoding is refused."""
+
+    name: str
+
+
 Decoder = Union[
+    ChainDecoder,
+    UnknownDecoder,
     SpaceDecoder,
     WordPieceDecoder,
     ByteLevelDecoder,

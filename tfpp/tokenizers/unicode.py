@@ -5,6 +5,7 @@ tools/generate_unicode_tables.py writes them.
 
 from __future__ import annotations
 
+import bisect
 import functools
 import importlib.resources
 import json
@@ -38,6 +39,11 @@ def ranges_of(chars: Iterable[str]) -> Ranges:
         else:
             bounds += [code, code]
     return tuple(bounds)
+
+
+def contains(ranges: Ranges, char: str) -> bool:
+    index = bisect.bisect_left(ranges, ord(char))
+    return index % 2 == 1 or ranges[index : index + 1] == (ord(char),)
 
 
 def chars_in(ranges: Ranges) -> list[str]:

@@ -34,13 +34,13 @@ def pieces_of(tokens: Iterable[str], *, is_byte_level: bool = False) -> tuple[by
 
 
 def merge_ids(
-    merges: Iterable[Sequence[str]], ids: Mapping[str, int], file: File
+    merges: Iterable[Sequence[str]], ids: Mapping[str, int], file: File, prefix: str = ""
 ) -> tuple[int, ...]:
-    """Returns left, right, merged, ... for each merge."""
+    """Returns left, right, merged, ... for each merge. A right part loses its `prefix`."""
     result: list[int] = []
     for left, right in merges:
         try:
-            result += ids[left], ids[right], ids[left + right]
+            result += ids[left], ids[right], ids[left + right[len(prefix) :]]
         except KeyError as error:
             raise file.error(
                 f"merges {left!r} with {right!r}, but the vocabulary lacks {error}. "

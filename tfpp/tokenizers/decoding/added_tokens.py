@@ -9,6 +9,7 @@ import sentencepiece
 
 from tfpp.tokenizers import steps
 from tfpp.tokenizers.description import Description
+from tfpp.tokenizers.patterns import running
 from tfpp.tokenizers.sentencepiece_proto import ModelProto
 from tfpp.tokenizers.unicode import Ranges
 
@@ -44,6 +45,8 @@ def _normalize(texts: list[str], step: steps.Normalizer) -> list[str]:
     if isinstance(step, steps.ReplaceRuns):
         run = f"{_one_of(step.chars)}{{{step.min_length},}}"
         return [step.new.join(re.split(run, text)) for text in texts]
+    if isinstance(step, steps.ReplaceRegex):
+        return [running.replace(step.automaton, text, step.new) for text in texts]
     if isinstance(step, steps.Strip):
         run = f"{_one_of(step.chars)}+"
         ends = [rf"\A{run}"] * step.left + [rf"{run}\Z"] * step.right

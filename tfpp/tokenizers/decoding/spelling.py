@@ -78,6 +78,13 @@ def spelling_of(description: Description, *, skip_special: bool) -> Spelling:
     if isinstance(decoder, decoders.SuffixDecoder):
         last = _replaced(tokens, decoder.suffix, "")
         return Spelling(_replaced(tokens, decoder.suffix, " "), skipped, last_pieces=last)
+    if isinstance(decoder, decoders.ChainDecoder):
+        return _chain(tokens, decoder, skipped)
+    if isinstance(decoder, decoders.UnknownDecoder):
+        raise ConfigError(
+            f"this tokenizer's decoder is {decoder.name}, which tfpp cannot apply. "
+            "Decode its ids with the tokenizers package."
+        )
     return _byte_fallback(tokens, decoder, skipped)
 
 
@@ -108,6 +115,35 @@ def _byte_fallback(
         bad_byte_spoils_run=True,
         rewrites=[(f"^ {{1,{count}}}", "")] if count else [],
     )
+
+
+def _chain(tokens: list[str], decoder: decoders.ChainDecoder, skipped: Set[int]) -> Spelling:
+    def edited(token: str, is_first: bool) -> str:
+        for edit in decoder.token_edits:
+            if isinstance(edit, decoders.Replace):
+                token = token.replace(edit.old, edit.in_first if is_first else edit.new)
+            else:
+                token = token[min(edit.leading, len(token) - len(token.lstrip(edit.char))) :]
+                token = token[: max(len(token) - edit.trailing, len(token.rstrip(edit.char)))]
+        return token
+
+    later, first = ([edited(token, is_first) for token in tokens] for is_first in (False, True))
+    found = enumerate(map(_BYTE_PIECE.fullmatch, later if decoder.byte_fallback else ()))
+    byte_of_id = {id_: int(match[1], 16) for id_, match in found if match}
+    return Spelling(
+        _with_bytes(later, byte_of_id),
+        skipped,
+        first_pieces=_with_bytes(first, byte_of_id) if first != later else None,
+        byte_of_id=byte_of_id,
+        bad_byte_spoils_run=True,
+        rewrites=[rewrite for edit in decoder.text_edits for rewrite in _rewrites(edit)],
+    )
+
+
+def _rewrites(edit: decoders.Edit) -> list[tuple[str, str]]:
+    if isinstance(edit, decoders.Replace):
+        return [(re.escape(edit.old), edit.in_first.replace("\\", "\\\\"))]
+    return [(f"^{re.escape(edit.char)}{{1,{edit.leading}}}", "")] if edit.leading else []
 
 
 def _sentencepiece(

@@ -1,8 +1,9 @@
-"""The normalizers, pre-tokenizers, post-processors and decoders of a tokenizer.json."""
+"""The normalizers, post-processors and decoders of a tokenizer.json."""
 
 from __future__ import annotations
 
 import base64
+import contextlib
 import dataclasses
 import re
 from collections.abc import Iterator
@@ -10,28 +11,42 @@ from typing import Any
 
 from tfpp.tokenizers import components, decoders, special_tokens, steps, unicode
 from tfpp.tokenizers.description import Layout, Slot
+from tfpp.tokenizers.patterns.compiler import compile_tree
+from tfpp.tokenizers.patterns.parser import parse
+from tfpp.tokenizers.patterns.tree import PatternError
 from tfpp.tokenizers.source import Options
 
 Json = dict[str, Any]
 
 # A class of plain or escaped punctuation with no ranges, such as SigLIP's.
 _PUNCTUATION_CLASS = re.compile(r"\[(?!\^)(?:\\[^\w\s]|[^\w\s\\\[\]-]|_)+\]")
+_NMT_REMOVED = (0x01, 0x08, 0x0B, 0x0B, 0x0E, 0x1F, 0x7F, 0x7F, 0x8F, 0x8F, 0x9F, 0x9F)
+_NMT_SPACES = "\t\n\f\r\u1680\u200b\u200c\u200d\u200e\u200f\u2028\u2029\u2581\ufeff\ufffd"
 
 
 class UnsupportedError(Exception):
     """Names a component that tfpp does not know."""
 
 
-def _flatten(spec: Json | None, list_key: str) -> Iterator[Json]:
+def flatten(spec: Json | None, list_key: str) -> Iterator[Json]:
     if spec is not None and spec["type"] == "Sequence":
         for item in spec[list_key]:
-            yield from _flatten(item, list_key)
+            yield from flatten(item, list_key)
     elif spec is not None:
         yield spec
 
 
+@contextlib.contextmanager
+def naming_pattern(kind: str, spec: Json) -> Iterator[None]:
+    try:
+        yield
+    except PatternError as error:
+        shown = "".join(f" pattern {text!r:.200}" for text in spec.get("pattern", {}).values())
+        raise UnsupportedError(f"the {kind}{shown} with {error}") from None
+
+
 def normalizers(spec: Json | None, options: Options) -> tuple[steps.Normalizer, ...]:
-    specs = list(_flatten(spec, "normalizers"))
+    specs = list(flatten(spec, "normalizers"))
     overrides = {"lowercase": options.lower_case, "strip_accents": options.strip_accents}
     overrides = {name: value for name, value in overrides.items() if value is not None}
     is_bert = [item["type"] for item in specs] == ["BertNormalizer"]
@@ -61,7 +76,10 @@ def _normalizer(spec: Json) -> tuple[steps.Normalizer, ...]:
     if kind == "Prepend":
         return (steps.Prepend(str(spec["prepend"])),)
     if kind == "Replace":
-        return (_replace(spec["pattern"], str(spec["content"])),)
+        with naming_pattern(kind, spec):
+            return (_replace(spec["pattern"], str(spec["content"])),)
+    if kind == "Nmt":
+        return (components.map_chars(dict.fromkeys(_NMT_SPACES, " "), _NMT_REMOVED),)
     if kind == "Precompiled":
         names = [field.name for field in dataclasses.fields(steps.GraphemeCharsmap)][1:]
         charsmap = base64.b64decode(spec["precompiled_charsmap"] or "")
@@ -77,67 +95,19 @@ def _replace(pattern: Json, new: str) -> steps.Normalizer:
         return components.collapse_whitespace(new)
     if regex == " {2,}":
         return steps.ReplaceRuns((32, 32), 2, new)
-    if _PUNCTUATION_CLASS.fullmatch(regex) and "&&" not in regex:
+    if _PUNCTUATION_CLASS.fullmatch(regex) and "&&" not in regex and len(new) <= 1:
         return components.map_chars(dict.fromkeys(re.sub(r"\\(.)", r"\1", regex[1:-1]), new))
-    raise UnsupportedError(f"the Replace pattern {regex!r}")
+    return steps.ReplaceRegex(compile_tree(parse(regex, "tokenizers")), new)
 
 
-def splitters(spec: Json | None) -> tuple[tuple[steps.Splitter, ...], bool]:
-    """Returns the splitters, and whether the model then sees bytes."""
-    specs = list(_flatten(spec, "pretokenizers"))
-    kinds = [item["type"] for item in specs]
-    if "ByteLevel" in kinds[:-1]:
-        raise UnsupportedError(f"the pre-tokenizer {kinds[-1]} after ByteLevel")
-    return tuple(step for item in specs for step in _splitter(item)), "ByteLevel" in kinds
-
-
-def _splitter(spec: Json) -> Iterator[steps.Splitter]:
-    kind = spec["type"]
-    if kind == "BertPreTokenizer":
-        yield components.bert_splitter()
-    elif kind == "WhitespaceSplit":
-        yield steps.SplitChars(removed=unicode.table("whitespace"))
-    elif kind == "Digits":
-        keep_runs = not spec["individual_digits"]
-        yield steps.SplitChars(isolated=unicode.table("digits"), keep_runs=keep_runs)
-    elif kind == "Metaspace":
-        marker = str(spec["replacement"])
-        if len(marker) != 1:
-            raise UnsupportedError(f"Metaspace with the replacement {marker!r}")
-        yield steps.Metaspace(marker, _prepends(spec), spec.get("split", True))
-    elif kind == "ByteLevel":
-        if spec["add_prefix_space"]:
-            yield steps.PrefixSpace()
-        if spec.get("use_regex", True):
-            yield components.split_pattern("gpt2")
-    elif kind == "Split":
-        yield _split(spec)
-    else:
-        raise UnsupportedError(f"the pre-tokenizer {kind}")
-
-
-def _prepends(spec: Json) -> str:
+def prepend_scheme(spec: Json) -> str:
     return spec.get("prepend_scheme", "always") if spec.get("add_prefix_space", True) else "never"
-
-
-def _split(spec: Json) -> steps.SplitPattern:
-    (pattern,) = spec["pattern"].values()
-    # The oracle's regex engine reads cl100k's possessive quantifiers and "$" in another way.
-    names = {regex: name for name, regex in components.PATTERNS.items() if name != "cl100k"}
-    if "Regex" not in spec["pattern"] or pattern not in names:
-        raise UnsupportedError(f"the split pattern {pattern!r}")
-    name, behavior = names[pattern], (spec["behavior"], spec["invert"])
-    # A pattern that matches every character splits alike in each of these ways.
-    covering = [] if name.startswith("clip") else [("Isolated", False), ("Isolated", True)]
-    if behavior not in [("Removed", True), *covering]:
-        raise UnsupportedError(f"Split with behavior {behavior[0]} and invert={behavior[1]}")
-    return components.split_pattern(name)
 
 
 def post_processor(spec: Json | None) -> dict[str, Any]:
     """Returns the Description fields that the post-processor decides."""
     fields: dict[str, Any] = {}
-    for item in _flatten(spec, "processors"):
+    for item in flatten(spec, "processors"):
         kind = item["type"]
         if kind != "ByteLevel" and "layout" in fields:
             raise UnsupportedError("two post-processors that add tokens")
@@ -167,7 +137,7 @@ def _template(entries: list[Json], special: Json) -> tuple[Slot, ...]:
 
 
 def decoder(spec: Json | None, end_of_word: str | None) -> decoders.Decoder:
-    specs = list(_flatten(spec, "decoders"))
+    specs = list(flatten(spec, "decoders"))
     kinds = [item["type"] for item in specs]
     if not specs:
         return decoders.SpaceDecoder()
@@ -177,7 +147,7 @@ def decoder(spec: Json | None, end_of_word: str | None) -> decoders.Decoder:
     if kinds == ["ByteLevel"]:
         return decoders.ByteLevelDecoder(end_of_word or "")
     if kinds == ["Metaspace"]:
-        return decoders.MetaspaceDecoder(first["replacement"], _prepends(first) != "never")
+        return decoders.MetaspaceDecoder(first["replacement"], prepend_scheme(first) != "never")
     if kinds == ["BPEDecoder"]:
         return decoders.SuffixDecoder(first["suffix"])
     if kinds[:3] == ["Replace", "ByteFallback", "Fuse"] and kinds[3:] in ([], ["Strip"]):
@@ -185,4 +155,39 @@ def decoder(spec: Json | None, end_of_word: str | None) -> decoders.Decoder:
         marker = first["pattern"].get("String")
         if marker and first["content"] == strip["content"] == " " and not strip["stop"]:
             return decoders.ByteFallbackDecoder(marker, strip["start"])
-    raise UnsupportedError(f"the decoder {' + '.join(kinds)}")
+    return _chain(specs) or decoders.UnknownDecoder(" + ".join(kinds))
+
+
+def _chain(specs: list[Json]) -> decoders.ChainDecoder | None:
+    token_edits: list[decoders.Edit] = []
+    text_edits: list[decoders.Edit] = []
+    has_bytes = is_fused = False
+    for spec in specs:
+        kind, edit = spec["type"], _edit(spec)
+        if kind == "Fuse":
+            is_fused = True
+        elif kind == "ByteFallback" and not (has_bytes or is_fused):
+            has_bytes = True
+        elif edit is None or (is_fused and isinstance(edit, decoders.Strip) and edit.trailing):
+            return None
+        elif is_fused:
+            text_edits.append(edit)
+        elif not has_bytes:
+            token_edits.append(edit)
+        elif isinstance(edit, decoders.Replace) and edit[:2] == (steps.MARKER, " "):
+            # Bytes can spell the marker too, and they are joined only in the text.
+            token_edits.append(edit)
+            text_edits.append(edit._replace(in_first=edit.new))
+        else:
+            return None
+    return decoders.ChainDecoder(tuple(token_edits), has_bytes, tuple(text_edits))
+
+
+def _edit(spec: Json) -> decoders.Edit | None:
+    if spec["type"] == "Replace" and spec["pattern"].get("String"):
+        return decoders.Replace(spec["pattern"]["String"], spec["content"], spec["content"])
+    if spec["type"] == "Metaspace":
+        return decoders.Replace(spec["replacement"], " ", " " * (prepend_scheme(spec) == "never"))
+    if spec["type"] == "Strip":
+        return decoders.Strip(spec["content"], int(spec["start"]), int(spec["stop"]))
+    return None

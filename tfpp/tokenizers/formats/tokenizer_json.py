@@ -6,10 +6,10 @@ import dataclasses
 import re
 from typing import Any
 
-from tfpp.tokenizers import components, special_tokens, steps
+from tfpp.tokenizers import byte_level, components, special_tokens, steps
 from tfpp.tokenizers.description import AddedToken, Description
 from tfpp.tokenizers.files import File
-from tfpp.tokenizers.formats import json_components
+from tfpp.tokenizers.formats import json_components, json_splitters
 from tfpp.tokenizers.formats.json_components import Json, UnsupportedError
 from tfpp.tokenizers.source import Options, Source
 from tfpp.tokenizers.vocabulary import merge_ids, pieces_of, tokens_by_id
@@ -39,7 +39,7 @@ def _parse_float(text: str) -> float:
 def _describe(source: Source, content: Json) -> Description:
     file, spec = source.vocabulary, content["model"]
     kind = spec.get("type") or _untyped_kind(spec)
-    if kind not in ("WordPiece", "BPE", "Unigram"):
+    if kind not in ("WordPiece", "WordLevel", "BPE", "Unigram"):
         raise UnsupportedError(f"the model {kind}")
     if kind == "Unigram":
         tokens = [token for token, _ in spec["vocab"]]
@@ -49,22 +49,26 @@ def _describe(source: Source, content: Json) -> Description:
         tokens = tokens_by_id(ids, file)
     added = _added_tokens(content.get("added_tokens") or [], ids, len(tokens))
     # Another kind of model refuses BERT's options later, naming the right op.
-    options = source.options if kind == "WordPiece" else Options()
+    options = source.options if kind.startswith("Word") else Options()
     normalizers = json_components.normalizers(content.get("normalizer"), options)
-    splitters, is_byte_level = json_components.splitters(content.get("pre_tokenizer"))
-    if is_byte_level and kind != "BPE":
-        raise UnsupportedError(f"ByteLevel with a {kind} model")
+    splitters, is_byte_level = json_splitters.splitters(
+        content.get("pre_tokenizer"),
+        normalizers,
+        model_takes_bytes=kind == "BPE" and _takes_bytes(spec),
+    )
 
     model: steps.Model
     if kind == "WordPiece":
         model, ops = _wordpiece(spec, tokens), ["bert_tokenize"]
+    elif kind == "WordLevel":
+        model, ops = _word_level(spec, tokens, added), ["bert_tokenize"]
     elif kind == "Unigram":
         model, ops = _unigram(spec, tokens, ids, added), ["sp_tokenize"]
     else:
         model = _bpe(spec, tokens, is_byte_level, file)
         has_markers = not is_byte_level and steps.MARKER in ids
         ops = ["sp_tokenize", "bpe_tokenize"] if has_markers else ["bpe_tokenize"]
-        if has_markers and not (model.whole_words or model.end_of_word):
+        if has_markers and not (model.whole_words or model.end_of_word or model.prefix):
             splitters += components.split_before_marker(
                 model.pieces, steps.MARKER, counts_words=False
             )
@@ -108,17 +112,26 @@ def _added_tokens(entries: list[Json], ids: dict[str, int], next_id: int) -> lis
 def _wordpiece(spec: Json, tokens: list[str]) -> steps.WordPiece:
     return steps.WordPiece(
         pieces_of(tokens),
-        spec["vocab"][spec["unk_token"]],
+        spec["vocab"].get(spec["unk_token"], steps.NO_ID),
         str(spec["continuing_subword_prefix"]),
         min(int(spec["max_input_chars_per_word"]), 2**31 - 1),
+    )
+
+
+def _word_level(spec: Json, tokens: list[str], added: list[AddedToken]) -> steps.WordPiece:
+    """WordPiece with a prefix that no token has, so that a word is whole or unknown."""
+    special = {token.id for token in added if token.special}
+    return steps.WordPiece(
+        pieces_of("" if id_ in special else token for id_, token in enumerate(tokens)),
+        spec["vocab"].get(spec["unk_token"], steps.NO_ID),
+        "\0" * (1 + max(len(token) - len(token.lstrip("\0")) for token in tokens)),
+        2**31 - 1,
     )
 
 
 def _unigram(
     spec: Json, tokens: list[str], ids: dict[str, int], added: list[AddedToken]
 ) -> steps.Unigram:
-    if spec.get("unk_id") is None:
-        raise UnsupportedError("a Unigram model without unk_id")
     scores = tuple(float(score) for _, score in spec["vocab"])
     # The oracle would find "</s>" in ordinary text as a piece; here text stays text.
     special = {token.id for token in added if token.special}
@@ -126,30 +139,45 @@ def _unigram(
     return steps.Unigram(
         pieces_of(usable),
         scores,
-        range(len(tokens))[spec["unk_id"]],
+        steps.NO_ID if spec.get("unk_id") is None else range(len(tokens))[spec["unk_id"]],
         min(scores) - _UNKNOWN_PENALTY,
         running_float32=False,
         byte_ids=components.byte_fallback_ids(ids) if spec.get("byte_fallback") else (),
     )
 
 
+def _affixes(spec: Json) -> tuple[str, str]:
+    return spec.get("continuing_subword_prefix") or "", spec.get("end_of_word_suffix") or ""
+
+
+def _takes_bytes(spec: Json) -> bool:
+    """Whether a BPE model does the same on bytes as on ByteLevel's characters for them."""
+    falls_back = spec.get("byte_fallback") and not all(
+        c in spec["vocab"] for c in byte_level.ALPHABET
+    )
+    return not falls_back and all("!" <= char <= "~" for char in "".join(_affixes(spec)))
+
+
 def _bpe(spec: Json, tokens: list[str], is_byte_level: bool, file: File) -> steps.Bpe:
-    for option in ("dropout", "continuing_subword_prefix"):
-        if spec.get(option):
-            raise UnsupportedError(f"BPE with {option}")
+    if spec.get("dropout"):
+        raise UnsupportedError("BPE with dropout")
+    prefix, suffix = _affixes(spec)
     ids, unk = spec["vocab"], spec.get("unk_token")
     merges: list[Any] = [m.split(" ") if isinstance(m, str) else m for m in spec["merges"]]
     falls_back = spec.get("byte_fallback") and not is_byte_level
+    if falls_back and prefix:
+        raise UnsupportedError("BPE with both byte_fallback and continuing_subword_prefix")
     return steps.Bpe(
         pieces_of(tokens, is_byte_level=is_byte_level),
         len(tokens),
-        merges=merge_ids(merges, ids, file),
+        merges=merge_ids(merges, ids, file, prefix),
         byte_level=is_byte_level,
-        end_of_word=spec.get("end_of_word_suffix") or "",
+        end_of_word=suffix,
         whole_words=bool(spec.get("ignore_merges")),
         unk_id=ids.get(unk, steps.NO_ID),
         fuse_unk=bool(spec.get("fuse_unk")),
         byte_ids=components.byte_fallback_ids(ids) if falls_back else (),
+        prefix=prefix,
     )
 
 

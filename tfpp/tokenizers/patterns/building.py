@@ -44,7 +44,7 @@ def splitter(
 def tree_splitter(
     tree: Node, behavior: str, invert: bool = False, *, on_bytes: bool = False
 ) -> steps.Splitter:
-    """With `on_bytes`, the pattern sees each byte as the character that ByteLevel spells it with."""
+    """With `on_bytes`, the pattern sees each byte as ByteLevel's character for it."""
     if behavior not in BEHAVIORS:
         raise PatternError(f"the behavior {behavior!r}")
     if isinstance(tree, Chars) and not on_bytes and char_sets.EDGE not in tree.chars:

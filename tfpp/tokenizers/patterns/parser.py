@@ -1,4 +1,4 @@
-"""Reads a pattern as the oracle's engine does: Oniguruma for tokenizers, fancy-regex for tiktoken."""
+"""Reads a pattern as its engine does: Oniguruma for tokenizers, fancy-regex for tiktoken."""
 
 from __future__ import annotations
 
@@ -269,7 +269,9 @@ def _refuse_ligatures(parts: list[Node]) -> None:
     def flat(node: Node) -> list[Node]:
         if isinstance(node, Repeat) and node.least == node.most:
             return flat(node.body) * min(node.least, 2)
-        return [n for part in node.parts for n in flat(part)] if isinstance(node, Series) else [node]
+        return (
+            [n for part in node.parts for n in flat(part)] if isinstance(node, Series) else [node]
+        )
 
     nodes = flat(Series(tuple(parts)))
     neighbours = set(zip(nodes, nodes[1:]))

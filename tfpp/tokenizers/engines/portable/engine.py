@@ -33,9 +33,7 @@ _MODELS: dict[type, Callable[[Any], Any]] = {
 
 class PortableEngine:
     def __init__(self, description: Description) -> None:
-        for step in (*description.normalizers, *description.splitters)[1:]:
-            if isinstance(step, steps.Metaspace) and step.prepend == "first":
-                raise unsupported("Metaspace with prepend_scheme='first' after another step")
+        _refuse_what_it_lacks(description)
         model, added = description.model, description.added_tokens
         self._keeps_bytes = isinstance(model, steps.Bpe) and model.byte_level
         self._normalizers = [NORMALIZERS[type(step)](step) for step in description.normalizers]
@@ -92,6 +90,22 @@ class PortableEngine:
             codes, (starts, ends) = stream.numpy(), spans(stream)
             texts = ["".join(map(chr, codes[a:b])) for a, b in zip(starts.numpy(), ends.numpy())]
         return dict(zip(texts, tokens))
+
+
+def _refuse_what_it_lacks(description: Description) -> None:
+    for index, step in enumerate((*description.normalizers, *description.splitters)):
+        if isinstance(step, (steps.ReplaceRegex, steps.SplitRegex)):
+            kind = "Split" if isinstance(step, steps.SplitRegex) else "Replace"
+            raise unsupported(f"this tokenizer's {kind} pattern, which has to be compiled")
+        if isinstance(step, steps.SpellBytes):
+            raise unsupported("ByteLevel before Metaspace or a model other than BPE")
+        if index and isinstance(step, steps.Metaspace) and step.prepend == "first":
+            raise unsupported("Metaspace with prepend_scheme='first' after another step")
+    model = description.model
+    if isinstance(model, steps.Bpe) and model.prefix:
+        raise unsupported("BPE with continuing_subword_prefix")
+    if not isinstance(model, steps.Bpe) and model.unk_id == steps.NO_ID:
+        raise unsupported("a model without an unknown token")
 
 
 def _run(functions: Sequence[Step], stream: tf.Tensor) -> tf.Tensor:
