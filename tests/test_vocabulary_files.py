@@ -160,14 +160,12 @@ def test_merges_of_another_model():
 @pytest.mark.parametrize(
     ("part", "component", "name"),
     [
-        ("normalizer", {"type": "Nmt"}, "normalizer Nmt"),
-        ("normalizer", {"type": "Replace", "pattern": {"Regex": "[a-z]"}, "content": ""}, "a-z"),
+        ("normalizer", {"type": "ByteLevel"}, "normalizer ByteLevel"),
+        ("normalizer", {"type": "Replace", "pattern": {"Regex": "[z-a]"}, "content": ""}, "z-a"),
         ("pre_tokenizer", {"type": "UnicodeScripts"}, "pre-tokenizer UnicodeScripts"),
-        ("pre_tokenizer", {"type": "Split", "pattern": {"Regex": "x+"}}, r"split pattern 'x\+'"),
         ("pre_tokenizer", {"type": "Metaspace", "replacement": "__"}, "replacement '__'"),
         ("post_processor", {"type": "Novel"}, "post-processor Novel"),
-        ("decoder", {"type": "CTC"}, "decoder CTC"),
-        ("model", {"type": "WordLevel"}, "model WordLevel"),
+        ("model", {"type": "Novel"}, "model Novel"),
         ("model", {"vocab": {"a": 0}, "merges": [], "dropout": 0.1}, "dropout"),
     ],
 )

@@ -20,8 +20,9 @@ from tfpp.tokenizers.patterns.compiler import compile_tree
 _CHARS = "aaabbsSkK  \n\r\t12²._-'é中ſ\u212a\u0301😀"
 _ATOMS = [
     *"aabbsK 1é中'-.",
-    *r"\s \S \d \D \w \W \n \. \p{L} \P{L} \p{Lu} \p{N} \p{Han} \p{M} \x61 \u4e2d \x{1F600}".split(),
-    *r"[ab] [^a] [a-z] [^\s\p{L}] [\r\n] [\w-] [^\W\d] [\p{L}&&[^a\p{Han}]] [[:alpha:]1] []a]".split(),
+    *r"\s \S \d \D \w \W \n \. \p{L} \P{L} \p{Lu} \p{N} \p{Han} \p{M} \x61 \u4e2d".split(),
+    *r"\x{1F600} [[:alpha:]1] []a]".split(),
+    *r"[ab] [^a] [a-z] [^\s\p{L}] [\r\n] [\w-] [^\W\d] [\p{L}&&[^a\p{Han}]]".split(),
 ]
 _ANCHORS = r"^ $ \b \B \A \z (?!\S) (?=a) (?![ab]|\d) (?<=a) (?<!\s) (?=\s|$) (?i)".split()
 _QUANTIFIERS = "? * + ?? *? +? ?+ *+ ++ {2} {1,3} {2,} {,2} {1,2}? {1,2}+ {2}?".split()

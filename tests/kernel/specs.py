@@ -38,7 +38,8 @@ def _byte_model():
     alphabet = [*sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()), "▁"]
     tokens = [*alphabet, *(f"{char}</w>" for char in alphabet)]
     vocab = {token: id_ for id_, token in enumerate(tokens)}
-    return dict(type="BPE", vocab=vocab, merges=[], end_of_word_suffix="</w>", unk_token="Ā")
+    options = {"end_of_word_suffix": "</w>", "unk_token": "Ā"}
+    return {"type": "BPE", "vocab": vocab, "merges": [], **options}
 
 
 def around(*splitters, normalizers=(), **fields):

@@ -90,7 +90,7 @@ def test_what_the_trainers_write_by_default(kind, splitter):
     rows = [row.ids for row in tokenizer.encode_batch(known[-30:])]
     assert tfpp.get_tokenizer(path).to_str(rows) == tokenizer.decode_batch(rows)
     if kind != "BPE":
-        with pytest.raises(Exception, match="(?i)missing"):
+        with pytest.raises(Exception, match=r"(?i)missing"):
             tokenizer.encode("the \U00020000")
         with pytest.raises(tf.errors.InvalidArgumentError, match="no unknown token"):
             specs.tokenize(path, ["the \U00020000"])

@@ -70,7 +70,7 @@ def test_other_published_patterns_are_exact_or_refused():
         try:
             specs.assert_exact(path, [*texts_for(pattern, 0), "www.a.com/x http://b.org"], pattern)
         except tfpp.ConfigError as error:
-            assert re.search(r"with (a lookahead|the backreference|the escape|more than)", str(error))
+            assert re.search(r"with (a lookahead|the backref|the escape|more than)", str(error))
 
 
 @pytest.mark.parametrize(
