@@ -9,8 +9,8 @@ import shutil
 import huggingface_hub
 from absl import flags
 
+import tfpp
 from benchmarks.rows import HUB_MODELS
-from tfpp.data.inputs import Inputs, ReadOptions
 
 _CORPORA = {
     name: flags.DEFINE_string(name, None, f"A file of {what}, in any format that `tfpp run` reads.")
@@ -58,5 +58,5 @@ def model_folders(scratch: pathlib.Path) -> dict[str, str]:
 
 
 def _read(path: str) -> list[str]:
-    with Inputs([path], ReadOptions(), warn=print) as batches:
-        return [text.decode() for batch in batches for text in batch["text"].numpy()]
+    batches = tfpp.read(path, ["text"]).batch(1024)
+    return [text.decode() for batch in batches for text in batch["text"].numpy()]

@@ -1,7 +1,9 @@
 """The public names. Everything else in the package is private."""
 
 import tfpp.big_vision as big_vision
-from tfpp.data.tfrecords import read_records
+import tfpp.formats as formats
+from tfpp.data.read import read
+from tfpp.data.read_records import read_records
 from tfpp.ops.models import get_tokenizer
 from tfpp.run.apply import apply
 from tfpp.run.config_arg import parse_arg
@@ -21,9 +23,11 @@ __all__ = [
     "big_vision",
     "encode",
     "export",
+    "formats",
     "get_preprocess_fn",
     "get_tokenizer",
     "parse_arg",
+    "read",
     "read_records",
     "temporary_ops",
 ]

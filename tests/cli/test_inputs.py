@@ -6,7 +6,11 @@ import sys
 import pytest
 import tensorflow as tf
 
-from tfpp.data import inputs, schema, text_files
+from tfpp.data import values
+from tfpp.data.formats import lines
+from tfpp.data.inputs import Inputs
+from tfpp.data.options import ReadOptions
+from tfpp.data.source import Source
 
 ROWS = [{"text": 'a, "b"\nc', "label": "1"}, {"text": "é; d", "label": "0"}]
 CSV = 'text,label\n"a, ""b""\nc",1\né; d,0\n'
@@ -42,7 +46,13 @@ def read(command, write):
 )
 def test_files_as_people_save_them(command, write, name, content, expected):
     files = [write(f"{way} {name}", resave(content)) for way, resave in RESAVES.items()]
-    assert command("run", "--pp=", *files).examples == expected * len(files)
+    # A line end inside a quoted cell is the cell's own, which offsets into it rely on.
+    ends = {"crlf": "\r\n", "cr": "\r"} if name[2:].lower() in ("csv", "tsv") else {}
+    assert command("run", "--pp=", *files).examples == [
+        {**row, "text": row["text"].replace("\n", ends.get(way, "\n"))}
+        for way in RESAVES
+        for row in expected
+    ]
 
 
 @pytest.mark.parametrize(
@@ -106,6 +116,13 @@ def test_empty_cells_and_totals_are_read_aloud(read):
 def test_a_first_row_that_looks_like_data_is_read_as_the_header_aloud(read):
     assert "line 1: this is read as the header" in read("a.csv", "good,1\nbad,0\n").err
     assert "warning" not in read("a.csv", "text,2024\nbad,0\n").err
+
+
+def test_a_stray_quote_in_a_table_of_one_column_is_read_aloud(read):
+    content = 'text\nzero\n"one\ntwo\nthree"\nfour\n'
+    assert "a.tsv, line 3: a quote here joins several rows" in read("a.tsv", content).err
+    assert len(read("a.tsv", content, "--noquotes").examples) == 5
+    assert "warning" not in read("a.tsv", content, "--quotes").err
 
 
 def test_a_nul_inside_a_line_is_text(read):
@@ -210,8 +227,8 @@ def test_refusals(read, name, content, flags, message):
 
 
 def test_limits_on_size(read, monkeypatch):
-    monkeypatch.setattr(text_files, "MAX_LINE_CHARACTERS", 20)
-    monkeypatch.setattr(schema, "MAX_TEXT_BYTES", 10)
+    monkeypatch.setattr(lines, "MAX_LINE_CHARACTERS", 20)
+    monkeypatch.setattr(values, "MAX_TEXT_BYTES", 10)
     assert "line 2: it has over 20 characters" in read("a.txt", "a\n" + "b" * 21).error
     assert "line 2: 'text' has over" in read("a.txt", "a\n" + "é" * 6).error
 
@@ -284,6 +301,6 @@ def test_standard_input(command, tmp_path, monkeypatch, format_):
 def test_input_is_read_only_as_batches_are_taken(tmp_path):
     path = tmp_path / "a.txt"
     path.write_text(("a" * 99 + "\n") * 50_000)
-    with inputs.Inputs([str(path)], inputs.ReadOptions(), print) as opened:
+    with Inputs(Source(path, ReadOptions())) as opened:
         next(iter(opened))
         assert opened.bytes_read < opened.total_bytes() / 10

@@ -6,8 +6,10 @@ import tensorflow as tf
 
 import tfpp
 from tests import support
-from tfpp.data import layout, tfrecords, wire
+from tfpp.data import layout, wire
 from tfpp.data.columns import columns_of, fields_of
+from tfpp.data.files import File
+from tfpp.data.formats import tfrecord
 from tfpp.data.output import Output
 
 # Written by the first release from `every_kind`. Every later release must read it; never remake it.
@@ -61,8 +63,24 @@ def test_round_trip(tmp_path, name, shards):
     assert_reads_every_kind(tfpp.read_records(tmp_path / name))
 
 
-def test_version_1_is_still_read():
-    assert_reads_every_kind(tfpp.read_records(VERSION_1))
+@pytest.mark.parametrize("read", [tfpp.read_records, tfpp.read])
+def test_version_1_is_still_read(read):
+    assert_reads_every_kind(read(VERSION_1))
+
+
+@pytest.mark.parametrize("name", ["a.tfrecord", "a.tfrecord.gz"])
+def test_a_file_cut_short_is_never_read_as_whole(tmp_path, name):
+    path = tmp_path / name
+    save(path, {"n": tf.range(4)})
+    whole = path.read_bytes()
+    # A plain file that ends with a record cannot be told from a shorter one.
+    ends = []
+    if name == "a.tfrecord":
+        ends = np.cumsum([len(r.numpy()) + 16 for r in tf.data.TFRecordDataset(str(path))])
+    for size in set(range(1, len(whole))) - set(ends):
+        path.write_bytes(whole[:size])
+        with pytest.raises(tfpp.ConfigError, match=f"{name}.*cut short"):
+            tfpp.read_records(path)
 
 
 def test_dense_batches_whose_shape_varies(tmp_path):
@@ -137,7 +155,7 @@ def test_a_first_record_whose_length_spells_the_gzip_magic(tmp_path):
     path = str(tmp_path / "a.tfrecord")
     with tf.io.TFRecordWriter(path) as writer:
         writer.write(bytes(0x088B1F))
-    assert tfrecords._compression(path) == ""
+    assert tfrecord.compression_of(File(path)) is None
 
 
 def test_written_records_are_input_for_another_run(command, write, tmp_path):

@@ -129,6 +129,38 @@ def test_overwriting_needs_the_flag_and_leaves_no_old_shards(command, write, tmp
     assert "exists" in command(*run, "--shards=2").error
 
 
+def test_an_output_is_never_its_own_input(command, write, tmp_path):
+    run = ["run", "--pp=", "*.jsonl", "-o", "out.jsonl", "--overwrite"]
+    write("a.jsonl", EXAMPLES[:3])
+    for shards in ("--shards=1", "--shards=2"):
+        assert command("run", "--pp=", "a.jsonl", *run[3:], shards).status == 0
+        assert "is both an input and the output" in command(*run).error
+
+
+def test_a_signal_while_shards_are_replaced_leaves_one_whole_set(command, write, monkeypatch):
+    run = ["run", "--pp=", write("a.txt", "a\nb\n"), "--output=o/out.jsonl", "--overwrite"]
+    command(*run, "--shards=3")
+    remove = os.remove
+    monkeypatch.setattr(os, "remove", lambda path: (remove(path), signal.raise_signal(15)))
+
+    def stop(number, _):
+        raise process.Stopped(number)
+
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        assert "stopped by SIGTERM" in command(*run, "--shards=2").error
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert sorted(os.listdir("o")) == ["out-00000-of-00002.jsonl", "out-00001-of-00002.jsonl"]
+
+
+def test_a_text_that_is_written_many_times_is_warned_of(command, write, tiny_vocab):
+    pp = f"windows(64, model={tiny_vocab!r})"
+    run = ["run", write("a.txt", "the cat sat " * 8000), "-o", "out.tfrecord", "--overwrite"]
+    assert "end the ops with drop('text')" in command(*run, "--pp", pp).err
+    assert "warning" not in command(*run, "--pp", f"{pp}|drop('text')").err
+
+
 def test_a_failure_keeps_the_earlier_output(command, write, tmp_path, monkeypatch):
     write("out.jsonl", "earlier")
 

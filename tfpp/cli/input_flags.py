@@ -13,21 +13,22 @@ from tfpp_registry.language import parse
 
 if TYPE_CHECKING:
     from tfpp.data.inputs import Inputs
+    from tfpp.data.options import ReadOptions
 
 
 def define(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_multi_string(
         "input",
         None,
-        "A .txt, .jsonl, .csv, .tsv or .tfrecord file, gzipped or not, a glob, or - for standard "
-        "input. Can be repeated.",
+        "A .txt, .jsonl, .csv, .tsv, .parquet, .tfrecord or .array_record file, a glob, or - for "
+        "standard input. Can be repeated.",
         flag_values=flags,
     )
-    absl_flags.DEFINE_enum(
+    absl_flags.DEFINE_string(
         "format",
         None,
-        ["txt", "jsonl", "csv", "tsv", "tfrecord"],
-        "The input's format. Default: by its name, and jsonl for standard input.",
+        "txt, jsonl, csv, tsv, parquet, tfrecord or array_record. Default: by the file's name, and "
+        "jsonl for standard input.",
         flag_values=flags,
     )
     absl_flags.DEFINE_list(
@@ -62,19 +63,20 @@ def define(flags: absl_flags.FlagValues) -> None:
     )
 
 
+def read_options(flags: absl_flags.FlagValues, pp: str) -> ReadOptions:
+    from tfpp.data.options import OPTION_NAMES, ReadOptions
+
+    keywords = (value for call in parse(pp) for value in call.kwargs.values())
+    expected = frozenset({"text", *(value for value in keywords if isinstance(value, str))})
+    given = {name: flags[name].value for name in OPTION_NAMES}
+    return ReadOptions(**given, expected=expected, warn=terminal.warn)
+
+
 def open_inputs(flags: absl_flags.FlagValues, pp: str) -> Inputs:
-    """Returns the input that the flags name, to be entered with `with`."""
-    from tfpp.data.inputs import Inputs, ReadOptions
-    from tfpp.data.schema import parse_fields
-    from tfpp.data.tables import TableOptions
+    """Returns the input that the flags name."""
+    from tfpp.data.inputs import Inputs
+    from tfpp.data.source import Source
 
     if not flags.input and sys.stdin.isatty():
         raise ConfigError("there is no input. Name a file with --input, or pipe one in.")
-    delimiter = "\t" if flags.delimiter in ("tab", "\\t") else flags.delimiter
-    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-        raise ConfigError(f"--delimiter must be one character or 'tab', not {delimiter!r}.")
-    table = TableOptions(delimiter, flags.quotes, flags.header_line, tuple(flags.columns))
-    keywords = (value for call in parse(pp) for value in call.kwargs.values())
-    expected = frozenset({"text", *(value for value in keywords if isinstance(value, str))})
-    options = ReadOptions(flags.format, flags.encoding, parse_fields(flags.fields), table, expected)
-    return Inputs(flags.input or ["-"], options, terminal.warn)
+    return Inputs(Source(flags.input or ["-"], read_options(flags, pp)))

@@ -111,11 +111,11 @@ def _help(name: str, command: ModuleType, flags: absl_flags.FlagValues) -> str:
         "",
         "Flags:",
     ]
-    for flag in map(flags.__getitem__, flags):
+    for flag in dict.fromkeys(map(flags.__getitem__, flags)):
         # absl appends a remark to the help of a flag that can be repeated.
         text = (flag.help or "").split(";\n")[0]
         if flag.default is not None and flag.default is not False and flag.default != []:
             text += f" Default: {flag.default}."
-        lines.append(f"  --{flag.name}")
+        lines.append(f"  --{flag.name}" + (f", -{flag.short_name}" if flag.short_name else ""))
         lines.append(textwrap.fill(text, 80, initial_indent=" " * 6, subsequent_indent=" " * 6))
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""How features are laid out in tf.train.Example. This is a released format: see docs/cli.md.
+"""How features are laid out in tf.train.Example. This is a released format: see docs/data.md.
 
 Each feature is a flat list under its own name. The first record of a file also holds, under
 LAYOUT_KEY, the JSON that gives every feature its dtype and shape back.
@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.data import wire
-from tfpp.data.columns import Column, Field, Path, nested
+from tfpp.data.columns import Column, Field, Path, assemble, nested
 from tfpp_registry import ConfigError
 
 LAYOUT_KEY = "_tfpp_layout"
@@ -70,12 +70,12 @@ def entries(fields: Sequence[Field], columns: Mapping[Path, Column]) -> list[tup
     return list(zip(*by_feature))
 
 
-def stored_fields(first_record: tf.train.Example, path: str) -> list[Field] | None:
+def stored_fields(first_record: tf.train.Features, path: str) -> list[Field] | None:
     """Reads a file's layout; None if another program wrote the file."""
-    if LAYOUT_KEY not in first_record.features.feature:
+    if LAYOUT_KEY not in first_record.feature:
         return None
     try:
-        layout = json.loads(first_record.features.feature[LAYOUT_KEY].bytes_list.value[0])
+        layout = json.loads(first_record.feature[LAYOUT_KEY].bytes_list.value[0])
         if layout["version"] <= VERSION:
             return [
                 Field(
@@ -130,19 +130,6 @@ def _feature(field: Field, parsed: Mapping[str, Any]) -> tf.Tensor | tf.RaggedTe
     values = restore(stored.values, field.dtype)
     if field.shape == (None,):
         return stored.with_values(values)
-
-    # Count the rows from the outermost axis in, then wrap the values from the innermost out.
-    ragged_rank = max((axis + 1 for axis in _axes_with_lengths(field)), default=0)
-    lengths = {a: parsed[_lengths_name(field, a)].values for a in _axes_with_lengths(field)}
-    rows = [stored.nrows()]
-    for axis, size in enumerate(field.shape[:ragged_rank]):
-        rows.append(tf.reduce_sum(lengths[axis]) if size is None else rows[-1] * size)
-    result = tf.reshape(values, [rows[-1], *field.shape[ragged_rank:]])
-    for axis in reversed(range(ragged_rank)):
-        if axis in lengths:
-            result = tf.RaggedTensor.from_row_lengths(result, lengths[axis], validate=False)
-        else:
-            result = tf.RaggedTensor.from_uniform_row_length(
-                result, field.shape[axis], nrows=rows[axis], validate=False
-            )
-    return result
+    lengths = [parsed[_lengths_name(field, axis)].values for axis in _axes_with_lengths(field)]
+    splits = [tf.pad(tf.cumsum(axis), [[1, 0]]) for axis in lengths]
+    return assemble(field, stored.nrows(), splits, values)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import signal
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Callable, Union
 
@@ -13,6 +15,8 @@ import tensorflow as tf
 
 from tfpp.data import paths
 from tfpp.data.columns import Column, Field, Path
+from tfpp.data.formats.jsonl import JsonLinesReader
+from tfpp.data.formats.tfrecord import TFRecordReader
 from tfpp.data.writers import JsonLinesFile, TFRecordFile
 from tfpp_registry import ConfigError
 
@@ -20,7 +24,11 @@ from tfpp_registry import ConfigError
 MAX_SHARDS = 1000
 
 _Writer = Union[TFRecordFile, JsonLinesFile]
-_WRITERS: dict[str | None, type[_Writer]] = {"tfrecord": TFRecordFile, "jsonl": JsonLinesFile}
+_WRITERS: dict[str, type[_Writer]] = {
+    **dict.fromkeys(TFRecordReader.extensions, TFRecordFile),
+    **dict.fromkeys(JsonLinesReader.extensions, JsonLinesFile),
+}
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Output:
@@ -30,8 +38,10 @@ class Output:
         self.path = os.path.expanduser(path)
         self.names = paths.shard_names(self.path, shards)
         self._overwrite = overwrite
-        self._writer = _WRITERS.get("jsonl" if self.is_standard_output else paths.format_of(path))
-        if self._writer is None:
+        self._writer = _WRITERS.get("jsonl" if self.is_standard_output else paths.extension(path))
+        if self._writer is None or path.lower().endswith(
+            (".zst", ".zstd", ".gzip", ".zz", ".zlib")
+        ):
             raise ConfigError(
                 f"the output {path} must end in .tfrecord or .jsonl, or in one of them and .gz."
             )
@@ -46,6 +56,16 @@ class Output:
     @property
     def is_standard_output(self) -> bool:
         return self.path == paths.STANDARD_STREAM
+
+    def check_is_not_among(self, inputs: Sequence[str]) -> None:
+        """An output that a glob takes for an input would grow with each run."""
+        replaced = {os.path.realpath(path) for path in self._replaceable()}
+        for path in inputs:
+            if os.path.realpath(path) in replaced:
+                raise ConfigError(
+                    f"{path} is both an input and the output. Write to another folder, or narrow "
+                    "the input."
+                )
 
     @contextlib.contextmanager
     def writing(self, fields: Sequence[Field]) -> Iterator[Callable[[Mapping[Path, Column]], None]]:
@@ -96,11 +116,12 @@ class Output:
             with open(path, "rb") as file:
                 os.fsync(file.fileno())
         # Old shards go first, so that a crash leaves a set with gaps and never a mixed one.
-        for old in self._replaceable():
-            if [old] != self.names:
-                os.remove(old)
-        for path, name in zip(partial_files, self.names):
-            os.replace(path, name)
+        with _uninterrupted():
+            for old in self._replaceable():
+                if [old] != self.names:
+                    os.remove(old)
+            for path, name in zip(partial_files, self.names):
+                os.replace(path, name)
 
     def _replaceable(self) -> list[str]:
         """Returns the files of an earlier output of this name, if they may be replaced."""
@@ -123,6 +144,24 @@ def write_whole(path: str, content: bytes) -> None:
         with open(partial_file, "wb") as file:
             file.write(content)
         os.replace(partial_file, path)
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Holds back the signals that ask the process to stop. A mask would cover only this thread."""
+    is_main = threading.current_thread() is threading.main_thread()
+    held: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: held.append(number))
+        for number in (_STOP_SIGNALS if is_main else ())
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for received in held:
+            signal.raise_signal(received)
 
 
 @contextlib.contextmanager

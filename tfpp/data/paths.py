@@ -1,4 +1,4 @@
-"""File names: globs, the format that a name implies, and shards."""
+"""File names: globs, extensions and shards."""
 
 from __future__ import annotations
 
@@ -14,26 +14,21 @@ from tfpp_registry import ConfigError
 
 STANDARD_STREAM = "-"
 
-_FORMAT_OF_EXTENSION = {
-    "txt": "txt",
-    "jsonl": "jsonl",
-    "ndjson": "jsonl",
-    "json": "jsonl",
-    "csv": "csv",
-    "tsv": "tsv",
-    "tab": "tsv",
-    "tfrecord": "tfrecord",
-    "tfrecords": "tfrecord",
-    "tfrec": "tfrecord",
-}
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=[^/]*$)")
+_COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|zz|zlib)$")
 _EXTENSIONS = re.compile(r"(\.[^./]+)?(\.gz)?$", re.IGNORECASE)
 
 
-def format_of(path: str) -> str | None:
-    """Returns "txt", "jsonl", "csv", "tsv" or "tfrecord", or None if the name does not tell."""
-    name = _SHARD.sub("", path).lower().removesuffix(".gz")
-    return _FORMAT_OF_EXTENSION.get(os.path.splitext(name)[1][1:])
+class NoFileError(ConfigError):
+    def __init__(self, pattern: str) -> None:
+        super().__init__(f"no file matches {pattern}.")
+        self.pattern = pattern
+
+
+def extension(path: str) -> str:
+    """Returns "jsonl" for a.jsonl, A.JSONL.GZ or a.jsonl-00000-of-00002.zst."""
+    name = _COMPRESSED.sub("", _SHARD.sub("", path).lower())
+    return os.path.splitext(name)[1][1:]
 
 
 def is_remote(path: str) -> bool:
@@ -64,6 +59,15 @@ def are_all_shards(files: list[str]) -> bool:
     return files == shard_names(_SHARD.sub("", files[0]), len(files))
 
 
+def expand_all(patterns: Any) -> list[str]:
+    """Expands a pattern or a list of them. "-" stays."""
+    patterns = [patterns] if isinstance(patterns, (str, os.PathLike)) else patterns
+    if not isinstance(patterns, (list, tuple)) or not patterns:
+        raise ConfigError(f"name the files with a path, a glob or a list of these: {patterns!r}.")
+    names = map(os.fspath, patterns)
+    return [f for name in names for f in ([name] if name == STANDARD_STREAM else expand(name))]
+
+
 def expand(pattern: str) -> list[str]:
     """Returns the files that a path, a glob or the name of a sharded output stands for."""
     pattern = os.path.expanduser(pattern)
@@ -76,7 +80,7 @@ def expand(pattern: str) -> list[str]:
         return [pattern]
     files = _glob(pattern) or existing_shards(pattern)
     if not files:
-        raise ConfigError(f"no file matches {pattern}.")
+        raise NoFileError(pattern)
     _check_no_shard_is_missing(files, pattern)
     return files
 

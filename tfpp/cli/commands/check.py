@@ -72,13 +72,12 @@ def _output_spec(
 def _specs_without_input(
     declarations: list[str], steps: Sequence[Step], pipeline: pipeline_flags.Pipeline
 ) -> tuple[Features, Features]:
-    from tfpp.data.inputs import batch_spec
-    from tfpp.data.schema import example_spec, parse_fields
+    from tfpp.data.schema import batch_spec, fields_in, parse_fields
 
     # `_` holds the place of a first feature, until an op asks for one by name.
     types = parse_fields(declarations) or {"_": None}
     while True:
-        spec = batch_spec(example_spec(types))
+        spec = batch_spec(fields_in(types))
         try:
             result = _output_spec(spec, steps, pipeline)
         except ConfigError as error:

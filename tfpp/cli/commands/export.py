@@ -31,8 +31,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def main(flags: absl_flags.FlagValues) -> None:
     import tensorflow as tf
 
-    from tfpp.data.inputs import batch_spec
-    from tfpp.data.schema import example_spec, parse_fields
+    from tfpp.data.schema import batch_spec, fields_in, parse_fields
     from tfpp.run.export import export
 
     pipeline = pipeline_flags.read(flags)
@@ -43,6 +42,6 @@ def main(flags: absl_flags.FlagValues) -> None:
             raise ConfigError(f"{flags.output} is a file, but a SavedModel is a folder.")
         if tf.saved_model.contains_saved_model(flags.output) and not flags.overwrite:
             raise ConfigError(f"{flags.output} holds a model. Pass --overwrite to replace it.")
-    signature = batch_spec(example_spec(parse_fields(flags.fields)))
+    signature = batch_spec(fields_in(parse_fields(flags.fields)))
     export(pipeline.pp, flags.output, signature, engine=pipeline.engine)
     terminal.note(f"Wrote {flags.output}.")

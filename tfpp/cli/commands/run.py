@@ -7,6 +7,7 @@ Examples:
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import sys
 import time
@@ -17,11 +18,15 @@ from absl import flags as absl_flags
 from tfpp.cli import input_flags, pipeline_flags, process, progress, terminal
 
 if TYPE_CHECKING:
+    from tfpp.data.columns import Columns
     from tfpp.data.inputs import Inputs
     from tfpp.run.feeding import Fed
     from tfpp.run.steps import Step
 
 POSITIONAL = "input"
+
+_MOST_GROWTH = 20
+_NOTABLE_BYTES = 2**24
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -31,6 +36,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         None,
         "A .tfrecord or .jsonl file; add .gz to compress it. Default: JSON Lines on standard "
         "output.",
+        short_name="o",
         flag_values=flags,
     )
     absl_flags.DEFINE_integer(
@@ -57,6 +63,7 @@ def main(flags: absl_flags.FlagValues) -> None:
     path = "-" if flags.output is None else flags.output
     output = Output(path, shards=flags.shards, overwrite=flags.overwrite)
     inputs = input_flags.open_inputs(flags, pipeline.pp)
+    output.check_is_not_among([file.path for file in inputs.source.files])
     build = Build(engine=pipeline.engine)
     steps = build_steps(pipeline.pp, build)
 
@@ -68,7 +75,9 @@ def main(flags: absl_flags.FlagValues) -> None:
         shares_terminal = output.is_standard_output and sys.stdout.isatty()
         show_progress = stack.enter_context(progress.reading(inputs, visible=not shares_terminal))
         batches = stack.enter_context(contextlib.closing(process.interruptibly(results)))
+        growth = _Growth(inputs)
         for columns in map(columns_of, batches):
+            growth.check(columns)
             write(columns)
             examples += next(iter(columns.values())).size
             tokens += count_tokens(columns, build.token_keys)
@@ -81,6 +90,31 @@ def main(flags: absl_flags.FlagValues) -> None:
         f"{seconds:.1f} s ({examples / seconds:,.0f} examples/s, {tokens / seconds:,.0f} tokens/s)"
         + ("" if output.is_standard_output else f": {files}")
     )
+
+
+class _Growth:
+    """Warns once when an op such as `windows` makes the output repeat the input's text."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._written: collections.Counter[str] = collections.Counter()
+        self._warned = False
+
+    def check(self, columns: Columns) -> None:
+        if self._warned:
+            return
+        for path, column in columns.items():
+            if column.values.dtype == object:
+                self._written["/".join(path)] += sum(map(len, column.values))
+        read = self._inputs.text_bytes
+        for name, size in self._written.most_common(1):
+            if size > max(_MOST_GROWTH * read, _NOTABLE_BYTES):
+                self._warned = True
+                terminal.warn(
+                    f"the output already repeats {size / 1e6:,.0f} MB under {name!r}, from "
+                    f"{read / 1e6:,.1f} MB of text. If it is not needed in every example, end the "
+                    f"ops with drop({name.split('/')[0]!r}) or keep(...)."
+                )
 
 
 def _results(

@@ -7,9 +7,14 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator
-from typing import Callable
+from typing import Any, Callable, ClassVar
 
-from tfpp.data.text_files import MAX_LINE_CHARACTERS, InputFile, Numbered, lines
+from tfpp.data.columns import column_name
+from tfpp.data.files import File
+from tfpp.data.formats.base import Block, Cut, Numbered
+from tfpp.data.formats.lines import MAX_LINE_CHARACTERS, LineReader
+from tfpp.data.options import ReadOptions
+from tfpp_registry import Registry
 
 _DELIMITERS = ",;\t|"
 # The header and the delimiter are decided from the start of the file.
@@ -19,39 +24,66 @@ _MOST_TITLE_ROWS = 10
 _TOTALS = ("total", "totals", "grand_total", "sum")
 _NUMBER = re.compile(r"\s*-?\d+([.,]\d+)?\s*")
 
+_JOINED_ROWS = (
+    "a quote here joins several rows into one cell. Pass --quotes if that is meant, or --noquotes "
+    "if quotes are ordinary text."
+)
+
 _Row = tuple[int, list[str]]
 
 
-@dataclasses.dataclass(frozen=True)
-class TableOptions:
-    """What the user said about a table. None leaves it to the file."""
+@Registry.register("formats.csv")
+class CsvReader(LineReader):
+    """A quoted cell may hold line ends, so a table is always read from its start."""
 
-    delimiter: str | None = None
-    quotes: bool | None = None
-    header_line: int | None = None
-    # The names of the columns of a table that has no header.
-    columns: tuple[str, ...] = ()
+    extensions: ClassVar[tuple[str, ...]] = ("csv",)
+    _usual_delimiter = ","
+
+    def cut(self, file: File, block_bytes: int) -> Cut:
+        count = super().cut(file, block_bytes).blocks
+        return Cut(count, run=count)
+
+    def blocks(self, file: File, count: Any, first: int) -> Iterator[Block]:
+        return itertools.islice(self._all_blocks(file, count), first, None)
+
+    def _all_blocks(self, file: File, count: int | None) -> Iterator[Block]:
+        """A row belongs to the block of lines that was last read when it was complete."""
+        reached = done = 0
+
+        def lines() -> Iterator[str]:
+            nonlocal reached
+            for reached, block in enumerate(LineReader.blocks(self, file, count, 0)):  # noqa: B007
+                for number, line in block.lines(keepends=True):
+                    if isinstance(line, Exception):
+                        raise file.error(number, line)
+                    yield line
+
+        rows: list[Numbered] = []
+        for row in _read_table(file, lines(), self._usual_delimiter, self.options):
+            for _ in range(done, reached):
+                yield Block(rows)
+                rows = []
+            done = reached
+            rows.append(row)
+        yield Block(rows)
+        yield from (Block() for _ in range(done, reached))
 
 
-def column_name(cell: str) -> str:
-    """Turns "Review Text" into "review_text"."""
-    return "_".join(cell.lower().split())
+@Registry.register("formats.tsv")
+class TsvReader(CsvReader):
+    extensions = ("tsv", "tab")
+    _usual_delimiter = "\t"
 
 
-def read_table(
-    file: InputFile,
-    encoding: str,
-    usual_delimiter: str,
-    options: TableOptions,
-    wanted: Collection[str],
-    warn: Callable[[str], None],
+def _read_table(
+    file: File, source: Iterator[str], usual_delimiter: str, options: ReadOptions
 ) -> Iterator[Numbered]:
-    """Yields each row under its column names. A row with a `wanted` name is the header."""
+    """Yields each row under its column names. A row with an expected name is the header."""
     csv.field_size_limit(MAX_LINE_CHARACTERS)
-    source = lines(file, encoding)
+    wanted, warn = options.expected, options.warn
     skipped = sum(1 for _ in itertools.islice(source, (options.header_line or 1) - 1))
     head = _head(source)
-    if head and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*\n', head[0], re.IGNORECASE)):
+    if head and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*[\r\n]+', head[0], re.IGNORECASE)):
         options = dataclasses.replace(options, delimiter=options.delimiter or declared[1])
         head[0] = "\n"
 
@@ -74,20 +106,24 @@ def read_table(
 
 
 def _noting_oddities(
-    file: InputFile,
+    file: File,
     examples: Iterator[Numbered],
     wanted: Collection[str],
     warn: Callable[[str], None],
 ) -> Iterator[Numbered]:
     """A table cannot say that a cell is null, or that a row is no example; both are read as is."""
-    number, example = 0, {"": ""}
+    number, last = 0, {"": ""}
     never_empty = set(wanted)
     for number, example in examples:
+        if isinstance(example, Exception):
+            yield number, example
+            continue
+        last = example
         for name in [name for name in never_empty if example.get(name) == ""]:
             never_empty.remove(name)
             warn(f'{file.label}, line {number}: {name!r} is empty. Empty cells are read as "".')
         yield number, example
-    if column_name(next(iter(example.values()))).rstrip(":") in _TOTALS:
+    if column_name(next(iter(last.values()))).rstrip(":") in _TOTALS:
         warn(f"{file.label}, line {number}: this looks like a row of totals, but is read too.")
 
 
@@ -110,11 +146,11 @@ class _Table:
 
     def __init__(
         self,
-        file: InputFile,
+        file: File,
         head: list[str],
         skipped: int,
         delimiter: str,
-        options: TableOptions,
+        options: ReadOptions,
         wanted: Collection[str],
     ) -> None:
         self._file, self._skipped, self._delimiter = file, skipped, delimiter
@@ -159,22 +195,23 @@ class _Table:
 
     def examples(self, header: _Row, rows: Iterator[_Row]) -> Iterator[Numbered]:
         names = self._names(*header)
-        is_tsv_with_guessed_quotes = self._delimiter == "\t" and self._options.quotes is None
+        guesses_quotes = self._delimiter == "\t" and self._options.quotes is None
         for number, cells in rows:
             if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
-                raise self._file.error(
-                    number,
+                cause = (
                     f"the columns are {names}, but this row has {len(cells)}. Quote a cell that "
                     f"holds {self._delimiter!r}; --delimiter and --header_line correct a wrong "
-                    "reading of the header.",
+                    "reading of the header."
                 )
+                yield number, ValueError(cause)
+                continue
             # Many TSV files quote nothing, and two stray quotes would join the rows between them.
-            if is_tsv_with_guessed_quotes and any("\n" in c and "\t" in c for c in cells):
-                raise self._file.error(
-                    number,
-                    "a quote here joins several rows into one cell. Pass --quotes if that is "
-                    "meant, or --noquotes if quotes are ordinary text.",
-                )
+            broken = [c for c in cells if "\n" in c or "\r" in c] if guesses_quotes else []
+            if any("\t" in cell for cell in broken):
+                raise self._file.error(number, _JOINED_ROWS)
+            if broken and len(names) == 1:
+                guesses_quotes = False
+                self._options.warn(str(self._file.error(number, _JOINED_ROWS)))
             yield number, dict(zip(names, cells))
 
     def _reader(self, source: Iterable[str], *, strict: bool) -> csv.Reader:  # type: ignore[name-defined]

@@ -1,0 +1,305 @@
+import gzip
+import json
+import random
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import tensorflow as tf
+import zstandard
+
+import tfpp
+from tests import support
+from tests.data.saving import save, serialized
+from tfpp.data.columns import nested
+from tfpp.data.formats import jsonl
+from tfpp.data.options import ReadOptions
+from tfpp.data.schema import Needs
+from tfpp.data.source import Source
+
+KINDS = (
+    "txt txt.gz jsonl jsonl.gz jsonl.zst csv csv.gz parquet array_record tfrecord tfrecord.gz "
+    "tfrecord.zz"
+).split()
+
+
+def texts(count, seed=0):
+    rng = random.Random(seed)
+    sizes = (rng.choice([0, 1, 5, 40, 900]) for _ in range(count))
+    return [f"t{i} " + "".join(rng.choices('abcé, "', k=size)) for i, size in enumerate(sizes)]
+
+
+def rows(chunk):
+    lists = [column.lists(column.values.tolist()) for column in chunk.columns.values()]
+    return [nested(zip(chunk.columns, values)) for values in zip(*lists)]
+
+
+def examples(path, block_bytes=2**20, needs=None, **options):
+    blocks = Source(path, ReadOptions(**options), needs).blocks(block_bytes)
+    return [row for index in range(len(blocks)) for row in rows(blocks.read_strictly(index))]
+
+
+def read(*arguments, **options):
+    return [support.plain(example) for example in tfpp.read(*arguments, **options)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_blocks_hold_each_example_once_in_any_order(tmp_path, kind):
+    expected = texts(300)
+    path = save(tmp_path / f"a.{kind}", [{"text": text} for text in expected])
+    for block_bytes in (1500, 6000, 2**20):
+        blocks = Source(path, ReadOptions()).blocks(block_bytes)
+        order = random.Random(0).sample(range(len(blocks)), len(blocks))
+        found = {index: rows(blocks.read_strictly(index)) for index in order}
+        assert [row["text"].decode() for i in sorted(found) for row in found[i]] == expected
+        assert len(blocks) > 5 or block_bytes == 2**20
+    assert [example["text"].decode() for example in read(path)] == expected
+
+
+def test_lines_are_cut_right_at_every_byte(tmp_path):
+    content = "\ufeffa\r\nbé\r\r\n \nc\rd\n\ne\r\n\u3000\nlong line\r"
+    expected = [{"text": text.encode()} for text in ["a", "bé", "c", "d", "e", "long line"]]
+    for name, data, encoding in [
+        ("a.txt", content.encode(), "utf-8"),
+        ("b.txt", content.encode()[:-1], "utf-8"),
+        ("c.txt", content.encode("utf-16-le"), "utf-16-le"),
+        (
+            "d.txt",
+            gzip.compress(content[:5].encode()) + gzip.compress(content[5:].encode()),
+            "utf8",
+        ),
+        ("e.txt", b"".join(zstandard.compress(c.encode()) for c in content), "utf-8"),
+    ]:
+        (tmp_path / name).write_bytes(data)
+        for block_bytes in range(1, 12):
+            assert examples(tmp_path / name, block_bytes, encoding=encoding) == expected
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "jsonl.zst", "parquet", "tfrecord", "array_record"])
+def test_a_bad_example_in_a_late_block_is_named(tmp_path, kind):
+    good = [{"text": text, "n": 1} for text in texts(1300)]
+    bad = {"text": "x", "n": None if kind == "parquet" else [1, 2]}
+    path = save(tmp_path / f"a.{kind}", [*good[:1200], bad, *good[1200:]])
+    with pytest.raises(tfpp.ConfigError, match=rf"a\.{kind}, (line|row|record) 1201: 'n' "):
+        examples(path, 20_000)
+    assert len(examples(path, 20_000, fields=["text"])) == 1301
+
+
+@pytest.mark.parametrize("kind", [k for k in KINDS if k not in ("txt", "jsonl", "csv")])
+def test_a_file_cut_short_is_an_error(tmp_path, kind):
+    path = tmp_path / f"a.{kind}"
+    save(path, [{"text": text} for text in texts(40)])
+    whole = path.read_bytes()
+    for size in [len(whole) - 1, len(whole) - 5, len(whole) // 2, len(whole) // 3 + 1, 20]:
+        path.write_bytes(whole[:size])
+        with pytest.raises(tfpp.ConfigError, match=rf"a\.{kind}.*(damaged|cut short)"):
+            examples(path, 1000)
+
+
+def test_no_changed_byte_of_a_tfrecord_goes_unseen(tmp_path):
+    path = tmp_path / "a.tfrecord"
+    save(path, [{"text": f"text {n}"} for n in range(6)])
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :])
+        record = place // (len(whole) // 6) + 1
+        with pytest.raises(tfpp.ConfigError, match=f"record {record}: the file is damaged"):
+            examples(path, 50)
+
+
+def test_a_record_that_holds_a_tfrecord_file_is_one_record(tmp_path):
+    save(tmp_path / "inner.tfrecord", [{"text": "inner"}] * 40)
+    expected = [{"text": (tmp_path / "inner.tfrecord").read_bytes()}] * 3
+    path = save(tmp_path / "a.tfrecord", expected)
+    assert examples(path) == expected
+    with pytest.raises(tfpp.ConfigError, match="record"):
+        examples(path, 300)
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet"])
+def test_nested_fields(tmp_path, kind):
+    saved = [
+        {"messages": [{"role": "user", "content": "a"}], "meta": {"n": 1, "spans": [[1], []]}},
+        {"messages": [], "meta": {"n": 2, "spans": []}},
+    ]
+    path = save(tmp_path / f"a.{kind}", saved)
+    assert read(path) == [
+        {"messages": {"role": [b"user"], "content": [b"a"]}, "meta": saved[0]["meta"]},
+        {"messages": {"role": [], "content": []}, "meta": saved[1]["meta"]},
+    ]
+    assert read(path, ["messages/role", "meta/n:int32"])[0] == {
+        "messages": {"role": [b"user"]},
+        "meta": {"n": 1},
+    }
+
+
+def test_the_fix_for_a_list_that_was_empty_at_first_works(tmp_path):
+    saved = [{"id": 1, "answers": {"start": [], "text": []}}] * 1000
+    path = save(tmp_path / "a.jsonl", [*saved, {"id": 2, "answers": {"start": [3], "text": ["a"]}}])
+    with pytest.raises(tfpp.ConfigError, match=r"line 1001: .* --fields answers/start:int64\[\]\."):
+        examples(path)
+    last = examples(path, fields="id,answers,answers/start:int64[]")[-1]
+    assert last == {"id": 2, "answers": {"start": [3], "text": [b"a"]}}
+    path = save(tmp_path / "b.jsonl", [{"answers": []}] * 1000 + [{"answers": [{"start": 3}]}])
+    assert examples(path, fields="answers/start:int64[]")[-1] == {"answers": {"start": [3]}}
+
+
+PLAIN = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "yes"}]
+CALL = {"role": "assistant", "content": None, "tool_calls": [{"name": "f", "arguments": {"x": 1}}]}
+
+
+def restored(messages):
+    columns = zip(messages["role"], messages["content"], messages["extra"])
+    return [
+        {"role": role.decode(), "content": content.decode(), **json.loads(extra or "{}")}
+        for role, content, extra in columns
+    ]
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet"])
+@pytest.mark.parametrize("before", [1, 1100])
+def test_messages_keep_what_only_some_of_them_have(tmp_path, kind, before):
+    chats = [[{**PLAIN[0], "name": None}, PLAIN[1]]] * before + [[PLAIN[0], CALL]]
+    path = save(tmp_path / f"a.{kind}", [{"messages": chat} for chat in chats], group=500)
+    found = examples(path, needs=Needs(read={"messages"}))
+    assert [restored(row["messages"]) for row in found] == [PLAIN] * before + [chats[-1]]
+    if before == 1:
+        assert examples(path) == found
+    else:
+        with pytest.raises(tfpp.ConfigError, match="--fields messages:json"):
+            examples(path)
+        assert json.loads(examples(path, fields="messages:json")[-1]["messages"])[1]["tool_calls"]
+
+
+def test_tools_beside_messages_are_json(tmp_path):
+    tools = [{"name": "f", "parameters": {"x": {"type": "int"}}}, {"name": "g"}]
+    path = save(tmp_path / "a.jsonl", [{"messages": PLAIN}, {"messages": PLAIN, "tools": tools}])
+    assert [json.loads(row["tools"] or "null") for row in examples(path)] == [None, tools]
+
+
+def test_fields_that_no_op_reads_need_no_fixed_type(tmp_path):
+    saved = [{"text": "a", "id": 1, "meta": 1, "url": "u"}, {"text": "b", "id": 2, "meta": [None]}]
+    warnings = []
+    path = save(tmp_path / "a.jsonl", saved)
+    found = examples(path, needs=Needs(read={"text"}), warn=warnings.append)
+    assert found == [{"text": b"a", "id": 1}, {"text": b"b", "id": 2}]
+    assert len(warnings) == 1
+    assert "['meta', 'url'] are left out" in warnings[0]
+    assert examples(path, fields="text,id,meta:json")[1]["meta"] == b"[null]"
+
+
+@pytest.mark.parametrize("fields", [(), ("a", "b")])
+def test_pyarrow_changes_no_result(tmp_path, monkeypatch, fields):
+    good = '{"a": "2020-01-01", "b": [0.1, 2]}\n'
+    oddities = [
+        *[good, good.replace("\n", "\r"), good.strip() + good, good.replace(", ", ",\n", 1), "\n"],
+        *(good.replace("0.1", new) for new in ["null", "1e60", "NaN", "true", '"1"', "2" * 30]),
+        *(
+            good.replace("2020", new)
+            for new in ["\\ud800", "\\u0000", "\udcff", "\t", "\\ud83c\\udf75"]
+        ),
+        *(good.replace('"b"', new) for new in ['"c": 1, "b"', '"c": null, "b"', '"a": "", "b"']),
+        *['{"a": "x"}\n', "null\n", "\ufeff" + good],
+    ]
+
+    def outcome(path):
+        try:
+            return repr(examples(path, fields=fields))
+        except tfpp.ConfigError as error:
+            return str(error)
+
+    for line in oddities:
+        (path := tmp_path / "a.jsonl").write_bytes(
+            (good * 2 + line).encode(errors="surrogateescape")
+        )
+        with_arrow = outcome(path)
+        with monkeypatch.context() as without:
+            without.setattr(jsonl, "_has_arrow", lambda: False)
+            assert outcome(path) == with_arrow
+
+
+def test_parquet_types(tmp_path):
+    table = pa.table(
+        {
+            "image": [{"bytes": b"\xff\x00", "path": None}],
+            "ids": pa.array([[1, 2]], pa.list_(pa.int32(), 2)),
+            "kind": pa.array(["a"]).dictionary_encode(),
+            "day": pa.array([0], pa.date32()),
+            "x": [0.1],
+            "tags": pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int8())),
+        }
+    )
+    pq.write_table(table, tmp_path / "a.parquet")
+    dataset = tfpp.read(tmp_path / "a.parquet")
+    assert dataset.element_spec["ids"] == tf.TensorSpec([2], tf.int32)
+    assert list(map(support.plain, dataset)) == [
+        {
+            "image": {"bytes": b"\xff\x00"},
+            "ids": [1, 2],
+            "kind": b"a",
+            "day": b"1970-01-01",
+            "x": 0.1,
+            "tags": b'[["k", 1]]',
+        }
+    ]
+
+
+def test_only_the_columns_in_use_are_read_from_parquet(tmp_path):
+    rng = random.Random(0)
+    saved = [{"text": "a", "blob": rng.randbytes(2000)} for _ in range(2000)]
+    source = Source(save(tmp_path / "a.parquet", saved, group=500), ReadOptions(fields=["text"]))
+    blocks = source.blocks()
+    assert sum(len(blocks.read(index).numbers) for index in range(len(blocks))) == 2000
+    assert source.files[0].bytes_read < source.files[0].size / 5
+
+
+def test_sequence_examples_and_missing_lists(tmp_path):
+    record = tf.train.SequenceExample.FromString(serialized({"id": 7}))
+    for frame in ([1, 2], [3]):
+        record.feature_lists.feature_list["frames"].feature.add().int64_list.value.extend(frame)
+    path = save(tmp_path / "a.tfrecord", [record.SerializeToString()])
+    assert read(path) == [{"id": 7, "frames": [[1, 2], [3]]}]
+    path = save(tmp_path / "b.tfrecord", [{"a/b": [1, 2], "x": 0.5}, {"x": 1.5}])
+    assert read(path) == [{"a/b": [1, 2], "x": 0.5}, {"a/b": [], "x": 1.5}]
+    assert read(path, ["a/b:int32[]"]) == [{"a/b": [1, 2]}, {"a/b": []}]
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "jsonl.zst", "parquet", "tfrecord", "array_record"])
+def test_any_file_system_that_tensorflow_knows(tmp_path, kind):
+    saved = [{"text": text.encode() if "record" in kind else text} for text in texts(50)]
+    local = save(tmp_path / f"a.{kind}", saved)
+    tf.io.gfile.copy(local, f"ram://formats/a.{kind}", overwrite=True)
+    assert examples(f"ram://formats/a.{kind}", 3000) == examples(local)
+
+
+@pytest.mark.parametrize(
+    ("kind", "module", "extra"),
+    [
+        ("parquet", "pyarrow.parquet", "parquet"),
+        ("txt.zst", "zstandard", "zstd"),
+        ("array_record", "array_record.python.array_record_module", "array_record"),
+    ],
+)
+def test_a_missing_extra_is_named(tmp_path, monkeypatch, kind, module, extra):
+    path = save(tmp_path / f"a.{kind}", [{"text": "a"}])
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(tfpp.ConfigError, match=rf"tfpp\[{extra}\]"):
+        tfpp.read(path)
+
+
+def test_the_iterator_of_read_is_saved_and_restored(tmp_path):
+    saved = [{"ids": list(range(n))} for n in range(1, 6)]
+    files = [save(tmp_path / f"{n}.jsonl.gz", part) for n, part in enumerate([saved, [], saved])]
+    iterator = iter(tfpp.read(files))
+    for step, example in enumerate(saved * 2):
+        prefix = tf.train.Checkpoint(data=iterator).write(str(tmp_path / f"step{step}"))
+        iterator = iter(tfpp.read(files)) if step == 3 else iterator
+        tf.train.Checkpoint(data=iterator).read(prefix)
+        assert support.plain(next(iterator)) == example
+
+
+def test_long_nested_texts_come_in_small_batches(tmp_path):
+    saved = [{"messages": [{"role": "user", "content": "a" * 500_000}]}] * 40
+    source = Source(save(tmp_path / "a.jsonl", saved), ReadOptions())
+    assert max(len(source.decode(0, block).numbers) for block in source.stream(0)) == 1

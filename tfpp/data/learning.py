@@ -1,0 +1,87 @@
+"""Decides which fields of a source to read, and as what."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from tfpp.data import schema, values
+from tfpp.data.options import ReadOptions
+from tfpp.data.schema import Message, MisfitError, Needs, Object, Type
+
+
+def choose_types(
+    sample: Sequence[dict[str, Any]], stored: Object | None, options: ReadOptions, needs: Needs
+) -> Object:
+    """`sample` holds the first examples, and `stored` the types that the file itself gives."""
+    found = schema.infer(sample) or Object()
+    if stored is not None:
+        found = _where_filled(copy.deepcopy(stored), found)
+    declared = schema.parse_fields(options.fields)
+    types = schema.select(found, declared, sample) if declared else found
+    read = set(needs.read or ())
+    whole = [name for name in types if not declared or declared.get(name, ...) is None]
+    chats = [name for name in whole if _is_chat(types[name])]
+    for name in chats:
+        types[name] = _chat_type(types[name], [item.get(name) for item in sample], name in read)
+    has_tools = "tools" in read or any(item.get("tools") is not None for item in sample)
+    if chats and has_tools and (not declared or "tools" in whole):
+        types["tools"] = "json"
+
+    # An op that lacks a field lists those that there are, so none is hidden from it then.
+    if declared or needs.read is None or not read or not read & set(types):
+        if not declared and stored is None:
+            schema.close(types)
+        return types
+    left_out = {key for item in sample for key, value in item.items() if value is not None}
+    left_out = {name for name in left_out - set(types) if needs.passes(name, None)}
+    for name in [name for name in types if name not in read]:
+        if not needs.passes(name, types[name]):
+            del types[name]
+        elif _misfits(Object({name: types[name]}), sample):
+            left_out.add(name)
+            del types[name]
+    if left_out:
+        options.warn(
+            f"the fields {sorted(left_out)} are left out: no op reads them, and they are missing "
+            f"or of another type in some examples. To keep one, declare it, as in --fields "
+            f"{','.join([*types, min(left_out)])}:json."
+        )
+    return types
+
+
+def _where_filled(stored: Type, seen: Type) -> Type:
+    """Leaves out the stored fields that are mostly null, as those of JSON are."""
+    item, seen_item = schema.innermost(stored)[0], schema.innermost(seen)[0]
+    if isinstance(item, dict) and isinstance(seen_item, dict) and seen_item:
+        for name in list(item):
+            if name in seen_item:
+                _where_filled(item[name], seen_item[name])
+            else:
+                del item[name]
+    return stored
+
+
+def _is_chat(type_: Type) -> bool:
+    item, rank = schema.innermost(type_)
+    keys = set(item) if rank == 1 and isinstance(item, dict) else set()
+    return "role" in keys and not keys.isdisjoint(["content", "tool_calls"])
+
+
+def _chat_type(type_: Type, chats: Sequence[Any], is_read: bool) -> Type:
+    """Messages that are all alike are plain objects, unless an op could miss a later oddity."""
+    schema.close(type_)
+    chats = [chat for chat in chats if isinstance(chat, list)]
+    if _misfits(Object(messages=type_), [{"messages": chat} for chat in chats]):
+        return [Message()]
+    plain = type_[0].get("content") == "string"
+    return [Message(type_[0].items() if plain else ())] if is_read else type_
+
+
+def _misfits(types: Object, sample: Sequence[dict[str, Any]]) -> bool:
+    try:
+        values.columns(sample, types)
+    except MisfitError:
+        return True
+    return False
