@@ -68,7 +68,7 @@ def read_options(flags: absl_flags.FlagValues, pp: str) -> ReadOptions:
 
     keywords = (value for call in parse(pp) for value in call.kwargs.values())
     expected = frozenset({"text", *(value for value in keywords if isinstance(value, str))})
-    given = {name: flags[name].value for name in OPTION_NAMES}
+    given = {name: getattr(flags, name) for name in OPTION_NAMES}
     return ReadOptions(**given, expected=expected, warn=terminal.warn)
 
 

@@ -20,7 +20,7 @@ MAX_LINE_CHARACTERS = 128 * 2**20
 _LINE_END = re.compile(b"\r\n?|\n")
 _FIRST_SEARCH_BYTES = 2**13
 # What another encoding cannot decode becomes a byte that is not UTF-8, to be found on its line.
-codecs.register_error("tfpp", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error("tfpp", lambda error: ("\udcff", error.end))
 
 
 class Lines(Block):
