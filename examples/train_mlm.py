@@ -1,12 +1,14 @@
 """Trains a tiny masked language model from a config, compiled with XLA.
 
 python examples/train_mlm.py --config configs/bert_mlm.py:seq_len=32,batch_size=16
+KERAS_BACKEND=jax python examples/train_mlm.py
 """
 
 from __future__ import annotations
 
 import json
 import pathlib
+from typing import Any
 
 import keras
 import ml_collections
@@ -14,7 +16,7 @@ import tensorflow as tf
 from absl import app, flags
 from ml_collections import config_flags
 
-import tfpp
+import tfpp.keras
 
 SAMPLE = pathlib.Path(__file__).with_name("sample.jsonl")
 
@@ -29,10 +31,10 @@ class MaskedLanguageModel(keras.Model):
         self.attention = keras.layers.MultiHeadAttention(num_heads=2, key_dim=width // 2)
         self.norm = keras.layers.LayerNormalization()
 
-    def call(self, batch: dict[str, tf.Tensor]) -> tf.Tensor:
+    def call(self, batch: dict[str, Any]) -> Any:
         x = self.tokens(batch["input_ids"]) + self.positions
         x += self.attention(x, x, attention_mask=batch["attention_mask"][:, None, :] > 0)
-        return tf.matmul(self.norm(x), self.tokens.embeddings, transpose_b=True)
+        return keras.ops.matmul(self.norm(x), keras.ops.transpose(self.tokens.embeddings))
 
 
 def train(
@@ -40,6 +42,7 @@ def train(
 ) -> tuple[keras.Model, list[float]]:
     """Returns the model, and its mean loss in each fifth of the steps."""
     examples = tf.data.Dataset.from_tensor_slices({"text": texts})
+    # Masks follow the position in the stream, so only an endless one has new masks in each epoch.
     batches = tfpp.apply(
         examples.shuffle(len(texts), seed=config.seed).repeat(),
         config.input.pp,
@@ -53,11 +56,12 @@ def train(
         from_logits=True, reduction="mean_with_sample_weight"
     )
     model.compile(keras.optimizers.Adam(0.01), loss, jit_compile=True)
+    # The weights keep the loss to the masked tokens.
+    inputs = ["input_ids", "attention_mask"]
+    batches = tfpp.keras.as_tuples(batches, inputs, "mlm_targets", "mlm_mask")
     # A step that has to create the variables is traced twice.
-    model(next(iter(batches)))
+    model(next(batches.as_numpy_iterator())[0])
     model.optimizer.build(model.trainable_variables)
-    # Keras takes (inputs, targets, weights); the weights keep the loss to the masked tokens.
-    batches = batches.map(lambda batch: (batch, batch["mlm_targets"], batch["mlm_mask"]))
     history = model.fit(batches, epochs=5, steps_per_epoch=steps // 5, shuffle=False, verbose=2)
     return model, history.history["loss"]
 

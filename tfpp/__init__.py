@@ -11,12 +11,15 @@ if TYPE_CHECKING:
     from tfpp._interface import *  # noqa: F403
 
 __version__ = "0.1.0"
+_IMPORTED_ON_USE = ("keras",)
 
 
 def __getattr__(name: str) -> Any:
     # Submodules are looked up here before they are imported, and must not pull in TensorFlow.
     if name == "cli" or (name.startswith("_") and name != "__all__"):
         raise AttributeError(f"module 'tfpp' has no attribute {name!r}")
+    if name in _IMPORTED_ON_USE:
+        return importlib.import_module(f"tfpp.{name}")
     interface = importlib.import_module("tfpp._interface")
     globals().update({key: getattr(interface, key) for key in ["__all__", *interface.__all__]})
     if name not in globals():

@@ -56,14 +56,15 @@ class Recorder(Disk):
     def bundle(self) -> bytes:
         if sum(map(len, self._files.values())) > MAX_BYTES:
             raise ConfigError(f"the config string's files exceed {MAX_BYTES >> 20} MiB in all.")
-        paths = [*self._files, *map(_absolute, self._paths.values())]
-        folders = {os.path.dirname(path) if path in self._files else path for path in paths}
-        roots = sorted(folders, key=lambda folder: (len(folder), folder))
+        folders = sorted(set(map(_absolute, self._paths.values())) - set(self._files))
+        numbers: dict[str, int] = {}
 
         def place(path: str) -> str:
-            number, root = next((i, root) for i, root in enumerate(roots) if _holds(root, path))
-            inside = os.path.relpath(_absolute(path), root).replace(os.sep, "/")
-            return f"{number}/{inside}".removesuffix("/.")
+            """A folder that was named keeps its subfolders. The rest of a path is left out."""
+            path = _absolute(path)
+            root = next((one for one in folders if _holds(one, path)), os.path.dirname(path))
+            inside = os.path.relpath(path, root).replace(os.sep, "/")
+            return f"{numbers.setdefault(root, len(numbers))}/{inside}".removesuffix("/.")
 
         index = {name: place(path) for name, path in self._paths.items()}
         members = {place(path): data for path, data in self._files.items()}
