@@ -1,0 +1,142 @@
+"""Made-up chats, and transformers as the oracle for them."""
+
+import functools
+import json
+import pathlib
+import random
+import re
+
+import tensorflow as tf
+import transformers
+
+import tfpp
+from tests import support
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_WORDS = [
+    *'The cat sat; 12 345 it\'s "so" naïve 東京 🙂 e\u0301 x=y+1 <b> [a] \\1 {{x}} & . ?'.split(),
+    *[" ", "  ", "\n", "\n\n", "\r\n", "\t", "\u3000", "\xa0", "\x1c"],
+]
+
+
+def smollm():
+    return support.hub(SMOLLM)
+
+
+def templates():
+    return pathlib.Path(support.archived("templates"))
+
+
+def text(rng):
+    left, right = ("".join(rng.choices(_WORDS, k=rng.randrange(4))) for _ in range(2))
+    return left + rng.choice(["Hello", "7", "é", ". a b"]) + right
+
+
+def chat_of(*contents, system=None):
+    turns = [{"role": ("user", "assistant")[n % 2], "content": c} for n, c in enumerate(contents)]
+    return turns if system is None else [{"role": "system", "content": system}, *turns]
+
+
+def random_chats(count, seed=0, system=True):
+    rng = random.Random(seed)
+    return [
+        chat_of(
+            *(text(rng) for _ in range(rng.choice([1, 2, 2, 3, 4, 6, 11]))),
+            system=text(rng) if system and rng.random() < 0.5 else None,
+        )
+        for _ in range(count)
+    ]
+
+
+def columns(chats):
+    """A batch of chats as tfpp's readers give it."""
+
+    def extra(message):
+        fields = {k: v for k, v in message.items() if k != "role" and k != "content"}
+        if not isinstance(message["content"], str):
+            fields["content"] = message["content"]
+        return json.dumps(fields) if fields else ""
+
+    def content(message):
+        return message["content"] if isinstance(message["content"], str) else ""
+
+    return {
+        name: tf.ragged.constant([[get(m) for m in chat] for chat in chats], tf.string, 1)
+        for name, get in {"role": lambda m: m["role"], "content": content, "extra": extra}.items()
+    }
+
+
+def encoder(
+    model,
+    engine="auto",
+    template=None,
+    render="graph",
+    loss="assistant",
+    parse_special=False,
+    date=None,
+    **variables,
+):
+    """Returns a function from a list of chats to their ids and masks."""
+    from tfpp.ops.chat.encoder import ChatEncoder
+    from tfpp.ops.chat.messages import read_batch
+
+    e = ChatEncoder(
+        tfpp.get_tokenizer(str(model)),
+        engine,
+        template=template and str(template),
+        render=render,
+        loss=loss,
+        parse_special=parse_special,
+        date=date,
+        variables=variables,
+    )
+
+    def encode(chats, tools=None):
+        tools = tools and tf.constant([json.dumps(tools)] * len(chats))
+        ids, mask = e(read_batch(columns(chats), tools, "messages", batched=True))
+        return ids.to_list(), mask.to_list()
+
+    return encode
+
+
+@functools.cache
+def oracle(folder):
+    """The tokenizer.json as it is: transformers rebuilds some tokenizers from their class."""
+    folder = pathlib.Path(folder)
+    config = json.loads((folder / "tokenizer_config.json").read_text())
+    named = {
+        name: token["content"] if isinstance(token, dict) else token
+        for name in ("bos_token", "eos_token")
+        if (token := config.get(name))
+    }
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_file=str(folder / "tokenizer.json"),
+        chat_template=config.get("chat_template"),
+        **named,
+    )
+
+
+def expected_ids(folder, chat, template=None, **variables):
+    source = pathlib.Path(template).read_text() if template else None
+    return oracle(str(folder)).apply_chat_template(
+        chat, chat_template=source, return_dict=False, **variables
+    )
+
+
+def counted_texts(folder, ids, mask):
+    """Decodes each run of tokens that count for the loss."""
+    runs = re.finditer("1+", "".join(map(str, mask)))
+    return [oracle(str(folder)).decode(ids[run.start() : run.end()]) for run in runs]
+
+
+def write_model(folder, content, template=None, **config):
+    folder.mkdir(exist_ok=True)
+    (folder / "tokenizer.json").write_text(json.dumps(content))
+    config = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": template, **config}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return str(folder)
+
+
+def added_token(content, special=True, **flags):
+    plain = dict.fromkeys(("normalized", "single_word", "lstrip", "rstrip"), False)
+    return {"id": 0, "content": content, "special": special, **plain, **flags}

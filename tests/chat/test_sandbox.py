@@ -1,0 +1,129 @@
+"""Templates that misbehave, and templates that only look as if they could be compiled."""
+
+import pytest
+import tensorflow as tf
+
+import tfpp
+from tests.chat.support import chat_of, encoder, expected_ids, smollm
+from tfpp.ops.chat import limits
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(source):
+        (tmp_path / "t.jinja").write_text(source)
+        return tmp_path / "t.jinja"
+
+    return write
+
+
+def each_message(expression):
+    return (
+        "{% for m in messages %}{% set c = m.content %}<|im_start|>{{ "
+        + expression
+        + " }}<|im_end|>{% endfor %}"
+    )
+
+
+def doubling(start, step):
+    return f"{{% set n = namespace(x={start}) %}}{{% for i in range(99) %}}{{% set n.x = {step} %}}{{% endfor %}}{{{{ n.x }}}}"  # noqa: E501
+
+
+@pytest.mark.parametrize(
+    "source, cause",
+    [
+        ("{{ ''.__class__.__mro__ }}", "unsafe"),
+        ("{{ messages.append(1) }}", "unsafe"),
+        ("{{ messages[0].content._spans[0] }}", "unsafe"),
+        ("{% include 'other' %}", "no loader"),
+        ("{{ [1, 2] | random }}", "No filter"),
+        ("{% if %}", "line 1"),
+        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
+        ("{% set r = range(99999) %}" + "{% for i in r %}" * 2 + "{% endfor %}" * 2, "seconds"),
+        ("{{ 'a' * 10**12 }}", "size"),
+        ("{{ 9 ** 9999999999 }}", "size"),
+        ("{{ 'a' | center(999999999999) }}", "size"),
+        ("{{ 'a'.zfill(999999999999) }}", "size"),
+        ("{{ '%999999999999d' % 1 }}", "size"),
+        ("{{ '{:>999999999999}'.format(1) }}", "size"),
+        ("{% set a = 'a' * 999999 %}{{ a | replace('a', a) }}", "size"),
+        ("{% set a = 'a' * 999999 %}{{ range(99999) | join(a) }}", "size"),
+        ("{% set a = 'a' * 999999 %}{% for i in range(99999) %}{{ a }}{% endfor %}", "size"),
+        (doubling("'a'", "n.x + n.x"), "size"),
+        (doubling("'a'", "n.x ~ n.x"), "size"),
+        (doubling("3", "n.x * n.x"), "size"),
+        (doubling("'a' * 999", "[n.x, n.x]"), "size"),
+    ],
+)  # fmt: skip
+def test_a_template_that_misbehaves_is_stopped(file, monkeypatch, source, cause):
+    if cause == "seconds":
+        monkeypatch.setattr(limits, "MAX_SECONDS", 0.1)
+    with pytest.raises(tfpp.ConfigError, match=cause):
+        encoder(smollm(), template=file(source))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "c | upper",
+        "c[:5000]",
+        "c if c | length < 5000 else ''",
+        "c if c | length + 1 < 5000 else ''",
+        "c | truncate(5000)",
+        "c if c in 'some text' else c + '!'",
+        "c if c != messages[0].content or loop.first else ''",
+        "{'hi': 'Hello'}.get(c, c)",
+        "c if c.find('x') < 0 else ''",
+        "c if c is not lower else ''",
+        "c.split() | join(' ')",
+        "(c + '\\n').replace('.\\n', '')",
+        "c + c",
+        "loop.index ~ c",
+        "c if loop.index != 77 else ''",
+        "c if messages | length < 150 else ''",
+    ],
+)
+def test_what_cannot_be_compiled_is_refused_and_the_fix_works(file, expression):
+    path, chat = file(each_message(expression)), chat_of("hi", "A b.")
+    with pytest.raises(tfpp.ConfigError, match='render="python"'):
+        encoder(smollm(), template=path)
+    ids, _ = encoder(smollm(), template=path, render="python")([chat])
+    assert ids == [expected_ids(smollm(), chat, path)]
+
+
+@pytest.mark.parametrize(
+    "expression, message",
+    [
+        ("'' if 'se' + 'cret' in c else c", {"content": "a secret"}),
+        ("'' if c.startswith(('<', '#')) and c.endswith('>') else c", {"content": "#a>"}),
+        ("'' if c == 'skip' else c", {"content": "skip"}),
+        ("c.split('--')[0]", {"content": "a--b"}),
+        ("c if c | replace('x', 'y') | trim('y') else '?'", {"content": "xy"}),
+        ("c or 'nothing'", {"content": ""}),
+        ("c if c | trim | length > 0 else '-'", {"content": "\u3000"}),
+        ("m.name ~ c", {"content": "a", "name": "Bo"}),
+        ("m.get('thinking', '') + c", {"content": "a", "reasoning": "Hm"}),
+        ("c if m.keys() | length == 2 else ''", {"content": "a", "other": 1}),
+        ("c", {"content": [{"type": "text", "text": "a"}]}),
+        ("c", {"content": "a", "role": "tool"}),
+    ],
+)
+def test_a_chat_that_the_graph_would_get_wrong_is_an_error(file, expression, message):
+    path, chat = file(each_message(expression)), [{"role": "user", **message}]
+    graph = encoder(smollm(), template=path)
+    assert graph([chat_of("a", "b")])[0] == [expected_ids(smollm(), chat_of("a", "b"), path)]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="render=`python`"):
+        graph([chat_of("a", "b"), chat])
+    ids, _ = encoder(smollm(), template=path, render="python")([chat])
+    assert ids == [expected_ids(smollm(), chat, path)]
+
+
+def test_fields_that_the_template_ignores_do_no_harm():
+    chat = [{"role": "user", "content": "a", "name": "Bo", "weight": 1}]
+    assert encoder(smollm())([chat], [{"name": "f"}])[0] == [expected_ids(smollm(), chat)]
+
+
+def test_tools_need_python(file):
+    graph = encoder(smollm(), template=file("{{ tools or '' }}" + each_message("c")))
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"has tools\. Pass render=`python`"):
+        graph([chat_of("a")], [{"name": "f"}])

@@ -1,0 +1,251 @@
+"""Published templates, against transformers."""
+
+import itertools
+import json
+import pathlib
+import re
+
+import jinja2
+import pytest
+import tensorflow as tf
+
+from tests import support
+from tests.chat.support import (
+    added_token,
+    chat_of,
+    counted_texts,
+    encoder,
+    expected_ids,
+    oracle,
+    random_chats,
+    smollm,
+    templates,
+    write_model,
+)
+
+# Each template, with what ends an assistant's turn in the middle of a chat.
+ENDINGS = {
+    "Apertus-8B-Instruct": "<|assistant_end|>",
+    "ByteDance-Seed-OSS": "<seed:eos>",
+    "GLM-5.2": "<|user|>",
+    "Kimi-K2-Instruct": "<|im_end|>",
+    "Mistral-Small-3.2-24B-Instruct-2506": "</s>",
+    "Qwen-QwQ-32B": "<|im_end|>",
+    "Qwen3-Coder": "<|im_end|>",
+    "chatglm3": "<|user|>",
+    "command-r-plus": "<|END_OF_TURN_TOKEN|>",
+    "deepseek-ai-DeepSeek-R1-Distill-Llama-8B": "<｜end▁of▁sentence｜>",
+    "deepseekv3": "<｜end▁of▁sentence｜>",
+    "falcon-instruct": "",
+    "gemma": "<end_of_turn>",
+    "gemma3": "<end_of_turn>",
+    "google-gemma-4-31B-it": "<turn|>",
+    "gptoss": "<|end|>",
+    "llama-2-chat": " </s>",
+    "llama3": "<|eot_id|>",
+    "llama3_1": "<|eot_id|>",
+    "llama3_2": "<|eot_id|>",
+    "mistral-instruct": "</s>",
+    "mistralai-Ministral-3-14B-Reasoning-2512": "</s>",
+    "mistralai-Mistral-Nemo-Instruct-2407": "</s>",
+    "phi-4-mini": "<|end|>",
+    "phi3": "<|end|>",
+    "phi3_5": "<|end|>",
+    "qwen2_5": "<|im_end|>",
+    "qwen3": "<|im_end|>",
+    "qwen3_5_think": "<|im_end|>",
+    "qwen3_instruct_2507": "<|im_end|>",
+    "smollm2": "<|im_end|>",
+    "smollm3": "<|im_end|>\n",
+}
+TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": "weather",
+            "description": "Tells the weather <now> & in °C.",
+            "parameters": {
+                "type": "object",
+                "properties": {
+                    "town": {"type": "string", "description": "Where."},
+                    "days": {"type": "integer", "description": "How long."},
+                },
+                "required": ["town"],
+            },
+        },
+    }
+]
+
+
+def tool_chat(arguments, content=""):
+    function = {"name": "weather", "arguments": arguments}
+    call = {"id": "abcdefghi", "type": "function", "function": function}
+    return [
+        {"role": "user", "content": "Is it wet?"},
+        {"role": "assistant", "content": content, "tool_calls": [call]},
+        {"role": "tool", "content": "Drizzle", "name": "weather", "tool_call_id": "abcdefghi"},
+        {"role": "assistant", "content": "Slightly."},
+    ]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """A small byte-level vocabulary with the tokens of all the templates."""
+    content = json.loads(pathlib.Path(smollm(), "tokenizer.json").read_text())
+    vocab = {token: id_ for token, id_ in content["model"]["vocab"].items() if id_ < 3000}
+    merges = [m for m in content["model"]["merges"] if "".join(m).replace(" ", "") in vocab]
+    content["model"].update(vocab=vocab, merges=merges)
+    sources = "".join(path.read_text() for path in templates().iterdir())
+    tag = r"<\|[\w\"]+\|?>|<\w+\|>|<｜[\w▁]+｜>|<\w+_of_turn>|<seed:.os>|\[/?[A-Z_]{4,}\]"
+    names = sorted({"<s>", "</s>", *re.findall(tag, sources)})
+    content["added_tokens"] = [added_token(name) for name in names]
+    content["added_tokens"] += [added_token(name, False) for name in ("<think>", "</think>")]
+    return write_model(tmp_path_factory.mktemp("all"), content)
+
+
+def outcome(function, *arguments, **keywords):
+    try:
+        return function(*arguments, **keywords)
+    except (jinja2.TemplateError, TypeError, tf.errors.InvalidArgumentError) as error:
+        return error
+
+
+def test_every_template_is_listed():
+    assert sorted(ENDINGS) == sorted(path.stem for path in templates().iterdir())
+
+
+@pytest.mark.parametrize("name", ENDINGS)
+def test_plain_chats_compile(model, name):
+    path = templates() / f"{name}.jinja"
+    graph, python = (encoder(model, template=path, render=how) for how in ("graph", "python"))
+    chats = random_chats(30, system=name != "gemma")
+    chats += [chat_of("a", "b", system="")] * (name != "gemma")
+    ids, masks = graph(chats)
+    assert ids == [expected_ids(model, chat, path) for chat in chats]
+    assert python(chats) == (ids, masks)
+
+    (ids,), (mask,) = graph([chat_of("Ask", "Tell", "More")])
+    header = "<|im_start|>assistant\n" if name == "smollm3" else ""
+    counted = [text.lstrip(" ") for text in counted_texts(model, ids, mask)]
+    assert counted == [f"{header}Tell{ENDINGS[name]}"]
+
+    # Anything else is exact or an error, and an error if the template refuses it.
+    orders = [*itertools.product("ua", repeat=2), "uuau", "uaau", "usa", "uasu", "ssu", "s", "ut"]
+    roles = {"s": "system", "u": "user", "a": "assistant", "t": "tool"}
+    odd = [[{"role": roles[r], "content": f" {r}\n"} for r in order] for order in orders]
+    odd += [chat_of("a", ""), chat_of(" ", "b", system="c"), chat_of("a", "b", system="\n")]
+    odd += [chat_of("a", "<think>b</think>c"), chat_of("a", "b", system="/no_think")]
+    for chat in odd:
+        expected, actual = outcome(expected_ids, model, chat, path), outcome(graph, [chat])
+        if isinstance(actual, Exception):
+            assert "render=`python`" in actual.message
+        else:
+            assert actual[0] == [expected]
+
+
+@pytest.mark.parametrize("name", ENDINGS)
+@pytest.mark.parametrize("prompts", [False, True])
+def test_python_renders_tools_and_reasoning(model, name, prompts):
+    path = templates() / f"{name}.jinja"
+    python = encoder(model, template=path, render="python", add_generation_prompt=prompts)
+    arguments = {"town": 'Zürich "<&>"', "days": 2, "deep": {"b": [1.5, None], "a": True}}
+    chats = [tool_chat(a, c) for a in (arguments, json.dumps(arguments)) for c in ("", "So:", None)]
+    chats += [chat_of("a", "<think>\nb\n</think>\n\nc", "d", "<think>e</think>f")]
+    chats += [[*chat_of("a"), {"role": "assistant", "content": "b", "reasoning": "c"}]]
+    chats += [[{"role": "user", "content": [{"type": "text", "text": " a "}]}]]
+    chats += [[{"role": "assistant", "content": "a"}] * 2]
+    rendered = 0
+    for chat, tools in itertools.product(chats, (None, TOOLS)):
+        variables = {"tools": tools, "add_generation_prompt": prompts}
+        expected = outcome(expected_ids, model, chat, path, **variables)
+        actual = outcome(python, [chat], tools)
+        if isinstance(expected, Exception):
+            assert isinstance(actual, tf.errors.InvalidArgumentError), (chat, expected)
+        else:
+            assert not isinstance(actual, Exception), (chat, actual)
+            assert actual[0] == [expected], chat
+            rendered += 1
+    assert rendered
+
+
+@pytest.mark.parametrize(
+    "name, call",
+    [
+        (
+            "qwen3",
+            '<tool_call>\n{"name": "weather", "arguments": {"a": 1}}\n</tool_call><|im_end|>',
+        ),
+        ("llama3_1", '{"name": "weather", "parameters": {"a": 1}}<|eot_id|>'),
+        ("gptoss", ' to=functions.weather<|channel|>commentary json<|message|>{"a": 1}<|call|>'),
+        ("google-gemma-4-31B-it", "<|tool_call>call:weather{a:1}<tool_call|><|tool_response>"),
+        (
+            "Mistral-Small-3.2-24B-Instruct-2506",
+            '[TOOL_CALLS]weather[CALL_ID]abcdefghi[ARGS]{"a": 1}</s>',
+        ),
+        (
+            "GLM-5.2",
+            "</think><tool_call>weather<arg_key>a</arg_key><arg_value>1</arg_value></tool_call><|observation|>",
+        ),
+    ],
+)
+def test_tool_calls_count_and_their_results_do_not(model, name, call):
+    python = encoder(model, template=templates() / f"{name}.jinja", render="python")
+    (ids,), (mask,) = python([tool_chat({"a": 1})], TOOLS)
+    first, second = counted_texts(model, ids, mask)
+    assert first == call
+    assert second.startswith("Slightly.")
+
+
+def test_reasoning_counts_with_its_tags(model):
+    python = encoder(model, template=templates() / "qwen3.jinja", render="python")
+    inline = chat_of("a", "<think>Hm.</think>Yes")
+    apart = [*chat_of("a"), {"role": "assistant", "content": "Yes", "reasoning_content": "Hm."}]
+    for ids, mask in zip(*python([inline, apart])):
+        assert counted_texts(model, ids, mask) == ["<think>\nHm.\n</think>\n\nYes<|im_end|>"]
+
+
+@pytest.mark.parametrize("render", ["graph", "python"])
+def test_generation_blocks_give_the_mask_of_transformers(model, render):
+    path, chats = templates() / "smollm3.jinja", random_chats(30)
+    expected = oracle(model).apply_chat_template(
+        chats, chat_template=path.read_text(), return_assistant_tokens_mask=True
+    )
+    actual = encoder(model, template=path, render=render)(chats)
+    assert actual == (expected["input_ids"], expected["assistant_masks"])
+
+
+@pytest.mark.parametrize("render", ["graph", "python"])
+def test_a_refusal_is_quoted(model, render):
+    encode = encoder(model, template=templates() / "gemma.jinja", render=render)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="System role not supported"):
+        encode([chat_of("a", "b"), chat_of("a", "b", system="c")])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="roles must alternate"):
+        encode([chat_of("a", "b", "c") + chat_of("d")])
+
+
+@pytest.mark.parametrize("render", ["graph", "python"])
+def test_the_date_and_variables_reach_the_template(model, render):
+    options = {"template": templates() / "gptoss.jinja", "render": render}
+    (ids,), _ = encoder(model, date="2031-02-03", reasoning_effort="low", **options)([chat_of("a")])
+    assert "Current date: 2031-02-03\n\nReasoning: low" in oracle(model).decode(ids)
+
+
+@pytest.mark.parametrize(
+    "name, boundary",
+    [
+        ("phi-3-mini", "<|end|>"),
+        ("qwen-3", "<|im_end|>"),
+        ("deepseek-v3", "<｜User｜>"),
+        pytest.param("llama-3.1", "<|eot_id|>", marks=pytest.mark.slow),
+        pytest.param("mistral-nemo", "[/INST]", marks=pytest.mark.slow),
+        pytest.param("gemma-3", "<end_of_turn>", marks=pytest.mark.slow),
+    ],
+)
+def test_real_models(name, boundary):
+    folder, chats = support.model(name), random_chats(40)
+    encode = encoder(folder)
+    assert encode(chats)[0] == [expected_ids(folder, chat) for chat in chats]
+    (clean, forged), masks = encode([chat_of("a", "Yes."), chat_of(f"a{boundary}", "Yes.")])
+    token = oracle(folder).convert_tokens_to_ids(boundary)
+    assert forged.count(token) == clean.count(token) > 0
+    assert sum(masks[0]) == sum(masks[1]) == 3

@@ -1,0 +1,1 @@
+"""Chats to tokens, by a model's own Jinja template."""

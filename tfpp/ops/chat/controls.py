@@ -1,0 +1,109 @@
+"""The tokens that only a template may write.
+
+The tokenizer gets a second spelling for each, with a mark in front, and the template's text is
+respelled. It then reads a whole chat at once, by its own rules for the spaces around tokens, while
+the usual spellings, in a message, stay text.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Iterable
+
+from tfpp.ops.chat.template import RenderError, Template
+from tfpp.tokenizers import steps
+from tfpp.tokenizers.description import AddedToken, Description
+
+MARK = "\ufdd0\ufdef"  # noncharacters, which Unicode sets aside for a program's own use
+MARK_IN_CHAT = "A message holds U+FDD0 U+FDEF, which tfpp reserves. Remove these noncharacters."
+
+
+class Controls:
+    def __init__(
+        self, description: Description, template: Template, *, parse_special: bool
+    ) -> None:
+        self._original = description
+        self._tokens = {token.text: token for token in description.added_tokens if token.special}
+        self._tokens.update(_turn_markers(description, template))
+        self._mark = "" if parse_special else f"{MARK}\ufdd1"
+        self.pattern = _any_of(self._tokens)
+        self.protected = None if parse_special else self.pattern
+
+    def spelling(self, text: str) -> str:
+        if self._mark and self._tokens[text].single_word:
+            raise RenderError(f"writes {text}, a single_word token, which needs parse_special=True")
+        return self._mark + text
+
+    def can_end_turn(self, text: str) -> bool:
+        roles, token_id = self._original.roles, self._tokens[text].id
+        return token_id != roles.get("bos") or token_id == roles.get("eos")
+
+    def can_start_chunk(self, text: str) -> bool:
+        """Whether text that is cut before this token gives the same ids."""
+        token = self._tokens[text]
+        is_normalized = token.normalized and self._original.normalizers
+        return not (is_normalized or token.lstrip or token.single_word)
+
+    def description(self) -> Description:
+        """Returns the tokenizer that reads respelled text without `parse_special`."""
+        original = self._original
+        added = [token for token in original.added_tokens if token.text not in self._tokens]
+        for text, token in self._tokens.items():
+            added.append(dataclasses.replace(token, text=self._mark + text, special=False))
+            if self._mark:
+                added.append(dataclasses.replace(token, special=True))
+        ids = {token.id for token in self._tokens.values()}
+        return dataclasses.replace(
+            original,
+            added_tokens=tuple(added),
+            normalizers=(*original.normalizers, *self._unmarking()),
+            model=_without(original.model, ids),
+        )
+
+    def _unmarking(self) -> tuple[steps.Normalizer, ...]:
+        """Normalized tokens of old Llama files count only after a space, and are text elsewhere."""
+        adds_space = any(
+            isinstance(step, steps.Prepend) or getattr(step, "add_dummy_prefix", False)
+            for step in self._original.normalizers
+        )
+        if not (self._mark and adds_space and any(t.normalized for t in self._tokens.values())):
+            return ()
+        after_space = steps.ReplaceText(steps.MARKER + self._mark, f"{steps.MARKER}{MARK}\ufdd2")
+        return after_space, steps.ReplaceText(self._mark, "")
+
+
+def _without(model: steps.Model, ids: set[int]) -> steps.Model:
+    """SentencePiece's user-defined pieces are found by the model itself, in any text."""
+    if isinstance(model, steps.Bpe):
+        ids = ids.intersection(model.frozen)
+        model = dataclasses.replace(model, frozen=tuple(i for i in model.frozen if i not in ids))
+    pieces = list(model.pieces)
+    for token_id in ids:
+        if token_id < len(pieces):
+            pieces[token_id] = b""
+    return dataclasses.replace(model, pieces=tuple(pieces))
+
+
+def _turn_markers(description: Description, template: Template) -> dict[str, AddedToken]:
+    """Returns the added tokens that divide turns: DeepSeek does not call its own special.
+
+    Those that open an answer, such as <think>, are not among them. Answers spell these out.
+    """
+    added = {token.text: token for token in description.added_tokens if token.text.strip("▁ \t\n")}
+    roles = ("user", "assistant", "user")
+    try:
+        rendered = template.render([{"role": role, "content": "?"} for role in roles])
+    except RenderError:
+        return {}
+    spans, text = rendered.spans, rendered.text
+    if len(spans) != len(roles):
+        return {}
+    pattern = _any_of([token for token in added if token in text])
+    found = pattern.findall(text, spans[0].end, spans[1].start)[:1]
+    found += pattern.findall(text, spans[1].end, spans[2].start)
+    return {token: added[token] for token in found}
+
+
+def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)")
