@@ -1,27 +1,47 @@
-"""Tells a file's format, and applies the options that cut across formats."""
+"""From a source to a description: tells the file's format and the folder's class."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import re
-from typing import Callable
+from dataclasses import replace
+from types import ModuleType
 
-from tfpp.tokenizers import components, settings, steps
-from tfpp.tokenizers.description import AddedToken, Description
-from tfpp.tokenizers.files import MAX_TOKEN_BYTES
+from tfpp.tokenizers import classes, overrides, settings, special_tokens, steps
+from tfpp.tokenizers.description import Description
+from tfpp.tokenizers.files import BOM, MAX_TOKEN_BYTES, File
 from tfpp.tokenizers.formats import (
     merges_txt,
     sentencepiece_model,
+    tekken,
     tiktoken_ranks,
     tokenizer_json,
     vocab_txt,
 )
-from tfpp.tokenizers.source import Source
+from tfpp.tokenizers.options import ROLES
+from tfpp.tokenizers.source import WORDPIECE_DICT, Source
 from tfpp_registry import ConfigError
 
-_WORDPIECE_OPTIONS = ("lower_case", "strip_accents", "never_split", "normalize")
-_Reader = Callable[[Source], Description]
+# The formats that leave the rest to a class.
+_PLAIN = {
+    vocab_txt: classes.WORDPIECE,
+    merges_txt: classes.MERGES,
+    sentencepiece_model: classes.SENTENCEPIECE,
+}
+_COMMON_OPTIONS = ("special_tokens", "add_prefix_space", *(f"{role}_token" for role in ROLES))
+_FORMAT_OPTIONS = {
+    merges_txt: ("merges", "style", "num_merges", "moses"),
+    sentencepiece_model: ("extra_pieces", "extra_ids"),
+    tiktoken_ranks: ("pattern",),
+    tekken: ("pattern",),
+}
+_WORDPIECE_OPTIONS = (
+    "lower_case",
+    "strip_accents",
+    "never_split",
+    "normalize",
+    "max_input_chars_per_word",
+)
 
 
 class WrongOptionError(ConfigError):
@@ -33,48 +53,75 @@ class WrongOptionError(ConfigError):
 # Keyed by the files' content, so a rewritten file is read anew.
 @functools.lru_cache(maxsize=4)
 def describe(source: Source) -> Description:
-    reader, options = _format_of(source)
+    format = _format_of(source.vocabulary)
     try:
-        description = reader(source)
-        templates = settings.chat_templates(description.settings, source.templates)
-        description = dataclasses.replace(description, chat_templates=templates)
+        description = _read_plain(source, format) if format in _PLAIN else format.read(source)
+        own = description.settings
+        description = replace(
+            description,
+            settings={**classes.padding_defaults(own), **own},
+            chat_templates=settings.chat_templates(own, source.templates),
+        )
     except ConfigError:
         raise
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"{type(error).__name__}: {str(error)[:200]}"
         raise source.vocabulary.error(f"is damaged, or its settings are ({cause}).") from error
+    _check_options(source, description, format)
+    description = overrides.applied(description, source)
+    _check_limits(source, description)
+    return description
+
+
+def _format_of(file: File) -> ModuleType:
+    head = file.data[:4096].removeprefix(BOM)
+    if file.name == WORDPIECE_DICT:
+        return vocab_txt
+    if file.name.endswith(".json") or re.match(rb'\s*\{\s*"[^\n]*":', head):
+        if re.search(rb'"model"\s*:\s*\{', file.data):
+            return tokenizer_json
+        return tekken if re.search(rb'"token_bytes"\s*:\s*"', file.data) else merges_txt
+    if re.match(rb"(\s*[A-Za-z0-9+/]+={0,2}[ \t]+\d+[ \t]*[\r\n]){2}", head) and b"==" in head:
+        return tiktoken_ranks
+    if file.name.endswith(".tiktoken"):
+        return tiktoken_ranks
+    # A model starts with its first piece: two nested fields numbered 1, then the score's tag.
+    if re.search(r"\.(model|spm)\b", file.name) or re.match(rb"(?s)\n.\n.{2,40}\x15", head):
+        return sentencepiece_model
+    if re.match(rb"\s*(\S*#version:|(\S+[ \t]+\S+[ \t\d]*[\r\n]+){2})", head):
+        return merges_txt
+    return vocab_txt
+
+
+def _read_plain(source: Source, format: ModuleType) -> Description:
+    own = source.settings()
+    row = classes.class_of(own, _PLAIN[format], source.name)
+    description: Description = format.read(source, row)
+    if row is not None:
+        layout = special_tokens.layout_of(row.single, row.pair, description)
+        return replace(description, layout=layout)
+    if declared := own.get("tokenizer_class") or own.get("model_type"):
+        doubt = (
+            f"{source.name} declares {declared!r}, for which transformers 4 and 5 have no class "
+            f"that reads a {_PLAIN[format]}. tfpp reads the file by its format's usual rules; "
+            "compare some ids with those of the model's own code."
+        )
+        return replace(description, doubts=(*description.doubts, doubt))
+    return description
+
+
+def _check_options(source: Source, description: Description, format: ModuleType) -> None:
+    options = _COMMON_OPTIONS + _FORMAT_OPTIONS.get(format, ())
     if isinstance(description.model, steps.WordPiece):
         options += _WORDPIECE_OPTIONS
     elif isinstance(description.model, steps.Bpe) and description.model.byte_level:
-        options += ("add_prefix_space", "style")
+        options += () if format is tekken else ("style",)
     for name in source.options.given():
         if name not in options:
-            wrong = WrongOptionError(f"{name}= does not apply to {source.vocabulary.path}.")
+            hint = " It is for rank files, which hold no pattern." if name == "pattern" else ""
+            wrong = WrongOptionError(f"{name}= does not apply to {source.vocabulary.path}.{hint}")
             wrong.ops = description.ops
             raise wrong
-    _check_limits(source, description)
-    return _with_options(description, source)
-
-
-def _format_of(source: Source) -> tuple[_Reader, tuple[str, ...]]:
-    """Returns the reader, and the options that only its format takes."""
-    file = source.vocabulary
-    head = file.data[:4096].removeprefix(b"\xef\xbb\xbf")
-    merges_options = ("merges", "style", "num_merges", "moses")
-    if file.name.endswith(".json") or re.match(rb'\s*\{\s*"[^\n]*":', head):
-        if re.search(rb'"model"\s*:\s*\{', file.data):
-            return tokenizer_json.read, ()
-        return merges_txt.read, merges_options
-    if re.match(rb"(\s*[A-Za-z0-9+/]+={0,2}[ \t]+\d+[ \t]*[\r\n]){2}", head) and b"==" in head:
-        return tiktoken_ranks.read, ()
-    if file.name.endswith(".tiktoken"):
-        return tiktoken_ranks.read, ()
-    # A model starts with its first piece: two nested fields numbered 1, then the score's tag.
-    if re.search(r"\.(model|spm)\b", file.name) or re.match(rb"(?s)\n.\n.{2,40}\x15", head):
-        return sentencepiece_model.read, ("extra_pieces", "extra_ids")
-    if re.match(rb"\s*(\S*#version:|(\S+[ \t]+\S+[ \t\d]*[\r\n]+){2})", head):
-        return merges_txt.read, merges_options
-    return vocab_txt.read, ()
 
 
 def _check_limits(source: Source, description: Description) -> None:
@@ -85,48 +132,3 @@ def _check_limits(source: Source, description: Description) -> None:
         raise source.vocabulary.error(
             f"has a token of {longest:,} bytes; the limit is {MAX_TOKEN_BYTES:,}."
         )
-
-
-def _with_options(description: Description, source: Source) -> Description:
-    options, replace = source.options, dataclasses.replace
-    if options.never_split:
-        description = replace(description, added_tokens=_never_split(description, source))
-    if options.normalize == "tf_text":
-        assert isinstance(description.model, steps.WordPiece)
-        lower_case = components.lowercase() in description.normalizers
-        if options.strip_accents not in (None, lower_case):
-            raise ConfigError(
-                "tf.text strips accents exactly when it lower-cases; to choose them apart, pass "
-                "normalize='bert'."
-            )
-        description = replace(
-            description,
-            normalizers=components.tf_text_normalizers(lower_case),
-            splitters=(components.tf_text_splitter(),),
-            model=replace(description.model, max_word_length=100, counts_bytes=True),
-        )
-    if options.add_prefix_space is not None:
-        splitters: list[steps.Splitter] = [
-            s for s in description.splitters if not isinstance(s, steps.PrefixSpace)
-        ]
-        if options.add_prefix_space:
-            # It is part of the last splitter, as in Hugging Face's ByteLevel.
-            splitters.insert(-1, steps.PrefixSpace())
-        description = replace(
-            description,
-            splitters=tuple(splitters),
-            trim_keeps_first_space=options.add_prefix_space,
-        )
-    return description
-
-
-def _never_split(description: Description, source: Source) -> tuple[AddedToken, ...]:
-    tokens = {token.text: token for token in description.added_tokens}
-    for word in source.options.never_split:
-        if word not in description.ids:
-            raise ConfigError(
-                f"never_split names {word!r}, which {source.name} lacks, so it could only become "
-                "the unknown token. Spell it as the vocabulary does."
-            )
-        tokens[word] = AddedToken(word, description.ids[word], special=False, single_word=True)
-    return tuple(tokens.values())

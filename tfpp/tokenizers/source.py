@@ -39,6 +39,7 @@ _VOCABULARY_NAMES = (
 )
 _WITH_MERGES = ("vocab.json", "encoder.json")
 _MERGES_NAMES = ("merges.txt", "vocab.bpe")
+_XLM_R_DIGEST = "cfc8146abe2a0488"
 WORDPIECE_DICT = "wordpiece_ids.json"  # the file that stands for a dict without merges
 
 
@@ -101,12 +102,15 @@ def read_source(model: Model, options: Options) -> Source:
     if saved.INDEX in present:
         return _saved_source(name, read(present[saved.INDEX]), options, merges)
     vocabulary = read(_vocabulary_among(present.values(), name, bool(merges)))
+    files = tuple(read(present[file]) for file in settings.NAMES if file in present)
+    if vocabulary.name == "sentencepiece.bpe.model":
+        files = _declaring_a_class(files, vocabulary, name)
     return Source(
         name,
         options,
         vocabulary,
         merges or _merges_beside(vocabulary),
-        tuple(read(present[file]) for file in settings.NAMES if file in present),
+        files,
         templates=_templates(path, present),
     )
 
@@ -148,6 +152,18 @@ def _vocabulary_among(names: Collection[str], model: str, has_merges: bool) -> s
         f"{model} holds none of {', '.join(candidates)}. If transformers loads it, see whether its "
         "`save_pretrained` writes a tokenizer.json. A file of another name can be named itself, "
         "and is then read without the folder's settings."
+    )
+
+
+def _declaring_a_class(files: tuple[File, ...], vocabulary: File, model: str) -> tuple[File, ...]:
+    """fairseq's models each number their pieces in a way of their own."""
+    if {"tokenizer_class", "model_type"} & settings.merged(files).keys():
+        return files
+    if hashlib.sha256(vocabulary.data).hexdigest().startswith(_XLM_R_DIGEST):
+        return *files, File(settings.MODEL_CONFIG, b'{"model_type": "xlm-roberta"}')
+    raise ConfigError(
+        f"{model} holds a {vocabulary.name} and declares no class, which decides how its pieces "
+        "are numbered. Add the model's config.json or tokenizer_config.json."
     )
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tfpp.tokenizers.description import AddedToken, Layout, Slot
+from tfpp.tokenizers.classes import TokenizerClass
+from tfpp.tokenizers.description import AddedToken, Description, Layout, Slot
 from tfpp.tokenizers.files import File
-
-ROLES = ("pad", "unk", "cls", "sep", "bos", "eos", "mask")
+from tfpp.tokenizers.options import ROLES
+from tfpp.tokenizers.settings import Settings, listed_tokens, named_tokens, text_of
+from tfpp.tokenizers.source import Source
+from tfpp_registry import ConfigError
 
 # For files that do not say, best first.
 _USUAL_NAMES = {
@@ -37,14 +40,12 @@ def find_roles(
     if {"mask", "bos", "eos"} <= roles.keys():  # an encoder such as RoBERTa
         roles = {"cls": roles["bos"], "sep": roles["eos"], **roles}
     for role in ROLES:
-        name = _content(settings.get(f"{role}_token"))
-        if name in ids:
+        name = text_of(settings.get(f"{role}_token", ""))
+        if name is None:
+            roles.pop(role, None)
+        elif name and name in ids:
             roles[role] = ids[name]
     return roles
-
-
-def _content(token: Any) -> Any:
-    return token.get("content") if isinstance(token, dict) else token
 
 
 def added_token(entry: Mapping[str, Any], token_id: int) -> AddedToken:
@@ -52,26 +53,63 @@ def added_token(entry: Mapping[str, Any], token_id: int) -> AddedToken:
     return AddedToken(entry["content"], token_id, *(bool(entry.get(flag)) for flag in _FLAGS))
 
 
+def numbered_entries(settings: Settings) -> list[tuple[int, dict[str, Any]]]:
+    """Returns the added tokens to which the folder gives an id, in that order and in JSON form."""
+    special = {entry["content"] for entry in special_entries(settings)}
+    entries = [(int(id_), entry) for id_, entry in settings.get("added_tokens_decoder", {}).items()]
+    for text, id_ in settings.get("added_tokens", {}).items():
+        is_special = text in special
+        entries.append((id_, {"content": text, "special": is_special, "normalized": not is_special}))
+    return sorted(entries, key=lambda item: item[0])
+
+
+def special_entries(settings: Settings) -> list[dict[str, Any]]:
+    """Returns the tokens that the folder calls special, in the order in which new ones get ids."""
+    named = named_tokens(settings)
+    first = [f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
+    tokens = [named.pop(key) for key in first if key in named]
+    return [
+        {**(token if isinstance(token, dict) else {"content": token}), "special": True}
+        for token in (*tokens, *named.values(), *listed_tokens(settings))
+    ]
+
+
 def added_tokens_of(
-    ids: Mapping[str, int], special_names: Iterable[str], settings: Mapping[str, Any]
+    ids: Mapping[str, int],
+    usual_names: Iterable[str],
+    settings: Settings,
+    next_id: int | None = None,
 ) -> tuple[AddedToken, ...]:
-    """Returns the added tokens of a plain vocabulary: the usual ones, and the folder's."""
-    named = [settings.get(f"{role}_token") for role in ROLES]
-    for key in ("additional_special_tokens", "extra_special_tokens"):
-        named += settings.get(key) or []
-    special = {*special_names, *map(_content, named)}
-    extra = settings.get("added_tokens", {})
-    tokens = {
+    """Returns the added tokens of a plain vocabulary: the usual ones, and the folder's.
+
+    With `next_id`, a special token that has no id gets one, as transformers' classes give it.
+    """
+    tokens = {entry["content"]: added_token(entry, id_) for id_, entry in numbered_entries(settings)}
+    if next_id is not None:
+        next_id = max([next_id, *(token.id + 1 for token in tokens.values())])
+    for entry in [*special_entries(settings), *({"content": name} for name in usual_names)]:
+        text = entry["content"]
+        if text in tokens or (text not in ids and next_id is None):
+            continue
         # RoBERTa's mask stands for a word and the space before it.
-        name: AddedToken(name, ids[name], lstrip=name == "<mask>")
-        for name in special
-        if name in ids
-    }
-    for name, token_id in extra.items():
-        tokens[name] = AddedToken(name, token_id, name in special, normalized=name not in special)
-    for token_id, entry in settings.get("added_tokens_decoder", {}).items():
-        tokens[entry["content"]] = added_token(entry, int(token_id))
+        entry = {"special": True, "lstrip": text == "<mask>", **entry}
+        tokens[text] = added_token(entry, ids.get(text, next_id or 0))
+        if next_id is not None:
+            next_id += text not in ids
     return tuple(sorted(tokens.values(), key=lambda token: token.id))
+
+
+def plain_fields(
+    tokens: Sequence[str],
+    ids: Mapping[str, int],
+    usual_names: Iterable[str],
+    source: Source,
+    row: TokenizerClass | None,
+) -> dict[str, Any]:
+    """Returns `special_fields` for a vocab.txt or vocab.json. A class names its own tokens."""
+    settings = row.defaults if row else source.settings()
+    added = added_tokens_of(ids, () if row else usual_names, settings, len(tokens) if row else None)
+    return special_fields(tokens, added, settings, source.vocabulary)
 
 
 def special_fields(
@@ -87,7 +125,7 @@ def special_fields(
     for token in added:
         every_token[token.id] = token.text
     special = {token.text: token.id for token in added if token.special}
-    wanted = {_content(settings.get(f"{role}_token")) for role in ROLES}
+    wanted = {text_of(settings.get(f"{role}_token")) for role in ROLES}
     ids = {token: id_ for id_, token in enumerate(every_token) if token in wanted}
     return {
         "tokens": tuple(every_token),
@@ -96,6 +134,38 @@ def special_fields(
         "roles": find_roles(special, ids, settings),
         "settings": settings,
     }
+
+
+def layout_of(single: str, pair: str, description: Description) -> Layout:
+    """Reads inputs written as "cls A sep B:1 sep:1": roles, texts or tokens, with any type id.
+
+    One that ends in "?" is there if the folder's settings ask for it.
+    """
+    settings = description.settings
+    optional = {
+        "bos": settings.get("add_bos_token") and "bos" in description.roles and "bos",
+        "eos": settings.get("add_eos_token") and "eos" in description.roles and "eos",
+        "language": settings.get("language") and f"<|{settings['language']}|>".lower(),
+        "task": settings.get("task") and f"<|{settings['task']}|>",
+        "<|notimestamps|>": not settings.get("predict_timestamps") and "<|notimestamps|>",
+    }
+
+    def slots(template: str) -> Iterator[Slot]:
+        for item in template.split():
+            name, _, type_id = item.partition(":")
+            name = optional[name[:-1]] if name.endswith("?") else name
+            if name in ("A", "B"):
+                yield Slot("first" if name == "A" else "second", int(type_id or 0))
+            elif name:
+                id_ = (description.roles if name in ROLES else description.ids).get(name)
+                if id_ is None:
+                    raise ConfigError(
+                        f"the folder's class frames a text with the token {name}, which its files "
+                        "lack. Mend tokenizer_config.json, or save the model with a tokenizer.json."
+                    )
+                yield Slot(id_, int(type_id or 0))
+
+    return Layout(tuple(slots(single)), tuple(slots(pair)))
 
 
 def bert_layout(cls: int, sep: int) -> Layout:

@@ -155,6 +155,9 @@ def _sentencepiece(
             "Decode its ids with the sentencepiece package."
         )
     tokens, unk_id = list(description.tokens), description.model.unk_id
+    for token in description.added_tokens:
+        if token.normalized and token.id in decoder.control_ids and decoder.add_dummy_prefix:
+            tokens[token.id] = MARKER + token.text  # a sentinel, which took the space before it
     # Special tokens that the model itself finds in text, such as a user-defined <mask>, stay.
     in_text = {id_ for id_ in skipped if any(description.model.pieces[id_ : id_ + 1])}
     # A hidden piece still ends a run of bytes, so it is emptied rather than skipped.

@@ -1,4 +1,4 @@
-"""A merges file with its vocab.json (GPT-2, RoBERTa, CLIP, BioGPT), or alone (CLIP)."""
+"""A merges file with its vocab.json (GPT-2, RoBERTa, Qwen, CLIP, BioGPT), or alone (CLIP)."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 
 from tfpp.tokenizers import byte_level, components, moses, special_tokens, steps
+from tfpp.tokenizers.classes import TokenizerClass
 from tfpp.tokenizers.decoders import ByteLevelDecoder, WordEndDecoder
 from tfpp.tokenizers.description import Description, Layout
 from tfpp.tokenizers.files import File
@@ -22,7 +23,7 @@ _CLIP_FILE_MERGES, _CLIP_USED_MERGES = 262_144, 48_894
 _Merges = list[tuple[str, str]]
 
 
-def read(source: Source) -> Description:
+def read(source: Source, row: TokenizerClass | None) -> Description:
     file = source.vocabulary
     if file.text().lstrip().startswith("{") or file.name.endswith(".json"):
         ids = file.json()
@@ -35,11 +36,11 @@ def read(source: Source) -> Description:
     else:
         raise file.error("is not a JSON vocabulary. Name the vocabulary first, then the merges.")
     tokens = tokens_by_id(ids, file)
-    style = _style(ids, source)
+    style = _style(ids, source, row)
     if source.options.moses is not None and style != "biogpt":
         raise ConfigError(f"moses= applies to BioGPT only, and {source.name} is {style}.")
-    describe = {"gpt2": _gpt2, "clip": _clip, "biogpt": _biogpt}[style]
-    return describe(source, tokens, ids, merges)
+    describe = {"gpt2": _gpt2, "qwen": _gpt2, "clip": _clip, "biogpt": _biogpt}[style]
+    return describe(source, row, tokens, ids, merges)
 
 
 def _read_merges(file: File, count: int | None) -> _Merges:
@@ -73,50 +74,77 @@ def _clip_vocabulary(merges: _Merges, source: Source) -> dict[str, int]:
     return ids
 
 
-def _style(ids: Mapping[str, int], source: Source) -> str:
+def _style(ids: Mapping[str, int], source: Source, row: TokenizerClass | None) -> str:
     file, style = source.vocabulary, source.options.style
+    if row is not None:
+        if style not in (None, row.style):
+            raise file.error(f"is of style {row.style!r}, as its folder declares; leave style= out.")
+        style = row.style
     ends_words = any(token.endswith(END_OF_WORD) for token in ids)
     possible = ("clip", "biogpt") if ends_words else ("gpt2",)
     if style is not None:
-        if style not in possible:
+        if style.replace("qwen", "gpt2") not in possible:
             raise file.error(f"does not fit style={style!r}; it may be {' or '.join(possible)}.")
         return style
-    model_type = source.settings().get("model_type")
     if not ends_words and "Ġ" in ids:
         return "gpt2"
     if ends_words and all(token in ids for token in _CLIP_SPECIAL):
         return "clip"
     is_fairseq = [ids.get(token) for token in _FAIRSEQ_SPECIAL] == [0, 1, 2, 3]
-    if ends_words and (model_type == "biogpt" or (model_type is None and is_fairseq)):
+    if ends_words and is_fairseq and "model_type" not in source.settings():
         return "biogpt"
-    raise file.error(f"does not tell its style. Pass style= if it is {' or '.join(possible)}.")
+    raise file.error(
+        "does not tell how its text is split into words. Load it with the model's own class in "
+        "transformers (for the first GPT, OpenAIGPTTokenizerFast), and name the tokenizer.json that "
+        f"`save_pretrained` writes. Only if the model is {' or '.join(possible)}, pass that as style=."
+    )
 
 
-def _gpt2(source: Source, tokens: list[str], ids: dict[str, int], merges: _Merges) -> Description:
-    settings = source.settings()
+def _gpt2(
+    source: Source,
+    row: TokenizerClass | None,
+    tokens: list[str],
+    ids: dict[str, int],
+    merges: _Merges,
+) -> Description:
     # RoBERTa inherited GPT-2's <|endoftext|> as an ordinary token.
     names = (*_FAIRSEQ_SPECIAL, "<mask>", *(() if ids.get("<s>") == 0 else ("<|endoftext|>",)))
-    added = special_tokens.added_tokens_of(ids, names, settings)
-    fields = special_tokens.special_fields(tokens, added, settings, source.vocabulary)
-    is_roberta = "<s>" in ids and "</s>" in ids
-    prefix = (steps.PrefixSpace(),) if settings.get("add_prefix_space") else ()
+    fields = special_tokens.plain_fields(tokens, ids, names, source, row)
+    is_qwen = row is not None and row.style == "qwen"
+    is_roberta = row.trims_offsets if row else "<s>" in ids and "</s>" in ids
+    if row is None and source.options.style is None and _crosses_gpt2_words(tokens):
+        raise source.vocabulary.error(
+            "has tokens such as '(x' that GPT-2's split pattern cannot give, so its model splits "
+            "text in another way, as Qwen does. Name the model's folder or its tokenizer.json."
+        )
+    prefix = (steps.PrefixSpace(),) if fields["settings"].get("add_prefix_space") else ()
     return Description(
-        normalizers=(),
-        splitters=(*prefix, components.split_pattern("gpt2")),
+        normalizers=(components.normal_form("NFC"),) if is_qwen else (),
+        splitters=(*prefix, components.split_pattern("qwen" if is_qwen else "gpt2")),
         model=_byte_level_model(source, tokens, ids, merges, end_of_word=""),
         decoder=ByteLevelDecoder(),
         ops=("bpe_tokenize",),
-        layout=special_tokens.roberta_layout(ids["<s>"], ids["</s>"]) if is_roberta else Layout(),
+        layout=special_tokens.roberta_layout(ids["<s>"], ids["</s>"])
+        if is_roberta and row is None
+        else Layout(),
         trim_offsets=is_roberta,
         trim_keeps_first_space=bool(prefix),
         **fields,
     )
 
 
-def _clip(source: Source, tokens: list[str], ids: dict[str, int], merges: _Merges) -> Description:
-    settings = source.settings()
+def _crosses_gpt2_words(tokens: list[str]) -> bool:
+    return sum(token[:1] in "(._" and token[1:].isalpha() and token.isascii() for token in tokens) > 99
+
+
+def _clip(
+    source: Source,
+    row: TokenizerClass | None,
+    tokens: list[str],
+    ids: dict[str, int],
+    merges: _Merges,
+) -> Description:
     _require(_CLIP_SPECIAL, ids, source, "CLIP")
-    added = special_tokens.added_tokens_of(ids, _CLIP_SPECIAL, settings)
     return Description(
         normalizers=(
             components.normal_form("NFC"),
@@ -129,7 +157,7 @@ def _clip(source: Source, tokens: list[str], ids: dict[str, int], merges: _Merge
         decoder=ByteLevelDecoder(END_OF_WORD),
         ops=("bpe_tokenize",),
         layout=special_tokens.roberta_layout(*(ids[token] for token in _CLIP_SPECIAL)),
-        **special_tokens.special_fields(tokens, added, settings, source.vocabulary),
+        **special_tokens.plain_fields(tokens, ids, _CLIP_SPECIAL, source, row),
     )
 
 
@@ -151,10 +179,10 @@ def _byte_level_model(
     )
 
 
-def _biogpt(source: Source, tokens: list[str], ids: dict[str, int], merges: _Merges) -> Description:
+def _biogpt(source: Source, row: TokenizerClass | None, tokens: list[str], ids: dict[str, int], merges: _Merges) -> Description:
     _require(("</s>", "<unk>"), ids, source, "BioGPT")
-    settings = {"sep_token": "</s>", **source.settings()}
-    added = special_tokens.added_tokens_of(ids, _FAIRSEQ_SPECIAL, settings)
+    fields = special_tokens.plain_fields(tokens, ids, _FAIRSEQ_SPECIAL, source, row)
+    fields["roles"].setdefault("sep", ids["</s>"])
     # fairseq's dictionary leaves out the pieces that always merged further in training.
     unlisted = {part for left, right in merges for part in (left, right, left + right)} - ids.keys()
     symbols = [*tokens, *sorted(unlisted)]
@@ -174,7 +202,7 @@ def _biogpt(source: Source, tokens: list[str], ids: dict[str, int], merges: _Mer
         decoder=WordEndDecoder(END_OF_WORD, use_moses),
         ops=("bpe_tokenize",),
         layout=special_tokens.framed_layout(ids["</s>"], None, second_type=1),
-        **special_tokens.special_fields(tokens, added, settings, source.vocabulary),
+        **fields,
     )
 
 

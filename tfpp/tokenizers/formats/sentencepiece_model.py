@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from tfpp.tokenizers import components, special_tokens, steps
+from tfpp.tokenizers.classes import TokenizerClass
 from tfpp.tokenizers.decoders import SentencePieceDecoder
 from tfpp.tokenizers.description import AddedToken, Description, Layout
 from tfpp.tokenizers.files import File
@@ -19,10 +21,12 @@ from tfpp_registry import ConfigError
 _UNKNOWN_PENALTY = 10.0
 
 
-def read(source: Source) -> Description:
-    file, settings = source.vocabulary, source.settings()
+def read(source: Source, row: TokenizerClass | None) -> Description:
+    file, settings = source.vocabulary, row.defaults if row else source.settings()
     proto = _parse(file)
-    _extend(proto, source, settings)
+    if row is not None:
+        _renumber(proto, row, file)
+    sentinels = _extend(proto, source, settings)
     tokens = [piece.piece for piece in proto.pieces]
     types = [piece.type for piece in proto.pieces]
     scores = [piece.score for piece in proto.pieces]
@@ -50,7 +54,10 @@ def read(source: Source) -> Description:
         _refuse_unused_merges(tokens, types, file)
         model = _bpe(pieces, scores, unk_id, user_defined, byte_ids)
 
-    added = [AddedToken(tokens[id_], id_) for id_ in sorted([unk_id, *controls])]
+    # seqio's sentinels take the space before them, and start no new text. transformers' do not.
+    spaced = () if row or "extra_ids" in settings else sentinels
+    own = {i: AddedToken(tokens[i], i, normalized=tokens[i] in spaced) for i in (unk_id, *controls)}
+    added = sorted({**own, **_added_by_folder(ids, settings, row)}.values(), key=lambda t: t.id)
     # A user-defined "<mask>" is special too, although the model itself matches it in text.
     marked = [AddedToken(tokens[i], i) for i in user_defined if tokens[i] in ("<mask>", "[MASK]")]
     named = {"unk_token": tokens[unk_id]}
@@ -58,25 +65,33 @@ def read(source: Source) -> Description:
         name = getattr(trainer, f"{role}_piece")
         if ids.get(name) in controls:
             named[f"{role}_token"] = name
-    added += _added_by_folder(settings, len(tokens))
-    fields = special_tokens.special_fields(tokens, added + marked, {**named, **settings}, file)
+    fields = special_tokens.special_fields(tokens, marked + added, {**named, **settings}, file)
     marker = steps.MARKER if normalizer.escape_whitespaces else " "
+    splitters = components.split_before_marker(pieces, marker, counts_words=True)
+    adds_prefix = prefixes_each_part = normalizer.add_dummy_prefix
+    if row is not None and row.honours_legacy:
+        if settings.get("add_prefix_space") is False:
+            adds_prefix = prefixes_each_part = False
+        elif settings.get("legacy") is False:
+            adds_prefix, prefixes_each_part = True, False
+            splitters = (steps.Metaspace(marker, "first", split=False), *splitters)
     return Description(
         normalizers=(
+            *(row.cleaning(settings) if row else ()),
             steps.SentencePieceNormalizer(
                 normalizer.precompiled_charsmap,
                 tuple(pieces[id_] for id_ in user_defined),
-                normalizer.add_dummy_prefix,
+                prefixes_each_part,
                 normalizer.remove_extra_whitespaces,
                 normalizer.escape_whitespaces,
                 trainer.treat_whitespace_as_suffix,
             ),
         ),
-        splitters=components.split_before_marker(pieces, marker, counts_words=True),
+        splitters=splitters,
         model=model,
         decoder=SentencePieceDecoder(
             trainer.unk_surface,
-            normalizer.add_dummy_prefix,
+            adds_prefix,
             normalizer.remove_extra_whitespaces,
             frozenset(controls),
             byte_ids,
@@ -102,8 +117,21 @@ def _parse(file: File) -> Any:
     return proto
 
 
-def _extend(proto: Any, source: Source, settings: Mapping[str, Any]) -> None:
-    """Appends pieces. One that the model has already keeps its id and changes its type."""
+def _renumber(proto: Any, row: TokenizerClass, file: File) -> None:
+    """fairseq's models put special tokens of their own before the pieces."""
+    if any(piece.type == PieceType.NORMAL for piece in proto.pieces[: row.dropped]):
+        raise file.error("does not start with the special pieces that its folder's class expects.")
+    del proto.pieces[: row.dropped]
+    for id_, text in enumerate(row.leading):
+        kind = PieceType.UNKNOWN if text == "<unk>" else PieceType.CONTROL
+        proto.pieces.insert(id_, type(proto.pieces[0])(piece=text, type=kind))
+
+
+def _extend(proto: Any, source: Source, settings: Mapping[str, Any]) -> set[str]:
+    """Appends pieces, and returns the sentinels among them.
+
+    A piece that the model has already keeps its id and changes its type.
+    """
     count = source.options.extra_ids
     count = settings.get("extra_ids", 0) if count is None else count
     source.vocabulary.check_size(len(proto.pieces) + count)
@@ -116,11 +144,19 @@ def _extend(proto: Any, source: Source, settings: Mapping[str, Any]) -> None:
         if piece.type in (PieceType.UNKNOWN, PieceType.BYTE):
             raise ConfigError(f"{text!r} cannot be an extra piece: the model reserves it.")
         piece.type, piece.score = kind, 0.0
+    return {text for text, kind in extra.items() if kind == PieceType.CONTROL}
 
 
-def _added_by_folder(settings: Mapping[str, Any], piece_count: int) -> list[AddedToken]:
-    tokens = special_tokens.added_tokens_of({}, (), settings)
-    return [token for token in tokens if token.id >= piece_count]
+def _added_by_folder(
+    ids: Mapping[str, int], settings: Mapping[str, Any], row: TokenizerClass | None
+) -> dict[int, AddedToken]:
+    if row is None:
+        tokens = [t for t in special_tokens.added_tokens_of({}, (), settings) if t.id >= len(ids)]
+    else:
+        # The model's normalizer would put a space before a token, so each is found in raw text.
+        found = special_tokens.added_tokens_of(ids, (), settings, next_id=len(ids))
+        tokens = [dataclasses.replace(token, normalized=False) for token in found]
+    return {token.id: token for token in tokens}
 
 
 def _bpe(

@@ -3,51 +3,51 @@
 from __future__ import annotations
 
 import base64
+import dataclasses
+import hashlib
+from collections.abc import Mapping
 
-from tfpp.tokenizers import byte_level, components, special_tokens, steps
+from tfpp.tokenizers import byte_level, components, patterns, special_tokens, steps
 from tfpp.tokenizers.decoders import ByteLevelDecoder
 from tfpp.tokenizers.description import AddedToken, Description
 from tfpp.tokenizers.files import File
+from tfpp.tokenizers.formats.published_ranks import BY_DIGEST, STYLES, Published
 from tfpp.tokenizers.source import Source
 from tfpp.tokenizers.vocabulary import tokens_by_id
-
-# The file holds neither its split pattern nor its special tokens.
-_SPECIAL = {
-    "gpt2": {"<|endoftext|>": 50256},
-    "cl100k": {
-        "<|endoftext|>": 100257,
-        "<|fim_prefix|>": 100258,
-        "<|fim_middle|>": 100259,
-        "<|fim_suffix|>": 100260,
-        "<|endofprompt|>": 100276,
-    },
-    "o200k": {"<|endoftext|>": 199999, "<|endofprompt|>": 200018},
-}
-_STYLE_OF_SIZE = {50256: "gpt2", 100256: "cl100k", 199998: "o200k"}
+from tfpp_registry import ConfigError
 
 
 def read(source: Source) -> Description:
-    file = source.vocabulary
-    ranks = _read_ranks(file)
-    style = source.options.style or _STYLE_OF_SIZE.get(len(ranks))
-    if style not in _SPECIAL:
-        raise file.error(
-            f"holds {len(ranks):,} tiktoken ranks, which tell no split pattern. "
-            f"Use bpe_tokenize with a style out of {', '.join(_SPECIAL)}."
-        )
+    ranks = _read_ranks(source.vocabulary)
+    return describe(source, ranks, _published(source, ranks))
+
+
+def describe(source: Source, ranks: Mapping[bytes, int], known: Published) -> Description:
+    """`known` has what the ranks do not say. The folder may rename its special tokens."""
+    file, settings = source.vocabulary, {**known.roles, **source.settings()}
     tokens = tokens_by_id({byte_level.to_token(piece): r for piece, r in ranks.items()}, file)
     pieces = [b""] * len(tokens)
     for piece, rank in ranks.items():
         pieces[rank] = piece
-    for name, token_id in _SPECIAL[style].items():
-        if token_id < len(tokens) and tokens[token_id]:
-            raise file.error(f"uses rank {token_id}, which is {style}'s {name}; check style=.")
     if missing := [byte for byte in range(256) if bytes([byte]) not in ranks]:
         raise file.error(f"has no rank for the byte {missing[0]:#04x}; it may be cut short.")
-    added = [AddedToken(name, token_id) for name, token_id in _SPECIAL[style].items()]
-    return Description(
-        normalizers=(),
-        splitters=(components.split_pattern(style, "tiktoken"),),
+    renamed = {token.id: token for token in special_tokens.added_tokens_of({}, (), settings)}
+    names = {token.text for token in renamed.values()}
+    own = {id_: AddedToken(name, id_) for name, id_ in known.special.items() if name not in names}
+    added = sorted({**own, **renamed}.values(), key=lambda token: token.id)
+    for token in added:
+        if 0 <= token.id < len(tokens) and tokens[token.id]:
+            raise file.error(
+                f"uses rank {token.id}, which is {known.name}'s {token.text}. Give the file's own "
+                "pattern= and special_tokens=."
+            )
+    try:
+        splitter = patterns.splitter(source.options.pattern or known.pattern, "tiktoken")
+    except patterns.PatternError as error:
+        raise ConfigError(f"the split pattern for {source.name} cannot be used: {error}") from None
+    description = Description(
+        normalizers=(components.normal_form("NFC"),) if known.composes else (),
+        splitters=(splitter,),
         model=steps.Bpe(
             tuple(pieces),
             len(pieces),
@@ -57,7 +57,31 @@ def read(source: Source) -> Description:
         ),
         decoder=ByteLevelDecoder(),
         ops=("bpe_tokenize",),
-        **special_tokens.special_fields(tokens, added, source.settings(), file),
+        **special_tokens.special_fields(tokens, added, settings, file),
+    )
+    layout = special_tokens.layout_of(known.single, known.pair, description)
+    return dataclasses.replace(description, layout=layout)
+
+
+def _published(source: Source, ranks: Mapping[bytes, int]) -> Published:
+    file, options = source.vocabulary, source.options
+    lines = (b"%s %d\n" % (base64.b64encode(p), ranks[p]) for p in sorted(ranks, key=ranks.__getitem__))
+    known = BY_DIGEST.get(hashlib.sha256(b"".join(lines)).hexdigest()[:16])
+    if known is not None:
+        if options.style not in (None, known.style):
+            raise file.error(
+                f"holds the ranks of {known.name}, and style={options.style!r} would give other "
+                "ids than that model's. Leave style= out."
+            )
+        return known
+    if options.style in STYLES:
+        return STYLES[options.style]
+    if options.pattern and options.style is None:
+        return Published(source.name, options.pattern, {})
+    raise file.error(
+        f"holds {len(ranks):,} tiktoken ranks that tfpp does not recognise, and such a file tells "
+        "no split pattern. Use bpe_tokenize with the model's own pattern= and special_tokens=, "
+        "which its code gives to tiktoken.Encoding."
     )
 
 
@@ -67,7 +91,8 @@ def _read_ranks(file: File) -> dict[bytes, int]:
         if line.strip():
             try:
                 token, rank = line.split()
-                ranks[base64.b64decode(token, validate=True)] = int(rank)
+                # Whisper spells its empty token as "=".
+                ranks[b"" if token == "=" else base64.b64decode(token, validate=True)] = int(rank)
             except ValueError:
                 cause = f"line {number} is not a base64 token and its rank: {line[:60]!r}."
                 raise file.error(cause) from None

@@ -1,36 +1,55 @@
-"""BERT's vocab.txt: one token a line."""
+"""A WordPiece vocabulary: BERT's vocab.txt, with one token a line, or a user's dict."""
 
 from __future__ import annotations
 
 from tfpp.tokenizers import components, special_tokens, steps
+from tfpp.tokenizers.classes import TokenizerClass
 from tfpp.tokenizers.decoders import WordPieceDecoder
 from tfpp.tokenizers.description import Description, Layout
-from tfpp.tokenizers.source import Source
-from tfpp.tokenizers.vocabulary import pieces_of
+from tfpp.tokenizers.options import ROLES
+from tfpp.tokenizers.source import WORDPIECE_DICT, Source
+from tfpp.tokenizers.vocabulary import pieces_of, tokens_by_id
 
 _SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
 
-def read(source: Source) -> Description:
-    file, options, settings = source.vocabulary, source.options, source.settings()
-    # Every line takes an id, blank or repeated, so that later ids do not shift.
-    tokens = [line.rstrip(" \t\r") for line in file.lines()]
+def read(source: Source, row: TokenizerClass | None) -> Description:
+    file, options = source.vocabulary, source.options
+    if file.name == WORDPIECE_DICT:
+        tokens = tokens_by_id(file.json(), file)
+    else:
+        # Every line takes an id, blank or repeated, so that later ids do not shift.
+        tokens = [line.rstrip(" \t\r") for line in file.lines()]
     ids = {token: id_ for id_, token in enumerate(tokens)}
-    added = special_tokens.added_tokens_of(ids, _SPECIAL, settings)
-    fields = special_tokens.special_fields(tokens, added, settings, file)
-    roles = fields["roles"]
-    if "unk" not in roles:
-        raise file.error("has no [UNK] line, so it is not a WordPiece vocabulary.")
+    fields = special_tokens.plain_fields(tokens, ids, _SPECIAL, source, row)
+    settings, roles = fields["settings"], dict(fields["roles"])
+    # The user's tokens decide whether there is a model and a layout at all.
+    for role in ROLES:
+        token = getattr(options, f"{role}_token")
+        id_ = ids.get(token) if isinstance(token, str) else token
+        if id_ is not None and id_ < len(tokens) <= roles.get(role, len(tokens)):
+            roles[role] = id_
+    if roles.get("unk", len(tokens)) >= len(tokens):
+        raise file.error(
+            "has no [UNK] token. If it is a WordPiece vocabulary, name its unknown token with "
+            "unk_token=."
+        )
     layout = Layout()
     if "cls" in roles and "sep" in roles:
-        is_mpnet = tokens[roles["cls"]] == "<s>"
+        is_mpnet = fields["tokens"][roles["cls"]] == "<s>" and options.cls_token is None
         frame = special_tokens.roberta_layout if is_mpnet else special_tokens.bert_layout
         layout = frame(roles["cls"], roles["sep"])
+    lower_case = settings.get("do_lower_case") if options.lower_case is None else options.lower_case
+    doubts: tuple[str, ...] = ()
+    if lower_case is None and _is_cased(tokens):
+        doubts = (
+            f"{source.name} is a cased vocabulary, but nothing says so, and text is lower-cased by "
+            "default. Pass lower_case=False, or name a folder with its tokenizer_config.json; "
+            "lower_case=True keeps these ids without a warning.",
+        )
     return Description(
         normalizers=components.bert_normalizers(
-            settings.get("do_lower_case", True)
-            if options.lower_case is None
-            else options.lower_case,
+            lower_case is None or lower_case,
             settings.get("strip_accents")
             if options.strip_accents is None
             else options.strip_accents,
@@ -46,5 +65,12 @@ def read(source: Source) -> Description:
         decoder=WordPieceDecoder(),
         ops=("bert_tokenize",),
         layout=layout,
-        **fields,
+        doubts=doubts,
+        **{**fields, "roles": roles},
     )
+
+
+def _is_cased(tokens: list[str]) -> bool:
+    """An uncased vocabulary has capitals in a few tokens such as [CLS], and no more."""
+    capitalized = sum(token != token.lower() and token[0] not in "[<" for token in tokens)
+    return capitalized > len(tokens) / 100

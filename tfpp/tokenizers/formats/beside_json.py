@@ -1,0 +1,51 @@
+"""The settings beside a tokenizer.json that count: those that transformers 4 and 5 both honour."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfpp.tokenizers import classes, special_tokens
+from tfpp.tokenizers.settings import Settings
+
+_BERT_NORMALIZER = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
+
+
+def applied(content: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """Returns the file's content as the folder's settings change it."""
+    content = {**content, "added_tokens": _added_tokens(content.get("added_tokens") or [], settings)}
+    row = classes.CLASSES.get(classes.declared_name(settings) or "")
+    normalizer, splitter = content.get("normalizer") or {}, content.get("pre_tokenizer") or {}
+    if row and row.format == classes.WORDPIECE and normalizer.get("type") == "BertNormalizer":
+        changes = {new: settings[old] for old, new in _BERT_NORMALIZER.items() if old in settings}
+        content["normalizer"] = {**normalizer, **changes}
+    prefix = settings.get("add_prefix_space")
+    is_gpt2 = row and row.format == classes.MERGES and splitter.get("type") == "ByteLevel"
+    if is_gpt2 and prefix is not None:
+        content["pre_tokenizer"] = {**splitter, "add_prefix_space": prefix}
+    return content
+
+
+def stored_settings(content: dict[str, Any]) -> dict[str, Any]:
+    """Returns the file's own padding and truncation, as a tokenizer_config.json names them."""
+    padding, truncation = content.get("padding") or {}, content.get("truncation") or {}
+    settings = {
+        "pad_token": padding.get("pad_token"),
+        "padding_side": padding.get("direction", "").lower(),
+        "truncation_side": truncation.get("direction", "").lower(),
+    }
+    return {key: value for key, value in settings.items() if value}
+
+
+def _added_tokens(own: list[dict[str, Any]], settings: Settings) -> list[dict[str, Any]]:
+    """New tokens come last, and so get the next ids."""
+    entries = {entry["content"]: entry for entry in own}
+    for _, entry in special_tokens.numbered_entries(settings):
+        if "added_tokens_decoder" in settings or entry["content"] not in entries:
+            entries[entry["content"]] = entry
+    for entry in special_tokens.special_entries(settings):
+        entries.setdefault(entry["content"], entry)
+    return list(entries.values())

@@ -1,0 +1,70 @@
+"""Writes tfpp/tokenizers/transformers_classes.json: the tokenizer classes that transformers has.
+
+Usage: python tools/list_transformers_classes.py PYTHON_WITH_TRANSFORMERS_4
+
+Run it with transformers 5. Version 4 needs sentencepiece beside it, and no mistral-common.
+"""
+
+from __future__ import annotations
+
+import json
+import pathlib
+import re
+import subprocess
+import sys
+from typing import Any
+
+TARGET = pathlib.Path(__file__).parent.parent / "tfpp" / "tokenizers" / "transformers_classes.json"
+
+
+def short(name: str) -> str:
+    return "PreTrained" if name == "TokenizersBackend" else re.sub("(Tokenizer(Fast)?|Backend)$", "", name)
+
+
+def survey() -> dict[str, Any]:
+    import transformers
+    from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES
+
+    names = [name for name in dir(transformers) if re.search(r"Tokenizer(Fast)?$", name)]
+    classes, fast, left = set(), set(), set()
+    for name in names:
+        try:
+            kind = getattr(transformers, name)
+            if not issubclass(kind, transformers.PreTrainedTokenizerBase):
+                continue
+        except ImportError:
+            continue
+        classes.add(short(name))
+        if issubclass(kind, transformers.PreTrainedTokenizerFast):
+            fast.add(short(name))
+        if kind.padding_side == "left":
+            left.add(short(name))
+    types = {}
+    for model_type, entry in TOKENIZER_MAPPING_NAMES.items():
+        if name := (entry[0] or entry[1] if isinstance(entry, tuple) else entry):
+            types[model_type] = short(name)
+    return {"classes": [*classes], "fast": [*fast], "left": [*left], "types": types}
+
+
+def main(older_python: str) -> None:
+    older, newer = json.loads(subprocess.check_output([older_python, __file__])), survey()
+    # Version 5 maps many types to no class in particular.
+    types = {**newer["types"], **older["types"]}
+    rows = {
+        name: {
+            "saves_json": name in older["fast"] + newer["fast"],
+            "pads_left": all(name in v["left"] for v in (older, newer) if name in v["classes"])
+            and name in older["left"] + newer["left"],
+            "model_types": sorted(key for key, value in types.items() if value == name),
+        }
+        for name in sorted({*older["classes"], *newer["classes"], *types.values()})
+    }
+    lines = (f"{json.dumps(name)}: {json.dumps(row)}" for name, row in rows.items())
+    TARGET.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        main(sys.argv[1])
+    else:
+        print(json.dumps(survey()))
