@@ -1,14 +1,17 @@
 #include "shared_tokenizer.h"
 
 #include <list>
+#include <random>
 #include <string>
 #include <thread>
 
 namespace tfpp {
 namespace {
 
-// Bounds a process that is never told to forget, such as a tf.data service worker.
-constexpr size_t kMaxTokenizers = 32;
+// These bound a process that is never told to forget, such as a tf.data service worker. It keeps
+// this many tokenizers of any size, and more while their tables and word caches fit the budget.
+constexpr size_t kAlwaysKept = 32, kBudgetBytes = size_t{2} << 30;
+constexpr size_t kBuiltPerStoredByte = 4, kWordCacheBytes = 16 << 20;
 // A workspace gives back the buffers that a larger text, or batch of tokens, made it grow.
 constexpr size_t kKeptTextBytes = 1 << 18, kKeptTokens = 1 << 22;
 
@@ -21,8 +24,23 @@ struct Catalog {
     std::shared_ptr<SharedTokenizer> tokenizer;
   };
 
+  // Dropping the least recently used would rebuild every tokenizer that is used in turn, once
+  // there is one too many. A random choice rebuilds a share that grows from nothing.
+  void make_room() {
+    while (entries.size() > kAlwaysKept && bytes() > kBudgetBytes) {
+      entries.erase(std::next(entries.begin(), 1 + random() % (entries.size() - 1)));
+    }
+  }
+
+  size_t bytes() const {
+    size_t total = 0;
+    for (const Entry& entry : entries) total += entry.size * kBuiltPerStoredByte + kWordCacheBytes;
+    return total;
+  }
+
   std::mutex mutex;
   std::list<Entry> entries;  // the most recently used first
+  std::minstd_rand random;
 };
 
 Catalog& catalog() {
@@ -43,7 +61,7 @@ std::shared_ptr<SharedTokenizer> find_or_add(std::string_view digest, std::strin
   } else {
     entries.push_front({std::string(digest), std::string(header), stored.size(),
                         std::make_shared<SharedTokenizer>()});
-    if (entries.size() > kMaxTokenizers) entries.pop_back();
+    catalog().make_room();
   }
   return entries.front().tokenizer;
 }

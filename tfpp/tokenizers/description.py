@@ -54,6 +54,7 @@ class Description:
     settings: Mapping[str, Any] = field(default_factory=dict)  # the folder's tokenizer_config.json
     chat_templates: Mapping[str, str] = field(default_factory=dict)  # the usual one is "default"
     sentencepiece_model: bytes = b""  # the .model file, with any extra pieces
+    whole_words: tuple[str, ...] = ()  # go to WordPiece as they are written
     doubts: tuple[str, ...] = ()  # why the ids may not be the model's; each becomes a warning
 
     @functools.cached_property

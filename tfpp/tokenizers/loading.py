@@ -126,7 +126,8 @@ def _check_options(source: Source, description: Description, format: ModuleType)
 
 def _check_limits(source: Source, description: Description) -> None:
     source.vocabulary.check_size(len(description.tokens))
-    added = (token.text.encode() for token in description.added_tokens)
+    texts = (*(token.text for token in description.added_tokens), *description.whole_words)
+    added = map(str.encode, texts)
     longest = max(map(len, (*description.model.pieces, *added)), default=0)
     if longest > MAX_TOKEN_BYTES:
         raise source.vocabulary.error(

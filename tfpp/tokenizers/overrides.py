@@ -104,10 +104,11 @@ def _with_wordpiece_options(
 ) -> Description:
     if options.never_split:
         tokens = {token.text: token for token in description.added_tokens}
-        for word in options.never_split:
-            id_ = description.ids.get(word, model.unk_id)
-            tokens[word] = AddedToken(word, id_, special=False, single_word=True)
-        description = replace(description, added_tokens=tuple(tokens.values()))
+        ids = description.ids
+        for word in filter(ids.__contains__, options.never_split):
+            tokens[word] = AddedToken(word, ids[word], special=False, single_word=True)
+        others = tuple(dict.fromkeys(word for word in options.never_split if word not in ids))
+        description = replace(description, added_tokens=tuple(tokens.values()), whole_words=others)
     if options.normalize == "tf_text":
         lower_case = components.lowercase() in description.normalizers
         if options.strip_accents not in (None, lower_case):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Callable
 
 import tensorflow as tf
@@ -27,8 +28,37 @@ def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
     return function(value)
 
 
+def map_rows(function: Callable[[list[int]], Any], value: Any) -> Any:
+    """Maps each sequence of ids along the last axis, in lists, arrays or eager tensors."""
+    ids = to_lists(value)
+    if isinstance(ids, list) and ids and all(type(id_) is int for id_ in ids):
+        return function(ids)
+    with tf.init_scope():
+        tensor = as_ids(value)
+
+    def mapped(rows: list[Any], rank: int) -> Any:
+        return function(rows) if rank == 1 else [mapped(row, rank - 1) for row in rows]
+
+    return mapped(to_lists(tensor), tensor.shape.rank)
+
+
+def refuse_surrogates(value: Any) -> None:
+    """Explains why TensorFlow could not convert a text, if this is the cause."""
+    for item in value if isinstance(value, (list, tuple)) else ():
+        refuse_surrogates(item)
+    if isinstance(value, str) and (found := re.search("[\ud800-\udfff]", value)):
+        raise ConfigError(
+            f"text must be valid Unicode, but {value[: found.end()][-30:]!a} ends in the lone "
+            f"surrogate U+{ord(found[0]):04X}, half of a character that was cut in two. Remove it "
+            "with text.encode(errors='ignore')."
+        ) from None
+
+
 def as_text(value: Any) -> Tensor:
-    text = _as_tensor(value, tf.string, "text must be strings, with no lone surrogate")
+    if isinstance(value, str):
+        refuse_surrogates(value)
+        return tf.constant(value)
+    text = _as_tensor(value, tf.string, "text must be strings")
     if text.dtype != tf.string:
         raise ConfigError(f"text must be strings, not {text.dtype.name}.")
     return text
@@ -47,6 +77,7 @@ def _as_tensor(value: Any, dtype: tf.DType, expectation: str) -> Tensor:
         try:
             value = to_tensor(to_lists(value), dtype)
         except (ValueError, TypeError) as error:
+            refuse_surrogates(to_lists(value))
             raise ConfigError(f"{expectation}: {str(error)[:200]}") from None
     if value.shape.rank is None:
         raise ConfigError("the tensor's rank is unknown; fix it with tf.ensure_shape.")

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import operator
 import os
-import re
+import warnings
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -14,18 +14,21 @@ import tensorflow as tf
 from tfpp.graph import rows
 from tfpp.graph.lookup import StringTable
 from tfpp.graph.tensors import Tensor, constant, flat_values, map_values, nest_like, ragged
-from tfpp.tokenizers.decoding.detokenizer import Detokenizer, unassigned_ids, unknown_id_message
+from tfpp.tokenizers.decoding.detokenizer import Detokenizer, unassigned_ids, unknown_id
+from tfpp.tokenizers.decoding.in_python import PythonDecoder
+from tfpp.tokenizers.engines.base import Engine
 from tfpp.tokenizers.engines.choose import engine_for
 from tfpp.tokenizers.loading import describe
-from tfpp.tokenizers.python_values import as_ids, as_text, map_nested, to_lists
+from tfpp.tokenizers.python_values import as_ids, as_text, map_nested, map_rows, to_lists
 from tfpp.tokenizers.settings import named_tokens, text_of
 from tfpp.tokenizers.source import Source
+from tfpp.tokenizers.whole_words import WholeWords
 from tfpp_registry import ConfigError
 
 # Users call these methods in functions of their own, which AutoGraph would follow into.
 _plain_graph_code = tf.autograph.experimental.do_not_convert
 # Made again from the source, so a pickle leaves them out.
-_DERIVED = ("description", "_engine", "_detokenizers", "_tokens", "_ids", "_unassigned")
+_DERIVED = ("description", "_engine", "_detokenizers", "_decoders", "_tokens", "_ids", "_unassigned")
 
 
 class Tokenized(NamedTuple):
@@ -56,11 +59,15 @@ class Tokenizer:
         self._engine_name = engine
         self._parse_special = source.parse_special if parse_special is None else parse_special
         self._build()
+        for doubt in self.description.doubts:
+            warnings.warn(doubt, stacklevel=1)
 
     def _build(self) -> None:
         self.description = describe(self.source)
-        self._engine = engine_for(self.description, self._engine_name)
+        make = WholeWords if self.description.whole_words else engine_for
+        self._engine: Engine = make(self.description, self._engine_name)
         self._detokenizers: dict[bool, Detokenizer] = {}
+        self._decoders: dict[bool, PythonDecoder] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _DERIVED}
@@ -91,6 +98,12 @@ class Tokenizer:
 
     def to_int(self, text: Any, *, bos: bool = False, eos: bool = False) -> list[Any]:
         """Returns the ids of a text as a list, or of a list of texts as a list of lists."""
+        if isinstance(text, (str, bytes)) and tf.executing_eagerly():
+            # Evaluators call this for each example, and every further op would double its time.
+            ids = self.tokenize(as_text(text)).ids.numpy().tolist()
+            before = [self.special_id("bos", "Leave out bos=True.")] if bos else []
+            after = [self.special_id("eos", "Leave out eos=True.")] if eos else []
+            return before + ids + after
         with tf.init_scope():
             return to_lists(self.to_int_tf_op(text, bos=bos, eos=eos))
 
@@ -110,17 +123,12 @@ class Tokenizer:
         `stop_at_eos` drops the first eos token and all after it. Bytes that are not UTF-8 become
         U+FFFD.
         """
-        with tf.init_scope():
-            try:
-                texts = self.to_str_tf_op(
-                    tokens, stop_at_eos=stop_at_eos, skip_special=skip_special
-                )
-            except tf.errors.InvalidArgumentError as error:
-                unknown = re.search(r"has no token with the id (-?\d+)", error.message)
-                if unknown is None:
-                    raise
-                raise self._unknown_id(int(unknown[1])) from None
-        return map_nested(lambda text: text.decode(errors="replace"), to_lists(texts))
+        if skip_special not in self._decoders:
+            self._decoders[skip_special] = PythonDecoder(
+                self.description, self.source.name, skip_special=skip_special
+            )
+        decode = functools.partial(self._decoders[skip_special], stop_at_eos=stop_at_eos)
+        return map_rows(decode, tokens)
 
     @_plain_graph_code
     def to_str_tf_op(
@@ -135,7 +143,7 @@ class Tokenizer:
         def piece(value: Any) -> str:
             id_ = operator.index(value)
             if not 0 <= id_ < self.vocab_size or id_ in self._unassigned:
-                raise self._unknown_id(id_)
+                raise unknown_id(self.source.name, self.vocab_size, id_)
             return self.description.tokens[id_]
 
         return map_nested(piece, to_lists(idx))
@@ -219,10 +227,6 @@ class Tokenizer:
 
     def _whole_source(self) -> Source:
         return dataclasses.replace(self.source, parse_special=bool(self._parse_special))
-
-    def _unknown_id(self, id_: int) -> ConfigError:
-        before, after = unknown_id_message(self.source.name, self.vocab_size)
-        return ConfigError(f"{before}{id_}{after}")
 
     @functools.cached_property
     def _tokens(self) -> tf.Tensor:

@@ -15,6 +15,7 @@ from tfpp.tokenizers.decoding import moses, sequences
 from tfpp.tokenizers.decoding.byte_fallback import ByteFallback
 from tfpp.tokenizers.decoding.spelling import spelling_of
 from tfpp.tokenizers.description import Description
+from tfpp_registry import ConfigError
 
 # From flat ids and row splits to texts.
 _Decode = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
@@ -38,10 +39,7 @@ class Detokenizer:
             whole_run = spelling.bad_byte_spoils_run
             self._bytes = ByteFallback(spelling.byte_of_id, self._size, whole_run=whole_run)
         self._rewrites, self._uses_moses = spelling.rewrites, spelling.moses
-        # The eos token of GPT-2 and BioGPT also starts their texts.
-        self._eos = description.roles.get("eos")
-        starts = (description.roles.get("bos"), description.layout.single[0].content)
-        self._eos_may_start = self._eos in starts
+        self._eos, self._eos_may_start = ending(description)
         self._functions: dict[bool, _Decode] = {}
         self._eager_calls = 0
 
@@ -93,7 +91,7 @@ class Detokenizer:
         in_range = (ids >= 0) & (ids < self._size)
         is_known = tf.gather(self._is_known, tf.where(in_range, ids, self._size))
         unknown = tf.gather(ids, sequences.positions(~is_known)[:1])
-        before, after = unknown_id_message(self._name, self._size)
+        before, after = _unknown_id_message(self._name, self._size)
         return require(tf.size(unknown) < 1, [before, tf.reduce_sum(unknown), after], ids)
 
     def _piece_indices(self, rows: tf.RaggedTensor) -> tf.Tensor:
@@ -110,6 +108,12 @@ class Detokenizer:
         return indices
 
 
+def ending(description: Description) -> tuple[int | None, bool]:
+    """Returns the eos id, and whether it also starts texts, as GPT-2's and BioGPT's does."""
+    eos = description.roles.get("eos")
+    return eos, eos in (description.roles.get("bos"), description.layout.single[0].content)
+
+
 def unassigned_ids(description: Description) -> list[int]:
     """Returns the gaps among tiktoken's ids. In other formats a token can really be empty."""
     model = description.model
@@ -118,7 +122,11 @@ def unassigned_ids(description: Description) -> list[int]:
     return [id_ for id_, token in enumerate(description.tokens) if not token]
 
 
-def unknown_id_message(name: str, size: int) -> tuple[str, str]:
+def unknown_id(name: str, size: int, id_: int) -> ConfigError:
+    return ConfigError(str(id_).join(_unknown_id_message(name, size)))
+
+
+def _unknown_id_message(name: str, size: int) -> tuple[str, str]:
     """Returns the words before and after the id."""
     return f"{name} has no token with the id ", (
         f" (its ids end at {size - 1}). Check that the ids are this model's, "

@@ -9,7 +9,7 @@ from typing import Any
 from tfpp.tokenizers import byte_level, components, special_tokens, steps
 from tfpp.tokenizers.description import AddedToken, Description
 from tfpp.tokenizers.files import File
-from tfpp.tokenizers.formats import json_components, json_splitters
+from tfpp.tokenizers.formats import beside_json, json_components, json_splitters
 from tfpp.tokenizers.formats.json_components import Json, UnsupportedError
 from tfpp.tokenizers.source import Options, Source
 from tfpp.tokenizers.vocabulary import merge_ids, pieces_of, tokens_by_id
@@ -20,7 +20,8 @@ _POWERS_OF_TEN = [float(10**exponent) for exponent in range(23)]
 
 def read(source: Source) -> Description:
     try:
-        return _describe(source, source.vocabulary.json(parse_float=_parse_float))
+        content = source.vocabulary.json(parse_float=_parse_float)
+        return _describe(source, beside_json.applied(content, source.settings()))
     except UnsupportedError as error:
         raise source.vocabulary.error(f"uses {error}, which tfpp does not support.") from None
 
@@ -74,7 +75,7 @@ def _describe(source: Source, content: Json) -> Description:
             )
     _check_style(source, splitters)
 
-    settings = {"pad_token": (content.get("padding") or {}).get("pad_token")}
+    settings = beside_json.stored_settings(content)
     if model.unk_id != steps.NO_ID:
         settings["unk_token"] = tokens[model.unk_id]
     settings.update(source.settings())
