@@ -18,7 +18,11 @@ TARGET = pathlib.Path(__file__).parent.parent / "tfpp" / "tokenizers" / "transfo
 
 
 def short(name: str) -> str:
-    return "PreTrained" if name == "TokenizersBackend" else re.sub("(Tokenizer(Fast)?|Backend)$", "", name)
+    return (
+        "PreTrained"
+        if name == "TokenizersBackend"
+        else re.sub("(Tokenizer(Fast)?|Backend)$", "", name)
+    )
 
 
 def survey() -> dict[str, Any]:

@@ -45,7 +45,7 @@ def _write(name, content):
     return str(path)
 
 
-def _train_sentencepiece(**options):
+def small_sentencepiece(**options):
     prefix = _write("small", "")
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(training_lines()),
@@ -60,7 +60,7 @@ def _train_sentencepiece(**options):
 
 @functools.cache
 def small_sentencepiece_bpe():
-    return _train_sentencepiece(
+    return small_sentencepiece(
         model_type="bpe",
         byte_fallback=True,
         normalization_rule_name="identity",
@@ -71,14 +71,14 @@ def small_sentencepiece_bpe():
 
 @functools.cache
 def small_sentencepiece_bpe_with_unknowns():
-    return _train_sentencepiece(
+    return small_sentencepiece(
         model_type="bpe", user_defined_symbols=["<b>", "ﬁn", "of▁the"], control_symbols=["<sep>"]
     )
 
 
 @functools.cache
 def small_unigram():
-    return _train_sentencepiece(
+    return small_sentencepiece(
         byte_fallback=True,
         add_dummy_prefix=False,
         normalization_rule_name="nmt_nfkc_cf",
@@ -88,7 +88,7 @@ def small_unigram():
 
 @functools.cache
 def small_suffix_unigram():
-    return _train_sentencepiece(treat_whitespace_as_suffix=True, split_by_whitespace=False)
+    return small_sentencepiece(treat_whitespace_as_suffix=True, split_by_whitespace=False)
 
 
 def _train_bpe(pre_tokenizer, lines, **options):

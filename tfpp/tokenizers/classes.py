@@ -54,7 +54,8 @@ def _lower_case(settings: Settings) -> _Normalizers:
 def _albert_cleaning(settings: Settings) -> _Normalizers:
     quotes = steps.ReplaceText("``", '"'), steps.ReplaceText("''", '"')
     accents = components.normal_form("NFKD"), steps.MapChars(removed=unicode.table("marks"))
-    return *quotes, *(() if settings.get("keep_accents") else accents), *_lower_case(settings)
+    kept = () if settings.get("keep_accents") else accents
+    return components.collapse_whitespace(), *quotes, *kept, *_lower_case(settings)
 
 
 def _siglip_cleaning(settings: Settings) -> _Normalizers:
@@ -76,7 +77,7 @@ _NOT_USED = ("<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED")
 
 _ROWS = {
     "Bert ConvBert DistilBert DPRContextEncoder DPRQuestionEncoder Electra LayoutLM Lxmert "
-    "MobileBert Realm RetriBert SqueezeBert": TokenizerClass(WORDPIECE, *_LIKE_BERT, _BERT_TOKENS),
+    "MobileBert SqueezeBert": TokenizerClass(WORDPIECE, *_LIKE_BERT, _BERT_TOKENS),
     "MPNet": TokenizerClass(WORDPIECE, *_LIKE_ROBERTA, {**_ROBERTA_TOKENS, "unk_token": "[UNK]"}),
     "GPT2 CodeGen": TokenizerClass(
         MERGES, "bos? A", "bos? A bos?:1 B:1", _tokens(bos=_END, eos=_END, unk=_END)

@@ -50,7 +50,11 @@ def _with_special_tokens(description: Description, source: Source) -> Descriptio
             )
         ids.pop(held, None)
         tokens[id_], ids[text], new[text] = text, id_, id_
-        added[id_] = replace(added[id_], special=True) if held == text and id_ in added else AddedToken(text, id_)
+        added[id_] = (
+            replace(added[id_], special=True)
+            if held == text and id_ in added
+            else AddedToken(text, id_)
+        )
     return replace(
         description,
         tokens=tuple(tokens),
@@ -164,7 +168,10 @@ def _with_first_marker(description: Description, add: bool) -> Description:
         whitespace = unicode.table("whitespace")
         if not add and splitters[:place] == [steps.SplitChars(removed=whitespace)]:
             # T5's file drops every space and lets each word's prefix stand for it.
-            normalizers += [steps.ReplaceRuns(whitespace, 1, " "), steps.Strip(whitespace, True, True)]
+            normalizers += [
+                steps.ReplaceRuns(whitespace, 1, " "),
+                steps.Strip(whitespace, True, True),
+            ]
             del splitters[0]
     elif not add:
         normalizers = [step for step in normalizers if step != prepend]

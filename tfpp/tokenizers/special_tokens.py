@@ -59,7 +59,9 @@ def numbered_entries(settings: Settings) -> list[tuple[int, dict[str, Any]]]:
     entries = [(int(id_), entry) for id_, entry in settings.get("added_tokens_decoder", {}).items()]
     for text, id_ in settings.get("added_tokens", {}).items():
         is_special = text in special
-        entries.append((id_, {"content": text, "special": is_special, "normalized": not is_special}))
+        entries.append(
+            (id_, {"content": text, "special": is_special, "normalized": not is_special})
+        )
     return sorted(entries, key=lambda item: item[0])
 
 
@@ -84,7 +86,9 @@ def added_tokens_of(
 
     With `next_id`, a special token that has no id gets one, as transformers' classes give it.
     """
-    tokens = {entry["content"]: added_token(entry, id_) for id_, entry in numbered_entries(settings)}
+    tokens = {
+        entry["content"]: added_token(entry, id_) for id_, entry in numbered_entries(settings)
+    }
     if next_id is not None:
         next_id = max([next_id, *(token.id + 1 for token in tokens.values())])
     for entry in [*special_entries(settings), *({"content": name} for name in usual_names)]:

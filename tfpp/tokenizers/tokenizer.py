@@ -28,7 +28,15 @@ from tfpp_registry import ConfigError
 # Users call these methods in functions of their own, which AutoGraph would follow into.
 _plain_graph_code = tf.autograph.experimental.do_not_convert
 # Made again from the source, so a pickle leaves them out.
-_DERIVED = ("description", "_engine", "_detokenizers", "_decoders", "_tokens", "_ids", "_unassigned")
+_DERIVED = (
+    "description",
+    "_engine",
+    "_detokenizers",
+    "_decoders",
+    "_tokens",
+    "_ids",
+    "_unassigned",
+)
 
 
 class Tokenized(NamedTuple):

@@ -16,7 +16,10 @@ _BERT_NORMALIZER = {
 
 def applied(content: dict[str, Any], settings: Settings) -> dict[str, Any]:
     """Returns the file's content as the folder's settings change it."""
-    content = {**content, "added_tokens": _added_tokens(content.get("added_tokens") or [], settings)}
+    content = {
+        **content,
+        "added_tokens": _added_tokens(content.get("added_tokens") or [], settings),
+    }
     row = classes.CLASSES.get(classes.declared_name(settings) or "")
     normalizer, splitter = content.get("normalizer") or {}, content.get("pre_tokenizer") or {}
     if row and row.format == classes.WORDPIECE and normalizer.get("type") == "BertNormalizer":

@@ -78,7 +78,9 @@ def _style(ids: Mapping[str, int], source: Source, row: TokenizerClass | None) -
     file, style = source.vocabulary, source.options.style
     if row is not None:
         if style not in (None, row.style):
-            raise file.error(f"is of style {row.style!r}, as its folder declares; leave style= out.")
+            raise file.error(
+                f"is of style {row.style!r}, as its folder declares; leave style= out."
+            )
         style = row.style
     ends_words = any(token.endswith(END_OF_WORD) for token in ids)
     possible = ("clip", "biogpt") if ends_words else ("gpt2",)
@@ -95,8 +97,8 @@ def _style(ids: Mapping[str, int], source: Source, row: TokenizerClass | None) -
         return "biogpt"
     raise file.error(
         "does not tell how its text is split into words. Load it with the model's own class in "
-        "transformers (for the first GPT, OpenAIGPTTokenizerFast), and name the tokenizer.json that "
-        f"`save_pretrained` writes. Only if the model is {' or '.join(possible)}, pass that as style=."
+        "transformers 5 (for the first GPT, OpenAIGPTTokenizer), and name the tokenizer.json that "
+        f"`save_pretrained` writes. Only if the model is {' or '.join(possible)}, pass it as style=."
     )
 
 
@@ -134,7 +136,9 @@ def _gpt2(
 
 
 def _crosses_gpt2_words(tokens: list[str]) -> bool:
-    return sum(token[:1] in "(._" and token[1:].isalpha() and token.isascii() for token in tokens) > 99
+    return (
+        sum(token[:1] in "(._" and token[1:].isalpha() and token.isascii() for token in tokens) > 99
+    )
 
 
 def _clip(
@@ -179,7 +183,13 @@ def _byte_level_model(
     )
 
 
-def _biogpt(source: Source, row: TokenizerClass | None, tokens: list[str], ids: dict[str, int], merges: _Merges) -> Description:
+def _biogpt(
+    source: Source,
+    row: TokenizerClass | None,
+    tokens: list[str],
+    ids: dict[str, int],
+    merges: _Merges,
+) -> Description:
     _require(("</s>", "<unk>"), ids, source, "BioGPT")
     fields = special_tokens.plain_fields(tokens, ids, _FAIRSEQ_SPECIAL, source, row)
     fields["roles"].setdefault("sep", ids["</s>"])

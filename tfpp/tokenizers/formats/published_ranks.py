@@ -78,7 +78,11 @@ _KIMI_NAMES = {
     "[PAD]": 163_839,
 }
 _KIMI = {
-    **{f"<|reserved_token_{i}|>": i for i in range(163_584, 163_840) if i not in _KIMI_NAMES.values()},
+    **{
+        f"<|reserved_token_{i}|>": i
+        for i in range(163_584, 163_840)
+        if i not in _KIMI_NAMES.values()
+    },
     **_KIMI_NAMES,
 }
 _UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
@@ -100,7 +104,10 @@ STYLES = {
     "cl100k": Published(
         "cl100k_base",
         PATTERNS["cl100k"],
-        {**_from(100_257, "endoftext fim_prefix fim_middle fim_suffix"), "<|endofprompt|>": 100_276},
+        {
+            **_from(100_257, "endoftext fim_prefix fim_middle fim_suffix"),
+            "<|endofprompt|>": 100_276,
+        },
         "cl100k",
     ),
     "o200k": Published(

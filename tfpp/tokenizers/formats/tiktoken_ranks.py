@@ -65,7 +65,9 @@ def describe(source: Source, ranks: Mapping[bytes, int], known: Published) -> De
 
 def _published(source: Source, ranks: Mapping[bytes, int]) -> Published:
     file, options = source.vocabulary, source.options
-    lines = (b"%s %d\n" % (base64.b64encode(p), ranks[p]) for p in sorted(ranks, key=ranks.__getitem__))
+    lines = (
+        b"%s %d\n" % (base64.b64encode(p), ranks[p]) for p in sorted(ranks, key=ranks.__getitem__)
+    )
     known = BY_DIGEST.get(hashlib.sha256(b"".join(lines)).hexdigest()[:16])
     if known is not None:
         if options.style not in (None, known.style):
