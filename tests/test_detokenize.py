@@ -68,7 +68,9 @@ def random_ids(vocabulary, added, count, seed):
 
 def assert_decodes_like(tokenizer, rows, skip_special, decode):
     actual = tokenizer.to_str(rows, stop_at_eos=False, skip_special=skip_special)
-    assert len(actual) == len(rows)
+    ids = tf.ragged.constant(rows, tf.int32, ragged_rank=1)
+    in_graph = tokenizer.to_str_tf_op(ids, stop_at_eos=False, skip_special=skip_special)
+    assert actual == [text.decode(errors="replace") for text in in_graph.numpy()]
     for ids, text in zip(rows, actual):
         assert text == decode(ids), tokenizer.to_piece(ids)
 

@@ -35,7 +35,9 @@ def main(older_python, *names):
         ours, known = folders.tfpp_results(path, sample), list(filter(None, theirs))
         unlike = [r and sum(a != b for a, b in zip(ours["ids"], r["ids"])) for r in theirs]
         alone = [i for i, ids in enumerate(ours["ids"]) if all(ids != r["ids"][i] for r in known)]
-        if name == "Siglip":  # Around a "</s>" in the text, tfpp follows the model's tokenizer.json.
+        if (
+            name == "Siglip"
+        ):  # Around a "</s>" in the text, tfpp follows the model's tokenizer.json.
             alone = [index for index in alone if "</s>" not in sample[index]]
         print(name, *unlike, len(alone))
         for index in sorted(alone, key=lambda i: len(sample[i]))[:2]:

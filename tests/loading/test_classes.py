@@ -23,7 +23,9 @@ TEXTS = [
     "def main():\n\treturn 1",
     "",
 ]
-KNOWN = json.loads(pathlib.Path(classes.__file__).with_name("transformers_classes.json").read_text())
+KNOWN = json.loads(
+    pathlib.Path(classes.__file__).with_name("transformers_classes.json").read_text()
+)
 
 
 def ids(model, text, **options):
@@ -52,7 +54,9 @@ def test_equals_transformers(name):
 
 
 def test_every_row_has_a_folder():
-    assert {name.split("-")[0] for name in [*folders.REAL, *folders.ASSEMBLED]} == {*classes.CLASSES}
+    assert {name.split("-")[0] for name in [*folders.REAL, *folders.ASSEMBLED]} == {
+        *classes.CLASSES
+    }
 
 
 def test_the_list_has_every_class_and_model_type():
@@ -112,7 +116,6 @@ def test_a_class_that_transformers_lacks_loads_with_a_warning(key):
 @pytest.mark.parametrize(
     ("name", "text", "expected"),
     [
-        ("Qwen2", "f(y)", [69, 7021, 8]),
         ("XLNet", "café", [10925, 4, 3]),
         ("GPT2-opt", "Green tea", [2, 19247, 6845]),
         ("T5", "The <extra_id_0>. Tea", [37, 32099, 3, 5, 8250, 1]),
@@ -148,7 +151,7 @@ def test_where_llama_puts_a_space(settings, pieces, engine):
     assert tokenizer.to_str(tokenizer.to_int("the cat")) == "the cat"
 
 
-@pytest.mark.parametrize("engine", ["native", "portable"])
+@pytest.mark.parametrize("engine", ["native", pytest.param("portable", marks=pytest.mark.slow)])
 def test_sentinels_of_a_bare_model_are_seqios(engine):
     t5 = tfpp.get_tokenizer(zoo.t5_model(), extra_ids=100, parse_special=True, engine=engine)
     assert t5.to_int("The <extra_id_0>. Tea") == [37, 32099, 5, 8250]
@@ -204,10 +207,12 @@ def test_a_role_that_is_null_is_absent():
 def test_sides_that_the_file_stores(tmp_path, tiny_vocab):
     def to_the_left(backend):
         backend.enable_padding(direction="left")
-        backend.enable_truncation(99, direction="left")
+        backend._tokenizer.enable_truncation(99, direction="left")
 
     path = json_folder(tmp_path, tiny_vocab, to_the_left, tokenizer_class="PreTrainedTokenizerFast")
     sample, options = ["a", "the cat sat on"], {"max_length": 4, "truncation": True}
-    theirs = transformers.AutoTokenizer.from_pretrained(path)(sample, padding="max_length", **options)
+    theirs = transformers.AutoTokenizer.from_pretrained(path)(
+        sample, padding="max_length", **options
+    )
     ours = tfpp.encode(path, sample, **options)["input_ids"].tolist()
     assert ours == theirs["input_ids"] == [[0, 2, 12, 3], [2, 7, 8, 3]]

@@ -14,6 +14,8 @@ from huggingface_hub import constants
 import tfpp
 from tfpp import ConfigError
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*is a cased vocabulary")
+
 CASED = {
     "vocab.txt": "[UNK]\nhello\nHello\n",
     "tokenizer_config.json": '{"do_lower_case": false}',
@@ -71,7 +73,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return self.reply(200, json.dumps(tree))
         if is_api:
             siblings = [{"rfilename": file} for file in files]
-            return self.reply(200, json.dumps({"id": name, "sha": commit_of(files), "siblings": siblings}))
+            return self.reply(
+                200, json.dumps({"id": name, "sha": commit_of(files), "siblings": siblings})
+            )
         if name == "gated":
             return self.reply(401, X_Error_Code="GatedRepo")
         text = files["/".join(rest[2:])]
@@ -144,7 +148,7 @@ def test_a_download_by_the_hubs_own_client_serves_offline(cut_off):
 
 def test_a_connection_that_drops_halfway(hub):
     hub.failure, hub.failing = "drop", "tokenizer_config.json"
-    with pytest.raises(ConfigError, match="lacks tokenizer_config.json. Check the network"):
+    with pytest.raises(ConfigError, match=r"lacks tokenizer_config.json. Check the network"):
         hello("hf://o/cased")
     hub.failure = None
     assert hello("hf://o/cased") == [2]

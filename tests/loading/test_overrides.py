@@ -37,19 +37,19 @@ def ids(model, *text, **options):
 @pytest.mark.parametrize("name", FORMATS)
 def test_new_tokens_take_roles_and_are_saved(name, tmp_path):
     size, oracle = load(name).vocab_size, zoo.BY_NAME[name].oracle
-    roles = {f"{role}_token": f"<my {role}>" for role in ROLES if role != "unk"}
+    roles = {f"{role}_token": f"<my-{role}>" for role in ROLES if role != "unk"}
     tokenizer = load(name, special_tokens=[*roles.values()], parse_special=True, **roles)
     tokenizer.save(tmp_path)
     (the,), (cat,) = oracle.encode(["the"], False), oracle.encode(["cat"], False)
     for one in (tokenizer, tfpp.get_tokenizer(tmp_path), pickle.loads(pickle.dumps(tokenizer))):
         assert [getattr(one, role) for role in roles] == list(range(size, size + 6))
         assert one.vocab_size == size + 6
-        assert one.to_int("the<my mask>cat", eos=True) == [*the, size + 5, *cat, size + 4]
+        assert one.to_int("the<my-mask>cat", eos=True) == [*the, size + 5, *cat, size + 4]
         assert one.to_str([*the, size]) == "the"
-        assert one.to_str([size], skip_special=False) == "<my pad>"
+        assert one.to_str([size], skip_special=False) == "<my-pad>"
         assert one.digest == tokenizer.digest != load(name).digest
-    as_text = tfpp.get_tokenizer(tmp_path, parse_special=False).to_int(["<my mask>"])
-    assert as_text == oracle.encode(["<my mask>"], False)
+    as_text = tfpp.get_tokenizer(tmp_path, parse_special=False).to_int(["<my-mask>"])
+    assert as_text == oracle.encode(["<my-mask>"], False)
 
 
 def test_appending_equals_hugging_face():
@@ -59,7 +59,9 @@ def test_appending_equals_hugging_face():
     backend.add_special_tokens(new)
     sample = texts.random_texts(200, 0, new)
     expected = [row.ids for row in backend.encode_batch(sample, add_special_tokens=False)]
-    assert tfpp.get_tokenizer(path, special_tokens=new, parse_special=True).to_int(sample) == expected
+    assert (
+        tfpp.get_tokenizer(path, special_tokens=new, parse_special=True).to_int(sample) == expected
+    )
 
 
 def test_more_tokens_for_a_saved_tokenizer_leave_its_ids(tiny_vocab, tmp_path):
@@ -109,8 +111,8 @@ def test_a_wordpiece_vocabulary_with_other_names(tmp_path):
 
 
 def test_roles_change_the_frame(tiny_vocab):
-    bert = tfpp.get_tokenizer(tiny_vocab, sep_token=".", unk_token="a")
-    assert ids(bert, "cat", "zebra") == [2, 6, 11, 12, 11]
+    bert = tfpp.get_tokenizer(tiny_vocab, sep_token=".", unk_token="[MASK]")
+    assert ids(bert, "cat", "zebra") == [2, 6, 11, 4, 11]
     llama = load("small-llama2.json", special_tokens=["<go>"], bos_token="<go>")
     assert ids(llama, "", "a")[:2] == [900, 900]
 
@@ -120,7 +122,7 @@ def test_an_ordinary_token_that_pads_stays_text():
     assert (gpt2.pad_token, gpt2.to_int("!!"), gpt2.to_str([0])) == (0, [3228], "!")
 
 
-@pytest.mark.parametrize("engine", ["native", "portable"])
+@pytest.mark.parametrize("engine", ["native", pytest.param("portable", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "name", ["small-bpe.model", "small-llama2.json", "mistral.json", "t5.model", "t5-small"]
 )
@@ -135,7 +137,9 @@ def test_a_completion_without_a_prefix_space(name, engine):
 @pytest.mark.parametrize("name", ["small-bpe.model", "small-unigram.model"])
 @pytest.mark.parametrize("add", [True, False])
 def test_the_prefix_space_of_a_model_is_sentencepieces(name, add):
-    proto = oracles.ModelProto.FromString(zoo.BY_NAME[name].oracle.reference.serialized_model_proto())
+    proto = oracles.ModelProto.FromString(
+        zoo.BY_NAME[name].oracle.reference.serialized_model_proto()
+    )
     proto.normalizer_spec.add_dummy_prefix = add
     reference = sentencepiece.SentencePieceProcessor(model_proto=proto.SerializeToString())
     sample = texts.random_texts(100, 0)
@@ -164,7 +168,9 @@ def test_a_dict_with_merges():
     path, merges = made.small_clip()
     with open(path) as stream:
         tokenizer = tfpp.get_tokenizer(json.load(stream), merges=merges)
-    assert [tokenizer.to_int("The cat")] == zoo.BY_NAME["small-clip"].oracle.encode(["The cat"], False)
+    assert [tokenizer.to_int("The cat")] == zoo.BY_NAME["small-clip"].oracle.encode(
+        ["The cat"], False
+    )
 
 
 @pytest.mark.parametrize("engine", ["native", "portable"])

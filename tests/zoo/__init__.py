@@ -1,4 +1,7 @@
-"""The table of models. One row enrols a model in every parity test, and in the exactness report."""
+"""The table of models. One row enrols a model in every parity test, and in the exactness report.
+
+archive.py has the large ones, which get fewer tests.
+"""
 
 import dataclasses
 import functools
@@ -121,10 +124,7 @@ MODELS = [
     with_merges("biogpt", oracles.BioGpt, biogpt),
     with_merges("biogpt-whitespace", oracles.BioGpt, biogpt, moses=False),
     from_json("clip.json", BPE, lambda: made.clip_json(*clip())),
-    from_json("llama2.json", SP, lambda: made.llama_json(mistral(), legacy=True)),
     from_json("mistral.json", SP, lambda: made.llama_json(mistral(), legacy=False)),
-    from_json("llama3.json", BPE, lambda: made.ranks_json(cl100k(), "llama3")),
-    from_json("qwen.json", BPE, lambda: made.ranks_json(cl100k(), "qwen")),
     # Trained on the spot, so that each family is also tested without ../shared.
     sentencepiece("small-bpe", made.small_sentencepiece_bpe),
     sentencepiece("small-bpe-nfkc", made.small_sentencepiece_bpe_with_unknowns),

@@ -151,20 +151,24 @@ class SentencePiece(SplitsAtSpecialTokens):
 class Tiktoken(Oracle):
     title = "tiktoken"
 
-    def __init__(self, path, style):
+    def __init__(self, path, style=None, *, like=None, composes=False, **changes):
+        """Takes the pattern and special tokens of one of tiktoken's encodings, with `changes`."""
         lines = (line.split() for line in pathlib.Path(path).read_text().splitlines())
         ranks = {base64.b64decode(token): int(rank) for token, rank in lines}
-        # tiktoken's own pattern and special tokens, with the local ranks in place of a download.
+        # The local ranks stand in for a download.
         with mock.patch.object(openai_public, "load_tiktoken_bpe", return_value=ranks):
-            definition = getattr(openai_public, f"{style}_base")()
+            definition = {**getattr(openai_public, like or f"{style}_base")(), **changes}
         self.reference = tiktoken.Encoding(**definition)
         self.special_tokens = list(definition["special_tokens"])
         self._special_ids = set(definition["special_tokens"].values())
+        self._normalize = tokenizers.normalizers.NFC().normalize_str if composes else str
 
     def encode(self, texts, parse_special):
         allowed = "all" if parse_special else set()
         return [
-            self.reference.encode(text, allowed_special=allowed, disallowed_special=())
+            self.reference.encode(
+                self._normalize(text), allowed_special=allowed, disallowed_special=()
+            )
             for text in texts
         ]
 
@@ -172,6 +176,54 @@ class Tiktoken(Oracle):
         return self.reference.decode(
             [i for i in ids if not (skip_special and i in self._special_ids)]
         )
+
+
+class Tekken(SplitsAtSpecialTokens):
+    title = "mistral-common"
+
+    def __init__(self, path):
+        from mistral_common.tokens.tokenizers.tekken import Tekkenizer
+
+        self.reference = Tekkenizer.from_file(path)
+        names = self.reference.vocab()[: self.reference.num_special_tokens]
+        self.special_ids = {getattr(name, "value", name): id_ for id_, name in enumerate(names)}
+
+    def encode_plain(self, text):
+        return self.reference.encode(text, bos=False, eos=False)
+
+    def decode(self, ids, skip_special):
+        from mistral_common.tokens.tokenizers.base import SpecialTokenPolicy
+
+        # It would replace each half of a character that a skipped token cuts in two.
+        kept = [id_ for id_ in ids if not skip_special or id_ >= len(self.special_ids)]
+        return self.reference.decode(kept, SpecialTokenPolicy.KEEP)
+
+
+class Transformers(HuggingFace):
+    """For a folder without a tokenizer.json: the one that transformers builds from it."""
+
+    title = "transformers"
+
+    def __init__(self, path):
+        from transformers import AutoTokenizer
+
+        self._load(AutoTokenizer.from_pretrained(path).backend_tokenizer.to_str())
+
+
+class XlNet(SentencePiece):
+    """The cleaning of transformers' class, then the model as sentencepiece runs it."""
+
+    def __init__(self, path):
+        from transformers import AutoTokenizer
+
+        super().__init__(f"{path}/spiece.model")
+        steps = AutoTokenizer.from_pretrained(path).backend_tokenizer.normalizer
+        cleaning = [s for s in steps if not isinstance(s, tokenizers.normalizers.Precompiled)]
+        self._clean = tokenizers.normalizers.Sequence(cleaning).normalize_str
+        self.special_ids["<eop>"] = self.reference.piece_to_id("<eop>")
+
+    def encode_plain(self, text):
+        return self.reference.encode(self._clean(re.sub(r"[^\S\x1c-\x1f]+", " ", text)))
 
 
 class BioGpt(Oracle):

@@ -154,7 +154,9 @@ def innermost(type_: Type) -> tuple[Type, int]:
     return type_, rank
 
 
-def select(found: Mapping[str, Type], declared: Mapping[str, Type], sample: Sequence[Any]) -> Object:
+def select(
+    found: Mapping[str, Type], declared: Mapping[str, Type], sample: Sequence[Any]
+) -> Object:
     """Keeps the declared fields, where "a/b" is a field of the object or objects under "a"."""
     types = Object()
     inside: dict[str, dict[str, Type]] = collections.defaultdict(dict)

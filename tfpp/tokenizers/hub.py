@@ -83,7 +83,11 @@ def _hub() -> Any:
 def _list(repo: str, revision: str) -> tuple[str, list[str]]:
     if re.fullmatch("[0-9a-f]{40}", revision) and (known := _listed_before(repo, revision)):
         return known
-    info = _hub().HfApi().model_info(repo, revision=revision, timeout=_hub().constants.HF_HUB_ETAG_TIMEOUT)
+    info = (
+        _hub()
+        .HfApi()
+        .model_info(repo, revision=revision, timeout=_hub().constants.HF_HUB_ETAG_TIMEOUT)
+    )
     listing = info.sha, [file.rfilename for file in info.siblings]
     for name in {revision, info.sha}:
         path = _listing_path(repo, name)

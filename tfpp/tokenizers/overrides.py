@@ -136,7 +136,9 @@ def _with_wordpiece_options(
 def _with_prefix_space(description: Description, add: bool) -> Description:
     """A model that drops whitespace, such as BERT, reads the first word like any other already."""
     model = description.model
-    if isinstance(model, steps.Bpe) and model.byte_level:
+    if (
+        isinstance(model, steps.Bpe) and model.byte_level
+    ) or steps.SpellBytes() in description.splitters:
         splitters = tuple(s for s in description.splitters if not isinstance(s, steps.PrefixSpace))
         if add and splitters != description.splitters:
             splitters = description.splitters

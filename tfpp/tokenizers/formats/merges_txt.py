@@ -98,7 +98,7 @@ def _style(ids: Mapping[str, int], source: Source, row: TokenizerClass | None) -
     raise file.error(
         "does not tell how its text is split into words. Load it with the model's own class in "
         "transformers 5 (for the first GPT, OpenAIGPTTokenizer), and name the tokenizer.json that "
-        f"`save_pretrained` writes. Only if the model is {' or '.join(possible)}, pass it as style=."
+        f"`save_pretrained` writes. Pass style= only if the model is {' or '.join(possible)}."
     )
 
 

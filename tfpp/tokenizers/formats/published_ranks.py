@@ -39,7 +39,8 @@ _LLAMA3 = _from(
 )
 _LLAMA4 = _from(
     200_000,
-    "begin_of_text end_of_text fim_prefix fim_middle fim_suffix header_start header_end eom eot step",
+    "begin_of_text end_of_text fim_prefix fim_middle fim_suffix",
+    "header_start header_end eom eot step",
     _reserved(0, 6, "text_post_train_"),
     "python_start python_end finetune_right_pad",
     _reserved(8, 69, "text_post_train_"),

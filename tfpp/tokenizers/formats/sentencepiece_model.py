@@ -68,30 +68,27 @@ def read(source: Source, row: TokenizerClass | None) -> Description:
     fields = special_tokens.special_fields(tokens, marked + added, {**named, **settings}, file)
     marker = steps.MARKER if normalizer.escape_whitespaces else " "
     splitters = components.split_before_marker(pieces, marker, counts_words=True)
-    adds_prefix = prefixes_each_part = normalizer.add_dummy_prefix
-    if row is not None and row.honours_legacy:
-        if settings.get("add_prefix_space") is False:
-            adds_prefix = prefixes_each_part = False
-        elif settings.get("legacy") is False:
-            adds_prefix, prefixes_each_part = True, False
-            splitters = (steps.Metaspace(marker, "first", split=False), *splitters)
+    prefix = _prefix(normalizer, settings if row and row.honours_legacy else {})
+    own_normalizer = steps.SentencePieceNormalizer(
+        normalizer.precompiled_charsmap,
+        tuple(pieces[id_] for id_ in user_defined),
+        prefix == "always",
+        normalizer.remove_extra_whitespaces,
+        normalizer.escape_whitespaces,
+        trainer.treat_whitespace_as_suffix,
+    )
+    normalizers = (*(row.cleaning(settings) if row else ()), own_normalizer)
+    if prefix == "first":
+        splitters = (steps.Metaspace(marker, prefix, split=False), *splitters)
+        if not (normalizer.precompiled_charsmap or normalizer.remove_extra_whitespaces):
+            normalizers = normalizers[:-1]  # It would only mark spaces, as Metaspace does.
     return Description(
-        normalizers=(
-            *(row.cleaning(settings) if row else ()),
-            steps.SentencePieceNormalizer(
-                normalizer.precompiled_charsmap,
-                tuple(pieces[id_] for id_ in user_defined),
-                prefixes_each_part,
-                normalizer.remove_extra_whitespaces,
-                normalizer.escape_whitespaces,
-                trainer.treat_whitespace_as_suffix,
-            ),
-        ),
+        normalizers=normalizers,
         splitters=splitters,
         model=model,
         decoder=SentencePieceDecoder(
             trainer.unk_surface,
-            adds_prefix,
+            prefix != "never",
             normalizer.remove_extra_whitespaces,
             frozenset(controls),
             byte_ids,
@@ -102,6 +99,15 @@ def read(source: Source, row: TokenizerClass | None) -> Description:
         sentencepiece_model=proto.SerializeToString(),
         **{**fields, "added_tokens": tuple(added)},
     )
+
+
+def _prefix(normalizer: Any, settings: Mapping[str, Any]) -> str:
+    """Which stretches between special tokens start with a space, in Metaspace's words."""
+    if settings.get("add_prefix_space") is False:
+        return "never"
+    if settings.get("legacy") is False:
+        return "first"
+    return "always" if normalizer.add_dummy_prefix else "never"
 
 
 def _parse(file: File) -> Any:
