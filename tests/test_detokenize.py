@@ -53,7 +53,7 @@ def random_ids(vocabulary, added, count, seed):
     pools = [
         every_id,
         every_id[:300],
-        [vocabulary[token] for token in added],
+        [vocabulary[token] for token in added if token in vocabulary],
         [id_ for token, id_ in vocabulary.items() if token not in plain_words],
         [id_ for token, id_ in vocabulary.items() if not token.strip("▁Ġ#")],
         [id_ for token, id_ in vocabulary.items() if token.startswith("<0x")],

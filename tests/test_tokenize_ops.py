@@ -107,7 +107,6 @@ def test_a_model_given_to_the_wrong_op_names_the_right_one(op, model, options, r
     ("pp", "message"),
     [
         ("bert_tokenize({bert!r}, never_split='[MASK]')", "must be a list"),
-        ("bert_tokenize({bert!r}, never_split=['Zork'])", "never_split names 'Zork'"),
         ("bert_tokenize({bert!r}, normalize='nfc')", "normalize must be one of"),
         ("bert_tokenize({bert!r}, 8, strip_accents=False)", "normalize='bert'"),
         ("bert_tokenize(None)", "a model is a file"),

@@ -45,8 +45,8 @@ def survey() -> dict[str, Any]:
             left.add(short(name))
     types = {}
     for model_type, entry in TOKENIZER_MAPPING_NAMES.items():
-        if name := (entry[0] or entry[1] if isinstance(entry, tuple) else entry):
-            types[model_type] = short(name)
+        if best := (entry[0] or entry[1] if isinstance(entry, tuple) else entry):
+            types[model_type] = short(best)
     return {"classes": [*classes], "fast": [*fast], "left": [*left], "types": types}
 
 

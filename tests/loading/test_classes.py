@@ -5,13 +5,14 @@ import pathlib
 import warnings
 
 import pytest
+import sentencepiece
 import tokenizers
 import transformers
 
 import tfpp
 from tests import support, zoo
 from tests.loading import folders, reference
-from tests.zoo import made
+from tests.zoo import made, oracles
 from tfpp import ConfigError
 from tfpp.tokenizers import classes
 
@@ -155,6 +156,12 @@ def test_where_llama_puts_a_space(settings, pieces, engine):
 def test_sentinels_of_a_bare_model_are_seqios(engine):
     t5 = tfpp.get_tokenizer(zoo.t5_model(), extra_ids=100, parse_special=True, engine=engine)
     assert t5.to_int("The <extra_id_0>. Tea") == [37, 32099, 5, 8250]
+    proto = oracles.ModelProto.FromString(pathlib.Path(zoo.t5_model()).read_bytes())
+    for index in reversed(range(100)):
+        proto.pieces.add(piece=f"▁<extra_id_{index}>", type="USER_DEFINED")
+    seqios = sentencepiece.SentencePieceProcessor(model_proto=proto.SerializeToString())
+    sample = ["<extra_id_0> tea <extra_id_1>s  <extra_id_12>", "a<extra_id_0><extra_id_1>"]
+    assert t5.to_int(sample) == seqios.encode(sample)
     assert t5.to_str([37, 32099, 5, 8250], skip_special=False) == "The <extra_id_0>. Tea"
 
 

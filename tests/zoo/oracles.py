@@ -1,6 +1,7 @@
 """The independent tokenizers that give the expected ids and texts."""
 
 import base64
+import functools
 import json
 import pathlib
 import re
@@ -126,19 +127,41 @@ class SentencePiece(SplitsAtSpecialTokens):
         proto = ModelProto.FromString(pathlib.Path(path).read_bytes())
         kinds = ModelProto.SentencePiece
         for index in range(extra_ids - 1, -1, -1):
-            proto.pieces.add(piece=f"<extra_id_{index}>", type=kinds.CONTROL)
+            proto.pieces.add(piece=f"▁<extra_id_{index}>", type=kinds.CONTROL)
         for piece in extra_pieces:
             proto.pieces.add(piece=piece, type=kinds.USER_DEFINED)
         self.reference = sentencepiece.SentencePieceProcessor(model_proto=proto.SerializeToString())
         self.special_ids = {
             piece.piece: id_
             for id_, piece in enumerate(proto.pieces)
-            if piece.type in (kinds.CONTROL, kinds.UNKNOWN)
+            if piece.type in (kinds.CONTROL, kinds.UNKNOWN) and piece.piece[0] != "▁"
         }
         self.other_added_tokens = [p.piece for p in proto.pieces if p.type == kinds.USER_DEFINED]
+        self._sentinels = [f"▁<extra_id_{index}>" for index in range(extra_ids)]
+        self.other_added_tokens += [name.replace("▁", " ") for name in self._sentinels]
+        proto.normalizer_spec.precompiled_charsmap = b""
+        proto.normalizer_spec.add_dummy_prefix = False
+        proto.normalizer_spec.remove_extra_whitespaces = False
+        self._unnormalized = proto.SerializeToString() if extra_ids else None
+
+    def encode(self, texts, parse_special):
+        self._finds_sentinels = parse_special and self._sentinels
+        return super().encode(texts, parse_special)
 
     def encode_plain(self, text):
-        return self.reference.encode(text)
+        if not self._finds_sentinels:
+            return self.reference.encode(text)
+        # seqio's sentinels are found in normalized text, with the space before them.
+        parts = re.split(f"({'|'.join(self._sentinels)})", self.reference.normalize(text))
+        return [
+            id_
+            for index, part in enumerate(parts)
+            for id_ in ([self.reference[part]] if index % 2 else self._as_it_is.encode(part))
+        ]
+
+    @functools.cached_property
+    def _as_it_is(self):
+        return sentencepiece.SentencePieceProcessor(model_proto=self._unnormalized)
 
     def offsets(self, text):
         spans = self.reference.encode(text, return_type="offset_mapping")["offsets"]

@@ -161,7 +161,10 @@ _ROWS = {
     "Gemma": TokenizerClass(
         SENTENCEPIECE,
         *_LIKE_LLAMA,
-        {**_tokens(bos="<bos>", eos="<eos>", unk="<unk>", pad="<pad>"), "add_bos_token": True},
+        {
+            **_tokens(bos="<bos>", eos="<eos>", unk="<unk>", pad="<pad>", cls=None, sep=None),
+            "add_bos_token": True,
+        },
     ),
 }
 CLASSES = {name: row for names, row in _ROWS.items() for name in names.split()}

@@ -82,7 +82,9 @@ def _with_role(description: Description, source: Source, role: str) -> Descripti
         if id_ >= len(model.pieces):
             raise ConfigError(f"unk_token must be one of the model's own tokens, not {token!r}.")
         changes["model"] = replace(model, unk_id=id_)
-    opener, closer = ("cls", "sep") if "cls" in description.roles else ("bos", "eos")
+    framing = {slot.content for slot in description.layout.single}
+    is_encoder = all(description.roles.get(name) in framing for name in ("cls", "sep"))
+    opener, closer = ("cls", "sep") if is_encoder else ("bos", "eos")
     if role in (opener, closer) and role in description.roles:
         ends = description.roles.get(opener), description.roles.get(closer)
         layouts = (_reframed(slots, *ends, role == opener, id_) for slots in description.layout)
@@ -139,10 +141,10 @@ def _with_prefix_space(description: Description, add: bool) -> Description:
     if (
         isinstance(model, steps.Bpe) and model.byte_level
     ) or steps.SpellBytes() in description.splitters:
-        splitters = tuple(s for s in description.splitters if not isinstance(s, steps.PrefixSpace))
-        if add and splitters != description.splitters:
-            splitters = description.splitters
-        elif add:
+        splitters = description.splitters
+        if not add:
+            splitters = tuple(step for step in splitters if step != steps.PrefixSpace())
+        elif steps.PrefixSpace() not in splitters:
             # Any later, and each word that an earlier splitter made would get a space.
             splitters = (steps.PrefixSpace(), *splitters)
         return replace(description, splitters=splitters, trim_keeps_first_space=add)

@@ -146,7 +146,7 @@ def layout_of(single: str, pair: str, description: Description) -> Layout:
     One that ends in "?" is there if the folder's settings ask for it.
     """
     settings = description.settings
-    optional = {
+    optional: dict[str, Any] = {
         "bos": settings.get("add_bos_token") and "bos" in description.roles and "bos",
         "eos": settings.get("add_eos_token") and "eos" in description.roles and "eos",
         "language": settings.get("language") and f"<|{settings['language']}|>".lower(),
