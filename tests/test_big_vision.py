@@ -20,8 +20,8 @@ from tests.support import plain
 from tests.three_ways import batched
 from tests.zoo import made, oracles
 from tfpp.cli.main import main
-from tfpp.ops import models
-from tfpp.run import apply
+from tfpp.op import models
+from tfpp.run import stream
 from tfpp_registry.language import parse, parse_one
 from tfpp_registry.registry import OP_PREFIX, names_under
 
@@ -42,11 +42,11 @@ def paligemma_string():
 def test_a_paligemma_string_runs_its_text_ops_on_batches(monkeypatch):
     ran = {}
 
-    def run_steps(steps, data, run, original=apply.run_steps):
-        ran[run.batched] = [step.call.name for step in steps]
+    def run_steps(steps, data, run, original=stream.run_steps):
+        ran[run.batched] = [step.name for step in steps]
         return original(steps, data, run)
 
-    monkeypatch.setattr(apply, "run_steps", run_steps)
+    monkeypatch.setattr(stream, "run_steps", run_steps)
     features = captioned_images()
     columns = batched(paligemma_string(), tf.data.Dataset.from_tensor_slices(features), 3)
     assert ran[False] == ["flatten", "decode", "resize", "flip_lr"]

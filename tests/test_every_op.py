@@ -10,9 +10,7 @@ import tensorflow as tf
 import tfpp
 from tests import op_cases, support
 from tests.support import plain
-from tfpp.ops.base import StreamOp
-from tfpp.ops.context import Build
-from tfpp.run.steps import build_steps
+from tfpp.plan.build import build_plan
 from tfpp_registry.language import parse
 from tfpp_registry.registry import OP_PREFIX, names_under
 
@@ -42,7 +40,7 @@ def test_every_op_is_enrolled():
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.pp[:70])
 def test_apply_equals_map_then_batch(case):
     pp, examples = config_of(case), examples_of(case)
-    if any(isinstance(step.op, StreamOp) for step in build_steps(pp, Build())):
+    if any(step.changes_count for step in build_plan(pp).steps):
         # No function of one example can do these, so `apply` is compared with itself.
         expected = tfpp.apply(examples, pp, batch_size=1).unbatch().map(lambda data: data)
     else:

@@ -10,7 +10,7 @@ from tests import support
 from tests.support import run
 from tests.three_ways import results
 from tests.zoo import made
-from tfpp.ops import tokenizer_specs
+from tfpp.ops.tokenizing import tokenizer_specs
 
 PIECES = 900  # of made.small_unigram
 

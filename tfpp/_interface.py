@@ -2,19 +2,28 @@
 
 import tfpp.big_vision as big_vision
 import tfpp.formats as formats
+import tfpp.op as op
 from tfpp.data.read import read
 from tfpp.data.read_records import read_records
-from tfpp.ops.models import get_tokenizer
+from tfpp.op.models import get_tokenizer
 from tfpp.run.apply import apply
 from tfpp.run.config_arg import parse_arg
 from tfpp.run.encoding import encode
 from tfpp.run.export import export
 from tfpp.run.function import get_preprocess_fn
 from tfpp.tokenizers.tokenizer import Tokenizer
-from tfpp_registry import ConfigError, InKeyOutKey, Registry, batchable, temporary_ops
+from tfpp_registry import (
+    ConfigError,
+    ConfigWarning,
+    InKeyOutKey,
+    Registry,
+    batchable,
+    temporary_ops,
+)
 
 __all__ = [
     "ConfigError",
+    "ConfigWarning",
     "InKeyOutKey",
     "Registry",
     "Tokenizer",
@@ -26,6 +35,7 @@ __all__ = [
     "formats",
     "get_preprocess_fn",
     "get_tokenizer",
+    "op",
     "parse_arg",
     "read",
     "read_records",

@@ -13,8 +13,15 @@ class ConfigError(ValueError):
 class UnknownNameError(ConfigError, KeyError):
     """An op or feature that does not exist. Also a KeyError, which big_vision raises."""
 
+    # The feature that is missing, if that is the mistake.
+    feature: object = None
+
     # KeyError would quote the message.
     __str__ = ValueError.__str__
+
+
+class ConfigWarning(UserWarning):
+    """A config string that runs, but is unlikely to do what its author wants."""
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
@@ -26,6 +33,17 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 def missing_key(key: object, present: Iterable[object]) -> UnknownNameError:
     """Returns the error for a feature dict that lacks `key`."""
     names = sorted(str(name) for name in present)
-    return UnknownNameError(
+    error = UnknownNameError(
         f"there is no feature {key!r}; the keys present are {names}.{did_you_mean(str(key), names)}"
     )
+    error.feature = key
+    return error
+
+
+def named(op: str, error: BaseException) -> ConfigError:
+    """Returns the error that an op raised, with the op's name in front."""
+    if not isinstance(error, KeyError):
+        return ConfigError(f"{op}: {error}")
+    result = UnknownNameError(f"{op}: {error}")
+    result.feature = getattr(error, "feature", None)
+    return result

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import inspect
 from typing import Any, Callable
@@ -63,8 +62,8 @@ class InKeyOutKey:
             result[target] = function(data[source], **extra)
             return result
 
-        keys = None if self.with_data else frozenset({source, target})
-        return declare(op, **{**dataclasses.asdict(traits_of(function)), "keys": keys})
+        keys = None if self.with_data else (source, target)
+        return declare(op, batchable=traits_of(function).batchable, keys=keys)
 
     def _signature(self, factory: Callable[..., Any]) -> inspect.Signature:
         signature = inspect.signature(factory)

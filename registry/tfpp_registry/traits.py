@@ -1,4 +1,4 @@
-"""What an op declares about itself, so that `apply` can batch and reorder it."""
+"""What a plain closure can declare without TensorFlow, through `batchable` and `InKeyOutKey`."""
 
 from __future__ import annotations
 
@@ -14,10 +14,8 @@ class Traits:
 
     # Given a batch, the op returns the batch of its per-example results.
     batchable: bool = False
-    # The result depends on which examples share the batch, as with padding to the longest.
-    spans_batch: bool = False
-    # Every key that the op reads or writes; None if it may touch any.
-    keys: frozenset[str] | None = None
+    # The one key that the op reads and the one that it writes; None if it may touch any.
+    keys: tuple[str, str] | None = None
 
 
 def traits_of(function: Callable[..., Any]) -> Traits:

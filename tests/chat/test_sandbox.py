@@ -26,7 +26,7 @@ def each_message(expression):
 
 
 def doubling(start, step):
-    return f"{{% set n = namespace(x={start}) %}}{{% for i in range(99) %}}{{% set n.x = {step} %}}{{% endfor %}}{{{{ n.x }}}}"  # noqa: E501
+    return f"{{% set n = namespace(x={start}) %}}{{% for i in range(99) %}}{{% set n.x = {step} %}}{{% endfor %}}{{{{ n.x }}}}"
 
 
 @pytest.mark.parametrize(

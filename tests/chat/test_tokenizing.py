@@ -19,7 +19,7 @@ from tests.chat.support import (
     write_model,
 )
 
-_TURN = "{%% for m in messages %%}%s{%% if m.role == 'assistant' %%}{%% generation %%}%s{%% endgeneration %%}{%% else %%}%s{%% endif %%}%s{%% endfor %%}"  # noqa: E501
+_TURN = "{%% for m in messages %%}%s{%% if m.role == 'assistant' %%}{%% generation %%}%s{%% endgeneration %%}{%% else %%}%s{%% endif %%}%s{%% endfor %%}"
 
 
 def _template(head, body, tail):

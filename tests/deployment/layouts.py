@@ -10,6 +10,7 @@ The pipelines are those of the stored files, so they must not change.
 import hashlib
 import itertools
 import json
+import os
 import pathlib
 import shutil
 import tempfile
@@ -18,7 +19,7 @@ import tensorflow as tf
 
 import tfpp
 
-ARCHIVES = pathlib.Path(__file__).parent.parent / "fixtures" / "releases"
+ARCHIVES = pathlib.Path(__file__).resolve().parent.parent / "fixtures" / "releases"
 TOKENS = "[PAD] [UNK] [CLS] [SEP] [MASK] the cat sat on mat ##s . a dog ran".split()
 TEXTS = ["the cat sat", "a dog ran on the mat", "cat .", "a cat sat on a dog", "the mat"]
 _ANSWERS = "return_offsets_mapping=True, return_sequence_ids=True"
@@ -66,12 +67,13 @@ LAYOUTS = {
 }
 
 
-def _source(kind, folder):
+def _source(kind):
     slices = tf.data.Dataset.from_tensor_slices
     texts = slices({"text": TEXTS})
     if kind == "files":
-        (folder / "lines.txt").write_text("\n".join(TEXTS))
-        lines = tf.data.TextLineDataset([str(folder / "lines.txt")] * 2)
+        # The checkpoint holds this path.
+        pathlib.Path("lines.txt").write_text("\n".join(TEXTS))
+        lines = tf.data.TextLineDataset(["lines.txt"] * 2)
         return lines.map(lambda text: {"text": text}).repeat()
     if kind == "seeded":
         return texts.repeat().enumerate().map(lambda index, data: {**data, "_seed": index})
@@ -87,13 +89,14 @@ def _source(kind, folder):
     return texts.repeat(2000 if kind == "finite" else None)
 
 
-def iterator_of(name, folder):
+def iterator_of(name):
+    """Writes its files to the working directory."""
     kind, pp, arguments = LAYOUTS[name]
-    (folder / "vocab.txt").write_text("\n".join(TOKENS) + "\n")
-    pp = pp.replace("BERT", "bert_tokenize(VOCAB)").replace("VOCAB", repr(f"{folder}/vocab.txt"))
+    pathlib.Path("vocab.txt").write_text("\n".join(TOKENS) + "\n")
+    pp = pp.replace("BERT", "bert_tokenize(VOCAB)").replace("VOCAB", "'vocab.txt'")
     reverse = tfpp.InKeyOutKey("labels", "labels")(lambda: lambda ids: ids[::-1])
     with tfpp.temporary_ops(reverse=reverse):
-        dataset = tfpp.apply(_source(kind, folder), pp, seed=3, **arguments)
+        dataset = tfpp.apply(_source(kind), pp, seed=3, **arguments)
     return iter(dataset if "batch_size" in arguments else dataset.ragged_batch(50).prefetch(1))
 
 
@@ -106,10 +109,10 @@ def digest_of_next(iterator):
     return digest.hexdigest()
 
 
-def write(target, scratch):
+def write(target):
     digests = {}
     for name in LAYOUTS:
-        iterator = iterator_of(name, scratch)
+        iterator = iterator_of(name)
         for _ in range(3):
             next(iterator)
         tf.train.Checkpoint(iterator=iterator).write(str(target / name))
@@ -119,5 +122,6 @@ def write(target, scratch):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as files, tempfile.TemporaryDirectory() as scratch:
-        write(pathlib.Path(files), pathlib.Path(scratch))
+        os.chdir(scratch)
+        write(pathlib.Path(files))
         print(shutil.make_archive(str(ARCHIVES / f"{tfpp.__version__}-layouts"), "zip", files))

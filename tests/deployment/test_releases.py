@@ -8,9 +8,9 @@ import pytest
 import tensorflow as tf
 
 from tests import support
-from tests.deployment import released
+from tests.deployment import layouts, released
 
-pytestmark = pytest.mark.parametrize("engine", ["native", "portable"])
+each_engine = pytest.mark.parametrize("engine", ["native", "portable"])
 
 
 @pytest.fixture(scope="module", params=["0.1.0"])
@@ -20,6 +20,7 @@ def release(request, tmp_path_factory):
     return folder
 
 
+@each_engine
 def test_the_export_loads(release, engine):
     serve = tf.saved_model.load(str(release / engine)).signatures["serving_default"]
     assert support.plain(serve(text=tf.constant(["the cats", ""]))) == {
@@ -29,6 +30,7 @@ def test_the_export_loads(release, engine):
     }
 
 
+@each_engine
 def test_the_checkpoint_continues(release, engine, tmp_path):
     iterator = released.training_iterator(tmp_path, engine)
     tf.train.Checkpoint(iterator=iterator).read(str(release / "checkpoint")).assert_consumed()
@@ -40,3 +42,19 @@ def test_the_checkpoint_continues(release, engine, tmp_path):
     # Masks have no oracle: they must be those with which the release itself went on.
     masked = json.loads((release / "masked.json").read_text())
     assert [batch["labels"] for batch in batches] == masked != after_first_batch.tolist()
+
+
+@pytest.fixture(scope="module")
+def stored_layouts(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("layouts")
+    shutil.unpack_archive(layouts.ARCHIVES / "0.1.0-layouts.zip", folder)
+    return folder
+
+
+@pytest.mark.parametrize("name", layouts.LAYOUTS)
+def test_each_layout_of_stages_continues(stored_layouts, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    iterator = layouts.iterator_of(name)
+    tf.train.Checkpoint(iterator=iterator).read(str(stored_layouts / name)).assert_consumed()
+    digests = json.loads((stored_layouts / "digests.json").read_text())
+    assert layouts.digest_of_next(iterator) == digests[name]

@@ -33,6 +33,11 @@ def text_lists():
 
 
 CASES = [
+    Case(
+        "rename(words='text')|bpe_tokenize({gpt2}, inkey='words', offsets_key='offsets')"
+        "|masked_concat(['labels'], 'ids', loss=[1])|align('ids', loss=0, offsets=-1)"
+        "|add_eos|pad(6, 0, side='left')|shift_right|rename('ids', 'inputs')"
+    ),
     Case("encode({bert}, 12)|mask_tokens(0.3, whole_word=True, max_predictions=2)"),
     Case("encode({t5}, 6, second='text', padding_side='left')", text_lists),
     Case(

@@ -10,10 +10,10 @@ import numpy as np
 from rich.cells import cell_len
 from rich.text import Text
 
-from tfpp.cli import tokens
 from tfpp.cli.terminal import printable
+from tfpp.cli.tokens import unknown_id
 from tfpp.data.columns import Column, Path
-from tfpp.ops.context import TokenKey
+from tfpp.op.building import Known
 
 STYLES = {"special": "bold cyan", "masked": "bold magenta", "unknown": "bold red", "padding": "dim"}
 
@@ -31,26 +31,27 @@ class Cell(NamedTuple):
 
 
 def cells_of(
-    columns: Mapping[Path, Column], path: Path, token_keys: Mapping[str, TokenKey], limit: int
+    columns: Mapping[Path, Column],
+    path: Path,
+    known: Known,
+    marks: Mapping[str, np.ndarray],
+    limit: int,
 ) -> list[Any]:
     """Returns one feature of each example of a batch, as a cell or as nested lists of cells."""
     column, key = columns[path], "/".join(path)
-    known = token_keys.get(key)
-    if known is None or not tokens.holds_ids(column):
+    if key not in marks or column.values.dtype == object:
         return column.lists([Cell(_spelt(value, limit)) for value in column.values])
 
-    kinds = np.full(len(column.values), "", object)
-    description = known.tokenizer.description if known.tokenizer else None
-    roles = tokens.role_ids(known)
-    special = [*(description.special_ids if description else ()), *roles.values()]
-    kinds[np.isin(column.values, special)] = "special"
-    if tokens.unknown_id(known) is not None:
-        kinds[column.values == tokens.unknown_id(known)] = "unknown"
-    kinds[tokens.padding(columns, key, known)] = "padding"
-    mask = columns.get(("mlm_mask",))
+    facts, kinds = known[key], np.full(len(column.values), "", object)
+    kinds[np.isin(column.values, [*facts.special_ids, *facts.roles.values()])] = "special"
+    if facts.roles.get("pad") not in facts.special_ids:
+        kinds[column.values == facts.roles.get("pad")] = ""
+    kinds[column.values == unknown_id(facts)] = "unknown"
+    kinds[~marks[key]] = "padding"
+    mask = columns.get((facts.masked or "",))
     if mask is not None and mask.values.shape == kinds.shape:
         kinds[mask.values != 0] = "masked"
-    names = description.tokens if description else ()
+    names = facts.tokenizer.description.tokens if facts.tokenizer else ()
     return column.lists(
         [
             Cell(str(id_), printable(names[id_]) if 0 <= id_ < len(names) else "", kind)

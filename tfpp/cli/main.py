@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import textwrap
+import warnings
 from collections.abc import Sequence
 from types import ModuleType
 
@@ -77,7 +78,9 @@ def _run(command: ModuleType, flags: absl_flags.FlagValues) -> int:
     except process.Stopped as stop:
         return 128 + stop.signal
     try:
-        command.main(flags)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
+            command.main(flags)
         sys.stdout.flush()
     except process.Stopped as stop:
         terminal.error(f"stopped by {stop.signal.name}.")

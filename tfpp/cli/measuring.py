@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import dataclasses
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Callable, Optional
 
 import numpy as np
 import tensorflow as tf
 
-from tfpp.cli import tokens
-from tfpp.cli.stages import Stage
-from tfpp.graph.tensors import Tensor, map_values
-from tfpp.ops.base import Features, StreamOp, read_text
-from tfpp.ops.context import TokenKey, current_run
-from tfpp.ops.encoder import EncodedKey
-from tfpp.run.steps import Step, run_steps
-from tfpp.tokenizers.tokenizer import Tokenized, Tokenizer
-from tfpp_registry.language import Call
-from tfpp_registry.traits import declare
+from tfpp.cli.tokens import unknown_id
+from tfpp.graph import rows
+from tfpp.graph.tensors import Features, Tensor, as_rows, filled, map_values
+from tfpp.op import Adds, Facts, Map, Padding, Tokenizes, effects, is_batched, read_tokens
+from tfpp.op.building import Known
+from tfpp.op.facts import HIDDEN
+from tfpp.plan.plan import Plan
+from tfpp.plan.steps import Step
 
-_CUTTING_OPS = ("truncate", "pad", "tolen")
+# The tokens that each example has lost so far, since the examples last changed.
+_LOST = f"{HIDDEN}lost"
+# Records something about an op's input, and returns the tokens that the op cuts off each example.
+_Look = Callable[[Features], Optional[tf.Tensor]]
 
 
 @dataclasses.dataclass
@@ -33,9 +33,8 @@ class Lengths:
     key: str
     counts: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
     unknown: int = 0
-    # Special tokens that this op, and the later `add_` ops, give every example.
-    framing: set[int] = dataclasses.field(default_factory=set)
-    added: int = 0
+    # Special tokens that this op, and later ones, give every example.
+    special: int = 0
 
     @property
     def examples(self) -> int:
@@ -44,10 +43,6 @@ class Lengths:
     @property
     def tokens(self) -> int:
         return sum(length * count for length, count in self.counts.items())
-
-    @property
-    def special(self) -> int:
-        return min(self.framing, default=0) + self.added
 
     def percentile(self, percent: int) -> int:
         """The least length that `percent` of the examples do not exceed."""
@@ -69,180 +64,98 @@ class Cuts:
 
 
 class Measurements:
-    """Wraps stages in steps that give the same results, and fills in as those steps run."""
+    """Puts ops that only look between those of a plan, and fills in as they run."""
 
-    def __init__(self, stages: Sequence[Stage], tokenizers: Iterable[Tokenizer]) -> None:
-        self.lengths: dict[int, Lengths] = {}  # by the index of the stage
+    def __init__(self, plan: Plan) -> None:
+        self.lengths: dict[int, Lengths] = {}  # by the index of the step
         self.cuts: dict[int, Cuts] = {}
         # Examples cut by any op, for each run of ops over which examples stay the same.
         self.overall_cuts: list[Cuts] = []
-        self._stages, self._tokenizers = stages, list(tokenizers)
         self._lock = threading.Lock()
-
-    def steps(self) -> list[Step]:
         steps: list[Step] = []
-        group: list[int] = []
-        for index, stage in enumerate(self._stages):
-            is_stream = isinstance(stage.step.op, StreamOp)
-            if is_stream and _is_encoder(stage):
-                group.append(index)
-            if group and (is_stream or stage.step.traits.spans_batch):
-                steps.append(self._measured(group))
-                group = []
-            if is_stream:
-                steps.append(stage.step)
-            else:
-                group.append(index)
-        return [*steps, self._measured(group)] if group else steps
+        for index, step in enumerate(plan.steps):
+            before = plan.steps[index - 1].known if index else Known()
+            steps += self._looks_before(index, step, before)
+            steps += [self._total(before), step] if step.changes_count else [step]
+        self.plan = plan.with_steps([*steps, self._total(plan.known)])
 
-    def _measured(self, group: list[int]) -> Step:
-        overall = Cuts()
-        self.overall_cuts.append(overall)
-
-        @tf.autograph.experimental.do_not_convert
-        def op(data: Features) -> Features:
-            losses = []
-            for index in group:
-                stage = self._stages[index]
-                if isinstance(stage.step.op, StreamOp):
-                    self._record_lengths(index, _encoded_texts(stage, data))
-                    continue
-                with self._untruncated_tokens() as raw:
-                    result = run_steps([stage.step], data, current_run())
-                if _is_encoder(stage):
-                    raw = _encoded_texts(stage, data)
-                lost = self._measure(index, data, result, raw)
-                if lost is not None:
-                    losses.append(tf.maximum(lost, 0))
-                    self._report(self.cuts.setdefault(index, Cuts()).add, losses[-1])
-                data = result
-            if losses:
-                self._report(overall.add, tf.add_n(losses))
-            return data
-
-        steps = [self._stages[index].step for index in group]
-        steps = [step for step in steps if not isinstance(step.op, StreamOp)]
-        declare(
-            op,
-            batchable=all(step.traits.batchable for step in steps),
-            spans_batch=any(step.traits.spans_batch for step in steps),
-        )
-        return Step(Call("stats", (), {}, "stats"), op, any(step.is_random for step in steps))
-
-    @contextlib.contextmanager
-    def _untruncated_tokens(self) -> Iterator[list[Tensor]]:
-        """Collects all the ids of each text that is tokenized, as ops such as `encode` keep few."""
-        raw: list[Tensor] = []
-
-        def watching(tokenize: Callable[..., Tokenized]) -> Callable[..., Tokenized]:
-            def watched(text: Tensor, **options: Any) -> Tokenized:
-                result = tokenize(text, **options)
-                is_whole = options.get("limit") is None
-                raw.append(
-                    (result if is_whole else tokenize(text, **{**options, "limit": None})).ids
-                )
-                return result
-
-            return watched
-
-        for tokenizer in self._tokenizers:
-            vars(tokenizer)["tokenize"] = watching(tokenizer.tokenize)
-        try:
-            yield raw
-        finally:
-            for tokenizer in self._tokenizers:
-                vars(tokenizer).pop("tokenize", None)
-
-    def _measure(
-        self, index: int, before: Features, after: Features, raw: list[Tensor]
-    ) -> tf.Tensor | None:
-        """Records what one op did, and returns the tokens that each example lost, if it cuts."""
-        stage = self._stages[index]
-        if raw or stage.name == "regex_tokenize":
-            result = after[stage.latest_key]
-            return self._measure_tokenizer(index, result, raw or [result])
-        known = stage.token_keys.get(stage.target, TokenKey())
-        if stage.name.startswith("add_"):
+    def _looks_before(self, index: int, step: Step, known: Known) -> Iterator[Step]:
+        for effect in step.op.effects:
+            facts = step.known[effect.key]
+            if isinstance(effect, Tokenizes):
+                self.lengths[index] = Lengths(effect.key, special=effect.special)
+                look = self._tokenizing(index, effect, facts, cuts=not step.changes_count)
+                yield self._step(step, known, look, step.op.reads)
             for lengths in self.lengths.values():
-                lengths.added += lengths.key == stage.target
-        # The same ops also cut such features as a loss mask, which hold no tokens.
-        holds_tokens = known.tokenizer is not None or any(
-            lengths.key == stage.source for lengths in self.lengths.values()
-        )
-        if stage.name not in _CUTTING_OPS or not holds_tokens:
-            return None
-        size_before = _count([before[stage.source]], known, _pad_ids(known))
-        return size_before - _count([after[stage.target]], known, _pad_ids(known))
+                lengths.special += isinstance(effect, Adds) and lengths.key == effect.key
+            # The same ops also cut such features as a loss mask, which hold no tokens.
+            made = any(isinstance(event.effect, Tokenizes) for event in facts.history)
+            if isinstance(effect, effects.Cuts) and (made or facts.tokenizer):
+                key = effect.source or effect.key
+                padding = Padding(known[key])
+                look = self._cutting(index, effect, key, padding)
+                yield self._step(step, known, look, [key, *padding.reads])
 
-    def _measure_tokenizer(self, index: int, result: Tensor, raw: list[Tensor]) -> tf.Tensor:
-        stage = self._stages[index]
-        known = stage.token_keys[stage.latest_key]
-        roles = tokens.role_ids(known)
-        special = known.tokenizer.description.special_ids if known.tokenizer else frozenset()
-        not_text = sorted({*special, *roles.values()} - {*_unknown_ids(known)})
-        kept = _count([result], known, not_text)
-        lengths = self._record_lengths(index, raw)
-        if not _is_encoder(stage):
-            framing = _count([result], known, _pad_ids(known)) - kept
-            self._report(lambda counts: lengths.framing.update(counts.tolist()), framing)
-        return _count(raw, known, not_text) - kept
+    def _tokenizing(self, index: int, effect: Tokenizes, facts: Facts, cuts: bool) -> _Look:
+        lengths, unknown = self.lengths[index], unknown_id(facts)
 
-    def _record_lengths(self, index: int, raw: list[Tensor]) -> Lengths:
-        stage = self._stages[index]
-        known = stage.token_keys[stage.latest_key]
-        lengths = self.lengths[index] = Lengths(stage.latest_key)
-        if _is_encoder(stage) and stage.step.call.kwargs.get("add_special_tokens", True):
-            assert known.tokenizer is not None
-            layout = known.tokenizer.description.layout
-            lengths.framing.add(len(layout.single if len(raw) == 1 else layout.pair) - len(raw))
-
-        def record(sizes: np.ndarray, known_sizes: np.ndarray) -> None:
+        def record(sizes: np.ndarray, unknowns: np.ndarray) -> None:
             lengths.counts.update(sizes.tolist())
-            lengths.unknown += int((sizes - known_sizes).sum())
+            lengths.unknown += int(unknowns.sum())
 
-        self._report(record, _count(raw, known, []), _count(raw, known, _unknown_ids(known)))
-        return lengths
+        def look(data: Features) -> tf.Tensor | None:
+            texts = effect.whole(data)
+            ids = [text for text in texts if unknown is not None and text.dtype.is_integer]
+            unknowns = (_sum(map_values(lambda x: x == unknown, text)) for text in ids)
+            sizes = tf.add_n([_sum(filled(text, 1)) for text in texts])
+            self._report(record, sizes, sum(unknowns, tf.zeros_like(sizes)))
+            if not cuts or effect.room is None:
+                return self._cut(index, tf.zeros_like(sizes)) if cuts else None
+            total = sum(rows.lengths(as_rows(text)[0]) for text in texts)
+            lost = as_rows(texts[0])[1](tf.nn.relu(total - effect.room))
+            return self._cut(index, _sum(lost))
+
+        return look
+
+    def _cutting(self, index: int, effect: effects.Cuts, key: str, padding: Padding) -> _Look:
+        def look(data: Features) -> tf.Tensor:
+            is_token = padding.is_token(data, read_tokens(data, key))
+            kept = rows.truncate(is_token, effect.length, effect.side)
+            return self._cut(index, _sum(is_token) - _sum(kept))
+
+        return look
+
+    def _cut(self, index: int, lost: tf.Tensor) -> tf.Tensor:
+        self._report(self.cuts.setdefault(index, Cuts()).add, lost)
+        return lost
+
+    def _step(self, step: Step, known: Known, look: _Look, reads: Any) -> Step:
+        def op(data: Features) -> Features:
+            lost = look(data)
+            return {} if lost is None else {_LOST: lost + data.get(_LOST, 0)}
+
+        looking = Map(op, reads, batchable=step.op.batchable, carries={_LOST: _LOST})
+        return step.replace(op=looking, known=known, copies={})
+
+    def _total(self, known: Known) -> Step:
+        self.overall_cuts.append(overall := Cuts())
+
+        def op(data: Features) -> Features:
+            if _LOST in data:
+                self._report(overall.add, data[_LOST])
+            return {}
+
+        return Step(Map(op, [_LOST], drops=[_LOST], batchable=True), "stats", known=known)
 
     def _report(self, record: Callable[..., None], *counts: tf.Tensor) -> None:
         def locked(*arrays: np.ndarray) -> None:
             with self._lock:
-                record(*arrays)
+                record(*(array.ravel() for array in arrays))
 
         tf.numpy_function(locked, counts, [])
 
 
-def _is_encoder(stage: Stage) -> bool:
-    return stage.name == "encode" or (stage.name == "windows" and "model" in stage.step.call.kwargs)
-
-
-def _encoded_texts(stage: Stage, data: Features) -> list[Tensor]:
-    """The ids of the text or pair that an encoder reads, which it does without their shapes."""
-    known = stage.token_keys[stage.latest_key]
-    assert isinstance(known, EncodedKey) and known.tokenizer is not None
-    parse_special = stage.step.call.kwargs.get("parse_special", True)
-    texts = (read_text(data, key) for key in known.texts)
-    return [known.tokenizer.tokenize(text, parse_special=parse_special).ids for text in texts]
-
-
-def _pad_ids(known: TokenKey) -> list[int]:
-    return [id_ for role, id_ in tokens.role_ids(known).items() if role == "pad"]
-
-
-def _unknown_ids(known: TokenKey) -> list[int]:
-    return [id_ for id_ in [tokens.unknown_id(known)] if id_ is not None]
-
-
-def _count(features: Sequence[Tensor], known: TokenKey, ignored: Sequence[int]) -> tf.Tensor:
-    """Returns a vector with the number of each example's tokens, apart from the `ignored` ids."""
-    names = known.tokenizer.description.tokens if known.tokenizer else ()
-    ignored_tokens = ["", *(names[id_] for id_ in ignored if 0 <= id_ < len(names))]
-
-    def counted(values: tf.Tensor) -> tf.Tensor:
-        table = tf.constant(ignored_tokens if values.dtype == tf.string else ignored, values.dtype)
-        return tf.cast(tf.reduce_all(tf.not_equal(values[..., None], table), -1), tf.int64)
-
-    def per_example(feature: Tensor) -> tf.Tensor:
-        axes = list(range(int(current_run().batched), feature.shape.rank))
-        return tf.reshape(tf.reduce_sum(map_values(counted, feature), axes), [-1])
-
-    return tf.add_n([per_example(feature) for feature in features])
+def _sum(feature: Tensor) -> tf.Tensor:
+    """Adds up each example's values."""
+    axes = list(range(is_batched(), feature.shape.rank))
+    return tf.reduce_sum(tf.cast(feature, tf.int64), axes)

@@ -1,72 +1,59 @@
-"""What the commands know about a feature of token ids: which are padding, and how many are not."""
+"""Which features of a result hold tokens, and which of their positions are padding."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from tfpp.data.columns import Column, Path
-from tfpp.ops.context import TokenKey
+from tfpp.graph.tensors import Features, flat_values
+from tfpp.op import Facts, Map, Padding
+from tfpp.op.building import Known
+from tfpp.plan.plan import Plan
+from tfpp.plan.steps import Step
+
+_MARKS = "_is_token"
 
 
-def role_ids(known: TokenKey) -> dict[str, int]:
-    """The ids of "pad", "eos" and so on. What ops were given overrides what the model has."""
-    roles = known.tokenizer.description.roles if known.tokenizer else {}
-    return {**roles, **dict(known.explicit_ids)}
+def marking_tokens(plan: Plan) -> Plan:
+    """Adds a last op that tells the tokens of the result from its padding, for `unmarked`."""
+    keys = [key for key, facts in plan.known.items() if facts.tokenizer] or [plan.known.token_key]
+    paddings = {key: Padding(plan.known[key]) for key in keys}
+
+    def mark(batch: Features) -> Features:
+        keys = (key for key in paddings if _holds_tokens(batch.get(key)))
+        return {_MARKS: {key: paddings[key].is_token(batch, batch[key]) for key in keys}}
+
+    reads = [*keys, *(key for padding in paddings.values() for key in padding.reads)]
+    last = Step(Map(mark, reads, [_MARKS], batchable=True), "tokens", known=plan.known)
+    return plan.with_steps([*plan.steps, last])
 
 
-def unknown_id(known: TokenKey) -> int | None:
+def without_marks(batch: Features) -> Features:
+    return {key: value for key, value in batch.items() if key != _MARKS}
+
+
+def unmarked(batch: Features) -> tuple[Features, dict[str, np.ndarray]]:
+    """Returns the result, and for each token feature a flat array that is false on padding."""
+    marks = {key: flat_values(mark).numpy().ravel() for key, mark in batch[_MARKS].items()}
+    return without_marks(batch), marks
+
+
+def counted(marks: Mapping[str, np.ndarray], known: Known) -> dict[str, np.ndarray]:
+    """Leaves out the targets of masking, which are the same tokens again."""
+    firsts = {known[key].masked or key: key for key in reversed(known.features) if key in marks}
+    return {key: marks[key] for key in marks if key in firsts.values() or not firsts}
+
+
+def unknown_id(facts: Facts) -> int | None:
     """GPT-2's unknown token is also its EOS, and never stands for text; that gives None."""
-    roles = known.tokenizer.description.roles if known.tokenizer else {}
+    roles = facts.model_roles
     return None if roles.get("unk") == roles.get("eos") else roles.get("unk")
 
 
-def holds_ids(column: Column | None) -> bool:
-    return column is not None and bool(column.axes) and column.values.dtype.kind in "iu"
-
-
-def padding(columns: Mapping[Path, Column], key: str, known: TokenKey) -> np.ndarray:
-    """Returns whether each value of the feature `key` is padding."""
-    column, roles = columns[key,], role_ids(known)
-    # These features are 0 on padding, whatever the pad id.
-    for name in (f"{key}_segment_ids", "segment_ids", key.replace("input_ids", "attention_mask")):
-        mask = columns.get((name,)) if name != key else None
-        if mask is not None and holds_ids(mask) and mask.values.shape == column.values.shape:
-            return mask.values == 0
-    if column.values.dtype == object:
-        names = known.tokenizer.description.tokens if known.tokenizer else ()
-        return (
-            column.values == ("".join(names[roles["pad"] :][:1]) if "pad" in roles else "").encode()
-        )
-    if "pad" not in roles:
-        return np.zeros(column.values.shape, bool)
-    is_pad = column.values == roles["pad"]
-    is_special = known.tokenizer and roles["pad"] in known.tokenizer.description.special_ids
-    ends_with_pad_id = roles["pad"] == roles.get("eos")
-    if (is_special and not ends_with_pad_id) or not is_pad.any():
-        return is_pad
-
-    # The id also serves as a token, so only a run of it at either end of a row is padding.
-    splits = column.splits(len(column.axes) - 1)
-    lengths = np.diff(splits)
-    others = np.concatenate([[0], np.cumsum(~is_pad)])
-    leading = others[1:] == np.repeat(others[splits[:-1]], lengths)
-    trailing = others[:-1] == np.repeat(others[splits[1:]], lengths)
-    if ends_with_pad_id and "eos" in dict(known.explicit_ids):
-        trailing &= np.roll(is_pad, 1)
-    return leading | trailing
-
-
-def token_features(columns: Mapping[Path, Column], token_keys: Mapping[str, TokenKey]) -> list[str]:
-    """Names the features that hold a pipeline's tokens."""
-    keys = [key for key in token_keys if (key,) in columns and columns[key,].axes]
-    keys = [key for key in keys if key != "mlm_targets"]
-    # Token ops also pad such features as a loss mask, which have no tokenizer.
-    return [key for key in keys if token_keys[key].tokenizer is not None] or keys[:1]
-
-
-def count_tokens(columns: Mapping[Path, Column], token_keys: Mapping[str, TokenKey]) -> int:
-    """Counts the tokens of a batch, without padding."""
-    keys = token_features(columns, token_keys)
-    return sum(int(np.count_nonzero(~padding(columns, key, token_keys[key]))) for key in keys)
+def _holds_tokens(feature: Any) -> bool:
+    if not isinstance(feature, (tf.Tensor, tf.RaggedTensor)) or (feature.shape.rank or 0) < 2:
+        return False
+    return feature.dtype.is_integer or feature.dtype == tf.string

@@ -1,60 +1,37 @@
-"""Finds what a pipeline may do that its author is unlikely to want."""
+"""Finds the traps that show only in the features that a pipeline is given and makes."""
 
 from __future__ import annotations
 
-import dataclasses
-import inspect
-import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from tfpp.cli import tokens
-from tfpp.cli.stages import Stage
 from tfpp.data.columns import Field
-from tfpp_registry.registry import OP_PREFIX, bind
-
-_END_TOKENS = {"add_sep": "the separator", "add_eos": "the EOS token"}
-_START_TOKENS = {"add_cls": "the classification token", "add_bos": "the BOS token"}
-
-
-@dataclasses.dataclass
-class _Sequence:
-    """What is certain about the sequences under one key."""
-
-    longest: float = math.inf
-    # Descriptions of the tokens that ops put at each end, and of the op that padded it.
-    first: str | None = None
-    last: str | None = None
-    padded_by: dict[str, str] = dataclasses.field(default_factory=dict)
-    added: int = 0
+from tfpp.op import Features, Map
+from tfpp.plan.plan import Plan
+from tfpp.plan.steps import Step
+from tfpp_registry.errors import did_you_mean
 
 
-def in_ops(stages: Sequence[Stage]) -> Iterator[str]:
-    """Follows each token feature through the ops, and warns of misplaced special tokens."""
-    sequences: dict[str, _Sequence] = {}
-    for stage in stages:
-        arguments = _arguments(stage)
-        sequence = dataclasses.replace(sequences.get(stage.source, _Sequence()))
-        if stage.name in (*_END_TOKENS, *_START_TOKENS, "add_token"):
-            yield from _adding(stage, arguments, sequence)
-        elif stage.name in ("truncate", "pad", "tolen"):
-            yield from _cutting(stage, arguments, sequence)
-        elif stage.name == "filter_length":
-            sequence.longest = min(sequence.longest, arguments.get("max") or math.inf)
-        elif stage.name == "copy":
-            sequences[arguments["outkey"]] = sequences.get(arguments["inkey"], _Sequence())
-            continue
-        elif stage.name in ("encode", "tok"):
-            sequences[stage.latest_key] = _framed(stage, arguments)
-            continue
-        elif stage.name in ("mask_tokens", "keep", "drop"):
-            continue
-        else:
-            # Nothing is known of what any other op leaves.
-            for key in stage.step.traits.keys or list(sequences):
-                sequences.pop(key, None)
-            continue
-        sequences[stage.target] = sequence
+def noting_absent_names(plan: Plan, found: dict[str, None], knows_input: bool) -> Plan:
+    """Returns a plan that, when traced, adds a warning for each absent name to keep or drop."""
+
+    def look_before(step: Step) -> Step:
+        def look(data: Features) -> Features:
+            named = {*step.op.drops, *(step.op.keeps or ())}
+            for name in sorted(named - data.keys()):
+                hint = did_you_mean(name, data.keys() - named)
+                if hint or knows_input:
+                    found[f"{step.text} names {name!r}, which is not among the features.{hint}"] = (
+                        None
+                    )
+            return {}
+
+        return step.replace(op=Map(look, batchable=True), copies={})
+
+    steps: list[Step] = []
+    for step in plan.steps:
+        selects = not step.changes_count and (step.op.drops or step.op.keeps)
+        steps += [look_before(step), step] if selects else [step]
+    return plan.with_steps(steps)
 
 
 def in_output(fields: Sequence[Field]) -> Iterator[str]:
@@ -71,58 +48,3 @@ def in_output(fields: Sequence[Field]) -> Iterator[str]:
                 f"{field.name!r} has a dynamic shape, so a TPU would refuse it or compile again "
                 "for each length. Give it a length with pad(N) or pack(N)."
             )
-
-
-def _arguments(stage: Stage) -> dict[str, Any]:
-    factory: Any = bind(stage.step.call, OP_PREFIX)
-    bound = inspect.signature(factory.func).bind(*factory.args, **factory.keywords)
-    bound.apply_defaults()
-    return dict(bound.arguments)
-
-
-def _adding(stage: Stage, arguments: dict[str, Any], sequence: _Sequence) -> Iterator[str]:
-    at_start = arguments.get("begin", stage.name in _START_TOKENS)
-    token = {**_END_TOKENS, **_START_TOKENS}.get(stage.name, "the token")
-    if at_start:
-        sequence.first = f"{token} that {stage.text} added"
-    else:
-        sequence.last = f"{token} that {stage.text} added"
-    sequence.longest += 1
-    sequence.added += 1
-    if padder := sequence.padded_by.get("left" if at_start else "right"):
-        yield f"{stage.text} puts its token beyond the padding of {padder}. Put it before that op."
-
-
-def _cutting(stage: Stage, arguments: dict[str, Any], sequence: _Sequence) -> Iterator[str]:
-    length, side = arguments["length"], arguments.get("side", "right")
-    if stage.name != "truncate":
-        sequence.padded_by = {**sequence.padded_by, side: stage.text}
-    if not length:
-        return
-    if sequence.longest > length and arguments.get("truncate", True):
-        room = max(length - sequence.added, 0)
-        fix = f"Put truncate({room}) before the tokens are added" if sequence.added else None
-        if stage.name == "truncate" and side == "left":
-            lost, sequence.first = sequence.first, None
-        elif arguments.get("sticky_end"):
-            lost = None
-        else:
-            lost, sequence.last = sequence.last, None
-        if lost is not None:
-            fix = fix or f"Have that op stop at {length} tokens"
-            other = "" if stage.name == "truncate" else ", or pass sticky_end=True"
-            yield f"{stage.text} cuts off {lost} when a sequence is too long. {fix}{other}."
-    sequence.longest = min(sequence.longest, length) if stage.name == "truncate" else length
-
-
-def _framed(stage: Stage, arguments: dict[str, Any]) -> _Sequence:
-    """The result of an op that tokenizes and adds special tokens at once."""
-    if stage.name == "tok":
-        ends, longest = arguments["eos"] != "no", arguments["length"]
-    else:
-        known = stage.token_keys[stage.latest_key]
-        layout = known.tokenizer.description.layout.single if known.tokenizer else ()
-        ends = bool(layout) and layout[-1].content in tokens.role_ids(known).values()
-        ends = ends and stage.step.call.kwargs.get("add_special_tokens", True)
-        longest = arguments["max_length"] if arguments["truncation"] else None
-    return _Sequence(longest or math.inf, last=f"the last token of {stage.name}" if ends else None)

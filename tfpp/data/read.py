@@ -9,7 +9,8 @@ import tensorflow as tf
 from tfpp.data.bridge import call_reader, plain
 from tfpp.data.options import ReadOptions
 from tfpp.data.source import PathLike, Source
-from tfpp.run.batching import size_of, unbatch
+from tfpp.graph.batches import size_of
+from tfpp.run.batching import unbatch
 
 
 def read(

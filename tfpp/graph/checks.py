@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tfpp.graph.tensors import Tensor, flat_values, with_flat_values
+
 
 def require(
     condition: tf.Tensor, message: Sequence[str | tf.Tensor], value: tf.Tensor
@@ -20,6 +22,12 @@ def require(
     check = tf.raw_ops.Assert(condition=condition, data=[text])
     with tf.control_dependencies([] if check is None else [check]):
         return tf.identity(value)
+
+
+def checked(tensor: Tensor, condition: tf.Tensor, *message: str | tf.Tensor) -> Tensor:
+    """Like `require`, for a dense or ragged tensor and a condition of any shape."""
+    values = require(tf.reduce_all(condition), message, flat_values(tensor))
+    return with_flat_values(tensor, values)
 
 
 def _as_text(part: str | tf.Tensor) -> str | tf.Tensor:

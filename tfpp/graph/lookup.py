@@ -11,7 +11,7 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from tfpp.graph.tensors import constant
+from tfpp.graph.tensors import constant, eagerly
 
 _BUCKETS = 2**63 - 1
 
@@ -24,7 +24,7 @@ class StringTable:
         keys = np.array(list(entries) or [""], object)
         values = np.array(list(entries.values()) or [0], np.int32)
         self._is_empty = not entries
-        with tf.init_scope():
+        with eagerly():
             hashes = tf.strings.to_hash_bucket_fast(keys, _BUCKETS).numpy()
         if len(np.unique(hashes)) != len(hashes):
             raise ValueError("two entries of the vocabulary have the same 63-bit hash.")

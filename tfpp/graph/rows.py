@@ -6,13 +6,16 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfpp.graph.runs import count_up, narrowed, splits_of
 from tfpp.graph.tensors import (
     Tensor,
     as_rows,
     dimension,
+    filled,
+    flat_values,
     is_ragged,
-    map_values,
     ragged,
+    scalar,
     take_rows,
 )
 
@@ -36,11 +39,9 @@ def truncate(tensor: Tensor, length: int, side: str = "right") -> Tensor:
 
 def add(tensor: Tensor, value: Any, *, begin: bool) -> Tensor:
     """Puts `value` at the beginning or the end of each sequence."""
-    value = tf.constant(value, tensor.dtype)
     if not is_ragged(tensor):
-        column = tf.fill(
-            [*(dimension(tensor, axis) for axis in range(tensor.shape.rank - 1)), 1], value
-        )
+        sizes = [dimension(tensor, axis) for axis in range(tensor.shape.rank - 1)]
+        column = tf.fill([*sizes, 1], scalar(value, tensor.dtype))
         return tf.concat([column, tensor] if begin else [tensor, column], axis=-1)
     rows, restore = as_rows(tensor)
     if not is_ragged(rows):
@@ -50,7 +51,7 @@ def add(tensor: Tensor, value: Any, *, begin: bool) -> Tensor:
     numbers = tf.range(tf.size(splits, splits.dtype))
     ours, extra = numbers[:-1], tf.broadcast_to(numbers[-1], tf.shape(splits) - 1)
     values = take_rows(
-        tf.concat([rows.values, [value]], 0),
+        tf.concat([rows.values, [scalar(value, tensor.dtype)]], 0),
         tf.concat([splits, splits[-1:] + 1], 0),
         tf.reshape(tf.stack([extra, ours] if begin else [ours, extra], 1), [-1]),
     ).values
@@ -79,7 +80,7 @@ def pad(tensor: Tensor, length: int | None, value: Any, side: str = "right") -> 
         padded = tf.raw_ops.RaggedTensorToTensor(
             shape=tf.constant([-1, -1 if length is None else length], rows.row_splits.dtype),
             values=rows.values,
-            default_value=tf.constant(value, rows.dtype),
+            default_value=scalar(value, rows.dtype),
             row_partition_tensors=[rows.row_splits],
             row_partition_types=["ROW_SPLITS"],
         )
@@ -89,7 +90,32 @@ def pad(tensor: Tensor, length: int | None, value: Any, side: str = "right") -> 
 
 def padding_mask(tensor: Tensor, length: int | None, side: str = "right") -> Tensor:
     """Returns int32s in the shape that `pad` gives: 1 for an item, 0 for padding."""
-    return pad(map_values(lambda values: tf.ones_like(values, tf.int32), tensor), length, 0, side)
+    return pad(filled(tensor, 1), length, 0, side)
+
+
+def shift_right(tensor: Tensor, value: Any) -> Tensor:
+    """Puts `value` first in each sequence, and drops the last item."""
+    rows, restore = as_rows(tensor)
+    start = scalar(value, tensor.dtype)
+    if not is_ragged(rows):
+        return restore(tf.pad(rows, [[0, 0], [1, 0]], constant_values=start)[:, :-1])
+    moved = tf.concat([[start], rows.values], 0)[:-1]
+    return restore(rows.with_values(tf.where(count_up(0, rows.row_lengths()) == 0, start, moved)))
+
+
+def select(tensor: Tensor, wanted: Tensor) -> Tensor:
+    """Keeps the items where `wanted`, of the same shape, is true."""
+    values, splits = end_to_end(tensor)
+    places = tf.where(tf.reshape(flat_values(wanted), [-1]))[:, 0]
+    bounds = tf.searchsorted(places, tf.cast(splits, tf.int64), out_type=tf.int64)
+    return as_rows(tensor)[1](ragged(tf.gather(values, places), bounds))
+
+
+def end_to_end(tensor: Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns all items in a vector, and the int32 bounds of the sequences in it."""
+    rows = as_rows(tensor)[0]
+    splits = rows.row_splits if is_ragged(rows) else splits_of(tf.cast(lengths(rows), tf.int64))
+    return tf.reshape(flat_values(tensor), [-1]), narrowed(splits)
 
 
 def truncate_keeping_last(tensor: Tensor, length: int) -> Tensor:
@@ -116,6 +142,6 @@ def _pad_dense(tensor: tf.Tensor, length: int, value: Any, side: str) -> tf.Tens
     paddings = [[0, 0]] * (tensor.shape.rank - 1) + [
         [0, missing] if side == "right" else [missing, 0]
     ]
-    padded = tf.pad(tensor, paddings, constant_values=tf.constant(value, tensor.dtype))
+    padded = tf.pad(tensor, paddings, constant_values=scalar(value, tensor.dtype))
     padded.set_shape([*tensor.shape[:-1], length])
     return padded

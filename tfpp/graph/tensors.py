@@ -6,18 +6,38 @@ dozens of ops each.
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, Callable, Union
 
 import numpy as np
 import tensorflow as tf
 
 Tensor = Union[tf.Tensor, tf.RaggedTensor]
+Features = dict[str, Any]
 
 
 def constant(value: Any, dtype: tf.DType | None = None) -> tf.Tensor:
     """Makes a table once, outside any function being traced, so that every trace shares it."""
     with tf.init_scope(), tf.device("CPU"):
         return tf.constant(value, dtype)
+
+
+@contextlib.contextmanager
+def eagerly() -> Iterator[None]:
+    """Runs ops at once, also while a function is traced or a TF1-style graph is built."""
+    with tf.init_scope(), tf.__internal__.eager_context.eager_mode():
+        yield
+
+
+def scalar(value: Any, dtype: tf.DType) -> tf.Tensor:
+    """Like tf.constant, which would wrap -100 around to fit an unsigned dtype."""
+    if dtype.is_integer and isinstance(value, int) and not dtype.min <= value <= dtype.max:
+        raise ValueError(
+            f"{value} does not fit {dtype.name}, which holds {dtype.min} to {dtype.max}. "
+            "Put cast('int64') first, or give another value."
+        )
+    return tf.constant(bool(value) if dtype == tf.bool else value, dtype)
 
 
 def to_tensor(value: Any, dtype_hint: tf.DType | None = None) -> Tensor:
@@ -47,6 +67,22 @@ def map_values(function: Callable[[tf.Tensor], tf.Tensor], tensor: Tensor) -> Te
     return tensor.with_flat_values(values) if is_ragged(tensor) else values
 
 
+def with_flat_values(tensor: Tensor, values: tf.Tensor) -> Tensor:
+    return map_values(lambda _: values, tensor)
+
+
+def like(tensor: Tensor, vector: tf.Tensor) -> Tensor:
+    """Arranges a vector, with an item for each element of `tensor`, in its shape."""
+    return map_values(
+        lambda values: tf.ensure_shape(tf.reshape(vector, tf.shape(values)), values.shape), tensor
+    )
+
+
+def filled(tensor: Tensor, value: int) -> Tensor:
+    """Returns int32s in the shape of `tensor`."""
+    return map_values(lambda values: tf.fill(tf.shape(values), value), tensor)
+
+
 def ragged(values: Tensor, row_splits: tf.Tensor) -> tf.RaggedTensor:
     return tf.RaggedTensor.from_row_splits(values, row_splits, validate=False)
 
@@ -59,6 +95,11 @@ def dimension(tensor: tf.Tensor, axis: int) -> int | tf.Tensor:
 
 def dimensions(tensor: tf.Tensor) -> list[int | tf.Tensor]:
     return [dimension(tensor, axis) for axis in range(tensor.shape.rank)]
+
+
+def row_count(tensor: Tensor) -> tf.Tensor:
+    """Returns the size of the first axis, as an int64."""
+    return tensor.nrows(tf.int64) if is_ragged(tensor) else tf.shape(tensor, tf.int64)[0]
 
 
 def nest_like(outer: Tensor, rows: Tensor) -> Tensor:

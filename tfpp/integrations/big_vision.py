@@ -6,15 +6,14 @@ import functools
 import importlib
 import inspect
 import sys
+import threading
 from typing import Any, Callable
 
-import tensorflow as tf
-
-from tfpp.ops import models
-from tfpp.ops.base import Features, Op, StreamOp
-from tfpp.ops.context import Build, Run
-from tfpp.run.steps import build_steps, run_steps
-from tfpp_registry import ConfigError, Registry
+from tfpp.graph.tensors import Features
+from tfpp.op import models
+from tfpp.plan.build import build_plan
+from tfpp.run.function import function_of
+from tfpp_registry import Registry
 from tfpp_registry.registry import OP_PREFIX, names_under
 
 __all__ = ["register"]
@@ -24,6 +23,9 @@ _TEXT_OPS = (
     "tolen"
 ).split()
 _TOKENIZERS = ("gemma", "sp")
+
+# The call of big_vision's builder that last built one of our ops, and that op's plan.
+_latest = threading.local()
 
 
 def register(replace: bool = False) -> None:
@@ -73,37 +75,22 @@ def _keep_names(their_registry: Any, names: frozenset[str]) -> None:
     their_registry.register = staticmethod(register_unless_taken)
 
 
-def _factory(name: str) -> Callable[..., Op]:
+def _factory(name: str) -> Callable[..., Callable[[Features], Features]]:
     """Returns a factory that builds and runs the op as tfpp's own builder would."""
 
     @functools.wraps(Registry.global_registry()[OP_PREFIX + name])
-    def build(*args: Any, **kwargs: Any) -> Op:
+    def build(*args: Any, **kwargs: Any) -> Callable[[Features], Features]:
         arguments = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
-        steps = build_steps(f"{name}({', '.join(arguments)})", _build_of_current_string())
-        if isinstance(steps[0].op, StreamOp):
-            raise ConfigError(
-                f"{name} changes the number of examples, which big_vision's builder cannot do. "
-                "Use tfpp.apply(dataset, pp) instead."
-            )
-
-        @tf.autograph.experimental.do_not_convert
-        def op(data: Features) -> Features:
-            return run_steps(steps, data, Run())
-
-        return op
+        # The ops of one string share facts, such as which tokenizer wrote a key. big_vision calls
+        # factories one at a time, and only its call of get_preprocess_fn groups them.
+        caller = inspect.currentframe()
+        while caller is not None and caller.f_code.co_name != "get_preprocess_fn":
+            caller = caller.f_back
+        continues = caller is not None and getattr(_latest, "caller", None) is caller
+        # One of big_vision's ops may stand between two of ours, unseen, and may pad.
+        after = _latest.plan.then_unknown() if continues else None
+        plan = build_plan(f"{name}({', '.join(arguments)})", after=after)
+        _latest.caller, _latest.plan = caller, plan
+        return function_of(plan)
 
     return build
-
-
-def _build_of_current_string() -> Build:
-    """Returns the state that the ops of one string share, such as which tokenizer wrote a key.
-
-    big_vision calls factories one at a time, and only its call of get_preprocess_fn tells which
-    belong together. So the state is kept among that call's locals, and ends with it.
-    """
-    # An op of big_vision's may stand between two of ours unseen, and need every token.
-    build = Build(stop_early=False)
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_name != "get_preprocess_fn":
-        frame = frame.f_back
-    return build if frame is None else frame.f_locals.setdefault("_tfpp_build", build)

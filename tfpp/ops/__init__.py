@@ -1,28 +1,7 @@
-"""The op factories. Importing this package registers them."""
+"""The op factories, a folder for each family. Importing this package registers them."""
 
-from tfpp.ops import (  # noqa: F401
-    choosing,
-    class_labels,
-    concatenation,
-    conversions,
-    corruption,
-    detokenize,
-    encode,
-    filtering,
-    fixed_length,
-    images,
-    labels,
-    masking,
-    packing,
-    regex_tokenize,
-    select,
-    sequence,
-    shapes,
-    shifting,
-    strings,
-    structure,
-    tokenize,
-    tokenizer_specs,
-    value_ranges,
-    windows,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import tensorflow as tf
 
+from tfpp.graph.batches import map_batches, set_size
 from tfpp.graph.tensors import Tensor, is_ragged
-from tfpp.ops.base import Features
-from tfpp.ops.streams import map_batches
 
 
 def batch(examples: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
@@ -19,10 +20,13 @@ def batch(examples: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data
 
 
 def unbatch(batches: tf.data.Dataset) -> tf.data.Dataset:
+    def same(*parts: Any) -> Any:
+        return parts if type(batches.element_spec) is tuple else parts[0]
+
     examples = batches.unbatch()
     if _has_ragged(batches):
         # The rows of a ragged batch have a ragged spec until they pass through a function.
-        return examples.map(tf.autograph.experimental.do_not_convert(lambda example: example))
+        return examples.map(tf.autograph.experimental.do_not_convert(same))
     return examples
 
 
@@ -37,31 +41,17 @@ def rebatch(batches: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.dat
         return batch(unbatch(batches), size, drop_remainder)
 
     # tf.data slices only dense tensors, so each row of a ragged one travels as an opaque value.
-    def box(features: Features) -> Features:
-        return tf.nest.map_structure(_boxed, features)
+    def box(*parts: Any) -> Any:
+        return tf.nest.pack_sequence_as(specs, list(map(_boxed, tf.nest.flatten(parts))))
 
-    def unbox(features: Features) -> Features:
-        result = tf.nest.map_structure(_unboxed, features, specs)
+    def unbox(*parts: Any) -> Any:
+        features = map(_unboxed, tf.nest.flatten(parts), tf.nest.flatten(specs))
+        result = tf.nest.pack_sequence_as(specs, list(features))
         if drop_remainder:
             set_size(result, size)
         return result
 
     return map_batches(map_batches(batches, box).rebatch(size, drop_remainder), unbox)
-
-
-def size_of(features: Features) -> tf.Tensor:
-    """Returns the number of examples in a batch, as an int64."""
-    first = tf.nest.flatten(features)[0]
-    return first.nrows(tf.int64) if is_ragged(first) else tf.shape(first, tf.int64)[0]
-
-
-def set_size(features: Features, size: int) -> None:
-    """Makes the batch size static, where ops lost track of it."""
-    for feature in tf.nest.flatten(features):
-        if is_ragged(feature):
-            feature.row_splits.set_shape([size + 1])
-        elif isinstance(feature, tf.Tensor) and feature.shape.rank:
-            feature.set_shape([size, *feature.shape[1:]])
 
 
 def _has_ragged(dataset: tf.data.Dataset) -> bool:

@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.graph.tensors import Tensor
-from tfpp.ops import encode as encode_op
-from tfpp.ops.context import Build, building
+from tfpp.op.building import Builder, building
+from tfpp.ops.encoding import encode as encode_op
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import missing_key
@@ -44,11 +44,10 @@ def encode(
         is_single = text_pair is None or (isinstance(text, str) and text_pair == "")
         given = {"text": text} if is_single else {"text": text, "text_pair": text_pair}
     options = {"first": "text", "second": "text_pair" if "text_pair" in given else None, **options}
-    with building(Build(engine=engine)):
+    with building(Builder(engine=engine)):
         # Only Python callers have a path object or a Tokenizer, so the op's signature omits them.
         op = encode_op.encode(cast(str, model), **options)
     texts = {key: _as_text(given, key) for key in (options["first"], options["second"]) if key}
-    assert callable(op)
     return {key: value.numpy() for key, value in op(texts).items() if key not in texts}
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpp.ops.base import Features
+from tfpp.graph.tensors import Features
 from tfpp.run.function import get_preprocess_fn
 from tfpp_registry import ConfigError
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import tensorflow as tf
 
-from tfpp.ops.base import Features
-from tfpp.run.apply import Stream
-from tfpp.run.steps import Step
+from tfpp.graph.tensors import Features
+from tfpp.plan.steps import Step
+from tfpp.run.stream import Stream
 from tfpp_registry import ConfigError
 
 

@@ -17,12 +17,11 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
-from tfpp.graph.tensors import flat_values
-from tfpp.ops.base import Features, StreamOp
-from tfpp.ops.randomness import position_seeds
-from tfpp.run import batching
-from tfpp.run.function import get_preprocess_fn
-from tfpp.run.steps import SEED_KEY, Step
+from tfpp.graph.batches import size_of
+from tfpp.graph.random import position_seeds
+from tfpp.graph.tensors import Features, flat_values
+from tfpp.plan.steps import Needs, Step
+from tfpp.run.steps import Run, handed_on, run_steps
 from tfpp_registry import ConfigError
 
 _JOB_BYTES = 2**25
@@ -34,9 +33,7 @@ _PATIENCE_SECONDS = (10.0, 20.0, 40.0, 80.0, 160.0)
 def split(steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
     """Returns the steps for the workers, and the rest, whose results depend on other examples."""
     remote = list(
-        itertools.takewhile(
-            lambda step: not isinstance(step.op, StreamOp) and not step.traits.spans_batch, steps
-        )
+        itertools.takewhile(lambda step: not (step.changes_count or step.op.spans_batch), steps)
     )
     return remote, list(steps[len(remote) :])
 
@@ -51,23 +48,18 @@ class Remote:
         steps: Sequence[Step],
         address: str,
         *,
-        engine: str,
         seed: int,
         warn: Callable[[str], None],
     ) -> None:
         _check_reachable(address)
         self._batches, self._address, self._warn = batches, address, warn
-        pp = "|".join(step.call.text for step in steps)
-        preprocess = get_preprocess_fn(pp, batched=True, engine=engine)
+        needed = steps[-1].needs if steps else Needs()
 
         @tf.function(input_signature=[tf.TensorSpec([], tf.int64), spec], autograph=False)
         def work(position: tf.Tensor, batch: Features) -> tuple[tf.Tensor, Features]:
-            if SEED_KEY in batch:
-                return position, preprocess(batch)
-            seeds = position_seeds(seed, 0, position + tf.range(batching.size_of(batch)))
-            result = preprocess({**batch, SEED_KEY: seeds})
-            result.pop(SEED_KEY, None)
-            return position, result
+            seeds = position_seeds(seed, 0, position + tf.range(size_of(batch)))
+            result = run_steps(steps, batch, Run(True, lambda: seeds))
+            return position, handed_on(result, needed, keep_layout=True)
 
         self._work = work
         self._job_spec = (tf.TensorSpec([], tf.int64), spec)
@@ -79,7 +71,7 @@ class Remote:
         position = size = 0
         for batch in self._batches:
             job[position] = batch
-            position += int(batching.size_of(batch))
+            position += int(size_of(batch))
             size += sum(map(_byte_size, tf.nest.flatten(batch)))
             if size >= _JOB_BYTES or len(job) == _JOB_BATCHES:
                 yield from self._results(job)

@@ -1,112 +1,118 @@
-"""Builds the ops of a config string, and runs them with errors that name the op."""
+"""Runs the ops of a plan, each in its context and with errors that name it."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import inspect
-from collections.abc import Mapping, Sequence
-from typing import Any
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Callable
 
 import tensorflow as tf
 
-import tfpp.ops  # noqa: F401
-from tfpp.graph.tensors import to_tensor
-from tfpp.ops.base import Features, Op, StreamOp
-from tfpp.ops.context import Build, Run, building, running
-from tfpp.tokenizers.engines.choose import check_engine
+from tfpp.graph.batches import emptied, for_each, tensors_of
+from tfpp.graph.tensors import Features, to_tensor
+from tfpp.op.context import Context, running
+from tfpp.op.facts import is_hidden
+from tfpp.op.kinds import Map
+from tfpp.plan.steps import LAST_SEED_KEY, SEED_KEY, Needs, Step
 from tfpp_registry import ConfigError
-from tfpp_registry.errors import UnknownNameError, missing_key
-from tfpp_registry.language import Call, parse
-from tfpp_registry.registry import OP_PREFIX, bind
-from tfpp_registry.traits import Traits, traits_of
-
-SEED_KEY = "_seed"
-
-_autograph = tf.__internal__.autograph
-# Taken outside any trace, where AutoGraph is neither switched on nor off.
-_CONVERT_BY_DEFAULT = _autograph.control_status_ctx()
+from tfpp_registry.errors import missing_key, named
 
 
 @dataclasses.dataclass(frozen=True)
-class Step:
-    """One built op of a config string."""
+class Run:
+    """What the ops are run on: one example or a batch, and the seeds of their positions."""
 
-    call: Call
-    op: Op | StreamOp
-    is_random: bool
-
-    @property
-    def traits(self) -> Traits:
-        return Traits() if isinstance(self.op, StreamOp) else traits_of(self.op)
-
-
-def build_steps(pp: str | None, build: Build) -> list[Step]:
-    """Calls each op's factory. Files are read here and never again."""
-    check_engine(build.engine)
-    calls = [] if pp is None else parse(pp)
-    # Misspelt names are reported before any vocabulary is downloaded.
-    factories = [bind(call, OP_PREFIX) for call in calls]
-    steps = []
-    with building(build), tf.init_scope():
-        for call, factory in zip(calls, factories):
-            streams = build.random_streams
-            try:
-                inspect.signature(factory.func).bind(*call.args, **call.kwargs)
-                op = factory()
-            except (ValueError, TypeError, KeyError) as error:
-                raise _naming(call, error) from error
-            if not (callable(op) or isinstance(op, StreamOp)):
-                raise ConfigError(
-                    f"{call.name}: its factory must return a function of the feature dict, "
-                    f"not {type(op).__name__}."
-                )
-            steps.append(Step(call, op, is_random=build.random_streams > streams))
-            build.step += 1
-    return steps
+    batched: bool = False
+    seeds: Callable[[], tf.Tensor | None] = lambda: None
 
 
 def run_steps(steps: Sequence[Step], data: Features, run: Run) -> Features:
-    """Applies ops to one example or batch. A `_seed` feature takes the place of `run.seeds`."""
+    """Applies Map ops. On a batch, it loops over the examples for ops that cannot take one."""
     if not isinstance(data, Mapping):
         raise ConfigError(
             f"Ops take a dict of features, not a {type(data).__name__}. "
             "For a dataset of strings, first apply .map(lambda text: {'text': text})."
         )
     data = _copy_dicts(data)
-    if SEED_KEY in data and any(step.is_random for step in steps):
-        run = dataclasses.replace(run, seeds=_seed_feature(data, run.batched))
-    with running(run):
-        for step in steps:
-            data = _run_step(step, data)
+    for loops, group in itertools.groupby(
+        steps, lambda step: run.batched and not step.op.batchable
+    ):
+        if loops:
+            some = list(group)
+            data = on_each_example(lambda one, run, some=some: run_steps(some, one, run), data, run)
+        else:
+            for step in group:
+                data = _run_map(step, data, run)
     return data
 
 
-def _run_step(step: Step, data: Features) -> Features:
-    op: Any = step.op
-    if not tf.executing_eagerly():
-        # Users' ops may branch on tensors, as they can when Dataset.map calls them directly.
-        op = _autograph.tf_convert(op, _CONVERT_BY_DEFAULT)
+def on_each_example(function: Callable[..., Any], batch: Features, run: Run) -> Any:
+    """Stacks the results of `function(example, run)`."""
+    seeds = run.seeds()
+    inputs = (tensors_of(batch),) if seeds is None else (tensors_of(batch), seeds)
+    return for_each(lambda one: function(one[0], Run(False, lambda: (*one, None)[1])), inputs)
+
+
+@contextlib.contextmanager
+def entering(step: Step, data: Features, run: Run) -> Iterator[Features]:
+    """Gives the features that an op may see. `data` gains the hidden ones that outlive it."""
+    if SEED_KEY in data:
+        data[LAST_SEED_KEY] = data[SEED_KEY]
+    data.update({copy: data[key] for copy, key in step.copies.items() if key in data})
+    op, own_seeds = step.op, data.get(LAST_SEED_KEY)
+    asked = {*(op.reads or ()), *op.carries.values()}
+    shown = {key: value for key, value in data.items() if not is_hidden(key) or key in asked}
+    context = Context(
+        batched=run.batched,
+        seeds=run.seeds if own_seeds is None else lambda: _checked_seeds(own_seeds, run.batched),
+        # The ops that an undeclared one calls cannot know what it needs of them.
+        needs=Needs() if op.writes is None else step.needs,
+        token_limit=step.token_limit,
+        data=shown,
+        graph=tf.compat.v1.get_default_graph(),
+        nested=itertools.count(step.number << 16),
+    )
     try:
-        with tf.name_scope(step.call.name if step.call.name.isalpha() else "tfpp"):
-            result = op(data)
+        with running(context), tf.name_scope(step.name if step.name.isalpha() else "tfpp"):
+            yield shown
     except Exception as raised:
         # AutoGraph wraps an error in one of another type.
         error = raised.__context__ if hasattr(raised, "ag_error_metadata") else raised
         if not isinstance(error, (ValueError, TypeError, KeyError)):
             raise
-        if type(error) is KeyError and error.args and error.args[0] not in data:
-            error = missing_key(error.args[0], data)
-        raise _naming(step.call, error) from raised
-    if not isinstance(result, Mapping):
-        raise ConfigError(
-            f"{step.call.name}: an op must return the feature dict, not {type(result).__name__}."
-        )
-    return dict(result)
+        if type(error) is KeyError and error.args and error.args[0] not in shown:
+            error = missing_key(error.args[0], shown)
+        raise named(step.name, error) from raised
 
 
-def _naming(call: Call, error: Exception) -> ConfigError:
-    kind = UnknownNameError if isinstance(error, KeyError) else ConfigError
-    return kind(f"{call.name}: {error}")
+def handed_on(data: Features, needs: Needs, keep_layout: bool = False) -> Features:
+    """Drops what no later op needs. With `keep_layout`, such a feature stays, but emptied."""
+    result = {}
+    for key, value in data.items():
+        if key == LAST_SEED_KEY and SEED_KEY in data:
+            continue
+        if needs(key):
+            result[key] = value
+        elif keep_layout and not is_hidden(key):
+            result[key] = tf.nest.map_structure(emptied, value)
+    return result
+
+
+def _run_map(step: Step, data: Features, run: Run) -> Features:
+    assert isinstance(step.op, Map)
+    if step.is_redundant:
+        return data
+    before = dict(data)
+    with entering(step, before, run) as shown:
+        result = step.op(shown)
+    hidden = {key: value for key, value in before.items() if is_hidden(key) and step.op.passes(key)}
+    if step.op.writes is None:
+        for key, facts in step.known.items():
+            if not facts.is_packed and result.get(key) is not data.get(key):
+                hidden.pop(str(facts.segments), None)
+    return {**hidden, **result}
 
 
 def _copy_dicts(data: Mapping[str, Any]) -> Features:
@@ -117,8 +123,8 @@ def _copy_dicts(data: Mapping[str, Any]) -> Features:
     }
 
 
-def _seed_feature(data: Features, batched: bool) -> tf.Tensor:
-    seeds = to_tensor(data[SEED_KEY])
+def _checked_seeds(feature: Any, batched: bool) -> tf.Tensor:
+    seeds = to_tensor(feature)
     if not seeds.dtype.is_integer or seeds.shape.rank != int(batched):
         raise ConfigError(
             f"{SEED_KEY!r} must be one int64 for each example, "

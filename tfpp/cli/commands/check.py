@@ -10,8 +10,7 @@ Examples:
 
 from __future__ import annotations
 
-import ast
-import re
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -22,8 +21,8 @@ from tfpp_registry.errors import ConfigError, UnknownNameError
 
 if TYPE_CHECKING:
     from tfpp.data.columns import Field
-    from tfpp.ops.base import Features
-    from tfpp.run.steps import Step
+    from tfpp.graph.tensors import Features
+    from tfpp.plan.steps import Step
 
 POSITIONAL = "input"
 
@@ -36,12 +35,16 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 def main(flags: absl_flags.FlagValues) -> None:
     from tfpp.cli import traps
-    from tfpp.cli.stages import build_stages
     from tfpp.data.columns import fields_of
+    from tfpp.plan.build import build_plan
+    from tfpp.plan.traps import traps as traps_in_ops
 
     pipeline = pipeline_flags.read(flags)
-    stages, _ = build_stages(pipeline.pp, pipeline.engine)
-    steps = [stage.step for stage in stages]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        plan = build_plan(pipeline.pp, engine=pipeline.engine)
+    found = dict.fromkeys(str(w.message) for w in caught if issubclass(w.category, UserWarning))
+    steps = traps.noting_absent_names(plan, found, bool(flags.input or flags.fields)).steps
     if flags.input:
         with input_flags.open_inputs(flags, pipeline.pp) as inputs:
             spec = inputs.spec
@@ -52,12 +55,12 @@ def main(flags: absl_flags.FlagValues) -> None:
     outputs = fields_of(result)
     _print_fields("Input" if flags.input or flags.fields else "Assumed input", fields_of(spec), [])
     _print_fields(f"Output, in batches of {pipeline.batch_size}", outputs, [pipeline.batch_size])
-    warnings = [*traps.in_ops(stages), *traps.in_output(outputs)]
-    for warning in warnings:
+    messages = [*found, *traps_in_ops(plan.steps), *traps.in_output(outputs)]
+    for warning in messages:
         terminal.warn(warning)
-    if warnings and flags.strict:
-        raise ConfigError(f"{terminal.count(len(warnings), 'warning')}, and --strict allows none.")
-    if not warnings:
+    if messages and flags.strict:
+        raise ConfigError(f"{terminal.count(len(messages), 'warning')}, and --strict allows none.")
+    if not messages:
         terminal.note("No warnings.")
 
 
@@ -83,9 +86,8 @@ def _specs_without_input(
         except ConfigError as error:
             if declarations:
                 raise
-            missing = re.search(r"there is no feature ('[^']*');", str(error))
-            name = ast.literal_eval(missing[1]) if missing else None
-            if not isinstance(error, UnknownNameError) or name is None or name in types:
+            name = error.feature if isinstance(error, UnknownNameError) else None
+            if not isinstance(name, str) or name in types:
                 raise ConfigError(
                     f"{error} (The input was taken to be one string under each of {list(types)}; "
                     "describe it with --input or --fields.)"

@@ -20,8 +20,8 @@ from tfpp.cli import input_flags, pipeline_flags, process, progress, terminal
 if TYPE_CHECKING:
     from tfpp.data.columns import Columns
     from tfpp.data.inputs import Inputs
+    from tfpp.plan.steps import Step
     from tfpp.run.feeding import Fed
-    from tfpp.run.steps import Step
 
 POSITIONAL = "input"
 
@@ -53,34 +53,33 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 
 def main(flags: absl_flags.FlagValues) -> None:
-    from tfpp.cli.tokens import count_tokens
+    from tfpp.cli.tokens import counted, marking_tokens, unmarked, without_marks
     from tfpp.data.columns import columns_of, fields_of
     from tfpp.data.output import Output
-    from tfpp.ops.context import Build
-    from tfpp.run.steps import build_steps
+    from tfpp.plan.build import build_plan
 
     pipeline = pipeline_flags.read(flags)
     path = "-" if flags.output is None else flags.output
     output = Output(path, shards=flags.shards, overwrite=flags.overwrite)
     inputs = input_flags.open_inputs(flags, pipeline.pp)
     output.check_is_not_among([file.path for file in inputs.source.files])
-    build = Build(engine=pipeline.engine)
-    steps = build_steps(pipeline.pp, build)
+    plan = marking_tokens(build_plan(pipeline.pp, engine=pipeline.engine))
 
     started = time.perf_counter()
     examples = tokens = 0
     with contextlib.ExitStack() as stack:
-        results = _results(stack.enter_context(inputs), steps, pipeline, flags.service)
-        write = stack.enter_context(output.writing(fields_of(results.spec)))
+        results = _results(stack.enter_context(inputs), plan.steps, pipeline, flags.service)
+        write = stack.enter_context(output.writing(fields_of(without_marks(results.spec))))
         shares_terminal = output.is_standard_output and sys.stdout.isatty()
         show_progress = stack.enter_context(progress.reading(inputs, visible=not shares_terminal))
         batches = stack.enter_context(contextlib.closing(process.interruptibly(results)))
         growth = _Growth(inputs)
-        for columns in map(columns_of, batches):
+        for batch, marks in map(unmarked, batches):
+            columns = columns_of(batch)
             growth.check(columns)
             write(columns)
             examples += next(iter(columns.values())).size
-            tokens += count_tokens(columns, build.token_keys)
+            tokens += sum(int(mark.sum()) for mark in counted(marks, plan.known).values())
             show_progress(examples)
     seconds = time.perf_counter() - started
 
@@ -131,7 +130,6 @@ def _results(
             inputs.spec,
             remote_steps,
             address,
-            engine=pipeline.engine,
             seed=pipeline.seed,
             warn=terminal.warn,
         )

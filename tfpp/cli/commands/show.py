@@ -8,7 +8,6 @@ Examples:
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from absl import flags as absl_flags
@@ -19,8 +18,8 @@ from tfpp.cli import input_flags, pipeline_flags, terminal
 from tfpp_registry import ConfigError
 
 if TYPE_CHECKING:
-    from tfpp.ops.base import Features
-    from tfpp.ops.context import TokenKey
+    from tfpp.graph.tensors import Features
+    from tfpp.op.building import Known
     from tfpp.run.feeding import Fed
 
 POSITIONAL = "input"
@@ -45,21 +44,22 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 def main(flags: absl_flags.FlagValues) -> None:
     from tfpp.cli.feature_view import STYLES
-    from tfpp.cli.stages import build_stages
+    from tfpp.cli.tokens import marking_tokens
+    from tfpp.plan.build import build_plan
     from tfpp.run.feeding import Fed
 
     pipeline = pipeline_flags.read(flags)
     batches, spec = _first_examples(flags, pipeline.pp)
-    stages, _ = build_stages(pipeline.pp, pipeline.engine)
+    plan = build_plan(pipeline.pp, engine=pipeline.engine)
     console = terminal.console()
     before: list[_View] = []
-    for done, stage in enumerate([None, *stages]):
+    for done, step in enumerate([None, *plan.steps]):
         # Running the string up to each op gives exactly what `run` would, random ops included.
-        steps = [earlier.step for earlier in stages[:done]]
+        steps = marking_tokens(plan.with_steps(plan.steps[:done])).steps
         results = Fed(batches, spec, steps, batch_size=pipeline.batch_size, seed=pipeline.seed)
-        after = _views(results, stage.token_keys if stage else {}, flags.limit)
-        title = terminal.printable(stage.text) if stage else "input"
-        console.print(Text.assemble("\n" if stage else "", (title, "bold yellow")), soft_wrap=True)
+        after = _views(results, steps[-1].known, flags.limit)
+        title = terminal.printable(step.text) if step else "input"
+        console.print(Text.assemble("\n" if step else "", (title, "bold yellow")), soft_wrap=True)
         _print_examples(console, before if len(before) == len(after) else [], after, flags.limit)
         before = after
     if console.color_system:
@@ -69,7 +69,7 @@ def main(flags: absl_flags.FlagValues) -> None:
 def _first_examples(flags: absl_flags.FlagValues, pp: str) -> tuple[list[Features], Features]:
     import tensorflow as tf
 
-    from tfpp.run.batching import size_of
+    from tfpp.graph.batches import size_of
 
     if flags.text and flags.input:
         raise ConfigError("give either --text or --input.")
@@ -86,14 +86,16 @@ def _first_examples(flags: absl_flags.FlagValues, pp: str) -> tuple[list[Feature
     return batches, inputs.spec
 
 
-def _views(results: Fed, token_keys: Mapping[str, TokenKey], limit: int) -> list[_View]:
+def _views(results: Fed, known: Known, limit: int) -> list[_View]:
     from tfpp.cli.feature_view import cells_of, shape_of
+    from tfpp.cli.tokens import unmarked, without_marks
     from tfpp.data.columns import columns_of, fields_of
 
-    fields = fields_of(results.spec)
+    fields = fields_of(without_marks(results.spec))
     views: list[_View] = []
-    for columns in map(columns_of, results):
-        by_field = [cells_of(columns, field.path, token_keys, limit) for field in fields]
+    for batch, marks in map(unmarked, results):
+        columns = columns_of(batch)
+        by_field = [cells_of(columns, field.path, known, marks, limit) for field in fields]
         views += [
             {
                 field.name: (terminal.signature(field.dtype, shape_of(c, len(field.shape))), c)

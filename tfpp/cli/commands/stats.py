@@ -20,8 +20,8 @@ from tfpp_registry import ConfigError
 
 if TYPE_CHECKING:
     from tfpp.cli.measuring import Cuts, Lengths, Measurements
-    from tfpp.cli.stages import Stage
-    from tfpp.ops.base import Features
+    from tfpp.graph.tensors import Features
+    from tfpp.plan.steps import Step
 
 POSITIONAL = "input"
 
@@ -37,7 +37,7 @@ class _Totals:
     padding: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
     def counting_input(self, batches: Iterable[Features]) -> Iterator[Features]:
-        from tfpp.run.batching import size_of
+        from tfpp.graph.batches import size_of
 
         for batch in batches:
             self.examples_in += int(size_of(batch))
@@ -56,47 +56,45 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def main(flags: absl_flags.FlagValues) -> None:
     from tfpp.cli import histogram, tokens
     from tfpp.cli.measuring import Measurements
-    from tfpp.cli.stages import build_stages
     from tfpp.data.columns import columns_of, fields_of
     from tfpp.data.output import write_whole
+    from tfpp.plan.build import build_plan
     from tfpp.run.feeding import Fed
 
     pipeline = pipeline_flags.read(flags)
     if flags.plot is not None:
         histogram.check_can_save(flags.plot, overwrite=flags.overwrite)
     inputs = input_flags.open_inputs(flags, pipeline.pp)
-    stages, build = build_stages(pipeline.pp, pipeline.engine)
-    measured, totals = Measurements(stages, build.tokenizers.values()), _Totals()
+    plan = build_plan(pipeline.pp, engine=pipeline.engine)
+    measured, totals = Measurements(plan), _Totals()
     with contextlib.ExitStack() as stack:
         results = Fed(
             totals.counting_input(stack.enter_context(inputs)),
             inputs.spec,
-            measured.steps(),
+            tokens.marking_tokens(measured.plan).steps,
             batch_size=pipeline.batch_size,
             seed=pipeline.seed,
         )
-        fields_of(results.spec)
+        fields_of(tokens.without_marks(results.spec))
         if not measured.lengths:
             raise ConfigError("the pipeline has no tokenizer op, so there are no tokens to count.")
         show_progress = stack.enter_context(progress.reading(inputs))
         batches = stack.enter_context(contextlib.closing(process.interruptibly(results)))
-        for columns in map(columns_of, batches):
-            totals.examples_out += next(iter(columns.values())).size
-            for key in tokens.token_features(columns, build.token_keys):
-                totals.positions[key] += len(columns[key,].values)
-                totals.padding[key] += int(
-                    tokens.padding(columns, key, build.token_keys[key]).sum()
-                )
+        for batch, marks in map(tokens.unmarked, batches):
+            totals.examples_out += next(iter(columns_of(batch).values())).size
+            for key, is_token in tokens.counted(marks, plan.known).items():
+                totals.positions[key] += len(is_token)
+                totals.padding[key] += int((~is_token).sum())
             show_progress(totals.examples_in)
 
     features = {
-        f"{lengths.key}, from {stages[index].name}": lengths
+        f"{lengths.key}, from {plan.steps[index].name}": lengths
         for index, lengths in measured.lengths.items()
         if lengths.examples
     }
     for title, lengths in features.items():
         _print(title, _length_rows(lengths))
-    _print("The whole pipeline", _pipeline_rows(stages, measured, totals))
+    _print("The whole pipeline", _pipeline_rows(plan.steps, measured, totals))
     if flags.plot is not None and features:
         write_whole(flags.plot, histogram.draw(features, flags.plot))
         terminal.note(f"Saved {flags.plot}.")
@@ -114,7 +112,7 @@ def _length_rows(lengths: Lengths) -> _Rows:
     ]
 
 
-def _pipeline_rows(stages: Sequence[Stage], measured: Measurements, totals: _Totals) -> _Rows:
+def _pipeline_rows(steps: Sequence[Step], measured: Measurements, totals: _Totals) -> _Rows:
     def truncated(cuts: Cuts) -> str:
         lost = f", losing {terminal.count(cuts.tokens_lost, 'token')}" if cuts.truncated else ""
         return _share(cuts.truncated, cuts.examples) + lost
@@ -126,7 +124,7 @@ def _pipeline_rows(stages: Sequence[Stage], measured: Measurements, totals: _Tot
     ]
     for index, cuts in measured.cuts.items():
         if cuts.truncated:
-            name = stages[index].name if index in measured.lengths else stages[index].text
+            name = steps[index].name if index in measured.lengths else steps[index].text
             rows.append((f"  by {name}", truncated(cuts)))
     for key, positions in totals.positions.items():
         rows.append((f"Padding in {key}", _share(totals.padding[key], positions)))

@@ -1,0 +1,83 @@
+"""Whole batches of features: their size, some of their examples, and loops over them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Callable
+
+import tensorflow as tf
+
+from tfpp.graph.tensors import Tensor, is_ragged, map_values, ragged, row_count, to_tensor
+
+
+def tensors_of(features: Any) -> Any:
+    """Converts the lists and arrays of a feature dict, however deep it nests."""
+    if isinstance(features, Mapping):
+        return {key: tensors_of(value) for key, value in features.items()}
+    return features if isinstance(features, tf.SparseTensor) else to_tensor(features)
+
+
+def size_of(batch: Any) -> tf.Tensor:
+    """Returns the number of examples in a batch of tensors, as an int64."""
+    return row_count(tf.nest.flatten(batch)[0])
+
+
+def set_size(batch: Any, size: int) -> None:
+    """Makes the batch size static, where ops lost track of it."""
+    for feature in tf.nest.flatten(batch):
+        if is_ragged(feature):
+            feature.row_splits.set_shape([size + 1])
+        elif isinstance(feature, tf.Tensor) and feature.shape.rank:
+            feature.set_shape([size, *feature.shape[1:]])
+
+
+def map_batches(batches: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
+    """Maps plain graph code, in parallel and in order."""
+    plain = tf.autograph.experimental.do_not_convert(function)
+    return batches.map(plain, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+
+
+def take_examples(batch: Any, indices: tf.Tensor) -> Any:
+    """Returns the batch of the examples at `indices`, which may repeat."""
+    return tf.nest.map_structure(lambda feature: tf.gather(feature, indices), batch)
+
+
+def emptied(feature: Any) -> Any:
+    """Returns a feature of the same type that takes next to no memory."""
+    if is_ragged(feature) and feature.uniform_row_length is None:
+        return ragged(feature.values[:0], tf.zeros_like(feature.row_splits))
+    is_text = isinstance(feature, (tf.Tensor, tf.RaggedTensor)) and feature.dtype == tf.string
+    return map_values(tf.zeros_like, feature) if is_text else feature
+
+
+def for_each(function: Callable[[Any], Any], batch: Any) -> Any:
+    """Loops over a batch, which is slow. Results whose size may vary come out ragged."""
+    specs = tf.nest.map_structure(_example_spec, batch)
+    traced = tf.function(function, autograph=False).get_concrete_function(specs)
+    signature = tf.nest.map_structure(_stackable_spec, traced.structured_outputs)
+
+    def stackable(feature: Tensor, spec: tf.TypeSpec) -> Tensor:
+        if is_ragged(feature) or not getattr(spec, "ragged_rank", 0):
+            return feature
+        return tf.RaggedTensor.from_tensor(feature, ragged_rank=spec.ragged_rank)
+
+    return tf.map_fn(
+        lambda example: tf.nest.map_structure(stackable, traced(example), signature),
+        batch,
+        fn_output_signature=signature,
+    )
+
+
+def _example_spec(feature: Tensor) -> tf.TypeSpec:
+    if is_ragged(feature) and feature.ragged_rank > 1:
+        return tf.RaggedTensorSpec(feature.shape[1:], feature.dtype, feature.ragged_rank - 1)
+    return tf.TensorSpec(feature.shape[1:], feature.dtype)
+
+
+def _stackable_spec(feature: Tensor) -> tf.TypeSpec:
+    if is_ragged(feature):
+        return tf.type_spec_from_value(feature)
+    if feature.shape.rank is None or feature.shape.is_fully_defined():
+        return tf.TensorSpec(feature.shape, feature.dtype)
+    ragged_rank = max(axis for axis, size in enumerate(feature.shape) if size is None)
+    return tf.RaggedTensorSpec(feature.shape, feature.dtype, ragged_rank)

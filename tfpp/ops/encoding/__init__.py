@@ -1,0 +1,1 @@
+"""Model inputs as transformers makes them, and their labels."""

@@ -1,0 +1,241 @@
+"""Ops that choose among the entries along an example's first axis."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Callable, Union
+
+import tensorflow as tf
+from absl import logging
+
+from tfpp.graph.checks import checked
+from tfpp.graph.random import below, draw, draw_rows
+from tfpp.graph.tensors import is_ragged
+from tfpp.op import (
+    Features,
+    Map,
+    Random,
+    Tensor,
+    check_flags,
+    check_int,
+    check_keys,
+    example_rank,
+    read,
+    register,
+    vocabulary_of,
+)
+from tfpp.op.examples import Items, as_feature, as_lists, read_items
+from tfpp_registry import ConfigError
+
+_Keys = Union[str, Sequence[str], None]
+_Take = Callable[[Items], Tensor]
+
+_ID_KEY = "_id"
+_EPOCH_KEY = "_epoch"
+
+
+@register("choice")
+def choice(
+    n: str | int | Sequence[int] = "single",
+    key: _Keys = None,
+    fewer_ok: bool = False,
+    inkey: _Keys = None,
+    outkey: _Keys = None,
+) -> Map:
+    """Chooses random entries of a list, the same ones for each of several keys.
+
+    `choice(key="texts")` turns ["a", "b", "c"] into one of them. A number `n` keeps that many, in
+    their order, and [low, high] a random number of them. A shorter list is an error unless
+    `fewer_ok`. "{key}" in `outkey` stands for the input's key.
+    """
+    check_flags(fewer_ok=fewer_ok)
+    keys = _AlignedKeys("choice", key, inkey, outkey)
+    fewest, most = _count_range(n)
+    stream = Random()
+
+    def op(data: Features) -> Features:
+        needed = 0 if fewer_ok and n != "single" else fewest
+        lists, counts = keys.read(data, needed)
+        seeds = tf.reshape(stream.seeds(), [-1])
+        if n == "single":
+            indices = below(seeds, counts)
+            return keys.write(data, lists, lambda items: items.pick(indices))
+        order = _shuffled(seeds, counts, most)
+        if isinstance(n, int) and not fewer_ok:
+            chosen = tf.sort(tf.reshape(order, [tf.size(counts), n]), axis=1)
+            places = as_feature(lists[0].starts[:, None] + chosen)
+            return keys.write(data, lists, lambda items: tf.gather(items.values, places))
+        wanted = fewest + below(seeds, most - fewest + 1)
+        kept = tf.minimum(tf.cast(wanted, tf.int64), counts)
+        is_kept = tf.sequence_mask(kept, tf.shape(order)[1])
+        places = tf.sort(tf.boolean_mask(lists[0].starts[:, None] + order, is_kept))
+        splits = tf.pad(tf.cumsum(kept), [[1, 0]])
+        return keys.write(
+            data, lists, lambda items: as_lists(tf.gather(items.values, places), splits)
+        )
+
+    return Map(op, keys.sources, keys.targets, keys.facts, batchable=True)
+
+
+def _count_range(n: object) -> tuple[int, int]:
+    if n == "single":
+        return 1, 1
+    bounds = n if isinstance(n, (list, tuple)) else (n, n)
+    if len(bounds) != 2 or isinstance(n, str):
+        raise ConfigError(
+            f"n must be 'single', a number or [low, high], not {n!r}. Name the feature with key=."
+        )
+    check_int("n", bounds[0])
+    check_int("the upper end of n", bounds[1], minimum=bounds[0])
+    return bounds[0], bounds[1]
+
+
+@register("choice_no_replacement")
+def choice_no_replacement(key: _Keys = None, inkey: _Keys = None, outkey: _Keys = None) -> Map:
+    """Like `choice`, but over the epochs an example uses every entry before it repeats one.
+
+    The op keeps no state, so it reads the epoch from the integer feature `_epoch` and the example's
+    identity from `_id`. Without `_epoch` it warns and chooses at random each time.
+    """
+    keys = _AlignedKeys("choice_no_replacement", key, inkey, outkey)
+    stream = Random()
+
+    def op(data: Features) -> Features:
+        lists, counts = keys.read(data, 1)
+        if _EPOCH_KEY in data:
+            seeds = tf.reshape(stream.seeds(_read_number(data, _ID_KEY, or_text=True)), [-1])
+            epochs = tf.reshape(_read_number(data, _EPOCH_KEY), [-1])
+            order = _shuffled(draw(seeds, epochs // counts), counts)
+            indices = tf.gather(order, epochs % counts, batch_dims=1)
+        else:
+            _warn_of_repeats()
+            indices = below(tf.reshape(stream.seeds(), [-1]), counts)
+        return keys.write(data, lists, lambda items: items.pick(indices))
+
+    return Map(op, [*keys.sources, _ID_KEY, _EPOCH_KEY], keys.targets, keys.facts, batchable=True)
+
+
+@functools.cache
+def _warn_of_repeats() -> None:
+    logging.warning(
+        "choice_no_replacement: the examples have no %r feature, so an entry may repeat before "
+        "all have been used. Add the epoch's number under that key to prevent it.",
+        _EPOCH_KEY,
+    )
+
+
+def _shuffled(seeds: tf.Tensor, counts: tf.Tensor, most: int | None = None) -> tf.Tensor:
+    """Returns a matrix whose row i starts with the numbers below `counts[i]` in random order."""
+    width = tf.cast(tf.maximum(tf.reduce_max(counts), 0), tf.int32)
+    # An entry's priority depends on nothing else, so the other examples of a batch do not matter.
+    priorities = below(draw_rows(seeds, width), 2**31 - 1)
+    priorities = tf.where(tf.sequence_mask(counts, width), priorities, -1)
+    order = tf.math.top_k(priorities, width if most is None else tf.minimum(width, most)).indices
+    return tf.cast(order, tf.int64)
+
+
+class _AlignedKeys:
+    """Lists that hold the same number of entries in each example, and where their choices go."""
+
+    def __init__(self, op: str, key: _Keys, inkey: _Keys, outkey: _Keys) -> None:
+        if not (inkey or key):
+            raise ConfigError("name the feature to choose from with key= or inkey=.")
+        self._op = op
+        self.sources = check_keys(inkey or key)
+        names = check_keys(outkey or key or inkey)
+        if len(names) == 1 and "{key}" in names[0]:
+            names *= len(self.sources)
+        if len(names) != len(self.sources):
+            raise ConfigError(f"give one outkey for each of {self.sources}, not {names}.")
+        self.targets = [name.replace("{key}", of) for name, of in zip(names, self.sources)]
+        self.facts = dict(zip(self.targets, map(vocabulary_of, self.sources)))
+
+    def read(self, data: Features, needed: int) -> tuple[list[Items], tf.Tensor]:
+        """Returns the lists, and each example's count, which must be at least `needed`."""
+        lists = [read_items(data, source) for source in self.sources]
+        counts = lists[0].counts
+        for source, items in zip(self.sources[1:], lists[1:]):
+            message = f"{self._op}: `{self.sources[0]}` and `{source}` differ in length."
+            counts = checked(counts, items.counts == counts, message)
+        if needed:
+            counts = _at_least(needed, counts, self._op, self.sources[0])
+        # Whatever is taken from the lists then waits for the checks.
+        splits = tf.pad(tf.cumsum(counts), [[1, 0]])
+        return [Items(items.values, splits) for items in lists], counts
+
+    def write(self, data: Features, lists: list[Items], take: _Take) -> Features:
+        return {target: take(items) for target, items in zip(self.targets, lists)}
+
+
+def _at_least(needed: int, counts: tf.Tensor, op: str, key: str) -> tf.Tensor:
+    fix = (
+        "Fill empty lists with `setdefault`." if needed == 1 else "Lower n, or pass fewer_ok=True."
+    )
+    message = [f"{op}: `{key}` has ", tf.reduce_min(counts), f" of {needed} entries. "]
+    return checked(counts, counts >= needed, *message, fix)
+
+
+def _read_number(data: Features, key: str, *, or_text: bool = False) -> tf.Tensor:
+    number = read(data, key)
+    if or_text and number.dtype == tf.string:
+        number = tf.strings.to_hash_bucket_fast(number, tf.int64.max)
+    if not number.dtype.is_integer or example_rank(number, key) != 0:
+        raise ConfigError(
+            f"{key!r} must be one integer for each example, "
+            f"not {number.dtype.name} of rank {example_rank(number, key)}."
+        )
+    return tf.cast(number, tf.int64)
+
+
+@register("getidx")
+def getidx(inkey: str, index_key: str, outkey: str | None = None) -> Map:
+    """Takes the entry of a list that another feature points at. -1 is the last.
+
+    `getidx("choices", "right", "answer")` with choices = ["a", "b"] and right = 1 gives "b".
+    """
+    target = outkey or inkey
+    check_keys([inkey, index_key, target])
+
+    def op(data: Features) -> Features:
+        items = read_items(data, inkey)
+        indices, counts = tf.reshape(_read_number(data, index_key), [-1]), items.counts
+        indices = tf.where(indices < 0, indices + counts, indices)
+        message = f"getidx: `{index_key}` points outside `{inkey}`."
+        indices = checked(indices, (indices >= 0) & (indices < counts), message)
+        return {target: items.pick(indices)}
+
+    return Map(
+        op,
+        reads=[inkey, index_key],
+        writes=[target],
+        facts={target: vocabulary_of(inkey)},
+        batchable=True,
+    )
+
+
+@register("majority")
+def majority(*, key: str | None = None, inkey: str = "image", outkey: str = "image") -> Map:
+    """Takes a list's most frequent entry, and of several the one that comes first.
+
+    `majority(key="answers")` turns ["no", "yes", "yes"] into "yes".
+    """
+    source, target = key or inkey, key or outkey
+
+    def op(data: Features) -> Features:
+        items = read_items(data, source)
+        if is_ragged(items.values) or items.values.shape.rank != 1:
+            raise ConfigError(f"{source!r} must be a flat list (rank 1); `reshape([-1])` it first.")
+        counts = _at_least(1, items.counts, "majority", source)
+        owners = tf.repeat(tf.range(tf.size(counts, tf.int64)), counts)
+        total = items.splits[-1]
+        kinds = tf.unique(items.values, tf.int64).idx
+        _, groups, group_sizes = tf.unique_with_counts(owners * total + kinds, tf.int64)
+        # One number ranks the entries by frequency, then by position.
+        ranks = tf.gather(group_sizes, groups) * -total + tf.range(total)
+        places = tf.math.segment_min(ranks, owners) % total
+        return {target: tf.gather(items.values, as_feature(places))}
+
+    return Map(
+        op, reads=[source], writes=[target], facts={target: vocabulary_of(source)}, batchable=True
+    )

@@ -1,0 +1,131 @@
+"""Ops that join several features into one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Callable
+
+import tensorflow as tf
+
+from tfpp.graph.checks import checked
+from tfpp.graph.tensors import filled, is_ragged, map_values, ragged
+from tfpp.op import (
+    Describes,
+    Facts,
+    Features,
+    Map,
+    Tensor,
+    check_keys,
+    example_rank,
+    facts_of,
+    read,
+    register,
+    vocabulary_of,
+)
+from tfpp.op.examples import split_rows
+from tfpp.op.reading import batch_axis
+from tfpp_registry import ConfigError
+
+_Join = Callable[[Sequence[Tensor]], Tensor]
+
+
+@register("concat")
+def concat(inkeys: Sequence[str], outkey: str | None = None, axis: int = -1) -> Map:
+    """Joins features along an axis, into `outkey` or the first of them.
+
+    `concat(["a", "b"])` with a = [1, 2] and b = [3] makes a = [1, 2, 3].
+    """
+    sources = check_keys(inkeys)
+    target = outkey or sources[0]
+
+    def op(data: Features) -> Features:
+        parts = _read_parts(data, sources)
+        join = _joiner(parts, batch_axis(axis, parts[0], sources[0]), sources)
+        return {target: join(parts)}
+
+    return Map(
+        op, reads=[*sources], writes=[target], facts={target: _joined(sources)}, batchable=True
+    )
+
+
+@register("masked_concat")
+def masked_concat(keys: Sequence[str], outkey: str = "text", **masks: Sequence[float]) -> Map:
+    """Joins token sequences, and for each further argument adds a mask with a value for each part.
+
+    `masked_concat(["prefix", "suffix"], mask_loss=[0, 1])` with prefix = [5, 6] and suffix = [7]
+    gives text = [5, 6, 7] and mask_loss = [0, 0, 1]. Later token ops default to `outkey`.
+    """
+    sources = check_keys(keys)
+    for name, values in masks.items():
+        if not isinstance(values, (list, tuple)) or len(values) != len(sources):
+            raise ConfigError(f"{name} needs one value for each of {sources}, not {values!r}.")
+    mask_values = {name: tf.constant(values) for name, values in masks.items()}
+
+    def op(data: Features) -> Features:
+        parts = _read_parts(data, sources)
+        join = _joiner(parts, batch_axis(0, parts[0], sources[0]), sources)
+        result = {outkey: join(parts)}
+        owners = join([filled(part, index) for index, part in enumerate(parts)])
+        for name, values in mask_values.items():
+            result[name] = _gathered(values, owners)
+        return result
+
+    return Map(
+        op,
+        reads=[*sources],
+        writes=[outkey, *masks],
+        facts={outkey: _joined(sources)},
+        effects=[Describes(outkey, tuple(masks))],
+        token_key=outkey,
+        batchable=True,
+    )
+
+
+def _joined(keys: list[str]) -> Facts:
+    may_be_padded = any(facts_of(key).may_be_padded for key in keys)
+    return vocabulary_of(keys[0]).replace(may_be_padded=may_be_padded)
+
+
+def _gathered(table: tf.Tensor, indices: Tensor) -> Tensor:
+    return map_values(lambda values: tf.gather(table, values), indices)
+
+
+def _read_parts(data: Features, keys: list[str]) -> list[Tensor]:
+    parts = [read(data, key) for key in keys]
+    kinds = [
+        f"{part.dtype.name} of rank {example_rank(part, key)}" for part, key in zip(parts, keys)
+    ]
+    if len(set(kinds)) > 1:
+        found = ", ".join(f"{key!r} is {kind}" for key, kind in zip(keys, kinds))
+        raise ConfigError(f"the features must have one dtype and rank, but {found}.")
+    return parts
+
+
+def _joiner(parts: Sequence[Tensor], axis: int, keys: list[str]) -> _Join:
+    """Returns a function that concatenates any tensors shaped like `parts`.
+
+    Unlike tf.concat on ragged tensors, it keeps inner axes dense and plans the order only once.
+    """
+    if axis == 0 or not any(map(is_ragged, parts)):
+        return lambda tensors: tf.concat(list(tensors), axis)
+    items = [split_rows(part) for part in parts]
+    if axis > 1:
+        join = _joiner([item.values for item in items], axis - 1, keys)
+        same = tf.stack([item.splits for item in items]) == items[0].splits
+        message = (
+            f"concat: {', '.join(keys)} must have the same size on every axis but the one joined."
+        )
+        splits = checked(items[0].splits, same, message)
+        return lambda tensors: ragged(join([split_rows(t).values for t in tensors]), splits)
+
+    # The bounds of each part's rows, once all the values lie end to end: [rows + 1, parts].
+    bounds = tf.stack([item.splits for item in items], axis=1)
+    splits = tf.reduce_sum(bounds, axis=1)
+    bounds += tf.cumsum(bounds[-1], exclusive=True)
+    order = tf.ragged.range(tf.reshape(bounds[:-1], [-1]), tf.reshape(bounds[1:], [-1])).values
+
+    def join_rows(tensors: Sequence[Tensor]) -> Tensor:
+        values = tf.concat([split_rows(tensor).values for tensor in tensors], 0)
+        return ragged(tf.gather(values, order), splits)
+
+    return join_rows

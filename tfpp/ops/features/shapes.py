@@ -1,0 +1,180 @@
+"""Ops that change a feature's shape. Shapes and axes are those of one example."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfpp.graph.checks import checked
+from tfpp.graph.tensors import (
+    as_rows,
+    dimension,
+    flat_values,
+    is_ragged,
+    map_values,
+    ragged,
+    row_count,
+    scalar,
+)
+from tfpp.op import (
+    Map,
+    Tensor,
+    check_choice,
+    check_int,
+    each_example,
+    example_rank,
+    is_batched,
+    on_feature,
+    register,
+    vocabulary_of,
+)
+from tfpp.op.reading import batch_axis
+from tfpp_registry import ConfigError
+
+
+@register("reshape")
+def reshape(
+    new_shape: Sequence[int], *, key: str | None = None, inkey: str = "image", outkey: str = "image"
+) -> Map:
+    """Reshapes a feature. One size may be -1, for whatever is left.
+
+    `reshape([], key="question")` turns ["why?"] into "why?".
+    """
+    shape = _checked_shape(new_shape, wildcard=-1)
+    if shape.count(-1) > 1:
+        raise ConfigError(f"only one size of {shape} may be -1.")
+    source, target = key or inkey, key or outkey
+    known_size = math.prod(size for size in shape if size != -1)
+
+    def reshaped(feature: Tensor) -> Tensor:
+        if not is_batched():
+            return tf.reshape(flat_values(feature), shape)
+        size = None if is_ragged(feature) else feature.shape[1:].num_elements()
+        if size is not None and known_size:
+            # The one example gets TensorFlow's check of the sizes, and works out the -1.
+            sizes = tf.reshape(tf.zeros([size], tf.bool), shape).shape
+            return tf.reshape(feature, [dimension(feature, 0), *sizes])
+        if -1 in shape or not is_ragged(feature):
+            return each_example(lambda example: tf.reshape(example, shape), feature)
+        elements = feature.merge_dims(1, -1)
+        message = f"reshape: `{source}` does not have the {known_size} values of {shape}."
+        values = checked(elements.values, elements.row_lengths() == known_size, message)
+        return tf.reshape(values, [tf.cast(row_count(feature), tf.int32), *shape])
+
+    return on_feature(reshaped, source, target, vocabulary_of(source))
+
+
+@register("squeeze_last_dim")
+def squeeze_last_dim(*, key: str | None = None, inkey: str = "image", outkey: str = "image") -> Map:
+    """Removes the last axis, which must have size 1: [[5], [6]] gives [5, 6]."""
+    source, target = key or inkey, key or outkey
+
+    def squeezed(feature: Tensor) -> Tensor:
+        batch_axis(-1, feature, source)
+        if not is_ragged(feature) or feature.flat_values.shape.rank > 1:
+            return map_values(lambda values: tf.squeeze(values, -1), feature)
+        rows, restore = as_rows(feature)
+        message = f"squeeze_last_dim: the last axis of `{source}` must have size 1."
+        return restore(checked(rows.values, rows.row_lengths() == 1, message))
+
+    return on_feature(squeezed, source, target, vocabulary_of(source))
+
+
+@register("rag_tensor")
+def rag_tensor(*, key: str | None = None, inkey: str = "image", outkey: str = "image") -> Map:
+    """Makes a feature the only row of a ragged tensor, so that `batch` accepts any length.
+
+    [5, 6] gives the ragged [[5, 6]].
+    """
+    source, target = key or inkey, key or outkey
+
+    def wrapped(feature: Tensor) -> Tensor:
+        batch_axis(0, feature, source)
+        if not is_batched():
+            feature = tf.expand_dims(feature, 0)
+        rows = feature if is_ragged(feature) else tf.RaggedTensor.from_tensor(feature)
+        if not is_batched():
+            return rows
+        return tf.RaggedTensor.from_uniform_row_length(rows, 1, validate=False)
+
+    return on_feature(wrapped, source, target, vocabulary_of(source))
+
+
+@register("pad_to_shape")
+def pad_to_shape(
+    shape: Sequence[int | None],
+    pad_value: float | str = 0,
+    where: str = "after",
+    *,
+    key: str | None = None,
+    inkey: str = "image",
+    outkey: str = "image",
+) -> Map:
+    """Pads each axis "after", "before" or on "both" sides. None leaves an axis as it is.
+
+    `pad_to_shape([4], -1, "both")` turns [5, 6] into [-1, 5, 6, -1]. A feature that is larger
+    than `shape` is an error.
+    """
+    sizes = _checked_shape(shape, wildcard=None)
+    check_choice("where", where, ("after", "before", "both"))
+    source, target = key or inkey, key or outkey
+    too_large = (
+        f"pad_to_shape: `{source}` is larger than {sizes}. Raise the shape, or cut it first."
+    )
+
+    def share_before(missing: Any) -> Any:
+        return {"after": missing * 0, "before": missing, "both": missing // 2}[where]
+
+    def pad_dense(tensor: tf.Tensor, wanted: list[int | None]) -> tf.Tensor:
+        missing = [
+            0 if size is None else size - dimension(tensor, axis)
+            for axis, size in enumerate(wanted)
+        ]
+        if any(isinstance(count, int) and count < 0 for count in missing):
+            raise ConfigError(too_large.removeprefix("pad_to_shape: "))
+        tensor = checked(tensor, tf.convert_to_tensor(missing, tf.int32) >= 0, too_large)
+        paddings = [[share_before(count), count - share_before(count)] for count in missing]
+        result = tf.pad(tensor, paddings, constant_values=scalar(pad_value, tensor.dtype))
+        result.set_shape([old if new is None else new for old, new in zip(tensor.shape, wanted)])
+        return result
+
+    def pad_lists(lists: tf.RaggedTensor) -> Tensor:
+        items = pad_dense(lists.values, [None, *sizes[1:]])
+        if sizes[0] is None:
+            return ragged(items, lists.row_splits)
+        counts = lists.row_lengths()[:, None]
+        counts = checked(counts, counts <= sizes[0], too_large)
+        places = tf.range(sizes[0], dtype=counts.dtype) - share_before(sizes[0] - counts)
+        is_item = (places >= 0) & (places < counts)
+        places = tf.where(is_item, places + lists.row_starts()[:, None], lists.row_splits[-1])
+        one_more = [[0, 1]] + [[0, 0]] * (len(sizes) - 1)
+        filled = tf.pad(items, one_more, constant_values=scalar(pad_value, items.dtype))
+        return tf.gather(filled, places)
+
+    def padded(feature: Tensor) -> Tensor:
+        rank = example_rank(feature, source)
+        if rank != len(sizes):
+            raise ConfigError(
+                f"{source!r} has rank {rank}, but the shape {sizes} has {len(sizes)}."
+            )
+        if rank == 0:
+            return feature
+        if not is_ragged(feature):
+            return pad_dense(feature, [None] * is_batched() + sizes)
+        if is_batched() and feature.ragged_rank == 1:
+            return pad_lists(feature)
+        return each_example(lambda example: pad_dense(example, sizes), feature)
+
+    return on_feature(padded, source, target, vocabulary_of(source))
+
+
+def _checked_shape(shape: Any, wildcard: int | None) -> list[Any]:
+    if not isinstance(shape, (list, tuple)):
+        raise ConfigError(f"a shape is a list of sizes, such as [8, 3], not {shape!r}.")
+    for size in shape:
+        if size != wildcard:
+            check_int(f"each size but {wildcard}", size)
+    return list(shape)

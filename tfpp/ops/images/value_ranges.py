@@ -1,0 +1,102 @@
+"""Ops that rescale pixel values to float32."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Callable, Union
+
+import numpy as np
+import tensorflow as tf
+
+from tfpp.graph.tensors import flat_values, is_ragged, map_values
+from tfpp.op import Map, Tensor, check_flags, each_example, is_batched, on_feature, register
+from tfpp_registry import ConfigError
+
+_PerChannel = Union[float, Sequence[float]]
+
+
+@register("value_range")
+def value_range(
+    vmin: float = -1,
+    vmax: float = 1,
+    in_min: _PerChannel = 0,
+    in_max: _PerChannel = 255.0,
+    clip_values: bool = False,
+    *,
+    key: str | None = None,
+    inkey: str = "image",
+    outkey: str = "image",
+) -> Map:
+    """Maps values from [in_min, in_max] to [vmin, vmax]: by default, 0 to -1 and 255 to 1.
+
+    `in_min` and `in_max` may be lists with a value for each channel.
+    """
+    check_flags(clip_values=clip_values)
+    if not all(isinstance(bound, (int, float)) for bound in (vmin, vmax)):
+        raise ConfigError(f"vmin and vmax must be numbers, not {vmin!r} and {vmax!r}.")
+    low = _numbers("in_min", in_min)
+    span = _numbers("in_max", in_max) - low
+    if not span.all():
+        raise ConfigError("in_min and in_max must differ.")
+
+    def stretch(unit: tf.Tensor) -> tf.Tensor:
+        values = vmin + unit * (vmax - vmin)
+        return tf.clip_by_value(values, vmin, vmax) if clip_values else values
+
+    return _standardizing(low, span, key or inkey, key or outkey, stretch)
+
+
+@register("vgg_value_range")
+def vgg_value_range(
+    mean: _PerChannel = (0.485 * 255, 0.456 * 255, 0.406 * 255),
+    std: _PerChannel = (0.229 * 255, 0.224 * 255, 0.225 * 255),
+    *,
+    key: str | None = None,
+    inkey: str = "image",
+    outkey: str = "image",
+) -> Map:
+    """Subtracts each channel's `mean` and divides by its `std`. The defaults are ImageNet's."""
+    divisor = _numbers("std", std)
+    if not divisor.all():
+        raise ConfigError("std must not be 0.")
+    return _standardizing(_numbers("mean", mean), divisor, key or inkey, key or outkey)
+
+
+@register("clip_value_range")
+def clip_value_range(*, key: str | None = None, inkey: str = "image", outkey: str = "image") -> Map:
+    """`vgg_value_range` with the mean and standard deviation that CLIP was trained with."""
+    mean = [255 * value for value in (0.48145466, 0.4578275, 0.40821073)]
+    std = [255 * value for value in (0.26862954, 0.26130258, 0.27577711)]
+    return vgg_value_range(mean, std, key=key, inkey=inkey, outkey=outkey)
+
+
+def _numbers(name: str, value: _PerChannel) -> np.ndarray:
+    numbers = value if isinstance(value, (list, tuple)) else [value]
+    if not numbers or not all(isinstance(number, (int, float)) for number in numbers):
+        raise ConfigError(f"{name} must be a number, or a list of them, not {value!r}.")
+    return np.array(value, np.float32)
+
+
+def _standardizing(
+    offset: np.ndarray,
+    divisor: np.ndarray,
+    source: str,
+    target: str,
+    finish: Callable[[tf.Tensor], tf.Tensor] = lambda values: values,
+) -> Map:
+    def rescale(values: tf.Tensor) -> tf.Tensor:
+        return finish((tf.cast(values, tf.float32) - offset) / divisor)
+
+    def rescaled(image: Tensor) -> Tensor:
+        if image.dtype == tf.string:
+            raise ConfigError(
+                f"{source!r} is still a string of bytes; put `decode` before this op."
+            )
+        # Values for each channel need a last axis that is dense, and is not the batch axis.
+        has_channels = flat_values(image).shape.rank != 1
+        is_per_channel = offset.ndim or divisor.ndim
+        if is_per_channel and not has_channels and (is_ragged(image) or is_batched()):
+            return each_example(rescale, image)
+        return map_values(rescale, image)
+
+    return on_feature(rescaled, source, target)

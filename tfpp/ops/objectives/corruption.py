@@ -1,0 +1,154 @@
+"""T5's span-corruption objective."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from tfpp.graph import rows
+from tfpp.graph.random import draw
+from tfpp.graph.runs import count_up, splits_of
+from tfpp.graph.tensors import as_rows, constant, gather_spans, ragged
+from tfpp.op import (
+    Facts,
+    Features,
+    Map,
+    Padding,
+    Random,
+    check_fraction,
+    check_int,
+    load_tokenizer,
+    read_tokens,
+    register,
+    token_keys,
+    warn,
+)
+from tfpp.op.effects import longest
+from tfpp.ops.objectives.sampling import Spans, choose
+from tfpp.tokenizers.tokenizer import Tokenizer
+from tfpp_registry import ConfigError
+
+_T5_SENTINELS = 100
+
+
+@register("span_corrupt")
+def span_corrupt(
+    noise_density: float = 0.15,
+    mean_span_length: float = 3.0,
+    *,
+    model: str | None = None,
+    sentinel_id: int | None = None,
+    key: str | None = None,
+    inkey: str | None = None,
+) -> Map:
+    """Adds T5's `inputs`, with a sentinel in place of each dropped span, and `targets`, the spans.
+
+    "a b c d e" may give the inputs "a <extra_id_0> d <extra_id_1>" and the targets
+    "<extra_id_0> b c <extra_id_1> e". As in T5, round(noise_density × length) tokens are dropped,
+    at least one and never all, in round(dropped / mean_span_length) spans; a row starts with kept
+    tokens and ends with dropped ones. There are no more spans than sentinels, and none in a row
+    of fewer than two tokens. Padding is left out, and no EOS is added.
+
+    The sentinels are the model's; a bare SentencePiece model gets T5's 100 after its own pieces.
+    `sentinel_id` instead names the first of 100 that count down.
+    """
+    check_fraction("noise_density", noise_density)
+    if type(mean_span_length) not in (int, float) or not mean_span_length >= 1:
+        raise ConfigError(f"mean_span_length must be a number from 1 up, not {mean_span_length!r}.")
+    keys = token_keys(key, inkey, None, model)
+    tokenizer = keys.own.tokenizer
+    if sentinel_id is None:
+        tokenizer = _with_sentinels(keys.own.require_tokenizer("sentinel_id="))
+        sentinel_ids = _sentinels(tokenizer)
+    else:
+        check_int("sentinel_id", sentinel_id)
+        sentinel_ids = list(range(sentinel_id, max(sentinel_id - _T5_SENTINELS, -1), -1))
+    sentinels = constant(np.array(sentinel_ids, np.int32))
+    length = longest(keys.facts.history)
+    needed = round(round(length * noise_density) / mean_span_length) if length < math.inf else 0
+    if needed > len(sentinel_ids):
+        warn(
+            f"rows of {length:,} tokens need {needed:,} sentinels, and with {len(sentinel_ids)} "
+            f"the spans are longer than mean_span_length. Pass extra_ids={needed} to sp_tokenize, use "
+            "shorter rows, or raise mean_span_length."
+        )
+    padding = Padding(keys.own)
+    stream = Random()
+
+    def op(data: Features) -> Features:
+        tokens = read_tokens(data, keys.source)
+        if not tokens.dtype.is_integer:
+            raise ConfigError(f"{keys.source!r} must hold ids, not {tokens.dtype.name} values.")
+        id_rows, restore = as_rows(tokens)
+        values, starts, lengths = padding.spans(data, tokens)
+        lengths = tf.ensure_shape(lengths, id_rows.shape[:1])
+        dropped, spans = _counts(lengths, noise_density, mean_span_length, len(sentinel_ids))
+        seeds = stream.row_seeds(tokens)
+        kept_sizes = _random_parts(lengths - dropped, spans, draw(seeds, 0))
+        noise_sizes = _random_parts(dropped, spans, draw(seeds, 1))
+        kept_starts = starts[:, None] + tf.cumsum(kept_sizes + noise_sizes, 1, exclusive=True)
+
+        pool = tf.concat([values, tf.cast(sentinels, values.dtype)], 0)
+        numbers = tf.range(tf.shape(kept_sizes)[1]) + tf.zeros_like(kept_sizes)
+        marks = (tf.size(values) + numbers, tf.cast(numbers < spans[:, None], tf.int32))
+        inputs = _alternate(pool, (kept_starts, kept_sizes), marks)
+        targets = _alternate(pool, marks, (kept_starts + kept_sizes, noise_sizes))
+        return {"inputs": restore(inputs), "targets": restore(targets)}
+
+    facts = dict.fromkeys(("inputs", "targets"), Facts(tokenizer, may_be_padded=False))
+    return Map(op, [keys.source, *padding.reads], list(facts), facts, batchable=True)
+
+
+def _sentinels(tokenizer: Tokenizer) -> list[int]:
+    ids = tokenizer.description.ids
+    # mT5 spells them with a leading marker.
+    found = (ids.get(f"<extra_id_{n}>", ids.get(f"▁<extra_id_{n}>", -1)) for n in itertools.count())
+    return list(itertools.takewhile(lambda id_: id_ >= 0, found))
+
+
+def _with_sentinels(tokenizer: Tokenizer) -> Tokenizer:
+    if _sentinels(tokenizer):
+        return tokenizer
+    source = tokenizer.source
+    if tokenizer.description.sentencepiece_model and not source.options.given():
+        return load_tokenizer(source.name, extra_ids=_T5_SENTINELS)
+    raise ConfigError(
+        f"{source.name} has no <extra_id_0> token. Pass sentinel_id=, or for a SentencePiece "
+        "model pass extra_ids=100 to sp_tokenize."
+    )
+
+
+def _counts(
+    lengths: tf.Tensor, density: float, mean_length: float, most_spans: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns how many tokens of each row are dropped, and in how many spans."""
+    dropped = tf.cast(tf.round(tf.cast(lengths, tf.float64) * density), tf.int32)
+    dropped = tf.minimum(tf.maximum(dropped, int(density > 0)), tf.nn.relu(lengths - 1))
+    spans = tf.cast(tf.round(tf.cast(dropped, tf.float64) / mean_length), tf.int32)
+    spans = tf.clip_by_value(spans, 1, most_spans)
+    return dropped, tf.minimum(spans, tf.minimum(dropped, lengths - dropped))
+
+
+def _random_parts(totals: tf.Tensor, counts: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
+    """Divides each total into `counts` positive parts, all ways equally likely; zeros follow."""
+    splits, cut_counts = splits_of(totals), tf.nn.relu(counts - 1)
+    inner = count_up(splits[:-1] + 1, tf.nn.relu(totals - 1))
+    cuts = choose(Spans(inner, tf.ones_like(inner)), splits, cut_counts, seeds).starts
+    in_rows = ragged(tf.sort(cuts), tf.cast(splits_of(cut_counts), tf.int64))
+    ends = tf.minimum(rows.pad(in_rows, None, tf.int32.max), splits[1:, None])
+    bounds = tf.concat([splits[:-1, None], ends, splits[1:, None]], 1)
+    return bounds[:, 1:] - bounds[:, :-1]
+
+
+def _alternate(
+    pool: tf.Tensor, first: tuple[tf.Tensor, tf.Tensor], second: tuple[tf.Tensor, tf.Tensor]
+) -> tf.RaggedTensor:
+    """Joins spans of `pool` into rows, in turn from two pairs of [rows, spans] starts and sizes."""
+    starts, sizes = (tf.stack(pair, 2) for pair in zip(first, second))
+    flat_starts = tf.reshape(starts, [-1])
+    spans = gather_spans(pool, flat_starts, flat_starts + tf.reshape(sizes, [-1]))
+    lengths = tf.cast(tf.reduce_sum(sizes, [1, 2]), tf.int64)
+    return ragged(spans.values, splits_of(lengths))

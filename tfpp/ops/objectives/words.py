@@ -1,0 +1,130 @@
+"""Finds words among ids, from how the vocabulary spells its tokens.
+
+WordPiece marks the tokens that continue a word. In the other models a word is what stands between
+whitespace, with the whitespace before it. In scripts that have no spaces, each token that starts a
+character starts a word.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import tensorflow as tf
+
+from tfpp.graph.runs import nonzero, owners_and_places
+from tfpp.graph.tensors import constant
+from tfpp.ops.objectives.sampling import Spans
+from tfpp.tokenizers import steps
+from tfpp.tokenizers.description import Description
+
+# How strongly each side of a token calls for a boundary. There is one between two tokens if the
+# sides that meet add up to _ALWAYS.
+_NEVER, _USUAL, _ALWAYS = 0, 1, 2
+
+# Thai, Lao, Tibetan and Myanmar; Khmer; Chinese and Japanese, with their punctuation.
+_UNSPACED = (
+    (0xE00, 0x109F),
+    (0x1780, 0x17FF),
+    (0x2E80, 0x30FF),
+    (0x31C0, 0x9FFF),
+    (0xF900, 0xFAFF),
+    (0xFF00, 0xFF9F),
+    (0x20000, 0x323AF),
+)
+
+
+class WordBoundaries:
+    def __init__(self, description: Description, stands_alone: np.ndarray) -> None:
+        """`stands_alone` marks ids, such as special tokens, that are never part of a word."""
+        model = description.model
+        sides = np.full([len(stands_alone), 2], _ALWAYS, np.int32)
+        # The first two bytes of each token's text, with 0 for a second that it lacks.
+        heads = np.zeros(len(stands_alone), np.int32)
+        for id_, piece in enumerate(_spellings(description)[: len(stands_alone)]):
+            if piece and not stands_alone[id_]:
+                sides[id_] = _sides(piece, model)
+                heads[id_] = int.from_bytes(_text(piece, model)[:2].ljust(2, b"\0"), "big")
+        if _has_markers(model) and 0 <= model.unk_id < len(sides):
+            # It stands for a few characters, as in "▁sm <unk> rre", and must not split their word.
+            sides[model.unk_id] = _NEVER, _USUAL
+        self._table = constant(np.column_stack([sides, heads]))
+        is_unspaced = np.zeros(2**16, bool)
+        for first, last in _UNSPACED:
+            for code in range(first, last + 1, 32):
+                is_unspaced[int.from_bytes(chr(code).encode()[:2], "big")] = True
+        self._is_unspaced = constant(is_unspaced)
+
+    def words(
+        self, ids: tf.Tensor, is_eligible: tf.Tensor, splits: tf.Tensor, longest: tf.Tensor
+    ) -> tuple[Spans, tf.Tensor]:
+        """Returns the eligible words in a vector of ids, and the size of each row's shortest.
+
+        `splits` says where each row starts. A row with no word of at most `longest` tokens is
+        divided into characters instead.
+        """
+        left, right, heads = tf.unstack(tf.gather(self._table, ids), 3, axis=1)
+        always = tf.fill(tf.shape(splits), _ALWAYS)
+        before = tf.tensor_scatter_nd_update(tf.pad(right, [[1, 0]]), splits[:, None], always)[:-1]
+        starts_character = tf.bitwise.bitwise_and(heads, 0xC000) != 0x8000
+        # A token of one byte leaves it to the next to tell the script.
+        following = tf.bitwise.right_shift(tf.pad(heads, [[0, 1]])[1:], 8)
+        heads = tf.where(tf.bitwise.bitwise_and(heads, 0xFF) == 0, heads + following, heads)
+        characters = nonzero(starts_character)
+        unspaced = tf.gather(self._is_unspaced, tf.gather(heads, characters))
+        beside = tf.cast(unspaced | tf.pad(unspaced, [[1, 0]])[:-1], tf.int32)
+        left = tf.tensor_scatter_nd_max(left, characters[:, None], beside * _USUAL)
+
+        def divided(starts_word: tf.Tensor) -> tuple[Spans, tf.Tensor]:
+            bounds = nonzero(tf.pad(starts_word, [[0, 1]], constant_values=True))
+            words = Spans(bounds[:-1], bounds[1:] - bounds[:-1])
+            words = words.take(nonzero(tf.gather(is_eligible, words.starts)))
+            firsts = tf.searchsorted(words.starts, splits)
+            owners, _ = owners_and_places(firsts[1:] - firsts[:-1])
+            return words, tf.math.unsorted_segment_min(words.sizes, owners, tf.size(longest))
+
+        def by_characters() -> tuple[Spans, tf.Tensor]:
+            owners, _ = owners_and_places(splits[1:] - splits[:-1])
+            return divided(starts_word | (starts_character & tf.gather(is_too_long, owners)))
+
+        starts_word = left + before >= _ALWAYS
+        words, shortest = divided(starts_word)
+        is_too_long = (shortest > longest) & (shortest < tf.int32.max)
+        return tf.cond(tf.reduce_any(is_too_long), by_characters, lambda: (words, shortest))
+
+
+def _text(piece: bytes, model: steps.Model) -> bytes:
+    """A token's text, without what marks its place in a word."""
+    if prefix := getattr(model, "prefix", ""):
+        return piece.removeprefix(prefix.encode())
+    return (piece.removeprefix(steps.MARKER.encode()) if _has_markers(model) else piece).lstrip()
+
+
+def _spellings(description: Description) -> list[bytes]:
+    model = description.model
+    pieces = list(model.pieces)
+    for byte, id_ in enumerate(getattr(model, "byte_ids", ())):
+        pieces[id_] = bytes([byte])
+    for token in description.added_tokens:
+        if token.id < len(pieces):
+            pieces[token.id] = b""
+    return pieces
+
+
+def _has_markers(model: steps.Model) -> bool:
+    """Whether the model spells spaces as SentencePiece does."""
+    if isinstance(model, steps.Bpe):
+        return not (model.byte_level or model.end_of_word)
+    return isinstance(model, steps.Unigram)
+
+
+def _sides(piece: bytes, model: steps.Model) -> tuple[int, int]:
+    prefix = getattr(model, "prefix", "")
+    if prefix or isinstance(model, steps.WordPiece):
+        return _NEVER if piece.startswith(prefix.encode()) else _USUAL, _USUAL
+    if isinstance(model, steps.Bpe) and model.end_of_word:
+        return _NEVER, _ALWAYS if piece.endswith(model.end_of_word.encode()) else _USUAL
+    if _has_markers(model):
+        piece = piece.replace(steps.MARKER.encode(), b" ")
+    left = _USUAL if piece[:1].isspace() else _NEVER
+    if piece.isspace():
+        return left, _NEVER
+    return left, _ALWAYS if piece[-1:].isspace() else _USUAL

@@ -1,0 +1,1 @@
+"""Adding, cutting, padding and shifting tokens."""

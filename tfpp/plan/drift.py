@@ -1,0 +1,77 @@
+"""Finds masks that no longer line up with their tokens."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from tfpp.op.building import Known
+from tfpp.op.effects import Adds, Bounds, Cuts, Divides, Event, Pads, Tokenizes
+from tfpp.op.kinds import Stage
+from tfpp.plan.steps import Step
+
+_LONGEST_OF_BATCH = 2**40
+
+
+def drifts(steps: Sequence[Step]) -> Iterator[str]:
+    """Yields a warning for each mask that is out of line at the end, or where it is packed."""
+    for step, later in itertools.zip_longest(steps, steps[1:]):
+        if later is None or isinstance(later.op, Stage):
+            for key in filter(step.needs, step.known.features):
+                yield from _drift(key, step.known)
+        for key, facts in step.known.items() if later else ():
+            # An op that rewrites tokens in place, and does not say how, leaves their masks behind.
+            left = [name for name in facts.aligned if later.needs(name) and later.needs(key)]
+            rewrites = key in (later.op.reads or ()) and key in (later.op.writes or ())
+            if left and rewrites and not later.known[key].aligned:
+                yield (
+                    f"{later.text} changes {key!r} but cannot do the same to {left[0]!r}. "
+                    "Put align after it."
+                )
+
+
+def _drift(mask: str, known: Known) -> Iterator[str]:
+    history = known[mask].history
+    born = max((index for index, event in enumerate(history) if event.is_beside), default=None)
+    if born is None:
+        return
+    origin = Event(history[born].op, history[born].effect)
+    holders = {key: facts for key, facts in known.items() if origin in facts.history}
+    for facts in holders.values():
+        start = facts.history.index(origin)
+        before, since = facts.history[:start], facts.history[start:]
+        if mask in facts.aligned or _move_alike(before, since, history[born:]):
+            return
+    for key, facts in list(holders.items())[:1]:
+        moves = (*facts.history[facts.history.index(origin) :], *history[born:])
+        ops = ", ".join(dict.fromkeys(event.op for event in moves if event.op != origin.op))
+        yield (
+            f"{mask!r} no longer lines up with the tokens of {key!r} after {ops}. Put "
+            f"align({key!r}, {mask}={known[mask].filler or 0}) after {origin.op.split('(')[0]}, "
+            f"and those ops then treat {mask!r} as they treat the tokens."
+        )
+
+
+def _move_alike(before: Sequence[Event], ours: Sequence[Event], theirs: Sequence[Event]) -> bool:
+    lengths = [getattr(event.effect, "length", None) or 0 for event in (*ours, *theirs)]
+    sizes = {_follow(before, size)[2] for size in (1, *lengths, 2 * max(lengths) + 9)}
+    return all(_follow(ours, size) == _follow(theirs, size) for size in sizes)
+
+
+def _follow(history: Sequence[Event], size: int) -> tuple[int, int, int]:
+    """Returns how far the items of a sequence move, where those left end, and its new size."""
+    shift, end = 0, size
+    for _, effect, _ in history:
+        new, at_start = size, getattr(effect, "side", None) == "left"
+        if isinstance(effect, Tokenizes):
+            new = (size if effect.room is None else min(size, effect.room)) + effect.special
+        elif isinstance(effect, Adds):
+            new, at_start = size + 1, effect.at_start
+        elif isinstance(effect, (Cuts, Bounds, Divides)):
+            new = min(size, effect.length)
+        elif isinstance(effect, Pads):
+            new = max(size, _LONGEST_OF_BATCH if effect.length is None else effect.length)
+        if at_start:
+            shift, end = shift + new - size, end + new - size
+        size, end = new, min(end, new)
+    return shift, end, size
