@@ -72,8 +72,8 @@ def span_corrupt(
     if needed > len(sentinel_ids):
         warn(
             f"rows of {length:,} tokens need {needed:,} sentinels, and with {len(sentinel_ids)} "
-            f"the spans are longer than mean_span_length. Pass extra_ids={needed} to sp_tokenize, use "
-            "shorter rows, or raise mean_span_length."
+            f"the spans are longer than mean_span_length. Pass extra_ids={needed} to sp_tokenize, "
+            "use shorter rows, or raise mean_span_length."
         )
     padding = Padding(keys.own)
     stream = Random()
