@@ -3,10 +3,13 @@
 import collections
 import functools
 import importlib
+import itertools
 import json
+import re
 import runpy
 import sys
 import types
+from unittest import mock
 
 import pytest
 import sentencepiece
@@ -215,3 +218,61 @@ def test_register_without_big_vision(monkeypatch):
     monkeypatch.setitem(sys.modules, "big_vision", None)
     with pytest.raises(ImportError, match="needs big_vision on the Python path"):
         tfpp.big_vision.register()
+
+
+def test_the_error_for_their_op_shows_how_to_borrow_it(theirs, monkeypatch, tmp_path):
+    with pytest.raises(tfpp.ConfigError, match="an op of big_vision") as error:
+        tfpp.get_preprocess_fn("coco_panoptic")
+    assert "Did you mean" not in str(error.value)
+
+    folder = tmp_path / "proj" / "uvim"
+    folder.mkdir(parents=True)
+    (folder / "pp_ops.py").write_text(
+        "from big_vision.pp.registry import Registry\n"
+        "Registry.register('preprocess_ops.coco_panoptic')(lambda: lambda data: {'done': 1})"
+    )
+    sys.modules["big_vision.pp"].__path__ = [str(tmp_path)]
+    with mock.patch.dict(tfpp.Registry.global_registry()), mock.patch.dict(sys.modules):
+        tfpp.big_vision.register(replace=True)
+        exec(re.search(r"tfpp\.big_vision\.borrow\(.*?\)", str(error.value))[0])
+        tfpp.big_vision.borrow("coco_panoptic", "lower")
+        assert support.run("lower|coco_panoptic", text="A") == {"done": 1}
+        with pytest.raises(tfpp.ConfigError, match="Did you mean 'draw_bbox'"):
+            tfpp.big_vision.borrow("draw_box")
+
+
+def test_strong_hash_gives_big_visions_numbers():
+    assert support.run("strong_hash", tfds_id=["", "é-3"]) == {
+        "tfds_id": [4185182928990623704, 5239219975533273219]
+    }
+
+
+def test_shuffled_choices_keep_their_answer():
+    examples = tf.data.Dataset.from_tensors({"choices": ["x", "y", "z"], "answer": 1}).repeat(600)
+    (batch,) = tfpp.apply(examples, "sci_qa_choices_shuffle", batch_size=600)
+    found = collections.Counter(zip(*(plain(batch[f"indexed_{k}"]) for k in ("choices", "answer"))))
+    assert set(found) == {
+        ("(A) {}, (B) {}, (C) {}".format(*order).encode(), "ABC"[order.index("y")].encode())
+        for order in itertools.permutations("xyz")
+    }
+    assert min(found.values()) > 70
+
+
+@pytest.mark.parametrize(("count", "answer"), [(2, 2), (2, -1), (0, 0), (27, 0)])
+def test_an_answer_without_a_letter_is_an_error(count, answer):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="number of a choice"):
+        support.run("sci_qa_choices_shuffle", choices=tf.fill([count], "x"), answer=answer)
+
+
+def test_short_names_and_paths_can_stand_for_local_files(monkeypatch, tiny_vocab):
+    model = made.small_sentencepiece_bpe()
+    ids = sentencepiece.SentencePieceProcessor(model_file=model).encode("the cat")
+    monkeypatch.setenv("TFPP_FILES", f"c4_en={model}, gemma = {model},none://v.txt={tiny_vocab},")
+    for pp in ("tokenize(9, 'none', pad_value=0)", "tok('gemma')", "tok(\"sp('c4_en')\")"):
+        assert support.run(pp, text="the cat")["labels"][: len(ids)] == ids
+    assert support.run("bert_tokenize('none://v.txt')", text="the cat")["labels"] == [5, 6]
+    with pytest.raises(tfpp.ConfigError, match=r"set TFPP_FILES=none://w\.txt=/path"):
+        tfpp.get_tokenizer("none://w.txt")
+    monkeypatch.setenv("TFPP_FILES", "/data")
+    with pytest.raises(tfpp.ConfigError, match="name=path pairs"):
+        tfpp.get_tokenizer(tiny_vocab)

@@ -7,14 +7,14 @@ import pytest
 import tfpp
 from tests.support import run
 from tfpp import ConfigError, InKeyOutKey, Registry, temporary_ops
-from tfpp_registry import keys, language
+from tfpp_registry import helpers, keys, language
 
 
 def calls(config):
     return [(call.name, call.args, call.kwargs) for call in language.parse(config)]
 
 
-@pytest.mark.parametrize("module", [keys, language])
+@pytest.mark.parametrize("module", [helpers, keys, language])
 def test_docstring_examples(module):
     result = doctest.testmod(module)
     assert result.attempted and not result.failed
@@ -55,6 +55,12 @@ def test_parse(config, expected):
         ("lower|\n pad(\n  2 * 4)", "2 * 4", "literals"),
         ("a(__import__('os').getpid())", "__import__", "literals"),
         ("lower|pad(8,,)", ",)", "invalid syntax"),
+        ("lower|pad(8, truncate=true)", "true", "write True, not true"),
+        ("pad_to_shape([null, 3])", "null", "write None, not null"),
+        ("lower|truncate=8", "=8", r"write truncate\(8\)"),
+        ("pad(8)|truncate=false", "=false", r"some_op\(truncate=False\)"),
+        ("keep('é', 'b') , pad(8), lower", ", pad", r"joined by '\|', not by ','"),
+        ("lower,\npad(8)", ",", r"joined by '\|'"),
         ("lower|'pad'", "'pad'", "expected an op"),
         ("pad(8)(9)", "pad(8)", "expected an op"),
         ("pad(x=1, x=2)", "x=2", "once"),
@@ -150,3 +156,17 @@ def test_in_key_out_key():
 def test_mistakes_fail_when_built(config, message):
     with pytest.raises(ConfigError, match=message):
         tfpp.get_preprocess_fn(config)
+
+
+def test_a_users_op_keeps_its_name_when_tfpp_adds_one_like_it():
+    def mine():
+        return lambda data: {"mine": 1}
+
+    built_in = Registry.global_registry()["preprocess_ops.strong_hash"]
+    with temporary_ops(strong_hash=mine):
+        assert run("strong_hash") == {"mine": 1}
+        with pytest.raises(KeyError, match="already registered"):
+            Registry.register("preprocess_ops.strong_hash")(mine)
+    assert Registry.global_registry()["preprocess_ops.strong_hash"] is built_in
+    with pytest.raises(KeyError, match="already registered"):
+        Registry.register("preprocess_ops.pad")(mine)

@@ -18,6 +18,8 @@ from tfpp_registry import (
     InKeyOutKey,
     Registry,
     batchable,
+    maybe_repeat,
+    parse_name,
     temporary_ops,
 )
 
@@ -35,8 +37,10 @@ __all__ = [
     "formats",
     "get_preprocess_fn",
     "get_tokenizer",
+    "maybe_repeat",
     "op",
     "parse_arg",
+    "parse_name",
     "read",
     "read_records",
     "temporary_ops",

@@ -1,5 +1,5 @@
 """The public name of the big_vision integration."""
 
-from tfpp.integrations.big_vision import register
+from tfpp.integrations.big_vision import borrow, register
 
-__all__ = ["register"]
+__all__ = ["borrow", "register"]

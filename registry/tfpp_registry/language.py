@@ -16,6 +16,8 @@ MAX_NESTING = 32
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _STRUCTURE = re.compile(r"""'''|\"\"\"|['"|()\[\]{}]""")
 _NOT_SOURCE = re.compile("[\0\ud800-\udfff]")
+_CONSTANTS = {"true": "True", "false": "False", "none": "None", "null": "None"}
+_ASSIGNMENT = re.compile(r"(\w+)\s*=(?!=)\s*([^=\n]{1,40})")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
@@ -104,6 +106,11 @@ class _Segment:
         self._origin = end - len(config[start:end].lstrip()) - 1
 
     def parse(self) -> Call:
+        if assignment := _ASSIGNMENT.fullmatch(self._text):
+            name, value = assignment.groups()
+            value = _CONSTANTS.get(value.lower(), value)
+            cause = f"arguments go in brackets: write {name}({value}), or some_op({name}={value})"
+            raise self._error(len(name) + 1, cause)
         try:
             node = ast.parse(self._source, mode="eval").body
         except SyntaxError as error:
@@ -112,6 +119,8 @@ class _Segment:
             raise self._error(position, cause) from None
         except (RecursionError, MemoryError, ValueError):
             raise self._error(1, "this is too complex to be an op with literal arguments") from None
+        if isinstance(node, ast.Tuple) and node.elts:
+            raise self._comma_error(node.elts[0])
         if not isinstance(node, ast.Call):
             return Call(self._name(node), (), {}, self._text)
         name = self._name(node.func)
@@ -135,18 +144,28 @@ class _Segment:
         try:
             return ast.literal_eval(node)
         except (ValueError, TypeError, RecursionError, OverflowError):
+            for part in ast.walk(node):
+                if isinstance(part, ast.Name) and (constant := _CONSTANTS.get(part.id.lower())):
+                    cause = f"the arguments of {op} are Python literals, so write {constant}"
+                    raise self._error_at(part, f"{cause}, not {part.id}") from None
             cause = f"the arguments of {op} must be Python literals (text goes in quotes)"
             raise self._error_at(node, cause) from None
+
+    def _comma_error(self, first: ast.expr) -> ConfigError:
+        end = self._position(first.end_lineno or 1, first.end_col_offset or 0)
+        return self._error(self._source.find(",", end), "ops are joined by '|', not by ','")
 
     def _line_start(self, line: int) -> int:
         starts = [0, *(match.end() for match in _LINE_END.finditer(self._source))]
         return starts[min(line, len(starts)) - 1]
 
     def _error_at(self, node: ast.expr | ast.keyword, cause: str) -> ConfigError:
-        start = self._line_start(node.lineno)
+        return self._error(self._position(node.lineno, node.col_offset), cause)
+
+    def _position(self, line: int, column: int) -> int:
+        start = self._line_start(line)
         # ast counts columns in bytes.
-        before = self._source[start:].encode()[: node.col_offset].decode(errors="ignore")
-        return self._error(start + len(before), cause)
+        return start + len(self._source[start:].encode()[:column].decode(errors="ignore"))
 
     def _error(self, position: int, cause: str) -> ConfigError:
         position = min(max(position, 1), len(self._text))

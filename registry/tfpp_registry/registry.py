@@ -8,8 +8,10 @@ import inspect
 from collections.abc import Iterator
 from typing import Any, Callable, ClassVar, TypeVar
 
+from tfpp_registry import big_vision_ops
 from tfpp_registry.errors import ConfigError, UnknownNameError, did_you_mean
 from tfpp_registry.language import Call, parse_one
+from tfpp_registry.reserved import gives_way
 
 OP_PREFIX = "preprocess_ops."
 
@@ -31,7 +33,7 @@ class Registry:
         """Returns a decorator that registers its argument under `name`."""
 
         def add(item: _Item) -> _Item:
-            if name in Registry._items and not replace:
+            if name in Registry._items and not replace and not _gives_way(name, item):
                 raise KeyError(f"{name!r} is already registered; pass replace=True to take it.")
             Registry._items[name] = item
             return item
@@ -53,13 +55,22 @@ class Registry:
         return parse_one(lookup_string).name in Registry._items
 
 
+def _gives_way(name: str, item: Any) -> bool:
+    present = Registry.global_registry()[name]
+    return name.startswith(OP_PREFIX) and gives_way(name[len(OP_PREFIX) :], present, item)
+
+
 @contextlib.contextmanager
 def temporary_ops(**factories: Callable[..., Any]) -> Iterator[None]:
     """Registers op factories for the length of a `with` block."""
+    items = Registry.global_registry()
     with contextlib.ExitStack() as undo:
-        for name, factory in factories.items():
-            Registry.register(OP_PREFIX + name)(factory)
-            undo.callback(Registry.global_registry().pop, OP_PREFIX + name)
+        for short, factory in factories.items():
+            name = OP_PREFIX + short
+            before = {name: items[name]} if name in items else {}
+            Registry.register(name)(factory)
+            undo.callback(items.update, before)
+            undo.callback(items.pop, name)
         yield
 
 
@@ -75,6 +86,8 @@ def bind(call: Call, prefix: str = "") -> functools.partial[Any]:
     if name not in Registry.global_registry():
         if name.startswith(OP_PREFIX):
             short = name[len(OP_PREFIX) :]
+            if short in big_vision_ops.MODULES:
+                raise UnknownNameError(big_vision_ops.how_to_borrow(short))
             hint = did_you_mean(short, names_under(OP_PREFIX))
             raise UnknownNameError(f"Unknown op {short!r}.{hint} `tfpp ops` lists the ops.")
         hint = did_you_mean(name, Registry.global_registry())

@@ -5,6 +5,7 @@ import pytest
 
 import tfpp
 from tests import support
+from tfpp_registry.registry import OP_PREFIX, names_under
 
 BERT = "bert_tokenize('vocab.txt')"
 # Texts of 1 to 100 tokens, each with one unknown word.
@@ -170,6 +171,17 @@ def test_ops(command):
         "truncate(length, side='right', *, key=None, inkey=None, outkey=None)\n    Keeps at most"
     )
     assert "Did you mean 'pad'?" in command("ops", "pda").error
+
+
+def test_ops_lists_one_line_for_each_op_by_family(command):
+    with tfpp.temporary_ops(mine=lambda: None):
+        *blocks, _ = command("ops").out.split("\n\n")
+        names = names_under(OP_PREFIX)
+    families = {block.split("\n")[0]: block.split("\n")[1:] for block in blocks}
+    assert sorted(line.split()[0] for lines in families.values() for line in lines) == names
+    assert [line.split() for line in families.pop("your own")] == [["mine", "No", "description."]]
+    assert all((support.ROOT / "tfpp/ops" / family).is_dir() for family in families)
+    assert any(re.fullmatch(r"  flip_lr +Mirrors half .* right\.", x) for x in families["images"])
 
 
 def test_the_op_reference_is_current(command):

@@ -98,5 +98,10 @@ CASES = [
         captioned_images,
     ),
     Case("decode|value_range(0, 1, 0, [1, 2, 4])|pad_to_shape([32, 40, 3])", captioned_images),
+    Case("decode|resize(12)|randaug(2, 7)", captioned_images),
+    Case(
+        "strong_hash(inkey='words')|sci_qa_choices_shuffle('words', 'right')",
+        lambda: {**lists(), "right": tf.constant([2, 0, 3, 0, 1])},
+    ),
     Case(f"lookup(key='words', mapping={str(NAMES)!r})", lists),
 ]

@@ -1,4 +1,4 @@
-"""Puts tfpp's ops and tokenizers into big_vision's registry."""
+"""Puts tfpp's ops and tokenizers into big_vision's registry, and its ops into tfpp's."""
 
 from __future__ import annotations
 
@@ -13,10 +13,9 @@ from tfpp.graph.tensors import Features
 from tfpp.op import models
 from tfpp.plan.build import build_plan
 from tfpp.run.function import function_of
-from tfpp_registry import Registry
+from tfpp_registry import ConfigError, Registry, big_vision_ops
+from tfpp_registry.errors import did_you_mean
 from tfpp_registry.registry import OP_PREFIX, names_under
-
-__all__ = ["register"]
 
 _TEXT_OPS = (
     "bert_tokenize coco_captions getidx lower majority masked_concat strfmt strjoin tok tokenize "
@@ -35,13 +34,7 @@ def register(replace: bool = False) -> None:
     names, whether its modules are imported before or after. Call it again to add ops that were
     registered with tfpp since.
     """
-    try:
-        their_registry = importlib.import_module("big_vision.pp.registry").Registry
-    except ImportError as error:
-        raise ImportError(
-            f"tfpp.big_vision.register() needs big_vision on the Python path ({error}). "
-            "big_vision's strings run in tfpp.apply without it."
-        ) from error
+    their_registry = _their_registry("register")
     theirs, ours = their_registry.global_registry(), Registry.global_registry()
 
     for name in names_under(OP_PREFIX):
@@ -62,6 +55,36 @@ def register(replace: bool = False) -> None:
         if loaded := sys.modules.get("big_vision.pp.tokenizer"):
             # It remembers the tokenizers that the old factories made.
             loaded.get_tokenizer.cache_clear()
+
+
+def borrow(*names: str) -> None:
+    """Registers ops of big_vision in tfpp, importing the modules that hold them.
+
+    It also takes any op that is in big_vision's registry already, such as one of a fork.
+    """
+    theirs = _their_registry("borrow").global_registry()
+    for name in names:
+        key = OP_PREFIX + name
+        if key not in theirs and name in big_vision_ops.MODULES:
+            importlib.import_module(f"big_vision.pp.{big_vision_ops.MODULES[name]}")
+        if key not in theirs:
+            raise ConfigError(
+                f"big_vision has not registered an op {name!r}."
+                f"{did_you_mean(name, big_vision_ops.MODULES)} Import its module first."
+            )
+        # After register(replace=True), an op of theirs may be ours, and would call itself.
+        if not getattr(theirs[key], "__module__", "").startswith("tfpp."):
+            Registry.register(key, replace=True)(theirs[key])
+
+
+def _their_registry(caller: str) -> Any:
+    try:
+        return importlib.import_module("big_vision.pp.registry").Registry
+    except ImportError as error:
+        raise ImportError(
+            f"tfpp.big_vision.{caller}() needs big_vision on the Python path ({error}). "
+            "tfpp's own ops run without it."
+        ) from error
 
 
 def _keep_names(their_registry: Any, names: frozenset[str]) -> None:

@@ -1,4 +1,4 @@
-"""Lists the ops, with their arguments and descriptions.
+"""Lists the ops by family, or describes those that are named.
 
 Examples:
   tfpp ops
@@ -29,12 +29,13 @@ Arguments are Python literals. `inkey` names the feature that an op reads, `outk
 writes, and `key` both. Where they default to `None`, a token op takes the key that the latest
 tokenizer op wrote, or else `labels`. To add an op, see [writing_ops.md](writing_ops.md).
 """
+_NOT_BUILT_IN = "your own"
 
 _Factories = dict[str, Callable[..., Any]]
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
-    absl_flags.DEFINE_multi_string("op", None, "Describe only this op.", flag_values=flags)
+    absl_flags.DEFINE_multi_string("op", None, "Describe this op in full.", flag_values=flags)
     absl_flags.DEFINE_bool("markdown", False, "Print a reference page.", flag_values=flags)
 
 
@@ -42,11 +43,42 @@ def main(flags: absl_flags.FlagValues) -> None:
     factories = {name: _factory(name) for name in flags.op or names_under(OP_PREFIX)}
     if flags.markdown:
         print(_markdown(factories), end="")
-        return
+    elif flags.op:
+        _describe(factories)
+    else:
+        _list(factories)
+
+
+def _describe(factories: _Factories) -> None:
     console = terminal.console()
     for name, factory in factories.items():
         console.print(_signature(name, factory, console.width), style="bold", soft_wrap=True)
         console.print(textwrap.indent(_description(factory), "    ") + "\n", soft_wrap=True)
+
+
+def _list(factories: _Factories) -> None:
+    console = terminal.console()
+    column = max(map(len, factories))
+    for family, members in _families(factories).items():
+        console.print(family, style="bold")
+        for name, factory in members.items():
+            sentence = re.split(r"(?<=\.) ", _summary(factory))[0]
+            line = f"  {name:{column}}  {terminal.printable(sentence)}"
+            # In a pipe the line stays whole, for grep.
+            console.print(
+                line, no_wrap=True, overflow="ellipsis", soft_wrap=not console.is_terminal
+            )
+        console.print()
+    console.print("`tfpp ops NAME` gives an op's arguments and an example.")
+
+
+def _families(factories: _Factories) -> dict[str, _Factories]:
+    """A family is a folder under tfpp/ops."""
+    families: dict[str, _Factories] = {}
+    for name, factory in factories.items():
+        folder = re.match(r"tfpp\.ops\.(\w+)", getattr(factory, "__module__", ""))
+        families.setdefault(folder[1] if folder else _NOT_BUILT_IN, {})[name] = factory
+    return dict(sorted(families.items(), key=lambda item: (item[0] == _NOT_BUILT_IN, item[0])))
 
 
 def _factory(name: str) -> Callable[..., Any]:
@@ -56,6 +88,10 @@ def _factory(name: str) -> Callable[..., Any]:
 
 def _description(factory: Callable[..., Any]) -> str:
     return inspect.getdoc(factory) or "No description."
+
+
+def _summary(factory: Callable[..., Any]) -> str:
+    return " ".join(_description(factory).split("\n\n")[0].split())
 
 
 def _signature(name: str, factory: Callable[..., Any], width: int) -> str:
@@ -71,10 +107,11 @@ def _signature(name: str, factory: Callable[..., Any], width: int) -> str:
 
 
 def _markdown(factories: _Factories) -> str:
-    lines = [_INTRODUCTION, "| Op | What it does |", "| --- | --- |"]
-    for name, factory in factories.items():
-        summary = " ".join(_description(factory).split("\n\n")[0].split())
-        lines.append(f"| [`{name}`](#{name}) | " + _escaped(summary).replace("|", "\\|") + " |")
+    lines = [_INTRODUCTION, "| Family | Op | What it does |", "| --- | --- | --- |"]
+    for family, members in _families(factories).items():
+        for name, factory in members.items():
+            summary = _escaped(_summary(factory)).replace("|", "\\|")
+            lines.append(f"| {family} | [`{name}`](#{name}) | {summary} |")
     for name, factory in factories.items():
         lines += ["", f"## {name}", "", "```text", _signature(name, factory, 100), "```", ""]
         lines.append(_escaped(_description(factory)))

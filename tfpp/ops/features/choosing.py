@@ -61,7 +61,7 @@ def choice(
         if n == "single":
             indices = below(seeds, counts)
             return keys.write(data, lists, lambda items: items.pick(indices))
-        order = _shuffled(seeds, counts, most)
+        order = shuffled(seeds, counts, most)
         if isinstance(n, int) and not fewer_ok:
             chosen = tf.sort(tf.reshape(order, [tf.size(counts), n]), axis=1)
             places = as_feature(lists[0].starts[:, None] + chosen)
@@ -106,7 +106,7 @@ def choice_no_replacement(key: _Keys = None, inkey: _Keys = None, outkey: _Keys 
         if _EPOCH_KEY in data:
             seeds = tf.reshape(stream.seeds(_read_number(data, _ID_KEY, or_text=True)), [-1])
             epochs = tf.reshape(_read_number(data, _EPOCH_KEY), [-1])
-            order = _shuffled(draw(seeds, epochs // counts), counts)
+            order = shuffled(draw(seeds, epochs // counts), counts)
             indices = tf.gather(order, epochs % counts, batch_dims=1)
         else:
             _warn_of_repeats()
@@ -125,7 +125,7 @@ def _warn_of_repeats() -> None:
     )
 
 
-def _shuffled(seeds: tf.Tensor, counts: tf.Tensor, most: int | None = None) -> tf.Tensor:
+def shuffled(seeds: tf.Tensor, counts: tf.Tensor, most: int | None = None) -> tf.Tensor:
     """Returns a matrix whose row i starts with the numbers below `counts[i]` in random order."""
     width = tf.cast(tf.maximum(tf.reduce_max(counts), 0), tf.int32)
     # An entry's priority depends on nothing else, so the other examples of a batch do not matter.

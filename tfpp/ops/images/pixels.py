@@ -19,7 +19,7 @@ _Size = Union[int, Sequence[int]]
 _METHODS = tuple("bilinear nearest bicubic area lanczos3 lanczos5 gaussian mitchellcubic".split())
 
 
-def _image_op(factory: Callable[..., _ImageFunction]) -> Callable[..., Any]:
+def image_op(factory: Callable[..., _ImageFunction]) -> Callable[..., Any]:
     """Images differ in size, so these ops take one at a time."""
     keyed = InKeyOutKey()(factory)
 
@@ -30,7 +30,7 @@ def _image_op(factory: Callable[..., _ImageFunction]) -> Callable[..., Any]:
     return register(factory.__name__)(plain)
 
 
-@_image_op
+@image_op
 def decode(channels: int = 3, precise: bool = False) -> _ImageFunction:
     """Decodes JPEG, PNG, BMP or a GIF's first frame to uint8.
 
@@ -47,14 +47,14 @@ def decode(channels: int = 3, precise: bool = False) -> _ImageFunction:
     return decoded
 
 
-@_image_op
+@image_op
 def resize(size: _Size, method: str = "bilinear", antialias: bool = False) -> _ImageFunction:
     """Resizes to [height, width], or to a square. The dtype stays, and `method` is tf.image's."""
     sides, resized = _sides("size", size), _resizer(method, antialias)
-    return lambda image: resized(_pixels(image, ranks=(3, 4)), sides)
+    return lambda image: resized(pixels_of(image, ranks=(3, 4)), sides)
 
 
-@_image_op
+@image_op
 def resize_small(
     smaller_size: int, method: str = "area", antialias: bool = False
 ) -> _ImageFunction:
@@ -63,14 +63,14 @@ def resize_small(
     return _scaler(smaller_size, tf.reduce_min, method, antialias)
 
 
-@_image_op
+@image_op
 def resize_long(longer_size: int, method: str = "area", antialias: bool = True) -> _ImageFunction:
     """Scales an image so that its longer side is `longer_size`: 40×60 to 20×30 for 30."""
     check_int("longer_size", longer_size, minimum=1)
     return _scaler(longer_size, tf.reduce_max, method, antialias)
 
 
-@_image_op
+@image_op
 def inception_crop(
     size: _Size | None = None,
     area_min: float = 5,
@@ -83,7 +83,7 @@ def inception_crop(
     finish = _optional_resize(size, method, antialias)
 
     def cropped(image: Any) -> tf.Tensor:
-        image = _pixels(image)
+        image = pixels_of(image)
         crop = tf.slice(image, *box(tf.shape(image)))
         crop.set_shape([None, None, image.shape[-1]])
         return finish(crop)
@@ -91,7 +91,7 @@ def inception_crop(
     return cropped
 
 
-@_image_op
+@image_op
 def decode_jpeg_and_inception_crop(
     size: _Size | None = None,
     area_min: float = 5,
@@ -114,13 +114,13 @@ def decode_jpeg_and_inception_crop(
     return cropped
 
 
-@_image_op
+@image_op
 def random_crop(crop_size: _Size) -> _ImageFunction:
     """Crops [height, width], or a square, at a random place."""
     sides, stream = _sides("crop_size", crop_size), Random()
 
     def cropped(image: Any) -> tf.Tensor:
-        image = _pixels(image)
+        image = pixels_of(image)
         slack = _slack("random_crop", image, sides)
         corner = tf.random.stateless_uniform(
             [2], stream.stateless_seed(), 0, tf.int32.max, tf.int32
@@ -130,26 +130,26 @@ def random_crop(crop_size: _Size) -> _ImageFunction:
     return cropped
 
 
-@_image_op
+@image_op
 def central_crop(crop_size: _Size | None = None) -> _ImageFunction:
     """Crops [height, width], or a square, from the middle. With no size, the largest square."""
     fixed_sides = _sides("crop_size", crop_size) if crop_size else None
 
     def cropped(image: Any) -> tf.Tensor:
-        image = _pixels(image)
+        image = pixels_of(image)
         sides = fixed_sides or [tf.reduce_min(tf.shape(image)[:2])] * 2
         return _crop(image, _slack("central_crop", image, sides) // 2, sides)
 
     return cropped
 
 
-@_image_op
+@image_op
 def flip_lr() -> _ImageFunction:
     """Mirrors half of the images, left to right."""
     stream = Random()
 
     def flipped(image: Any) -> tf.Tensor:
-        image = _pixels(image, ranks=(3, 4))
+        image = pixels_of(image, ranks=(3, 4))
         return tf.image.stateless_random_flip_left_right(image, stream.stateless_seed())
 
     return flipped
@@ -165,7 +165,7 @@ def _encoded(file: Any) -> tf.Tensor:
     return file
 
 
-def _pixels(image: Any, ranks: tuple[int, ...] = (3,)) -> tf.Tensor:
+def pixels_of(image: Any, ranks: tuple[int, ...] = (3,)) -> tf.Tensor:
     image = to_tensor(image)
     if image.dtype == tf.string:
         raise ConfigError("the image is still a string of bytes; put `decode` before this op.")
@@ -208,7 +208,7 @@ def _scaler(size: int, which_side: _ImageFunction, method: str, antialias: bool)
     resized = _resizer(method, antialias)
 
     def scaled(image: Any) -> tf.Tensor:
-        image = _pixels(image)
+        image = pixels_of(image)
         sides = tf.cast(tf.shape(image)[:2], tf.float32)
         new_sides = tf.cast(tf.round(sides * (size / which_side(sides))), tf.int32)
         return resized(image, tf.maximum(new_sides, 1))

@@ -1,0 +1,157 @@
+"""tfpp against big_vision's own code. BIG_VISION must name a checkout of it."""
+
+import collections
+import importlib
+import pathlib
+import re
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfpp
+from tests import support, test_config_arg, test_randaug
+from tests.integrations import real_big_vision
+from tests.op_cases.big_vision import captioned_images
+from tests.support import plain
+from tests.zoo import made
+from tfpp.op import models
+from tfpp.ops.images.distortions import Chance, distortions
+from tfpp_registry import big_vision_ops
+from tfpp_registry.registry import OP_PREFIX, names_under
+
+pytestmark = pytest.mark.skipif(not real_big_vision.CHECKOUT, reason="needs BIG_VISION")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_registries(monkeypatch):
+    monkeypatch.setattr(models, "registries", collections.ChainMap(*models.registries.maps))
+    with mock.patch.dict(tfpp.Registry.global_registry()), real_big_vision.importable():
+        yield
+
+
+def theirs(*modules):
+    """Imports them all, and returns the first."""
+    first, *_ = (importlib.import_module(f"big_vision.{module}") for module in modules)
+    return first
+
+
+def their_distortion(name, magnitude, image, sign, point):
+    module = theirs("pp.archive.autoaugment")
+    (name,) = (known for known in module.NAME_TO_FUNC if known.lower() == name.replace("_", ""))
+    sizes = module.HParams(cutout_const=40, translate_const=100)
+    with (
+        mock.patch.object(module, "_randomly_negate_tensor", lambda x: tf.constant(x * sign)),
+        mock.patch.object(module.tf, "random_uniform", side_effect=list(tf.constant(point))),
+    ):
+        function, _, arguments = module._parse_policy_info(name, 1, magnitude, [128] * 3, sizes)
+        return function(tf.constant(image), *arguments).numpy()
+
+
+@pytest.mark.parametrize("magnitude", [0.0, 5.0, 7.0, 10.0, 15.0, 20.0, 30.0])
+def test_distortions_give_the_same_pixels(magnitude):
+    rng = np.random.default_rng(0)
+    for height, width, low, high in [(224, 224, 0, 256), (300, 270, 100, 104), (7, 5, 77, 78)]:
+        image = rng.integers(low, high, (height, width, 3)).astype(np.uint8)
+        for name, distort in distortions(magnitude).items():
+            for sign in (1.0, -1.0):
+                point = [int(rng.integers(height)), int(rng.integers(width))]
+                ours = distort(tf.constant(image), Chance(tf.constant(sign), tf.constant(point)))
+                assert np.array_equal(ours, their_distortion(name, magnitude, image, sign, point))
+
+
+def test_the_stored_checksums_are_big_visions():
+    assert test_randaug.checksums(their_distortion) == test_randaug.CHECKSUMS
+
+
+def test_hashes_and_shuffled_choices():
+    build = theirs("pp.builder", "pp.proj.uvim.pp_ops", "pp.proj.paligemma.sciqa_ops")
+    pp = "strong_hash|sci_qa_choices_shuffle|keep('tfds_id', 'indexed_choices', 'indexed_answer')"
+    theirs("pp.ops_general")
+    example = {"tfds_id": "é-3", "choices": ["a", "b, c", ""], "answer": tf.constant(1)}
+    examples = tf.data.Dataset.from_tensors(example).repeat(200)
+    results = [examples.map(build.get_preprocess_fn(pp)), tfpp.apply(examples, pp)]
+    expected, found = ({str(sorted(plain(one).items())) for one in each} for each in results)
+    assert found == expected and len(found) == 6
+
+
+def test_the_helpers():
+    parse_arg = theirs("configs.common").parse_arg
+    for arg, _ in test_config_arg.CASES:
+        defaults = test_config_arg.DEFAULTS
+        assert vars(tfpp.parse_arg(arg, **defaults)) == parse_arg(arg, **defaults).to_dict()
+    lazy = parse_arg(test_config_arg.LAZY, lazy=True, res=2.0).to_dict()
+    assert vars(tfpp.parse_arg(test_config_arg.LAZY, lazy=True, res=2.0)) == {**lazy, "lazy": True}
+    for text in ("a", "a.b", "a.b(1, [2], c='|')"):
+        assert tfpp.parse_name(text) == theirs("pp.registry").parse_name(text)
+    for value in (1, "ab", [1], (1, 2, 3), None, b"ab"):
+        assert tfpp.maybe_repeat(value, 2) == theirs("pp.utils").maybe_repeat(value, 2)
+
+
+def test_every_op_of_theirs_is_here_or_can_be_borrowed():
+    root = pathlib.Path(real_big_vision.CHECKOUT, "big_vision/pp")
+    modules = {
+        name: ".".join(path.relative_to(root).with_suffix("").parts)
+        for path in root.rglob("*.py")
+        if not path.stem.endswith("_test")
+        for name in re.findall(r"register\(.preprocess_ops\.(\w+)", path.read_text())
+    }
+    lacking = {name: modules[name] for name in modules.keys() - set(names_under(OP_PREFIX))}
+    assert lacking == big_vision_ops.MODULES
+    tfpp.big_vision.borrow(*lacking)
+    assert set(modules) <= set(names_under(OP_PREFIX))
+
+
+def test_the_line_in_the_error_makes_the_string_run():
+    pp = "decode|resize(8)|draw_bbox|stack_images(['image', 'image'])|keep('image')"
+    for _ in range(2):
+        with pytest.raises(tfpp.ConfigError, match="an op of big_vision") as error:
+            tfpp.get_preprocess_fn(pp)
+        exec(re.search(r"tfpp\.big_vision\.borrow\(.*?\)", str(error.value))[0])
+    features = {**captioned_images(), "bbox": [[0.1, 0.1, 0.8, 0.8]] * 4}
+    examples = tf.data.Dataset.from_tensor_slices(features)
+    expected = examples.map(
+        theirs("pp.builder", "pp.ops_image", "pp.ops_general").get_preprocess_fn(pp)
+    )
+    assert list(map(plain, tfpp.apply(examples, pp))) == list(map(plain, expected))
+
+
+def test_our_ops_run_in_their_builder():
+    tfpp.big_vision.register()
+    build = theirs("pp.builder", "pp.ops_general", "pp.ops_image", "pp.tfpp").get_preprocess_fn
+    pp = (
+        f"decode|tfpp.randaug|resize(4)|tfpp.bpe_tokenize({support.roberta()!r}, outkey='ids')"
+        "|tfpp.add_cls|copy('text', 'raw')|tfpp.pad(16)|tfpp.mask_tokens(0.3)"
+    )
+    features = {**captioned_images(), "_seed": tf.range(4, dtype=tf.int64)}
+    examples = tf.data.Dataset.from_tensor_slices(features)
+    found = list(map(plain, examples.map(build(pp))))
+    assert found == list(map(plain, tfpp.apply(examples, pp.replace("|tfpp.", "|"))))
+    assert found[0]["mlm_targets"][::15] == [0, 1]
+    assert plain(build("tfpp.pad(2)")({"labels": [5]})) == {"labels": [5, 0]}
+    with pytest.raises(tfpp.ConfigError, match=r"Use tfpp\.apply"):
+        build("tfpp.pack(8)")
+
+
+@pytest.mark.parametrize("imported_first", [True, False])
+def test_replace_leaves_their_strings_results_as_they_were(imported_first):
+    modules = ("pp.builder", "pp.ops_general", "pp.ops_text", "pp.proj.paligemma.ops")
+    model = f"gemma(tokensets=('loc', 'seg'), model={made.small_sentencepiece_bpe()!r})"
+    pp = (
+        f"lower|strfmt('at <loc0007> {{text}}', outkey='prefix')|copy('text', 'suffix')"
+        f"|tok(key='prefix', bos='yes', model={model!r})"
+        f"|tok(key='suffix', eos='yes', model={model!r})"
+        "|masked_concat(['prefix', 'suffix'], mask_ar=[0, 1])|tolen(24, pad_value=0, key='text')"
+        "|keep('text', 'mask_ar')"
+    )
+    texts = support.texts_dataset(["The Cat sat.", "", "é 東京"])
+    expected = list(map(plain, texts.map(theirs(*modules).get_preprocess_fn(pp))))
+    if not imported_first:
+        for name in [name for name in sys.modules if name.startswith("big_vision")]:
+            del sys.modules[name]
+    tfpp.big_vision.register(replace=True)
+    replaced = texts.map(theirs(*modules).get_preprocess_fn(pp))
+    assert b"TfppTokenize" in replaced._as_serialized_graph().numpy()
+    assert list(map(plain, replaced)) == expected

@@ -1,0 +1,125 @@
+"""RandAugment's sixteen distortions of a uint8 RGB image, to the pixel as big_vision has them.
+
+Released models were trained with its oddities, so they are kept, and marked below.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Callable, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+_GREY = 128
+_SMOOTHING = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / np.float32(13)
+
+
+class Chance(NamedTuple):
+    """The random choices that a distortion may use."""
+
+    sign: tf.Tensor  # float32, 1 or -1
+    point: tf.Tensor  # int32 [2], the row and column of a pixel
+
+
+Distortion = Callable[[tf.Tensor, Chance], tf.Tensor]
+
+
+def distortions(magnitude: float) -> dict[str, Distortion]:
+    level = magnitude / 10
+    factor, shear, shift = level * 1.8 + 0.1, level * 0.3, level * 100
+    # Oddity: these two are cast to uint8, so they wrap around. At magnitude 10 solarize inverts.
+    threshold, dropped_bits = int(level * 256) % 256, min((8 - int(level * 4)) % 256, 7)
+
+    def blend_from(base: Callable[[tf.Tensor], tf.Tensor]) -> Distortion:
+        def blended(image: tf.Tensor, _: Chance) -> tf.Tensor:
+            start = tf.cast(base(image), tf.float32)
+            return _to_bytes(start + factor * (tf.cast(image, tf.float32) - start))
+
+        return blended
+
+    return {
+        "autocontrast": lambda image, _: _stretch(image),
+        "equalize": lambda image, _: _equalize(image),
+        "invert": lambda image, _: 255 - image,
+        "rotate": lambda image, c: _rotate(image, c.sign * (level * 30) * (math.pi / 180)),
+        "posterize": lambda image, _: tf.bitwise.bitwise_and(image, 256 - 2**dropped_bits),
+        "solarize": lambda image, _: tf.where(image < threshold, image, 255 - image),
+        "color": blend_from(tf.image.rgb_to_grayscale),
+        "contrast": blend_from(_pivot),
+        "brightness": blend_from(tf.zeros_like),
+        "sharpness": blend_from(_smooth),
+        "shear_x": lambda image, c: _warp(image, [1, c.sign * shear, 0], [0, 1, 0]),
+        "shear_y": lambda image, c: _warp(image, [1, 0, 0], [c.sign * shear, 1, 0]),
+        "translate_x": lambda image, c: _warp(image, [1, 0, c.sign * shift], [0, 1, 0]),
+        "translate_y": lambda image, c: _warp(image, [1, 0, 0], [0, 1, c.sign * shift]),
+        "cutout": lambda image, c: _cut_out(image, c.point, int(level * 40)),
+        "solarize_add": lambda image, _: tf.where(
+            image < _GREY, _to_bytes(tf.cast(image, tf.int32) + int(level * 110)), image
+        ),
+    }
+
+
+def _to_bytes(values: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.clip_by_value(values, 0, 255), tf.uint8)
+
+
+def _stretch(image: tf.Tensor) -> tf.Tensor:
+    """Spreads each channel over the whole range."""
+    values = tf.cast(image, tf.float32)
+    low, high = tf.reduce_min(values, [0, 1]), tf.reduce_max(values, [0, 1])
+    scale = 255 / tf.maximum(high - low, 1)
+    return tf.where(high > low, _to_bytes(values * scale + -low * scale), image)
+
+
+def _equalize(image: tf.Tensor) -> tf.Tensor:
+    """Flattens each channel's histogram, by PIL's rule."""
+    bins = tf.cast(image, tf.int32) + 256 * tf.range(3)
+    counts = tf.reshape(tf.math.bincount(tf.reshape(bins, [-1]), minlength=768), [3, 256])
+    darker = tf.cumsum(counts, axis=1, exclusive=True)
+    step = tf.reduce_max(tf.where(counts > 0, darker, 0), 1, keepdims=True) // 255
+    table = tf.where(step > 0, (darker + step // 2) // tf.maximum(step, 1), tf.range(256))
+    return tf.gather(tf.reshape(_to_bytes(table), [-1]), bins)
+
+
+def _pivot(image: tf.Tensor) -> tf.Tensor:
+    """Oddity: not the mean grey, but the number of pixels over 256."""
+    return tf.minimum(tf.reduce_prod(tf.shape(image)[:2]) // 256, 255)
+
+
+def _smooth(image: tf.Tensor) -> tf.Tensor:
+    kernel = np.tile(_SMOOTHING[:, :, None, None], [1, 1, 3, 1])
+    blurred = tf.nn.depthwise_conv2d(tf.cast(image[None], tf.float32), kernel, [1] * 4, "SAME")[0]
+    return tf.where(_box(image, [1, 1], tf.shape(image)[:2] - 1), _to_bytes(blurred), image)
+
+
+def _cut_out(image: tf.Tensor, centre: tf.Tensor, reach: int) -> tf.Tensor:
+    return tf.where(_box(image, centre - reach, centre + reach), np.uint8(_GREY), image)
+
+
+def _box(image: tf.Tensor, start: Any, stop: Any) -> tf.Tensor:
+    """Returns a [height, width, 1] mask of the pixels from `start` up to `stop`."""
+    places = [tf.range(tf.shape(image)[axis]) for axis in (0, 1)]
+    rows, columns = ((start[axis] <= at) & (at < stop[axis]) for axis, at in enumerate(places))
+    return rows[:, None, None] & columns[None, :, None]
+
+
+def _rotate(image: tf.Tensor, radians: tf.Tensor) -> tf.Tensor:
+    bottom, right = tf.unstack(tf.cast(tf.shape(image)[:2], tf.float32) - 1)
+    cos, sin = tf.cos(radians), tf.sin(radians)
+    return _warp(
+        image,
+        [cos, -sin, (right - (cos * right - sin * bottom)) / 2],
+        [sin, cos, (bottom - (sin * right + cos * bottom)) / 2],
+    )
+
+
+def _warp(image: tf.Tensor, x_from: list[Any], y_from: list[Any]) -> tf.Tensor:
+    """Each list weighs an output pixel's x, y and 1 to give a coordinate of its source."""
+    return tf.raw_ops.ImageProjectiveTransformV3(
+        images=image[None],
+        transforms=tf.convert_to_tensor([[*x_from, *y_from, 0, 0]], tf.float32),
+        output_shape=tf.shape(image)[:2],
+        fill_value=float(_GREY),
+        interpolation="NEAREST",
+    )[0]
