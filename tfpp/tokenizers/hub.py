@@ -75,7 +75,9 @@ def _locate(model: str) -> tuple[str, str, list[str], str]:
 
 
 def _hub() -> Any:
-    import huggingface_hub  # Slow to import, and only hub models need it.
+    # Slow to import, and only hub models need it.
+    import huggingface_hub.constants
+    import huggingface_hub.utils
 
     return huggingface_hub
 

@@ -19,9 +19,11 @@ from tfpp.tokenizers.decoding.in_python import PythonDecoder
 from tfpp.tokenizers.engines.base import Engine
 from tfpp.tokenizers.engines.choose import engine_for
 from tfpp.tokenizers.loading import describe
+from tfpp.tokenizers.options import Options
 from tfpp.tokenizers.python_values import as_ids, as_text, map_nested, map_rows, to_lists
 from tfpp.tokenizers.settings import named_tokens, text_of
 from tfpp.tokenizers.source import Source
+from tfpp.tokenizers.unknown_text import with_unknown_text
 from tfpp.tokenizers.whole_words import WholeWords
 from tfpp_registry import ConfigError
 
@@ -106,14 +108,21 @@ class Tokenizer:
 
     def to_int(self, text: Any, *, bos: bool = False, eos: bool = False) -> list[Any]:
         """Returns the ids of a text as a list, or of a list of texts as a list of lists."""
-        if isinstance(text, (str, bytes)) and tf.executing_eagerly():
-            # Evaluators call this for each example, and every further op would double its time.
-            ids = self.tokenize(as_text(text)).ids.numpy().tolist()
-            before = [self.special_id("bos", "Leave out bos=True.")] if bos else []
-            after = [self.special_id("eos", "Leave out eos=True.")] if eos else []
-            return before + ids + after
-        with tf.init_scope():
-            return to_lists(self.to_int_tf_op(text, bos=bos, eos=eos))
+        is_one = isinstance(text, (str, bytes))
+        is_flat = isinstance(text, (list, tuple)) and all(type(item) is str for item in text)
+        if not ((is_one or is_flat) and tf.executing_eagerly()):
+            with tf.init_scope():
+                return to_lists(self.to_int_tf_op(text, bos=bos, eos=eos))
+        # Evaluators call this for each example. Any op beside the engine's would double its time,
+        # and might wait for threads that a forked process lacks.
+        before = [self.special_id("bos", "Leave out bos=True.")] if bos else []
+        after = [self.special_id("eos", "Leave out eos=True.")] if eos else []
+        tokens = self._engine.tokenize(
+            as_text(text), parse_special=self._parse_special, limit=None, with_offsets=False
+        )
+        ids, ends = tokens.ids.numpy().tolist(), tokens.row_splits.numpy().tolist()
+        lists = [before + ids[start:end] + after for start, end in zip(ends, ends[1:])]
+        return lists[0] if is_one else lists
 
     @_plain_graph_code
     def to_int_tf_op(self, text: Any, *, bos: bool = False, eos: bool = False) -> Tensor:
@@ -219,6 +228,22 @@ class Tokenizer:
             return nest_like(text, ragged(values, tokens.row_splits))
 
         return Tokenized(shaped(tokens.ids), shaped(tokens.offsets), shaped(tokens.word_ids))
+
+    def string_tokens(self, text: Tensor, *, parse_special: bool) -> Tensor:
+        """Like `tokenize`, but gives strings, and for an unknown token the text itself."""
+        texts = flat_values(text)
+        tokens = self._engine.tokenize(
+            texts, parse_special=parse_special, limit=None, with_offsets=True
+        )
+        strings = tf.gather(self._tokens, tokens.ids)
+        strings = with_unknown_text(strings, tokens, texts, self.description.model)
+        return nest_like(text, ragged(strings, tokens.row_splits)) if text.shape.rank else strings
+
+    def with_options(self, **options: Any) -> Tokenizer:
+        """Returns the tokenizer that the same files give with further options."""
+        updated = self.source.options.updated(Options.from_keywords(options))
+        source = dataclasses.replace(self.source, options=updated)
+        return Tokenizer(source, engine=self._engine_name, parse_special=self._parse_special)
 
     def detokenizer(self, skip_special: bool) -> Detokenizer:
         if skip_special not in self._detokenizers:
