@@ -5,6 +5,7 @@ import http.server
 import json
 import os
 import threading
+import time
 import urllib.parse
 
 import huggingface_hub
@@ -57,7 +58,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         is_api = path.startswith("/api/models/")
         owner, name, *rest = path.removeprefix("/api/models").strip("/").split("/")
         failure = self.server.failure if path.endswith(self.server.failing) else None
-        if failure == "drop":
+        if failure in ("drop", "offline"):
             return self.connection.close()
         if failure:
             return self.reply(failure)
@@ -97,7 +98,7 @@ def hub(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    monkeypatch.setattr(huggingface_hub.utils._http.time, "sleep", lambda _: None)  # its retries
+    monkeypatch.setattr(time, "sleep", lambda _: None)  # between the client's retries
     yield server
     server.shutdown()
     server.server_close()

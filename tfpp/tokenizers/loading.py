@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from types import ModuleType
 
@@ -50,8 +53,21 @@ class WrongOptionError(ConfigError):
     ops: tuple[str, ...] = ()
 
 
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A large file makes a million lists and no cycle. Looking for one would take half the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 # Keyed by the files' content, so a rewritten file is read anew.
 @functools.lru_cache(maxsize=4)
+@_without_garbage_collection()
 def describe(source: Source) -> Description:
     format = _format_of(source.vocabulary)
     try:
