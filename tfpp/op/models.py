@@ -9,7 +9,8 @@ import re
 from typing import Any
 
 from tfpp.op import building
-from tfpp.tokenizers.source import Options, read_source
+from tfpp.tokenizers.options import Options
+from tfpp.tokenizers.source import Model, read_source
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError, Registry
 from tfpp_registry.errors import UnknownNameError, did_you_mean
@@ -24,14 +25,12 @@ registries = collections.ChainMap(Registry.global_registry())
 _SPEC = re.compile(r"\s*(?P<name>[A-Za-z_][\w.]*)\s*(?P<arguments>\(.*)?", re.DOTALL)
 
 
-def get_tokenizer(
-    model: str | os.PathLike[str], *, engine: str = "auto", **options: Any
-) -> Tokenizer:
+def get_tokenizer(model: Model, *, engine: str = "auto", **options: Any) -> Tokenizer:
     """Loads a tokenizer for use from Python or in a graph of your own.
 
-    `model` is a file, a model folder, `hf://owner/name[@revision]`, or a spec registered under
-    "tokenizers.", such as "sp('spiece.model', tokensets=('loc', 'seg'))". The options are those of
-    `bert_tokenize`, `bpe_tokenize` and `sp_tokenize`.
+    `model` is a file, a model folder, `hf://owner/name[@revision]`, a dict from token to id, or a
+    spec registered under "tokenizers.", such as "sp('spiece.model', tokensets=('loc', 'seg'))". The
+    options are those of `bert_tokenize`, `bpe_tokenize` and `sp_tokenize`.
     """
     if not _is_spec(model):
         return read_tokenizer(model, engine=engine, **options)
@@ -41,9 +40,7 @@ def get_tokenizer(
         return call_registered(TOKENIZER_PREFIX, str(model), **given)
 
 
-def read_tokenizer(
-    model: str | os.PathLike[str], *, engine: str = "auto", **options: Any
-) -> Tokenizer:
+def read_tokenizer(model: Model, *, engine: str = "auto", **options: Any) -> Tokenizer:
     """Like `get_tokenizer`, for a model that is no spec."""
     parse_special = options.pop("parse_special", None)
     source = read_source(model, Options.from_keywords(options))

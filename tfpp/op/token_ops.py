@@ -56,11 +56,14 @@ def token_keys(
     inkey: str | None = None,
     outkey: str | None = None,
     model: str | None = None,
+    **model_options: Any,
 ) -> TokenKeys:
     """Resolves a token op's `key`, `inkey`, `outkey` and `model`, while the op is built."""
     source = key or inkey or building.default_key()
     facts = building.facts_of(source)
-    own = facts if model is None else facts.replace(tokenizer=load_tokenizer(model))
+    own = (
+        facts if model is None else facts.replace(tokenizer=load_tokenizer(model, **model_options))
+    )
     return TokenKeys(source, key or outkey or source, facts if facts.tokenizer else own, own)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -12,13 +11,15 @@ import tensorflow as tf
 from tfpp.graph.tensors import Tensor
 from tfpp.op.building import Builder, building
 from tfpp.ops.encoding import encode as encode_op
+from tfpp.tokenizers.python_values import refuse_surrogates, to_lists
+from tfpp.tokenizers.source import Model
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import missing_key
 
 
 def encode(
-    model: str | os.PathLike[str] | Tokenizer,
+    model: Model | Tokenizer,
     text: Any,
     text_pair: Any = None,
     *,
@@ -28,8 +29,9 @@ def encode(
     """Runs the `encode` op at once, and returns the model's inputs as NumPy arrays.
 
     `text` and `text_pair` are strings or lists of them, as in a transformers tokenizer's call, and
-    `text` may be a list of pairs. It may also be a dict, in which `first` and `second` name the
-    texts: "text" and, if present, "text_pair". The options are the op's, with the same defaults.
+    `text` may be a list of pairs. A tuple is read as a list, so ("a", "b") is two texts. `text` may
+    also be a dict, in which `first` and `second` name the texts: "text" and, if present,
+    "text_pair". The options are the op's, with the same defaults.
 
     Each call reads the model's files; for many calls, pass the result of `get_tokenizer`.
     """
@@ -43,11 +45,14 @@ def encode(
         # For transformers, one string with an empty partner is no pair.
         is_single = text_pair is None or (isinstance(text, str) and text_pair == "")
         given = {"text": text} if is_single else {"text": text, "text_pair": text_pair}
-    options = {"first": "text", "second": "text_pair" if "text_pair" in given else None, **options}
+    may_pair = "text_pair" in given or options.get("second_optional")
+    options = {"first": "text", "second": "text_pair" if may_pair else None, **options}
     with building(Builder(engine=engine)):
         # Only Python callers have a path object or a Tokenizer, so the op's signature omits them.
         op = encode_op.encode(cast(str, model), **options)
-    texts = {key: _as_text(given, key) for key in (options["first"], options["second"]) if key}
+    first, second = options["first"], options["second"]
+    is_absent = second is None or (options.get("second_optional") and given.get(second) is None)
+    texts = {key: _as_text(given, key) for key in ([first] if is_absent else [first, second])}
     return {key: value.numpy() for key, value in op(texts).items() if key not in texts}
 
 
@@ -73,6 +78,7 @@ def _as_text(given: Mapping[str, Any], key: str) -> Tensor:
         except ValueError:
             return tf.ragged.constant(value, tf.string)
     except (TypeError, ValueError) as error:
+        refuse_surrogates(to_lists(value))
         raise ConfigError(
             f"{key!r} must be a string or a list of strings, not {value!r:.80}."
         ) from error

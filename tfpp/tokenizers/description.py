@@ -63,6 +63,11 @@ class Description:
         return {token: id_ for id_, token in enumerate(self.tokens) if token}
 
     @property
+    def is_byte_level(self) -> bool:
+        takes_bytes = isinstance(self.model, steps.Bpe) and self.model.byte_level
+        return takes_bytes or steps.SpellBytes() in self.splitters
+
+    @property
     def decoder_start_id(self) -> int | None:
         """The id with which the model's config starts a decoder's input, if it names one."""
         id_ = self.settings.get("decoder_start_token_id")

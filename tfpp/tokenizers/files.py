@@ -104,13 +104,13 @@ def _read_bytes(path: str) -> bytes:
         return stream.read(min(stream.size(), MAX_FILE_BYTES + 1))
 
 
-def local_path(model: str, wanted: hub.Wanted | tuple[()] = ()) -> str:
+def local_path(model: str, wanted: hub.Wanted = lambda *_: ()) -> str:
     """Downloads a hub model's file, or the `wanted` ones. Other paths stay as they are."""
 
     def fetch() -> str:
         name = stand_ins.stand_in(model)
         if name.startswith(hub.PREFIX):
-            return hub.download(name, wanted or (lambda *_: []))
+            return hub.download(name, wanted)
         return os.path.expanduser(name)
 
     return current_disk().locate(model, fetch)

@@ -21,7 +21,7 @@ from tfpp.tokenizers.formats import (
     tokenizer_json,
     vocab_txt,
 )
-from tfpp.tokenizers.options import ROLES
+from tfpp.tokenizers.options import COMMON
 from tfpp.tokenizers.source import WORDPIECE_DICT, Source
 from tfpp_registry import ConfigError
 
@@ -31,7 +31,7 @@ _PLAIN = {
     merges_txt: classes.MERGES,
     sentencepiece_model: classes.SENTENCEPIECE,
 }
-_COMMON_OPTIONS = ("special_tokens", "add_prefix_space", *(f"{role}_token" for role in ROLES))
+_COMMON_OPTIONS = tuple(name for name in COMMON if name != "pattern")
 _FORMAT_OPTIONS = {
     merges_txt: ("merges", "style", "num_merges", "moses"),
     sentencepiece_model: ("extra_pieces", "extra_ids"),

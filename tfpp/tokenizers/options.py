@@ -12,6 +12,8 @@ from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
 
 ROLES = ("pad", "unk", "cls", "sep", "bos", "eos", "mask")
+# Those that every tokenizer op takes. All but `pattern` apply to every format.
+COMMON = ("pattern", "special_tokens", "add_prefix_space", *(f"{role}_token" for role in ROLES))
 STYLES = ("gpt2", "clip", "biogpt", "cl100k", "o200k")
 
 

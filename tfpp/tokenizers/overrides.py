@@ -137,10 +137,7 @@ def _with_wordpiece_options(
 
 def _with_prefix_space(description: Description, add: bool) -> Description:
     """A model that drops whitespace, such as BERT, reads the first word like any other already."""
-    model = description.model
-    if (
-        isinstance(model, steps.Bpe) and model.byte_level
-    ) or steps.SpellBytes() in description.splitters:
+    if description.is_byte_level:
         splitters = description.splitters
         if not add:
             splitters = tuple(step for step in splitters if step != steps.PrefixSpace())

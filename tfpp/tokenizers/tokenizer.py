@@ -25,7 +25,7 @@ from tfpp.tokenizers.settings import named_tokens, text_of
 from tfpp.tokenizers.source import Source
 from tfpp.tokenizers.unknown_text import with_unknown_text
 from tfpp.tokenizers.whole_words import WholeWords
-from tfpp_registry import ConfigError
+from tfpp_registry import ConfigError, ConfigWarning
 
 # Users call these methods in functions of their own, which AutoGraph would follow into.
 _plain_graph_code = tf.autograph.experimental.do_not_convert
@@ -70,7 +70,7 @@ class Tokenizer:
         self._parse_special = source.parse_special if parse_special is None else parse_special
         self._build()
         for doubt in self.description.doubts:
-            warnings.warn(doubt, stacklevel=1)
+            warnings.warn(doubt, ConfigWarning, stacklevel=1)
 
     def _build(self) -> None:
         self.description = describe(self.source)
@@ -200,6 +200,27 @@ class Tokenizer:
         roles = {f"{role}_token": description.tokens[i] for role, i in description.roles.items()}
         return {**named, **roles}
 
+    @property
+    def bos_doubt(self) -> str | None:
+        """Says so if the model frames its input, but never with the token that it calls BOS."""
+        description, bos = self.description, self.bos_token
+        slots = [slot.content for slot in description.layout.single]
+        if (
+            bos is None
+            or bos in slots
+            or len(slots) == 1
+            or self.source.options.bos_token is not None
+        ):
+            return None
+        start = (
+            "the text itself" if isinstance(slots[0], str) else repr(description.tokens[slots[0]])
+        )
+        fix = "Leave it out." if isinstance(slots[0], str) else f"Use add_token({start})."
+        return (
+            f"{self.source.name} never has its BOS, {description.tokens[bos]!r}, in its input, "
+            f"which starts with {start}. {fix}"
+        )
+
     def token_id(self, token: str) -> int:
         """Returns the id of a token that must be in the vocabulary."""
         if token not in self.description.ids:
@@ -213,14 +234,23 @@ class Tokenizer:
         parse_special: bool | None = None,
         limit: int | None = None,
         with_offsets: bool = False,
+        unknown_as_text: bool = False,
     ) -> Tokenized:
-        """Tokenizes text of any known rank in the graph. One text gives dense vectors."""
+        """Tokenizes text of any known rank in the graph. One text gives dense vectors.
+
+        `unknown_as_text` gives strings in place of ids, and for an unknown token its own text.
+        """
         tokens = self._engine.tokenize(
             flat_values(text),
             parse_special=self._parse_special if parse_special is None else parse_special,
             limit=limit,
-            with_offsets=with_offsets,
+            with_offsets=with_offsets or unknown_as_text,
         )
+        if unknown_as_text:
+            strings, model = tf.gather(self._tokens, tokens.ids), self.description.model
+            tokens = tokens._replace(
+                ids=with_unknown_text(strings, tokens, flat_values(text), model)
+            )
 
         def shaped(values: tf.Tensor | None) -> Tensor | None:
             if values is None or text.shape.rank == 0:
@@ -228,16 +258,6 @@ class Tokenizer:
             return nest_like(text, ragged(values, tokens.row_splits))
 
         return Tokenized(shaped(tokens.ids), shaped(tokens.offsets), shaped(tokens.word_ids))
-
-    def string_tokens(self, text: Tensor, *, parse_special: bool) -> Tensor:
-        """Like `tokenize`, but gives strings, and for an unknown token the text itself."""
-        texts = flat_values(text)
-        tokens = self._engine.tokenize(
-            texts, parse_special=parse_special, limit=None, with_offsets=True
-        )
-        strings = tf.gather(self._tokens, tokens.ids)
-        strings = with_unknown_text(strings, tokens, texts, self.description.model)
-        return nest_like(text, ragged(strings, tokens.row_splits)) if text.shape.rank else strings
 
     def with_options(self, **options: Any) -> Tokenizer:
         """Returns the tokenizer that the same files give with further options."""

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfpp.graph.checks import require
-from tfpp.op import Features, Map, check_choice, register
+from tfpp.op import Features, Map, check_choice, check_flags, register
 from tfpp.ops.encoding.encoder import Encoder, shaped
 from tfpp.ops.encoding.framing import Text
 from tfpp_registry import ConfigError
@@ -29,6 +29,7 @@ def encode(
     *,
     first: str = "text",
     second: str | None = None,
+    second_optional: bool = False,
     padding: str | bool = "max_length",
     truncation: str | bool = True,
     **options: Any,
@@ -37,7 +38,8 @@ def encode(
 
     With bert-base-uncased and `max_length=6`, "Hi!" gives [101, 7632, 999, 102, 0, 0]. `first` and
     `second` name the texts. `max_length=None` is the model's own limit. `padding` is "max_length",
-    "longest" or False, and `truncation` is True, False, "only_first" or "only_second".
+    "longest" or False, and `truncation` is True, False, "only_first" or "only_second". With
+    `second_optional`, an example whose second text is missing or empty is encoded as one text.
 
     The further options, with their defaults:
 
@@ -52,13 +54,16 @@ def encode(
     - `return_word_ids=False` and `return_sequence_ids=False` add `word_ids` and `sequence_ids`
       (0 in the first text, 1 in the second). Both are -1 on special tokens and padding.
     - `prefix=""` goes before the name of every output.
-    - The options of the tokenizer ops, such as `lower_case` and `merges`.
+    - The options of the tokenizer ops, such as `lower_case`, `special_tokens` and `eos_token`.
     """
     check_choice("truncation", truncation, tuple(_TRUNCATIONS))
     if truncation == "only_second" and second is None:
         raise ConfigError("truncation='only_second' needs a second text; name it with second=.")
+    check_flags(second_optional=second_optional)
+    if second_optional and second is None:
+        raise ConfigError("second_optional needs the second text's name; pass second=.")
     options.update(first=first, second=second, padding=padding)
-    encoder = Encoder(model, max_length, options)
+    encoder = Encoder(model, max_length, options, second_optional)
     strategy, room = _TRUNCATIONS[truncation], encoder.room
     limits = _limits(encoder, strategy)
 
@@ -66,7 +71,8 @@ def encode(
         wholes, outer = encoder.read_all(data, limits)
         texts = wholes
         if strategy is not None and room is not None:
-            kept = _kept_lengths(encoder, [text.lengths for text in texts], strategy, room)
+            rooms = room + encoder.frame.spared(texts)
+            kept = _kept_lengths(encoder, [text.lengths for text in texts], strategy, rooms)
             texts = [_cut(*pair, encoder.truncation_side) for pair in zip(texts, kept)]
         elif encoder.frame.width is not None:
             texts = encoder.frame.refuse_longer(texts)
@@ -83,12 +89,12 @@ def _limits(encoder: Encoder, strategy: str | None) -> list[int | None]:
     # With an odd room the longer text gets the extra token, which takes both whole lengths.
     if len(encoder.keys) == 2 and strategy == "longest_first" and encoder.room % 2:
         return [None, None]
-    enough = encoder.room + 1
+    enough = encoder.room + encoder.frame.most_spared + 1
     return [None if strategy == other else enough for other in ("only_second", "only_first")]
 
 
 def _kept_lengths(
-    encoder: Encoder, lengths: list[tf.Tensor], strategy: str, room: int
+    encoder: Encoder, lengths: list[tf.Tensor], strategy: str, room: int | tf.Tensor
 ) -> list[tf.Tensor]:
     if len(lengths) == 1:
         return [tf.minimum(lengths[0], room)]
@@ -106,7 +112,7 @@ def _kept_lengths(
         f"encode: truncation={strategy!r} cannot fit an example into max_length="
         f"{encoder.max_length}, since {encoder.keys[1 - cut]!r} alone has ",
         tf.reduce_max(whole),
-        f" tokens and there is room for {room}. Raise max_length, or pass truncation=True.",
+        f" tokens and there is room for {encoder.room}. Raise max_length, or pass truncation=True.",
     ]
     left = room - require(fits, message, whole)
     kept = tf.minimum(lengths[cut], left)

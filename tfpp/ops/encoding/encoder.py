@@ -34,8 +34,7 @@ from tfpp.op.facts import Encoding, is_hidden
 from tfpp.ops.encoding import edges
 from tfpp.ops.encoding.framing import TEXT_NAMES, Frame, Text
 from tfpp.ops.sequences.sequence import SIDES
-from tfpp.tokenizers import steps
-from tfpp.tokenizers.source import Options
+from tfpp.tokenizers.options import Options
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
@@ -91,28 +90,39 @@ class Encoder:
     """Made while its op is built, from the op's keywords."""
 
     def __init__(
-        self, model: str | Tokenizer, max_length: int | None, keywords: Mapping[str, Any]
+        self,
+        model: str | Tokenizer,
+        max_length: int | None,
+        keywords: Mapping[str, Any],
+        second_optional: bool = False,
     ) -> None:
         self.options, tokenizer_options = _parse(keywords)
         options = self.options
         self.keys = (options.first, *([] if options.second is None else [options.second]))
-        self.tokenizer = _load(model, options.is_split_into_words, tokenizer_options)
+        self.tokenizer = _load(model, options, tokenizer_options)
         description = self.tokenizer.description
+        is_text = description.settings.get("split_special_tokens")
+        self._parse_special = options.parse_special if "parse_special" in keywords else not is_text
         self.truncation_side = self._side("truncation_side", options.truncation_side)
         self.max_length = self._max_length(max_length)
 
         padding = _PADDINGS[options.padding]
         if padding == "max_length" and self.max_length is None:
             raise ConfigError("the model's files name no length to pad to; pass max_length=.")
-        layout = description.layout.single if options.second is None else description.layout.pair
+        single, pair = (
+            tuple(s for s in slots if options.add_special_tokens or s.content in TEXT_NAMES)
+            for slots in description.layout
+        )
         self.frame = Frame(
-            slots=tuple(s for s in layout if options.add_special_tokens or s.content in TEXT_NAMES),
+            slots=single if options.second is None else pair,
             outputs=options.outputs(),
             padding=padding,
             width=self.max_length if padding == "max_length" else None,
             multiple=self._multiple(padding),
             padding_side=self._side("padding_side", options.padding_side),
             pad_id=self._pad_id() if padding else 0,
+            pad_type_id=description.settings.get("pad_token_type_id") or 0,
+            lone_slots=single if second_optional else (),
         )
         # The tokens of text that fit in a row.
         self.room = None if self.max_length is None else self.max_length - self.frame.special_count
@@ -142,7 +152,7 @@ class Encoder:
             )
         ids, offsets, word_ids = self.tokenizer.tokenize(
             tf.reshape(flat_values(text), [-1]),
-            parse_special=options.parse_special,
+            parse_special=self._parse_special,
             limit=limit,
             with_offsets=options.return_offsets_mapping
             or (options.return_word_ids and not by_words),
@@ -161,6 +171,16 @@ class Encoder:
 
     def read_all(self, data: Features, limits: list[int | None]) -> tuple[list[Text], Tensor]:
         """Reads the one text or the pair."""
+        if not self.frame.lone_slots:
+            return self._read_all(data, limits)
+        if self.keys[1] in data:
+            (first, second), outer = self._read_all(data, limits)
+        else:
+            first, outer = self.read(data, self.keys[0], limits[0])
+            second = first._replace(lengths=tf.zeros_like(first.lengths))
+        return [first, second._replace(is_given=tf.minimum(second.lengths, 1))], outer
+
+    def _read_all(self, data: Features, limits: list[int | None]) -> tuple[list[Text], Tensor]:
         texts, outers = zip(*(self.read(data, *pair) for pair in zip(self.keys, limits)))
         if len(texts) == 1:
             return list(texts), outers[0]
@@ -215,6 +235,8 @@ class Encoder:
             effects.append(Pads(key, frame.width, frame.padding_side))
             facts = facts.with_id("pad", frame.pad_id).replace(segments=self._segments)
         fillers = {prefix + name: Facts(filler=_FILLERS.get(name)) for name in frame.outputs}
+        if frame.pad_type_id:
+            fillers[prefix + "token_type_ids"] = Facts(filler=frame.pad_type_id)
         hidden = (self._segments, self.encoding.gaps, self.encoding.split_words)
         return {
             "reads": self.keys,
@@ -283,18 +305,24 @@ def _parse(keywords: Mapping[str, Any]) -> tuple[EncodeOptions, dict[str, Any]]:
     return options, {name: keywords[name] for name in keywords.keys() - own}
 
 
-def _load(model: str | Tokenizer, is_split_into_words: bool, options: dict[str, Any]) -> Tokenizer:
-    is_loaded = isinstance(model, Tokenizer)
-    if is_loaded and options:
+def _load(model: str | Tokenizer, own: EncodeOptions, options: dict[str, Any]) -> Tokenizer:
+    if isinstance(model, Tokenizer) and options:
         raise ConfigError(f"pass {sorted(options)[0]}= to get_tokenizer, which loaded this model.")
     tokenizer = model if isinstance(model, Tokenizer) else load_tokenizer(model, **options)
-    description, source = tokenizer.description, tokenizer.source
-    bpe = description.model
+    description = tokenizer.description
+    more: dict[str, Any] = {}
     # Without a space before it, such a model would read each word as the end of the one before.
-    needs_space = isinstance(bpe, steps.Bpe) and bpe.byte_level and not bpe.end_of_word
-    if is_split_into_words and needs_space and source.options.add_prefix_space is None:
-        return load_tokenizer(source.name, **{**vars(source.options), "add_prefix_space": True})
-    return tokenizer
+    needs_space = description.is_byte_level and not getattr(description.model, "end_of_word", "")
+    if (
+        own.is_split_into_words
+        and needs_space
+        and tokenizer.source.options.add_prefix_space is None
+    ):
+        more["add_prefix_space"] = True
+    # A later op will pad, and asks the tokenizer.
+    if isinstance(own.pad_token, str) and not _PADDINGS[own.padding]:
+        more["pad_token"] = own.pad_token
+    return tokenizer.with_options(**more) if more else tokenizer
 
 
 def _have_same_shape(first: Tensor, second: Tensor) -> tf.Tensor:

@@ -46,10 +46,11 @@ def vocab_lookup(
     inkey: str | None = None,
     outkey: str | None = None,
 ) -> Map:
-    """Turns string tokens into int32 ids.
+    """Turns string tokens, or another vocabulary's ids, into int32 ids.
 
     `vocab_lookup(['<unk>', 'a', 'b'])` turns ["b", "z"] into [2, 0]. `vocab` is a list, a dict of
-    ids, a file with one token a line, or a .json file with such a dict.
+    ids, a file with one token a line, or a .json file with such a dict. It can renumber ids too:
+    id 7 is looked up as "7".
 
     Unknown tokens get `default`, an id or a token. Without it they get the id of "<unk>" or
     "[UNK]", and are an error if the vocabulary has neither. Later ops know no special ids of this
@@ -66,7 +67,8 @@ def vocab_lookup(
         check_int("default", default, minimum=-(2**31))
     keys = token_keys(key, inkey, outkey)
     unknown = ("vocab_lookup: the token '", "' is not in the vocabulary. Pass default=.")
-    return _looking_up(ids, default, unknown, keys.source, keys.target)
+    reader = _read_digits if any(map(str.isdecimal, ids)) else _read_strings
+    return _looking_up(ids, default, unknown, keys.source, keys.target, reader)
 
 
 @register("label_to_index")
@@ -170,7 +172,7 @@ def _cast(feature: Tensor, dtype: str, key: str) -> Tensor:
 
 
 def _read(path: str) -> File:
-    return read_file(local_path(path, ()))
+    return read_file(local_path(path))
 
 
 def _check_strings(name: str, values: Any) -> None:
@@ -188,6 +190,7 @@ def _vocabulary(vocab: Any) -> dict[str, int]:
         _check_strings("vocab", vocab)
         # As in a vocab.txt, every entry takes an id, and of duplicates the last wins.
         return {token: id_ for id_, token in enumerate(vocab)}
+    vocab = {str(token) if type(token) is int else token: id_ for token, id_ in vocab.items()}
     _check_strings("vocab", list(vocab))
     for token, id_ in vocab.items():
         check_int(f"the id of {token!r}", id_)
@@ -206,8 +209,16 @@ def _read_strings(data: Features, key: str) -> Tensor:
     return feature
 
 
+def _read_digits(data: Features, key: str) -> Tensor:
+    feature = read(data, key)
+    if feature.dtype.is_integer:
+        return map_values(tf.strings.as_string, feature)
+    return _read_strings(data, key)
+
+
 def _looking_up(
-    ids: Mapping[str, int], default: int | None, unknown: tuple[str, str], source: str, target: str
+    ids: Mapping[str, int], default: int | None, unknown: tuple[str, str], source: str, target: str,
+    reader: Callable[[Features, str], Tensor] = _read_strings,
 ) -> Map:
     """`unknown` is the error's text before and after the string that has no id."""
     table = StringTable(ids)
@@ -220,11 +231,11 @@ def _looking_up(
         message = [unknown[0], tf.strings.reduce_join(missing), unknown[1]]
         return require(tf.size(missing) == 0, message, found)
 
-    return _converting(look_up, source, target)
+    return _converting(look_up, source, target, reader)
 
 
-def _converting(convert: Callable[[tf.Tensor], tf.Tensor], source: str, target: str) -> Map:
+def _converting(convert: Callable[[tf.Tensor], tf.Tensor], source: str, target: str, reader: Callable[[Features, str], Tensor] = _read_strings) -> Map:
     """The values are new, so of the facts only those about places hold."""
     known = token_keys(inkey=source, outkey=target).written()[target]
     facts = known.replace(tokenizer=None, ids=(), filler=None)
-    return on_feature(lambda text: map_values(convert, text), source, target, facts, _read_strings)
+    return on_feature(lambda text: map_values(convert, text), source, target, facts, reader)

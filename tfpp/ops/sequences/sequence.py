@@ -28,6 +28,7 @@ from tfpp.op import (
     pad_value_of,
     register,
     token_keys,
+    warn,
 )
 
 SIDES = ("right", "left")
@@ -79,6 +80,8 @@ def _special_token_factory(
     ) -> Map:
         keys = token_keys(key, inkey, outkey, model)
         value = keys.own.special_id(role, "the id as token=") if token is None else token
+        if role == "bos" and token is None and keys.own.tokenizer and keys.own.tokenizer.bos_doubt:
+            warn(keys.own.tokenizer.bos_doubt)
         return _adding(keys, value, role, name, begin=begin)
 
     factory.__name__ = factory.__qualname__ = f"add_{role}"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import tensorflow as tf
 
 from tfpp.graph import rows
@@ -17,11 +19,13 @@ from tfpp.op import (
     register,
     token_keys,
 )
+from tfpp.ops.tokenizing.options import with_common_options
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 
 
 @register("detokenize")
+@with_common_options
 def detokenize(
     model: str | None = None,
     *,
@@ -29,6 +33,7 @@ def detokenize(
     key: str | None = None,
     inkey: str | None = None,
     outkey: str = "text",
+    **options: Any,
 ) -> Map:
     """Turns each sequence of ids, or of the model's string tokens, back into text.
 
@@ -39,7 +44,11 @@ def detokenize(
     error.
     """
     check_flags(skip_special=skip_special)
-    keys = token_keys(inkey=key or inkey, model=model)
+    if options and model is None:
+        raise ConfigError(
+            f"{min(options)}= goes with model=; otherwise give it to the tokenizer op."
+        )
+    keys = token_keys(inkey=key or inkey, model=model, **options)
     source, target = keys.source, key or outkey
     tokenizer = keys.own.require_tokenizer()
     decode = tokenizer.detokenizer(skip_special)

@@ -29,10 +29,12 @@ from tfpp.op import (
     load_tokenizer,
     read_text,
     register,
+    warn,
 )
 from tfpp.op.models import load_any_tokenizer
 from tfpp.ops.text.strings import lower_case
 from tfpp.ops.tokenizing.one_text import one_text
+from tfpp.ops.tokenizing.options import with_common_options
 from tfpp.ops.tokenizing.tokenizer_specs import sentencepiece_path
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
@@ -126,6 +128,7 @@ def _special_id(tokenizer: Any, role: str, fix: str) -> int:
 
 
 @register("tokenize")
+@with_common_options
 def tokenize(
     max_len: int,
     eos: str,
@@ -139,6 +142,7 @@ def tokenize(
     key: str | None = None,
     inkey: str = "text",
     outkey: str = "labels",
+    **options: Any,
 ) -> Map:
     """big_vision's SentencePiece op: exactly `max_len` ids.
 
@@ -153,8 +157,10 @@ def tokenize(
     check_int("max_len", max_len, minimum=1)
     check_choice("eos", eos, ("none", "yes", "sticky"))
     check_flags(lower=lower, sample_if_multi=sample_if_multi, add_bos=add_bos, unicode=unicode)
-    tokenizer = load_tokenizer(sentencepiece_path(model))
-    if pad_value == "<pad>" and pad_value not in tokenizer.description.ids:
+    tokenizer = load_tokenizer(sentencepiece_path(model), **options)
+    if pad_value == "<pad>" and options.get("pad_token") is not None:
+        pad_value = tokenizer.special_id("pad")
+    elif pad_value == "<pad>" and pad_value not in tokenizer.description.ids:
         # Models were trained with this, so it cannot become an error.
         pad_value = tokenizer.special_id("unk", "Nor has it '<pad>'; pass pad_value=.")
         logging.warning("tokenize: %s has no '<pad>', so the unknown token pads.", model)
@@ -177,6 +183,7 @@ def tokenize(
 
 
 @register("tok")
+@with_common_options
 def tok(
     model: str,
     length: int | None = None,
@@ -188,6 +195,7 @@ def tok(
     key: str | None = None,
     inkey: str | None = None,
     outkey: str | None = None,
+    **options: Any,
 ) -> Map:
     """PaliGemma's tokenizer op, for any model or spec, such as "gemma(tokensets=('loc', 'seg'))".
 
@@ -202,7 +210,9 @@ def tok(
         check_int("length", length)
     if text is not None and (inkey is not None or not isinstance(text, str)):
         raise ConfigError("text= is a string to tokenize, in place of the feature inkey=.")
-    tokenizer = load_any_tokenizer(model)
+    tokenizer = load_any_tokenizer(model, **options)
+    if bos == "yes" and isinstance(tokenizer, Tokenizer) and tokenizer.bos_doubt:
+        warn(tokenizer.bos_doubt)
     frame = _Frame(
         bos=None if bos == "no" else _special_id(tokenizer, "bos", "Pass bos='no'."),
         eos=None if eos == "no" else _special_id(tokenizer, "eos", "Pass eos='no'."),
