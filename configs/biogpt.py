@@ -18,7 +18,7 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
     ops = [
         f"bpe_tokenize({settings.model!r}, {merges!r}, style='biogpt', outkey='targets')",
         "add_eos",
-        f"pad({settings.seq_len}, mask_key='attention_mask')",
+        f"pad({settings.seq_len}, sticky_end=True, mask_key='attention_mask')",
         # BioGPT's inputs start with </s>, not with its <s>.
         "shift_right('</s>', outkey='input_ids')",
         "keep('input_ids', 'attention_mask', 'targets')",

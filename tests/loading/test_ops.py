@@ -33,7 +33,9 @@ OWN = "special_tokens={'<go>': 2000, '<no>': 2001}, bos_token='<go>', pad_token=
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_every_op_takes_a_users_tokens(pp, tiny_vocab):
     models = {"bert": tiny_vocab, "ranks": made.small_ranks(), "sp": made.small_sentencepiece_bpe()}
-    result = run(pp.format(own=OWN, **models) + "|detokenize(key='labels', skip_special=False)", text="the")
+    result = run(
+        pp.format(own=OWN, **models) + "|detokenize(key='labels', skip_special=False)", text="the"
+    )
     assert result["labels"].replace(b" ", b"") == b"<go>the<no><no>"
 
 
@@ -70,7 +72,9 @@ def test_unknown_text_as_sentencepiece_shows_it():
     model = zoo.BY_NAME["small-bpe-nfkc.model"]
     sample = ["the 𠀀𠀁 cat☃", "", "☃", "a ☃ ☃"]
     pp = model.pp(return_tokens=True, unknown_as_text=True)
-    expected = [[p.encode() for p in row] for row in model.oracle.reference.encode(sample, out_type=str)]
+    expected = [
+        [p.encode() for p in row] for row in model.oracle.reference.encode(sample, out_type=str)
+    ]
     assert run(pp, text=sample)["labels"] == expected
     assert run(pp + "|truncate(2)", text=sample[2])["labels"] == expected[2]
     assert b"<unk>" in run(model.pp(return_tokens=True), text="☃")["labels"]
@@ -149,7 +153,9 @@ def test_a_tuple_is_a_list(tiny_vocab):
 
 def test_torchtexts_roberta_recipe(tmp_path):
     """fairseq's dictionary lists GPT-2's ids as strings, in the order of RoBERTa's."""
-    gpt2, roberta = (oracles.HuggingFace(path()).backend for path in (support.gpt2, support.roberta))
+    gpt2, roberta = (
+        oracles.HuggingFace(path()).backend for path in (support.gpt2, support.roberta)
+    )
     old_ids, new_ids = gpt2.get_vocab(), roberta.get_vocab()
     entries = [str(old_ids.get(token, token)) for token in sorted(new_ids, key=new_ids.get)]
     (path := tmp_path / "dict.txt").write_text("\n".join(entries))

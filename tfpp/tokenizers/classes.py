@@ -191,13 +191,10 @@ def declared_name(settings: Settings) -> str | None:
     return next((name for name, row in rows if model_type in row["model_types"]), None)
 
 
-def padding_defaults(settings: Settings) -> dict[str, Any]:
-    """Returns how the class pads, which holds with a tokenizer.json too."""
-    name = declared_name(settings) or ""
-    defaults: dict[str, Any] = {"pad_token_type_id": 3} if name == "XLNet" else {}
-    if _in_transformers().get(name, {}).get("pads_left"):
-        defaults["padding_side"] = "left"
-    return defaults
+def padding_side(settings: Settings) -> str:
+    """Returns the side on which the class pads by default, with a tokenizer.json too."""
+    row = _in_transformers().get(declared_name(settings) or "", {})
+    return "left" if row.get("pads_left") else "right"
 
 
 def class_of(settings: Settings, format: str, model: str) -> TokenizerClass | None:

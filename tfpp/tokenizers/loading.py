@@ -75,7 +75,7 @@ def describe(source: Source) -> Description:
         own = description.settings
         description = replace(
             description,
-            settings={**classes.padding_defaults(own), **own},
+            settings={"padding_side": classes.padding_side(own), **own},
             chat_templates=settings.chat_templates(own, source.templates),
         )
     except ConfigError:

@@ -121,7 +121,6 @@ class Encoder:
             multiple=self._multiple(padding),
             padding_side=self._side("padding_side", options.padding_side),
             pad_id=self._pad_id() if padding else 0,
-            pad_type_id=description.settings.get("pad_token_type_id") or 0,
             lone_slots=single if second_optional else (),
         )
         # The tokens of text that fit in a row.
@@ -235,8 +234,6 @@ class Encoder:
             effects.append(Pads(key, frame.width, frame.padding_side))
             facts = facts.with_id("pad", frame.pad_id).replace(segments=self._segments)
         fillers = {prefix + name: Facts(filler=_FILLERS.get(name)) for name in frame.outputs}
-        if frame.pad_type_id:
-            fillers[prefix + "token_type_ids"] = Facts(filler=frame.pad_type_id)
         hidden = (self._segments, self.encoding.gaps, self.encoding.split_words)
         return {
             "reads": self.keys,

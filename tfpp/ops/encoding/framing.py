@@ -40,7 +40,6 @@ class Frame:
     multiple: int  # of the longest row
     padding_side: str
     pad_id: int
-    pad_type_id: int = 0
     # If the second text is optional, the slots of a row without one.
     lone_slots: tuple[Slot, ...] = ()
 
@@ -76,7 +75,7 @@ class Frame:
         pools = {
             "input_ids": lambda: [[self.pad_id, *special_ids], *(text.ids for text in texts)],
             "token_type_ids": lambda: pool(
-                self.pad_type_id,
+                0,
                 [slot.type_id for slot in slots],
                 [text_slots[name].type_id for name in TEXT_NAMES[: len(texts)]],
             ),
@@ -89,7 +88,7 @@ class Frame:
         def output(name: str, indices: tf.Tensor) -> tf.Tensor:
             if name == "attention_mask":
                 return tf.minimum(indices, 1)
-            if name == "token_type_ids" and not (self.pad_type_id or any(s.type_id for s in slots)):
+            if name == "token_type_ids" and not any(slot.type_id for slot in slots):
                 return tf.zeros_like(indices)
             return tf.gather(tf.concat(pools[name](), 0), indices)
 

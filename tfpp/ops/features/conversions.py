@@ -217,7 +217,11 @@ def _read_digits(data: Features, key: str) -> Tensor:
 
 
 def _looking_up(
-    ids: Mapping[str, int], default: int | None, unknown: tuple[str, str], source: str, target: str,
+    ids: Mapping[str, int],
+    default: int | None,
+    unknown: tuple[str, str],
+    source: str,
+    target: str,
     reader: Callable[[Features, str], Tensor] = _read_strings,
 ) -> Map:
     """`unknown` is the error's text before and after the string that has no id."""
@@ -234,7 +238,12 @@ def _looking_up(
     return _converting(look_up, source, target, reader)
 
 
-def _converting(convert: Callable[[tf.Tensor], tf.Tensor], source: str, target: str, reader: Callable[[Features, str], Tensor] = _read_strings) -> Map:
+def _converting(
+    convert: Callable[[tf.Tensor], tf.Tensor],
+    source: str,
+    target: str,
+    reader: Callable[[Features, str], Tensor] = _read_strings,
+) -> Map:
     """The values are new, so of the facts only those about places hold."""
     known = token_keys(inkey=source, outkey=target).written()[target]
     facts = known.replace(tokenizer=None, ids=(), filler=None)
