@@ -230,6 +230,7 @@ def _watched(name: str, function: Any, *, is_blind: bool) -> Any:
             subject, arguments = items, (*arguments[:first], items, *others)
         elif name in ("trim", "replace") and isinstance(subject, str):
             call = functools.partial(function, *arguments[: first + 1])
+            others[:2] = map(_as_text, others[:2]) if name == "replace" else others[:2]
             return _call_method(name.replace("trim", "strip"), subject, others, keywords, call)
         else:
             limits.check_call(name, subject, [*others, *keywords.values()])
