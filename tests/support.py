@@ -73,6 +73,10 @@ def roberta():
     return hub("FacebookAI/roberta-base")
 
 
+def smollm():
+    return hub("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
 def t5():
     return hub("google-t5/t5-small")
 

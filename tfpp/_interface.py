@@ -3,6 +3,7 @@
 import tfpp.big_vision as big_vision
 import tfpp.formats as formats
 import tfpp.op as op
+import tfpp.run.one_of  # noqa: F401
 from tfpp.data.read import read
 from tfpp.data.read_records import read_records
 from tfpp.op.models import get_tokenizer

@@ -1,6 +1,7 @@
 """Made-up chats, and transformers as the oracle for them."""
 
 import functools
+import itertools
 import json
 import pathlib
 import random
@@ -12,15 +13,10 @@ import transformers
 import tfpp
 from tests import support
 
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _WORDS = [
     *'The cat sat; 12 345 it\'s "so" naïve 東京 🙂 e\u0301 x=y+1 <b> [a] \\1 {{x}} & . ?'.split(),
     *[" ", "  ", "\n", "\n\n", "\r\n", "\t", "\u3000", "\xa0", "\x1c"],
 ]
-
-
-def smollm():
-    return support.hub(SMOLLM)
 
 
 def templates():
@@ -60,41 +56,28 @@ def columns(chats):
     def content(message):
         return message["content"] if isinstance(message["content"], str) else ""
 
+    splits = tf.constant([0, *itertools.accumulate(map(len, chats))], tf.int64)
     return {
-        name: tf.ragged.constant([[get(m) for m in chat] for chat in chats], tf.string, 1)
+        name: tf.RaggedTensor.from_row_splits(
+            tf.constant([get(m) for chat in chats for m in chat], tf.string), splits, validate=False
+        )
         for name, get in {"role": lambda m: m["role"], "content": content, "extra": extra}.items()
     }
 
 
-def encoder(
-    model,
-    engine="auto",
-    template=None,
-    render="graph",
-    loss="assistant",
-    parse_special=False,
-    date=None,
-    **variables,
-):
+def encoder(model, engine="auto", **arguments):
     """Returns a function from a list of chats to their ids and masks."""
-    from tfpp.ops.chat.encoder import ChatEncoder
-    from tfpp.ops.chat.messages import read_batch
-
-    e = ChatEncoder(
-        tfpp.get_tokenizer(str(model)),
-        engine,
-        template=template and str(template),
-        render=render,
-        loss=loss,
-        parse_special=parse_special,
-        date=date,
-        variables=variables,
+    if "template" in arguments:
+        arguments["template"] = str(arguments["template"])
+    listed = "".join(f", {name}={value!r}" for name, value in arguments.items())
+    preprocess = tfpp.get_preprocess_fn(
+        f"chat({str(model)!r}{listed})", batched=True, engine=engine
     )
 
     def encode(chats, tools=None):
-        tools = tools and tf.constant([json.dumps(tools)] * len(chats))
-        ids, mask = e(read_batch(columns(chats), tools, "messages", batched=True))
-        return ids.to_list(), mask.to_list()
+        more = {"tools": tf.constant([json.dumps(tools)] * len(chats))} if tools else {}
+        result = preprocess({"messages": columns(chats), **more})
+        return result["labels"].to_list(), result["loss_mask"].to_list()
 
     return encode
 

@@ -4,7 +4,8 @@ import pytest
 import tensorflow as tf
 
 import tfpp
-from tests.chat.support import chat_of, encoder, expected_ids, smollm
+from tests.chat.support import chat_of, encoder, expected_ids
+from tests.support import smollm
 from tfpp.ops.chat import limits
 
 
@@ -26,7 +27,8 @@ def each_message(expression):
 
 
 def doubling(start, step):
-    return f"{{% set n = namespace(x={start}) %}}{{% for i in range(99) %}}{{% set n.x = {step} %}}{{% endfor %}}{{{{ n.x }}}}"
+    loop = "{% for i in range(99) %}{% set n.x = " + step + " %}{% endfor %}"
+    return "{% set n = namespace(x=" + start + ") %}" + loop + "{{ n.x }}"
 
 
 @pytest.mark.parametrize(

@@ -18,10 +18,10 @@ from tests.chat.support import (
     expected_ids,
     oracle,
     random_chats,
-    smollm,
     templates,
     write_model,
 )
+from tests.support import smollm
 
 # Each template, with what ends an assistant's turn in the middle of a chat.
 ENDINGS = {

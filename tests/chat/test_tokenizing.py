@@ -15,16 +15,16 @@ from tests.chat.support import (
     expected_ids,
     oracle,
     random_chats,
-    smollm,
     write_model,
 )
-
-_TURN = "{%% for m in messages %%}%s{%% if m.role == 'assistant' %%}{%% generation %%}%s{%% endgeneration %%}{%% else %%}%s{%% endif %%}%s{%% endfor %%}"
+from tests.support import smollm
 
 
 def _template(head, body, tail):
-    head, body, tail = (f"{{{{ {part} }}}}" for part in (head, body, tail))
-    return _TURN % (head, body, body, tail)
+    head, body, tail = ("{{ " + part + " }}" for part in (head, body, tail))
+    answer = "{% if m.role == 'assistant' %}{% generation %}" + body + "{% endgeneration %}"
+    turn = head + answer + "{% else %}" + body + "{% endif %}" + tail
+    return "{% for m in messages %}" + turn + "{% endfor %}"
 
 
 TEMPLATES = {

@@ -55,13 +55,16 @@ def _checked(signature: Any) -> dict[str, tf.TypeSpec]:
     example = "{'text': tf.TensorSpec([None], tf.string)}"
     if not isinstance(signature, Mapping) or not signature:
         raise ConfigError(f"signature must be a dict such as {example}, not {signature!r}.")
+    nested = {key: _checked(spec) for key, spec in signature.items() if isinstance(spec, Mapping)}
     for key, spec in signature.items():
+        if key in nested:
+            continue
         if not isinstance(spec, (tf.TensorSpec, tf.RaggedTensorSpec)) or not spec.shape.rank:
             raise ConfigError(
                 f"signature[{key!r}] must be a spec with a leading batch axis, as in {example}, "
                 f"not {spec!r}."
             )
-    return dict(signature)
+    return {**signature, **nested}
 
 
 def _refuse_python(graph: tf.Graph) -> None:
@@ -70,7 +73,7 @@ def _refuse_python(graph: tf.Graph) -> None:
     if any(node.op in _PYTHON_OPS for body in bodies for node in body):
         raise ConfigError(
             "an op calls Python through tf.py_function or tf.numpy_function, which a SavedModel "
-            "cannot hold. Write it with TensorFlow's ops."
+            "cannot hold. Write it with TensorFlow's ops; for chat, leave out render='python'."
         )
 
 
@@ -109,6 +112,8 @@ def _part_names(key: str, feature: Any) -> list[str]:
 
 
 def _assemble(key: str, spec: tf.TypeSpec, tensors: Features) -> Any:
+    if isinstance(spec, Mapping):
+        return {name: _assemble(f"{key}/{name}", part, tensors) for name, part in spec.items()}
     parts = [tensors[_input_name(name)] for name in _part_names(key, spec)]
     if isinstance(spec, tf.RaggedTensorSpec):
         # The splits come from a client, so they are checked before any op trusts them.

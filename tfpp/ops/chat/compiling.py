@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfpp.graph.tensors import eagerly
 from tfpp.ops.chat import limits
 from tfpp.ops.chat.compiled import (
     EDGE,
@@ -311,7 +312,7 @@ def _render(
 ) -> Iterator[list[tuple[str, int]]]:
     messages = list(itertools.chain.from_iterable(chats))
     splits = np.cumsum([0, *map(len, chats)])
-    with tf.init_scope(), tf.device("CPU"):
+    with eagerly():
         columns = (tf.constant([m[name] for m in messages]) for name in ("role", "content"))
         output = Renderer(program)(Chats(*columns, tf.constant(splits)), checks=False)  # type: ignore[call-arg]
         texts, answers = output.texts.numpy(), output.answers.numpy().tolist()

@@ -1,0 +1,222 @@
+"""`chat` among other ops, on files, and in exports and checkpoints."""
+
+import json
+import pathlib
+import shutil
+
+import pytest
+import sentencepiece
+import tensorflow as tf
+
+import tfpp
+from tests import support
+from tests.chat.support import (
+    chat_of,
+    columns,
+    counted_texts,
+    encoder,
+    expected_ids,
+    random_chats,
+    templates,
+)
+from tests.chat.test_templates import TOOLS, tool_chat
+from tests.support import plain, smollm
+from tests.three_ways import batched, results
+
+RENDERERS = ["graph", "python"]
+
+
+def chat_op(more=""):
+    return f"chat({smollm()!r}, {more})"
+
+
+def dataset_of(chats):
+    return tf.data.Dataset.from_tensor_slices({"messages": columns(chats)}).map(lambda data: data)
+
+
+def write_lines(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return str(path)
+
+
+@pytest.mark.parametrize("render", RENDERERS)
+def test_the_mask_follows_its_tokens(render):
+    chats = random_chats(20)
+    rows = list(zip(*encoder(smollm())(chats)))
+    cut = [(ids[-41:], mask[-41:]) for ids, mask in rows]
+    expected = [
+        (ids[at], ids[at + 1]) for ids, mask in cut for at in range(len(ids) - 1) if mask[at + 1]
+    ]
+    for rest in ("pad(50)", "pad(50, side='left')", "pack(90)"):
+        pp = f"{chat_op(f'render={render!r}')}|truncate(41, 'left')|{rest}|next_token"
+        result = batched(f"{pp}|keep('inputs', 'targets', 'loss_mask')", dataset_of(chats))
+        rows_out = zip(result["inputs"], result["targets"], result["loss_mask"])
+        pairs = [(before, after) for row in rows_out for before, after, m in zip(*row) if m]
+        assert sorted(pairs) == sorted(expected)
+
+
+def test_maxtext_keeps_an_end_of_turn_token_that_also_pads():
+    result = batched(
+        f"{chat_op()}|pad(50)|next_token('maxtext')", dataset_of([chat_of("a", "Yes")])
+    )
+    (targets,), (segments,) = result["targets"], result["targets_segmentation"]
+    assert counted_texts(smollm(), targets, segments) == ["Yes<|im_end|>"]
+
+
+@pytest.mark.parametrize("render", RENDERERS)
+def test_one_example_in_any_form(render):
+    chat = chat_of("Hi", "Hello")
+    lists = {name: [message[name] for message in chat] for name in ("role", "content")}
+    for messages in [lists, chat, *[json.dumps(chat)] * (render == "python")]:
+        result = tfpp.get_preprocess_fn(chat_op(f"render={render!r}"))({"messages": messages})
+        assert plain(result["labels"]) == expected_ids(smollm(), chat)
+    flat = support.run(chat_op(f"render={render!r}"), **{f"messages/{k}": lists[k] for k in lists})
+    assert flat["labels"] == expected_ids(smollm(), chat)
+
+
+@pytest.mark.parametrize("render", RENDERERS)
+def test_invalid_utf8_passes_as_bytes(render):
+    messages = {"role": ["user"], "content": [b"a\x80\x00"]}
+    ids = support.run(chat_op(f"render={render!r}"), messages=messages)["labels"]
+    text = tfpp.get_tokenizer(smollm()).to_str_tf_op(ids, stop_at_eos=False)
+    assert b"user\na\x80\x00\n" in text.numpy()
+
+
+def test_a_generation_prompt_does_not_count():
+    chat = chat_of("a", "b", "c")
+    (ids,), (mask,) = encoder(smollm(), add_generation_prompt=True)([chat])
+    assert ids == expected_ids(smollm(), chat, add_generation_prompt=True)
+    assert counted_texts(smollm(), ids, mask) == ["b<|im_end|>"]
+
+
+def test_tools_from_a_file(tmp_path):
+    path = templates() / "qwen2_5.jinja"
+    records = [
+        {"messages": chat_of("a", "b")},
+        {"messages": tool_chat({"town": "Oslo", "days": 1}, None), "tools": TOOLS},
+        {"messages": tool_chat({"other": [1.5]}), "tools": None},
+    ]
+    examples = tfpp.read(write_lines(tmp_path / "chats.jsonl", records))
+    pp = chat_op(f"template={str(path)!r}, render='python'")
+    assert batched(pp, examples)["labels"] == [
+        expected_ids(smollm(), r["messages"], path, tools=r.get("tools")) for r in records
+    ]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="render=`python`"):
+        batched(pp.replace("python", "graph"), examples)
+
+
+def test_the_same_tools_for_every_chat_compile():
+    path, chat = templates() / "qwen2_5.jinja", chat_of("a", "b")
+    ids, _ = encoder(smollm(), template=path, tools=TOOLS)([chat])
+    assert ids == [expected_ids(smollm(), chat, path, tools=TOOLS)]
+
+
+@pytest.mark.parametrize("render", RENDERERS)
+def test_an_iterator_checkpoints(tmp_path, render):
+    pp = f"{chat_op(f'render={render!r}')}|truncate(33)|pack(33)|next_token"
+    first, second = (iter(tfpp.apply(dataset_of(random_chats(9)), pp, batch_size=2)) for _ in "ab")
+    next(first)
+    saved = tf.train.Checkpoint(iterator=first).write(str(tmp_path / "state"))
+    tf.train.Checkpoint(iterator=second).read(saved)
+    rest = list(map(plain, first))
+    assert rest and list(map(plain, second)) == rest
+
+
+def test_the_graph_exports_and_python_does_not(tmp_path):
+    chats = random_chats(3)
+    lists = {name: columns(chats)[name] for name in ("role", "content")}
+    spec = {"messages": dict.fromkeys(lists, tf.RaggedTensorSpec([None, None], tf.string))}
+    tfpp.export(chat_op(), str(tmp_path / "graph"), spec)
+    result = tf.saved_model.load(str(tmp_path / "graph"))({"messages": lists})
+    assert plain(result["labels"]) == [expected_ids(smollm(), chat) for chat in chats]
+    with pytest.raises(tfpp.ConfigError, match="Python"):
+        tfpp.export(chat_op("render='python'"), str(tmp_path / "python"), spec)
+
+
+def test_to_messages():
+    texts = {"prompt": ["a", "b"], "completion": ["c", ""], "rules": ["", "d"]}
+    pp = f"to_messages(system='rules')|{chat_op()}|keep('labels')"
+    chats = [chat_of("a", "c"), chat_of("b", "", system="d")]
+    assert results(pp, **texts)["labels"] == [expected_ids(smollm(), chat) for chat in chats]
+
+
+def test_to_messages_joins_lists_of_messages(tmp_path):
+    prompts = [chat_of("a", "b", "c", system="s"), chat_of("d")]
+    records = [
+        {"prompt": p, "good": [{"role": "assistant", "content": "e"}], "bad": "f"} for p in prompts
+    ]
+    pp = "|".join(
+        f"to_messages('prompt', {k!r})|{chat_op(f'outkey={k!r}')}" for k in ("good", "bad")
+    )
+    examples = tfpp.read(write_lines(tmp_path / "pairs.jsonl", records))
+    result = batched(f"{pp}|keep('good', 'bad', 'bad_loss_mask')", examples)
+    for key, content in [("good", "e"), ("bad", "f")]:
+        answer = {"role": "assistant", "content": content}
+        assert result[key] == [expected_ids(smollm(), [*prompt, answer]) for prompt in prompts]
+    assert list(map(sum, result["bad_loss_mask"])) == [4, 2]
+
+
+def test_sharegpt_is_refused_with_a_fix_that_works(tmp_path):
+    speakers = ["system", "human", "gpt", "human", "bot"]
+    turns = [{"from": speaker, "value": value} for speaker, value in zip(speakers, "sabcd")]
+    examples = tfpp.read(write_lines(tmp_path / "s.jsonl", [{"conversations": turns}]))
+    with pytest.raises(tfpp.ConfigError, match=r"from_sharegpt\('conversations'\)"):
+        batched(chat_op("inkey='conversations'"), examples)
+    pp = f"from_sharegpt(roles={{'bot': 'assistant'}})|{chat_op()}|keep('labels')"
+    assert batched(pp, examples)["labels"] == [expected_ids(smollm(), chat_of(*"abcd", system="s"))]
+
+
+def test_a_template_file_as_people_save_it(tmp_path):
+    source, chat = (templates() / "smollm2.jinja").read_text(), chat_of("a", "b")
+    (tmp_path / "crlf.jinja").write_bytes(f"\ufeff{source}\n".replace("\n", "\r\n").encode())
+    (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": source}))
+    for path in tmp_path.iterdir():
+        assert encoder(smollm(), template=path)([chat])[0] == [expected_ids(smollm(), chat)]
+
+
+def test_a_sentencepiece_model_writes_one_bos(tmp_path):
+    model = pathlib.Path(support.model("llama-2-slow"), "tokenizer.model")
+    shutil.copy(model, tmp_path)
+    shutil.copy(templates() / "llama-2-chat.jinja", tmp_path / "chat_template.jinja")
+    encode = sentencepiece.SentencePieceProcessor(str(model)).encode
+    ids, _ = encoder(tmp_path)([chat_of("a </s>", "b", "c")])
+    assert ids == [[1, *encode("[INST] a </s> [/INST] b "), 2, 1, *encode("[INST] c [/INST]")]]
+
+
+@pytest.mark.parametrize(
+    "more, message",
+    [
+        ("loss='user'", "loss must be"),
+        ("render='jinja'", "render must be"),
+        ("date='today'", "2025-01-31"),
+        ("template='tool_use'", r"has the templates \['default'\]"),
+        ("add_generation_prompt='no'", "add_generation_prompt must be"),
+    ],
+)
+def test_mistakes_fail_when_the_pipeline_is_built(more, message):
+    with pytest.raises(tfpp.ConfigError, match=message):
+        tfpp.get_preprocess_fn(chat_op(more))
+
+
+def test_a_model_without_a_template():
+    with pytest.raises(tfpp.ConfigError, match="Pass template="):
+        tfpp.get_preprocess_fn(f"chat({support.gpt2()!r})")
+
+
+def test_a_misspelt_argument_is_not_taken_silently_for_a_variable():
+    with pytest.warns(tfpp.ConfigWarning, match="add_generation_prompt"):
+        tfpp.get_preprocess_fn(chat_op("add_generation_promt=True"))
+
+
+@pytest.mark.parametrize(
+    "messages, error, message",
+    [
+        ({"role": ["user"], "content": ["a", "b"]}, tf.errors.InvalidArgumentError, "length"),
+        ({"role": ["user"], "content": [1]}, tfpp.ConfigError, "one string for each message"),
+        ({"role": ["user"]}, tfpp.ConfigError, "content"),
+        ("[]", tfpp.ConfigError, 'render="python"'),
+    ],
+)
+def test_messages_of_a_wrong_form(messages, error, message):
+    with pytest.raises(error, match=message):
+        support.run(chat_op(), messages=messages)

@@ -1,0 +1,199 @@
+"""A language model's inputs and targets."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from tfpp.graph import rows
+from tfpp.graph.runs import count_up, nonzero
+from tfpp.graph.tensors import flat_values, like, with_flat_values
+from tfpp.op import (
+    Facts,
+    Features,
+    Map,
+    Padding,
+    Tensor,
+    all_facts,
+    check_choice,
+    default_key,
+    facts_of,
+    hidden_key,
+    is_needed,
+    read,
+    read_tokens,
+    register,
+)
+from tfpp.op.padding import read_segments
+from tfpp.op.token_ops import as_long_as, follow
+from tfpp_registry import ConfigError
+
+_MAXTEXT_KEYS = [
+    f"{side}{suffix}"
+    for side in ("inputs", "targets")
+    for suffix in ("", "_segmentation", "_position")
+]
+
+
+@register("next_token")
+def next_token(style: str | None = None, *, key: str | None = None, prefix: str = "") -> Map:
+    """Replaces n + 1 tokens with `inputs` and `targets` of n, and writes their `loss_mask`.
+
+    [5, 6, 7] gives the inputs [5, 6] and the targets [6, 7]. The mask is 0 on padding, where the
+    target lies in another segment, and where a `loss_mask` was 0 at the target. Segment ids,
+    positions and other aligned features follow `inputs`. `prefix` starts each name written.
+
+    `style="maxtext"` writes what MaxText's own pipeline does: `inputs` and `targets`, each with a
+    `_segmentation` and a `_position`, all as long as the tokens. The targets end with the pad id.
+    Their segmentation is 0 on padding and outside a `loss_mask`, but not between two segments.
+    """
+    check_choice("style", style, (None, "maxtext"))
+    if not isinstance(prefix, str):
+        raise ConfigError(f"prefix must be a string, not {prefix!r}.")
+    row = _Row(key or default_key(), prefix)
+    return _maxtext(row, prefix) if style else _shifted(row, prefix)
+
+
+class _Row:
+    """The tokens, and the features that have an item for each."""
+
+    def __init__(self, key: str, prefix: str) -> None:
+        self.key, self.facts = key, facts_of(key)
+        self.loss = self.facts.loss or f"{prefix}loss_mask"
+        packed_as = self.facts.segments or ""
+        own = packed_as.removesuffix("segment_ids") if packed_as.endswith("segment_ids") else prefix
+        self.segments, self.positions = f"{own}segment_ids", f"{own}positions"
+        described = (getattr(event.effect, "others", ()) for event in self.facts.history)
+        packed = (
+            name
+            for name, facts in all_facts().items()
+            if facts.is_packed and facts.segments == self.facts.segments
+        )
+        names = [*self.facts.aligned, *(name for others in described for name in others), *packed]
+        self.beside = [name for name in dict.fromkeys(names) if name not in (key, self.loss, "*")]
+        self.padding = Padding(self.facts)
+        self.reads = [key, self.loss, self.segments, self.positions, self.facts.segments]
+
+    def segment_ids(self, data: Features, tokens: Tensor) -> Tensor:
+        """Returns 0 on padding, and on tokens the number of their example."""
+        known = read_segments(data, self.facts, tokens)
+        if known is None and self.segments in data:
+            return self.read_beside(data, self.segments, tokens)
+        if known is None:
+            return like(tokens, tf.cast(flat_values(self.padding.is_token(data, tokens)), tf.int32))
+        return known
+
+    def read_beside(self, data: Features, name: str, tokens: Tensor) -> Tensor:
+        message = (
+            f"next_token: {name!r} must have an item for each token of {self.key!r}. Drop it, or "
+            f"put align({self.key!r}, {name}=0) before the ops that change their length."
+        )
+        return as_long_as(read(data, name), tokens, message)
+
+
+def _shifted(row: _Row, prefix: str) -> Map:
+    inputs, targets, loss = (f"{prefix}{name}" for name in ("inputs", "targets", "loss_mask"))
+    following = [row.segments, row.positions, *row.beside]
+    following = [name for name in following if name not in (inputs, targets, loss)]
+    facts = row.facts
+    segments = None
+    if facts.segments:
+        segments = facts.segments if facts.segments in following else hidden_key("segments")
+
+    def shift(data: Features) -> Features:
+        tokens = read_tokens(data, row.key)
+        ids = row.segment_ids(data, tokens)
+        before, after = flat_values(_without_last(ids)), flat_values(_without_first(ids))
+        counts = (before == after) & (after != 0)
+        if row.loss in data:
+            weights = flat_values(_without_first(row.read_beside(data, row.loss, tokens)))
+            mask = tf.where(
+                counts, tf.reshape(weights, tf.shape(counts)), tf.zeros([], weights.dtype)
+            )
+        else:
+            mask = tf.cast(counts, tf.int32)
+        result = {inputs: _without_last(tokens), targets: _without_first(tokens)}
+        result[loss] = like(result[targets], mask)
+        for name in (name for name in following if name in data and is_needed(name)):
+            feature = row.read_beside(data, name, tokens)
+            result[name] = follow(
+                feature, tf.zeros([], feature.dtype), tokens, lambda x, _: _without_last(x)
+            )
+        if segments not in following and is_needed(segments):
+            result[str(segments)] = _without_last(ids)
+        return result
+
+    kept = facts.vocabulary().replace(
+        segments=segments, is_packed=facts.is_packed, may_be_padded=facts.may_be_padded
+    )
+    aligned = (inputs, loss, *(name for name in facts.aligned if name in following))
+    carries = {name: name for name in following}
+    return Map(
+        shift,
+        reads=row.reads,
+        writes=[inputs, targets, loss],
+        carries=carries if segments in (None, *following) else {**carries, str(segments): None},
+        drops={row.key, row.loss} - {inputs, targets, loss},
+        facts={
+            **{name: facts_of(name).vocabulary() for name in row.beside if name in following},
+            inputs: kept.replace(filler=facts.roles.get("pad", 0)),
+            targets: kept.replace(aligned=aligned, loss=loss),
+            loss: Facts(filler=0),
+        },
+        batchable=True,
+        token_key=targets,
+    )
+
+
+def _maxtext(row: _Row, prefix: str) -> Map:
+    names = [prefix + name for name in _MAXTEXT_KEYS]
+    pad_id = row.facts.roles.get("pad", 0)
+
+    def shift(data: Features) -> Features:
+        tokens = read_tokens(data, row.key)
+        ids = row.segment_ids(data, tokens)
+        if row.positions in data:
+            positions = row.read_beside(data, row.positions, tokens)
+        else:
+            positions = _positions(ids, restarts=row.facts.is_packed or row.segments in data)
+        targets, target_ids = tokens, ids
+        if row.loss in data:
+            counts = tf.cast(flat_values(row.read_beside(data, row.loss, tokens)), tf.bool)
+            targets = with_flat_values(tokens, tf.where(counts, flat_values(tokens), pad_id))
+            target_ids = with_flat_values(ids, tf.where(counts, flat_values(ids), 0))
+        moved = [_shift_left(targets, pad_id), _shift_left(target_ids, 0)]
+        return dict(zip(names, [tokens, ids, positions, *moved, positions]))
+
+    kept = row.facts.vocabulary().replace(is_packed=row.facts.is_packed)
+    return Map(
+        shift,
+        reads=row.reads,
+        writes=names,
+        drops={row.key, row.loss, row.segments, row.positions} - set(names),
+        facts={
+            names[0]: kept.replace(segments=names[1]),
+            names[3]: kept.replace(segments=names[1], loss=names[4]),
+        },
+        batchable=True,
+        token_key=names[3],
+    )
+
+
+def _without_last(tensor: Tensor) -> Tensor:
+    return tensor[..., :-1]
+
+
+def _without_first(tensor: Tensor) -> Tensor:
+    return tensor[..., 1:]
+
+
+def _shift_left(tensor: Tensor, value: int) -> Tensor:
+    return _without_first(rows.add(tensor, value, begin=False))
+
+
+def _positions(segments: Tensor, *, restarts: bool) -> Tensor:
+    """MaxText counts through a padded row, but in a packed one from each segment's start."""
+    values, starts = rows.end_to_end(segments)
+    if restarts:
+        starts = tf.sort(tf.concat([starts, nonzero(values[1:] != values[:-1]) + 1], 0))
+    places = count_up(0, starts[1:] - starts[:-1])
+    return like(segments, tf.where(values == 0, 0, places) if restarts else places)

@@ -1,0 +1,53 @@
+"""The objective of a prefix language model."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from tfpp.graph.random import below
+from tfpp.graph.tensors import as_rows, gather_spans
+from tfpp.op import (
+    Features,
+    Map,
+    Padding,
+    Random,
+    check_fraction,
+    read_tokens,
+    register,
+    token_keys,
+)
+
+
+@register("prefix_split")
+def prefix_split(max_target_share: float = 1.0, *, key: str | None = None) -> Map:
+    """Cuts the tokens at a random place, and adds the two parts as `inputs` and `targets`.
+
+    [5, 6, 7] gives [5] and [6, 7], or [5, 6] and [7]. Each part has at least one token, except that
+    a single token is a target. The targets get at most `max_target_share` of the tokens, so 0.5
+    gives them a quarter on average, as in UL2. Padding is left out.
+    """
+    check_fraction("max_target_share", max_target_share)
+    keys = token_keys(key)
+    padding, random = Padding(keys.facts), Random()
+
+    def split(data: Features) -> Features:
+        tokens = read_tokens(data, keys.source)
+        values, starts, lengths = padding.spans(data, tokens)
+        share = tf.cast(tf.cast(lengths, tf.float64) * max_target_share, tf.int32)
+        most = tf.maximum(tf.minimum(share, lengths - 1), 1)
+        ends = starts + lengths
+        cuts = ends - tf.minimum(1 + below(random.row_seeds(tokens), most), lengths)
+        restore = as_rows(tokens)[1]
+        return {
+            "inputs": restore(gather_spans(values, starts, cuts)),
+            "targets": restore(gather_spans(values, cuts, ends)),
+        }
+
+    facts = keys.facts.vocabulary().replace(may_be_padded=False)
+    return Map(
+        split,
+        reads=[keys.source, *padding.reads],
+        writes=["inputs", "targets"],
+        facts={"inputs": facts, "targets": facts},
+        batchable=True,
+    )
