@@ -109,10 +109,11 @@ def test_bytes_equal_those_of_the_protobuf_library(bits):
     shifts = random.integers(0, max(bits, 1), 3000).astype(np.uint64)
     values = (random.integers(0, 2**bits, 3000, np.uint64) >> shifts).view(np.int64)
     bounds = np.array([0, 1, 1, 40, 3000])
-    for entry, start, end in zip(wire.feature_entries("x", values, bounds), bounds, bounds[1:]):
+    records = wire.examples([wire.feature_entries("x", values, bounds)])
+    for record, start, end in zip(records, bounds, bounds[1:]):
         feature = tf.train.Feature(int64_list=tf.train.Int64List(value=values[start:end].tolist()))
         expected = tf.train.Example(features=tf.train.Features(feature={"x": feature}))
-        assert wire.example((entry,)) == expected.SerializeToString()
+        assert record == expected.SerializeToString()
 
 
 def test_a_missing_shard_is_an_error_unless_the_glob_leaves_it_out(tmp_path):

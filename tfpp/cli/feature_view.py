@@ -11,9 +11,9 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from tfpp.cli.terminal import printable
-from tfpp.cli.tokens import unknown_id
 from tfpp.data.columns import Column, Path
 from tfpp.op.building import Known
+from tfpp.run.tokens import unknown_id
 
 STYLES = {"special": "bold cyan", "masked": "bold magenta", "unknown": "bold red", "padding": "dim"}
 

@@ -11,7 +11,6 @@ from typing import Any, Callable, Optional
 import numpy as np
 import tensorflow as tf
 
-from tfpp.cli.tokens import unknown_id
 from tfpp.graph import rows
 from tfpp.graph.tensors import Features, Tensor, as_rows, filled, map_values
 from tfpp.op import Adds, Facts, Map, Padding, Tokenizes, effects, is_batched, read_tokens
@@ -19,6 +18,7 @@ from tfpp.op.building import Known
 from tfpp.op.facts import HIDDEN
 from tfpp.plan.plan import Plan
 from tfpp.plan.steps import Step
+from tfpp.run.tokens import unknown_id
 
 # The tokens that each example has lost so far, since the examples last changed.
 _LOST = f"{HIDDEN}lost"

@@ -41,7 +41,7 @@ def _stored_names(field: Field) -> list[str]:
     return [field.name, *bits, *(_lengths_name(field, a) for a in _axes_with_lengths(field))]
 
 
-def layout_entry(fields: Sequence[Field]) -> bytes:
+def layout_entry(fields: Sequence[Field]) -> wire.Entries:
     """Returns the entry that the first record of each file carries."""
     names = collections.Counter([LAYOUT_KEY, *(n for f in fields for n in _stored_names(f))])
     for name, count in names.items():
@@ -49,11 +49,11 @@ def layout_entry(fields: Sequence[Field]) -> bytes:
             raise ConfigError(f"two features would be stored as {name!r}; rename or drop one.")
     layout = {"version": VERSION, "features": [field._asdict() for field in fields]}
     text = json.dumps(layout, separators=(",", ":")).encode()
-    return wire.feature_entries(LAYOUT_KEY, np.array([text], object), np.arange(2))[0]
+    return wire.feature_entries(LAYOUT_KEY, np.array([text], object), np.arange(2))
 
 
-def entries(fields: Sequence[Field], columns: Mapping[Path, Column]) -> list[tuple[bytes, ...]]:
-    """Returns the entries of each example of a batch."""
+def serialized(fields: Sequence[Field], columns: Mapping[Path, Column]) -> list[bytes]:
+    """Returns a tf.train.Example for each example of a batch."""
     by_feature = []
     for field in fields:
         column = columns[field.path]
@@ -67,7 +67,7 @@ def entries(fields: Sequence[Field], columns: Mapping[Path, Column]) -> list[tup
         for axis in _axes_with_lengths(field):
             name, lengths = _lengths_name(field, axis), np.diff(column.splits(axis))
             by_feature.append(wire.feature_entries(name, lengths, column.bounds(axis)))
-    return list(zip(*by_feature))
+    return wire.examples(by_feature)
 
 
 def stored_fields(first_record: tf.train.Features, path: str) -> list[Field] | None:

@@ -1,12 +1,15 @@
 """Serializes tf.train.Example a batch at a time.
 
 The protobuf library converts ids one by one, which takes longer than tokenizing them. Here NumPy
-encodes all of a batch's values at once, and Python only wraps each example's slice.
+encodes all of a batch's values at once, and each distinct header is made once. What is left for
+each example is to slice and join bytes.
 """
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
+from typing import Callable, NamedTuple
 
 import numpy as np
 
@@ -16,22 +19,56 @@ from tfpp.data.columns import cut
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
 
 
-def feature_entries(name: str, values: np.ndarray, bounds: np.ndarray) -> list[bytes]:
+class Entries(NamedTuple):
+    """One feature of each example: two pieces of bytes, and their size together."""
+
+    headers: list[bytes]
+    payloads: list[bytes]
+    sizes: np.ndarray
+
+
+def feature_entries(name: str, values: np.ndarray, bounds: np.ndarray) -> Entries:
     """Returns, for each span of `values`, the entry that stores it in an Example under `name`."""
     if values.dtype == object:
-        items = [_header(1, len(value)) + value for value in values.tolist()]
-        kind, payloads = _BYTES_LIST, [b"".join(span) for span in cut(items, bounds)]
-    elif values.dtype == np.float32:
-        kind, payloads = _FLOAT_LIST, cut(values.astype("<f4").tobytes(), bounds * 4)
+        texts = values.tolist()
+        headers = headers_of(_first_field, sizes_of(texts))[0]
+        kind, payloads = _BYTES_LIST, list(map(bytes.__add__, headers, texts))
+        if not np.array_equal(bounds, np.arange(len(texts) + 1)):
+            payloads = list(map(b"".join, cut(payloads, bounds)))
+        sizes = sizes_of(payloads)
     else:
-        encoded, ends = _varints(values)
-        kind, payloads = _INT64_LIST, cut(encoded, ends[bounds])
-    return [_entry_header(name, kind, len(payload)) + payload for payload in payloads]
+        if values.dtype == np.float32:
+            kind, encoded, ends = _FLOAT_LIST, values.astype("<f4").tobytes(), bounds * 4
+        else:
+            encoded, offsets = _varints(values)
+            kind, ends = _INT64_LIST, offsets[bounds]
+        payloads, sizes = cut(encoded, ends), np.diff(ends)
+    headers, header_sizes = headers_of(functools.partial(_entry_header, name, kind), sizes)
+    return Entries(headers, payloads, sizes + header_sizes)
 
 
-def example(entries: tuple[bytes, ...]) -> bytes:
-    features = b"".join(entries)
-    return _header(1, len(features)) + features
+def examples(features: Sequence[Entries]) -> list[bytes]:
+    headers = headers_of(_first_field, np.sum([entries.sizes for entries in features], 0))[0]
+    pieces = (part for entries in features for part in (entries.headers, entries.payloads))
+    return list(map(b"".join, zip(headers, *pieces)))
+
+
+def with_entry(example: bytes, entry: Entries) -> bytes:
+    """Adds one feature to one serialized example."""
+    start = next(place for place in range(1, len(example)) if example[place] < 128) + 1
+    features = b"".join([example[start:], *entry.headers, *entry.payloads])
+    return _first_field(len(features)) + features
+
+
+def sizes_of(items: Sequence[bytes]) -> np.ndarray:
+    return np.fromiter(map(len, items), np.intp, len(items))
+
+
+def headers_of(make: Callable[[int], bytes], sizes: np.ndarray) -> tuple[list[bytes], np.ndarray]:
+    """Returns `make(size)` for each size, and the lengths of those."""
+    distinct, which = np.unique(sizes, return_inverse=True)
+    made = list(map(make, distinct.tolist()))
+    return np.array(made, object)[which].tolist(), sizes_of(made)[which]
 
 
 def _varints(values: np.ndarray) -> tuple[bytes, np.ndarray]:
@@ -77,3 +114,6 @@ def _header(field: int, size: int) -> bytes:
         header.append(size & 127 | 128)
         size >>= 7
     return bytes([*header, size])
+
+
+_first_field = functools.partial(_header, 1)

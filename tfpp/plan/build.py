@@ -30,7 +30,7 @@ def build_plan(
     pp: str | None,
     *,
     engine: str = "auto",
-    facts: Mapping[str, Facts] | None = None,
+    facts: Mapping[str, Facts] | Known | None = None,
     after: Plan | None = None,
 ) -> Plan:
     """`facts` is what is known of the input. `after` is a plan that this string continues."""
@@ -38,9 +38,8 @@ def build_plan(
     calls = [] if pp is None else parse(pp)
     # Misspelt names are reported before any vocabulary is downloaded.
     factories = [bind(call, OP_PREFIX) for call in calls]
-    builder = Builder(
-        building.engine_name() if engine == "auto" else engine, Known(dict(facts or {}))
-    )
+    known = facts if isinstance(facts, Known) else Known(dict(facts or {}))
+    builder = Builder(building.engine_name() if engine == "auto" else engine, known)
     if after is not None:
         tokenizers = dict(after.builder.tokenizers)
         builder = dataclasses.replace(after.builder, known=after.known, tokenizers=tokenizers)

@@ -53,10 +53,10 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 
 def main(flags: absl_flags.FlagValues) -> None:
-    from tfpp.cli.tokens import counted, marking_tokens, unmarked, without_marks
     from tfpp.data.columns import columns_of, fields_of
     from tfpp.data.output import Output
     from tfpp.plan.build import build_plan
+    from tfpp.run.tokens import counted, marking_tokens, unmarked, without_marks
 
     pipeline = pipeline_flags.read(flags)
     path = "-" if flags.output is None else flags.output

@@ -44,9 +44,9 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 def main(flags: absl_flags.FlagValues) -> None:
     from tfpp.cli.feature_view import STYLES
-    from tfpp.cli.tokens import marking_tokens
     from tfpp.plan.build import build_plan
     from tfpp.run.feeding import Fed
+    from tfpp.run.tokens import marking_tokens
 
     pipeline = pipeline_flags.read(flags)
     batches, spec = _first_examples(flags, pipeline.pp)
@@ -88,8 +88,8 @@ def _first_examples(flags: absl_flags.FlagValues, pp: str) -> tuple[list[Feature
 
 def _views(results: Fed, known: Known, limit: int) -> list[_View]:
     from tfpp.cli.feature_view import cells_of, shape_of
-    from tfpp.cli.tokens import unmarked, without_marks
     from tfpp.data.columns import columns_of, fields_of
+    from tfpp.run.tokens import unmarked, without_marks
 
     fields = fields_of(without_marks(results.spec))
     views: list[_View] = []

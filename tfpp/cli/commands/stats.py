@@ -54,11 +54,12 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 
 def main(flags: absl_flags.FlagValues) -> None:
-    from tfpp.cli import histogram, tokens
+    from tfpp.cli import histogram
     from tfpp.cli.measuring import Measurements
     from tfpp.data.columns import columns_of, fields_of
     from tfpp.data.output import write_whole
     from tfpp.plan.build import build_plan
+    from tfpp.run import tokens
     from tfpp.run.feeding import Fed
 
     pipeline = pipeline_flags.read(flags)

@@ -21,6 +21,7 @@ from tfpp_registry import ConfigError, Registry
 
 HEADER_BYTES = 12
 FRAME_BYTES = 16
+MASK_DELTA = 0xA282EAD8
 DAMAGED = "the file is damaged, cut short or not a TFRecord file."
 
 _HEADER = struct.Struct("<QI")
@@ -80,7 +81,7 @@ def compression_of(file: File) -> str | None:
 
 def masked_checksum(data: bytes) -> int:
     checksum = google_crc32c.value(data)
-    return ((checksum >> 15 | checksum << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    return ((checksum >> 15 | checksum << 17) + MASK_DELTA) & 0xFFFFFFFF
 
 
 def _length(data: bytes, place: int) -> int | None:
