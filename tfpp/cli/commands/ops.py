@@ -58,18 +58,18 @@ def _describe(factories: _Factories) -> None:
 
 def _list(factories: _Factories) -> None:
     console = terminal.console()
-    column = max(map(len, factories))
+    # In a pipe the lines stay whole, for grep.
+    fit: Any = (
+        {"no_wrap": True, "overflow": "ellipsis"} if console.is_terminal else {"soft_wrap": True}
+    )
     for family, members in _families(factories).items():
         console.print(family, style="bold")
+        column = max(map(len, members))
         for name, factory in members.items():
             sentence = re.split(r"(?<=\.) ", _summary(factory))[0]
-            line = f"  {name:{column}}  {terminal.printable(sentence)}"
-            # In a pipe the line stays whole, for grep.
-            console.print(
-                line, no_wrap=True, overflow="ellipsis", soft_wrap=not console.is_terminal
-            )
+            console.print(f"  {name:{column}}  {terminal.printable(sentence)}", **fit)
         console.print()
-    console.print("`tfpp ops NAME` gives an op's arguments and an example.")
+    console.print("`tfpp ops NAME` gives an op's arguments and its whole description.")
 
 
 def _families(factories: _Factories) -> dict[str, _Factories]:
