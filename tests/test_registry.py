@@ -58,7 +58,7 @@ def test_parse(config, expected):
         ("lower|pad(8, truncate=true)", "true", "write True, not true"),
         ("pad_to_shape([null, 3])", "null", "write None, not null"),
         ("lower|truncate=8", "=8", r"write truncate\(8\)"),
-        ("pad(8)|truncate=false", "=false", r"some_op\(truncate=False\)"),
+        ("pad(8)|truncate=false", "=false", r"write some_op\(truncate=False\)"),
         ("keep('é', 'b') , pad(8), lower", ", pad", r"joined by '\|', not by ','"),
         ("lower,\npad(8)", ",", r"joined by '\|'"),
         ("lower|'pad'", "'pad'", "expected an op"),

@@ -108,8 +108,9 @@ class _Segment:
     def parse(self) -> Call:
         if assignment := _ASSIGNMENT.fullmatch(self._text):
             name, value = assignment.groups()
-            value = _CONSTANTS.get(value.lower(), value)
-            cause = f"arguments go in brackets: write {name}({value}), or some_op({name}={value})"
+            constant = _CONSTANTS.get(value.lower())
+            as_op = "" if constant else f"{name}({value}) or "
+            cause = f"arguments go in brackets: write {as_op}some_op({name}={constant or value})"
             raise self._error(len(name) + 1, cause)
         try:
             node = ast.parse(self._source, mode="eval").body

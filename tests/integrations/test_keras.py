@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from unittest import mock
 
 import huggingface_hub
 import keras
@@ -136,6 +137,14 @@ def test_keras_hub_names(tiny_vocab):
     assert first(fewer) == {name: inputs[name] for name in ("token_ids", "padding_mask")}
 
 
+def test_keras_hubs_tokens_are_not_guessed():
+    batches = batches_of(input_ids=[[1]], inputs=[[2]], attention_mask=[[1]])
+    with pytest.raises(tfpp.ConfigError, match=r"any of \['input_ids', 'inputs'\]\. Add drop"):
+        as_tuples(batches, names="keras_hub")
+    dropped = batches.map(tfpp.get_preprocess_fn("drop('input_ids')", batched=True))
+    assert first(as_tuples(dropped, "token_ids", names="keras_hub")) == [[2]]
+
+
 def test_packed_segments_are_never_keras_hubs_segment_ids(tiny_vocab):
     pp = f"bert_tokenize({tiny_vocab!r}, outkey='input_ids')|pack(5)"
     batches = tfpp.apply(support.texts_dataset(TEXTS), pp, batch_size=1)
@@ -143,6 +152,28 @@ def test_packed_segments_are_never_keras_hubs_segment_ids(tiny_vocab):
     assert first(as_tuples(batches, names="keras_hub")) == expected
     with pytest.raises(tfpp.ConfigError, match="not the segment_ids of pack"):
         as_tuples(batches, ["token_ids", "segment_ids"], names="keras_hub")
+
+
+@pytest.mark.parametrize("fill", ["pack(6)", "pad(6, mask_key='attention_mask')"])
+def test_next_token_feeds_a_keras_hub_language_model(tiny_vocab, fill):
+    pp = f"bert_tokenize({tiny_vocab!r})|{fill}|next_token"
+    batches = tfpp.apply(support.texts_dataset(TEXTS[:1]), pp, batch_size=1)
+    assert first(as_tuples(batches, None, "targets", "loss_mask", names="keras_hub")) == (
+        {"token_ids": [[5, 6, 10, 0, 0]], "padding_mask": [[1, 1, 1, 0, 0]]},
+        [[6, 10, 0, 0, 0]],
+        [[1, 1, 0, 0, 0]],
+    )
+
+
+def test_a_chat_template_and_nested_strings_are_saved(tmp_path):
+    (tmp_path / "files").mkdir()
+    vocabulary, template = support.write_tiny_vocab(tmp_path / "files"), tmp_path / "files/t.jinja"
+    template.write_text("{% for m in messages %}[CLS] {{ m.content }} [SEP]{% endfor %}")
+    chat = f"chat({vocabulary!r}, template={str(template)!r}, loss='all')"
+    layer = Preprocess(f"one_of([{chat!r}, {chat!r}])", outputs="labels")
+    shutil.rmtree(tmp_path / "files")
+    messages = {"role": [["user", "assistant"]], "content": [["a cat", "dog"]]}
+    assert support.plain(reloaded(layer)({"messages": messages})) == [[2, 12, 6, 3, 2, 13, 3]]
 
 
 def test_the_layer_takes_a_batch_in_any_form(tiny_vocab):
@@ -214,7 +245,7 @@ def test_every_way_of_naming_a_file_is_saved(tmp_path, monkeypatch):
     monkeypatch.setenv("TFPP_FILES", "c4_en=hf://google-t5/t5-small/spiece.model")
     expected = {
         "bert_tokenize('cased'": [2],
-        "bert_tokenize('cased/vocab.txt'": [1],
+        "bert_tokenize('cased/vocab.txt', lower_case=True": [1],
         "bert_tokenize('~/other/vocab.txt'": [3],
         f"bert_tokenize('{home}/saved'": [3],
         "bpe_tokenize('gpt2/vocab.json', style='gpt2'": [0, 3],
@@ -270,6 +301,21 @@ def test_a_saved_layer_reads_nothing_outside_its_file(tiny_vocab):
 def test_a_later_or_damaged_layer_is_refused(edit, message):
     with pytest.raises(tfpp.ConfigError, match=message):
         Preprocess.from_config({**Preprocess("lower").get_config(), **edit})
+
+
+def test_keras_names_the_missing_import(tmp_path):
+    text_model(Preprocess("lower")).save(tmp_path / "model.keras")
+    nothing_registered = mock.patch.dict(keras.saving.get_custom_objects(), clear=True)
+    with nothing_registered, pytest.raises(TypeError, match=r"import tfpp\.keras"):
+        keras.saving.load_model(tmp_path / "model.keras")
+
+
+def test_random_ops_follow_a_seed_feature(tiny_vocab):
+    layer = Preprocess(f"encode({tiny_vocab!r}, 42)|mask_tokens(0.5)", outputs="mlm_mask")
+    texts, traced = tf.constant(["the cat " * 20]), tf.function(layer)
+    assert support.plain(traced(texts)) != support.plain(traced(texts))
+    seeded = {"text": texts, "_seed": tf.constant([3], tf.int64)}
+    assert support.plain(layer(seeded)) == support.plain(reloaded(layer)(seeded))
 
 
 def test_version_1_loads():

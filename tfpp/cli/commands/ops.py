@@ -73,11 +73,12 @@ def _list(factories: _Factories) -> None:
 
 
 def _families(factories: _Factories) -> dict[str, _Factories]:
-    """A family is a folder under tfpp/ops."""
+    """A family is a folder under tfpp/ops. Ops that run config strings have to live above it."""
     families: dict[str, _Factories] = {}
     for name, factory in factories.items():
-        folder = re.match(r"tfpp\.ops\.(\w+)", getattr(factory, "__module__", ""))
-        families.setdefault(folder[1] if folder else _NOT_BUILT_IN, {})[name] = factory
+        place = re.match(r"tfpp\.(?:ops\.(\w+))?", getattr(factory, "__module__", ""))
+        family = (place[1] or "pipelines") if place else _NOT_BUILT_IN
+        families.setdefault(family, {})[name] = factory
     return dict(sorted(families.items(), key=lambda item: (item[0] == _NOT_BUILT_IN, item[0])))
 
 

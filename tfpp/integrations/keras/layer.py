@@ -78,11 +78,13 @@ class Preprocess(keras.layers.Layer):
             "names": self.names,
             "engine": self.engine,
             "files": self._files,
+            # Keras prints the config when it cannot find the class, so the fix ends that error.
+            "before_loading": "import tfpp.keras",
         }
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Preprocess:
-        arguments = dict(config)
+        arguments = {name: value for name, value in config.items() if name != "before_loading"}
         if (version := arguments.pop("version", None)) != _VERSION:
             raise ConfigError(
                 f"this Preprocess layer has version {version!r}, and this tfpp reads {_VERSION}. "

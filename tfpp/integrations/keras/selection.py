@@ -13,7 +13,7 @@ from tfpp_registry.errors import missing_key
 # One key gives its tensor, a list gives a dict, and {name: key} gives a dict with new names.
 Selection = Union[str, Sequence[str], Mapping[str, str]]
 
-# Each of keras-hub's inputs, and the keys that may hold it, best first.
+# Each of keras-hub's inputs, and the keys that may hold it.
 _HUB_INPUTS = {
     "token_ids": ("token_ids", "input_ids", "inputs"),
     "padding_mask": ("padding_mask", "attention_mask"),
@@ -52,6 +52,11 @@ def select(batch: Mapping[str, Any], selection: Selection | None, names: str | N
 
     def feature(key: str) -> Any:
         if key in hub:
+            if len(rivals := [name for name in _HUB_INPUTS[key] if name in batch]) > 1:
+                raise ConfigError(
+                    f"keras-hub's {key} could be any of {rivals}. Add drop(...) to the config "
+                    "string for those that the model is not to see."
+                )
             return hub[key]
         if names and key in _HUB_INPUTS:
             raise ConfigError(
