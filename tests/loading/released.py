@@ -1,6 +1,6 @@
 """Pickled and saved tokenizers that a release has written, and every later version must load.
 
-To add those of this version: python -m tests.loading.released
+To add those of a new release: python -m tests.loading.released VERSION
 """
 
 import base64
@@ -9,6 +9,7 @@ import os
 import pathlib
 import pickle
 import shutil
+import sys
 import tempfile
 
 import sentencepiece
@@ -33,6 +34,10 @@ _FILES = {
     "bert/config.json": '{"model_type": "bert"}',
     "bert/tokenizer_config.json": '{"do_lower_case": false, "chat_template": "{{ messages }}"}',
     "bert/added_tokens.json": '{"Cats": 9}',
+    "chat/vocab.txt": _WORDS,
+    "chat/config.json": '{"model_type": "bert", "decoder_start_token_id": 2}',
+    "chat/chat_template.jinja": "{{ messages }}",
+    "chat/additional_chat_templates/tools.jinja": "{{ tools }}",
     "vocab.json": json.dumps({piece: id_ for id_, piece in enumerate(_PIECES)}),
     "merges.txt": "t h\nth e\na t\nĠ c\nĠc at\n",
     "ranks.tiktoken": "".join(
@@ -43,6 +48,8 @@ _FILES = {
 MODELS = {
     "wordpiece": ("vocab.txt", {"never_split": ["[MASK]"], "normalize": "tf_text"}),
     "folder": ("bert", {"parse_special": True}),
+    "own-tokens": ("chat", {"special_tokens": ["<loc0>"], "eos_token": "<loc0>", "pad_token": 5}),
+    "own-pattern": ("ranks.tiktoken", {"pattern": r" ?\w+|.", "special_tokens": {"</s>": 300}}),
     "merges": ("vocab.json", {"merges": "merges.txt", "add_prefix_space": True}),
     "ranks": ("ranks.tiktoken", {"style": "cl100k", "parse_special": True}),
     "sentencepiece": ("tiny.model", {"extra_pieces": ["<loc0>"], "extra_ids": 2}),
@@ -57,6 +64,9 @@ def behaviour(tokenizer):
         "texts": tokenizer.to_str(ids, skip_special=False),
         "roles": {role: getattr(tokenizer, f"{role}_token") for role in ROLES},
         "vocab_size": tokenizer.vocab_size,
+        "templates": tokenizer.chat_templates,
+        "decoder_start": tokenizer.description.decoder_start_id,
+        "digest": tokenizer.digest,
     }
 
 
@@ -80,7 +90,7 @@ def write(target):
 
 
 if __name__ == "__main__":
-    archive = str(ARCHIVES.resolve() / tfpp.__version__)
+    archive = str(ARCHIVES.resolve() / sys.argv[1])
     with tempfile.TemporaryDirectory() as files, tempfile.TemporaryDirectory() as vocabularies:
         os.chdir(vocabularies)
         write(pathlib.Path(files))

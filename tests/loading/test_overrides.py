@@ -220,3 +220,16 @@ def test_save_keeps_chat_templates_and_the_decoders_start(tiny_vocab, tmp_path):
     (tmp_path / "additional_chat_templates").mkdir()
     (tmp_path / "additional_chat_templates" / "tools.jinja").write_text("")
     assert templates() == {"default": "a\nb", "tools": ""}
+
+
+def test_the_digest_follows_content_and_options_alone(tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / name).mkdir()
+    first, second = (support.write_tiny_vocab(tmp_path / name) for name in ("a", "b"))
+    digest = tfpp.get_tokenizer(first).digest
+    assert tfpp.get_tokenizer(second, engine="portable").digest == digest
+    others = [{"lower_case": False}, {"special_tokens": ["x", "y"]}, {"special_tokens": ["y", "x"]}]
+    digests = {tfpp.get_tokenizer(first, **options).digest for options in others}
+    with open(second, "a") as stream:
+        stream.write("tea\n")
+    assert len({digest, *digests, tfpp.get_tokenizer(second).digest}) == 5

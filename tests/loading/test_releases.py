@@ -9,22 +9,17 @@ import pytest
 import tfpp
 from tests.loading import released
 
-pytestmark = pytest.mark.parametrize("name", released.MODELS)
 
-
-@pytest.fixture(
-    scope="module", params=sorted(released.ARCHIVES.glob("*.zip")), ids=lambda p: p.stem
-)
-def release(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    shutil.unpack_archive(request.param, folder)
-    return folder
-
-
-def test_it_loads_and_saves_again(release, name, tmp_path):
-    expected = json.loads((release / f"{name}.json").read_text())
-    unpickled = pickle.loads((release / f"{name}.pickle").read_bytes())
-    unpickled.save(tmp_path)
-    tokenizers = [unpickled, tfpp.get_tokenizer(release / name), tfpp.get_tokenizer(tmp_path)]
-    assert [released.behaviour(tokenizer) for tokenizer in tokenizers] == [expected] * 3
-    assert len({tokenizer.digest for tokenizer in tokenizers}) == 1
+@pytest.mark.parametrize(("version", "count"), [("0.1.0", 6), ("0.2.0", 8)])
+def test_they_load_and_save_again(version, count, tmp_path):
+    shutil.unpack_archive(released.ARCHIVES / f"{version}.zip", tmp_path)
+    pickles = sorted(tmp_path.glob("*.pickle"))
+    assert len(pickles) == count
+    for path in pickles:
+        expected = json.loads(path.with_suffix(".json").read_text())
+        tokenizers = [pickle.loads(path.read_bytes()), tfpp.get_tokenizer(path.with_suffix(""))]
+        tokenizers[0].save(path.with_suffix(".again"))
+        tokenizers.append(tfpp.get_tokenizer(path.with_suffix(".again")))
+        first, *others = map(released.behaviour, tokenizers)
+        assert {key: first[key] for key in expected} == expected, path.stem
+        assert others == [first, first], path.stem

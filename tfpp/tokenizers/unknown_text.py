@@ -14,6 +14,8 @@ def with_unknown_text(
     strings: tf.Tensor, tokens: Tokens, texts: tf.Tensor, model: steps.Model
 ) -> tf.Tensor:
     """`strings` spells each of the `tokens` of `texts`, which have their offsets."""
+    if isinstance(model, steps.Bpe) and model.byte_level:
+        return strings  # It knows every byte; CLIP's unknown token is also its EOS.
     rows, places = ragged(tokens.ids, tokens.row_splits), positions(tokens.ids == model.unk_id)
     # Cutting a string by characters would scan it from its start for each unknown token.
     chars = tf.strings.unicode_decode(tf.reshape(texts, [-1]), "UTF-8")

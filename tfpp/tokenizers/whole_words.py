@@ -16,6 +16,7 @@ from tfpp.tokenizers import steps
 from tfpp.tokenizers.description import AddedToken, Description
 from tfpp.tokenizers.engines.base import Tokens
 from tfpp.tokenizers.engines.choose import engine_for
+from tfpp_registry import ConfigError
 
 
 class WholeWords:
@@ -73,4 +74,6 @@ def _pieces(word: str, description: Description) -> list[tuple[int, int, int]]:
             break
         pieces.append((ids[prefix + word[start:end]], start, end - len(word)))
         start = end
+    if start < len(word) and model.unk_id == steps.NO_ID:
+        raise ConfigError(f"never_split names {word!r}, which the vocabulary cannot spell.")
     return pieces if start == len(word) else [(model.unk_id, 0, 0)]
