@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import multiprocessing
 import pathlib
 import pickle
 import shutil
@@ -245,3 +246,26 @@ def test_damaged_index(tmp_path, tiny_vocab, change, message):
 def test_save_names_a_folder_that_it_cannot_write(tiny_vocab):
     with pytest.raises(tfpp.ConfigError, match=r"vocab\.txt cannot be written"):
         tfpp.get_tokenizer(tiny_vocab).save(tiny_vocab)
+
+
+@pytest.mark.slow
+def test_more_tokenizers_than_the_kernel_keeps_built():
+    tokenizers = [
+        tfpp.get_tokenizer({"[UNK]": 0, "cat": id_}, lower_case=False) for id_ in range(1, 141)
+    ]
+    for _ in range(2):
+        assert [one.to_int("cat") for one in tokenizers] == [[id_] for id_ in range(1, 141)]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_ids_and_texts_in_a_forked_process(tiny_vocab):
+    tokenizer, many = tfpp.get_tokenizer(tiny_vocab, eos_token="."), ["the cat " * 3000] * 64
+    context = multiprocessing.get_context("fork")
+    results = context.Queue()
+
+    def work():
+        results.put((tokenizer.to_int(many, eos=True), tokenizer.to_str([5, 6])))
+
+    context.Process(target=work, daemon=True).start()
+    assert results.get(timeout=300) == ([[5, 6] * 3000 + [11]] * 64, "the cat")

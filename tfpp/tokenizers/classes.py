@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from typing import Any, Callable
 
 from tfpp.tokenizers import components, steps, unicode
+from tfpp.tokenizers.moses import SPACES
 from tfpp.tokenizers.settings import Settings
 from tfpp_registry import ConfigError
 
@@ -60,7 +61,7 @@ def _albert_cleaning(settings: Settings) -> _Normalizers:
 
 def _siglip_cleaning(settings: Settings) -> _Normalizers:
     punctuation = steps.MapChars(removed=unicode.ranges_of(string.punctuation))
-    return *_lower_case(settings), punctuation, components.collapse_whitespace()
+    return *_lower_case(settings), punctuation, steps.ReplaceRuns(SPACES, 1, " ")
 
 
 _END = "<|endoftext|>"
