@@ -15,10 +15,10 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         arg, model="hf://openai-community/gpt2", seq_len=1024, batch_size=32, seed=0
     )
     ops = [
-        f"bpe_tokenize({settings.model!r}, outkey='targets')",
+        f"bpe_tokenize({settings.model!r})",
         "add_eos",
-        f"pack({settings.seq_len}, split=True, keys=['targets'])",
-        "shift_right(outkey='inputs')",
+        f"pack({settings.seq_len + 1}, split=True, keys=['labels'])",
+        "next_token",
     ]
     inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
     return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})

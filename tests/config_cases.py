@@ -39,9 +39,21 @@ class ConfigCase:
             return [json.loads(line) for line in lines]
 
     def dataset(self):
-        records = self.records()
-        columns = {key: tf.ragged.constant([row[key] for row in records]) for key in records[0]}
+        columns = _columns(self.records())
         return tf.data.Dataset.from_tensor_slices(columns).map(lambda example: example)
+
+
+def _columns(records):
+    """Stacks each field. A list of dicts, such as `messages`, becomes a dict of lists."""
+
+    def stacked(values):
+        if not (values[0] and isinstance(values[0], list) and isinstance(values[0][0], dict)):
+            return tf.ragged.constant(values)
+        return {
+            key: stacked([[item[key] for item in row] for row in values]) for key in values[0][0]
+        }
+
+    return {key: stacked([row[key] for row in records]) for key in records[0]}
 
 
 def _arg(model, more=""):
@@ -64,6 +76,11 @@ CONFIG_CASES = [
         "extractive_qa", "data/questions.jsonl", _arg(support.bert, "stride=6,question_len=10")
     ),
     ConfigCase("token_classification", "data/tagged.jsonl", _arg(support.bert)),
+    ConfigCase("chat_sft", "data/chats.jsonl", _arg(support.smollm, "seq_len=96")),
+    ConfigCase("dpo", "data/preferences.jsonl", _arg(support.smollm, "seq_len=64")),
+    ConfigCase("code_fim", "data/code.jsonl", _arg(support.smollm)),
+    ConfigCase("ul2", "data/documents.jsonl", _arg(support.t5)),
+    ConfigCase("retrieval", "data/retrieval.jsonl", _arg(support.bert)),
     ConfigCase("lit", "data/captions.jsonl", _arg(support.bert, "res=0")),
     ConfigCase("paligemma", "data/captions.jsonl", _arg(made.small_sentencepiece_bpe, "res=0")),
 ]

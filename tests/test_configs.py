@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import tfpp
 from tests import support
+from tests.chat.support import chat_of, expected_ids
 from tests.config_cases import BY_NAME, CONFIG_CASES
 from tests.zoo import made, oracles
 from tfpp.cli.main import main
@@ -26,14 +27,71 @@ def check_masked(model, rows, records):
 
 def check_gpt2(rows, records):
     texts = oracles.HuggingFace(support.gpt2()).encode([r["text"] for r in records], False)
-    real = [
-        (before, after)
-        for row in rows
-        for before, after, segment in zip(row["inputs"], row["targets"], row["segment_ids"])
-        if segment
+    stream = [id_ for ids in texts for id_ in [*ids, 50256]]
+    # Each row's first token has nothing before it, and each document's first follows another's EOS.
+    expected = [
+        pair for at, pair in enumerate(zip(stream, stream[1:]), 1) if at % 33 and pair[0] != 50256
     ]
-    assert [after for _, after in real] == [id_ for ids in texts for id_ in [*ids, 50256]]
-    assert [before for before, _ in real[:32]] == [50256, *texts[0][:31]]
+    assert [pair for row in rows for pair in predicted(row)] == expected
+
+
+def predicted(row, prefix=""):
+    """The input and the target at each place that counts for the loss."""
+    columns = (row[prefix + name] for name in ("inputs", "targets", "loss_mask"))
+    return [(before, after) for before, after, counts in zip(*columns) if counts]
+
+
+def answered(chat):
+    """Like `predicted`, from transformers' ids: each answer follows the prompt for it."""
+    pairs = []
+    for at in (at for at, message in enumerate(chat) if message["role"] == "assistant"):
+        prompt = expected_ids(support.smollm(), chat[:at], add_generation_prompt=True)
+        ids = expected_ids(support.smollm(), chat[: at + 1])[len(prompt) - 1 : -1]
+        pairs += zip(ids, ids[1:])
+    return pairs
+
+
+def check_chats(rows, records):
+    expected = [pair for record in records for pair in answered(record["messages"])]
+    assert sorted(pair for row in rows for pair in predicted(row)) == sorted(expected)
+
+
+def check_preferences(rows, records):
+    for side in ("chosen", "rejected"):
+        expected = [answered(chat_of(record["prompt"], record[side])) for record in records]
+        assert [predicted(row, f"{side}_") for row in rows] == expected
+
+
+def check_code(rows, records):
+    stream = [id_ for row in rows for id_ in [row["inputs"][0], *row["targets"]]]
+    reference, texts, orders = oracles.HuggingFace(support.smollm()).backend, [], set()
+    for _ in records:
+        ids, stream = stream[: stream.index(0)], stream[stream.index(0) + 1 :]
+        orders.add(ids[0] == 49152)
+        if ids[0] == 49152:
+            suffix, middle = ids.index(49153), ids.index(49154)
+            ids = ids[1:suffix] + ids[middle + 1 :] + ids[suffix + 1 : middle]
+        texts.append(reference.decode(ids))
+    assert texts == [record["text"] for record in records] and orders == {False, True}
+
+
+def check_ul2(rows, records):
+    texts = oracles.HuggingFace(support.t5()).encode([r["text"] for r in records], False)
+    assert {row["inputs"][0] for row in rows} == {32100, 32101, 32102}
+    parts = [
+        row[key][: sum(row[f"{key}_mask"]) - 1] for row in rows for key in ("inputs", "targets")
+    ]
+    kept = [id_ for ids in parts for id_ in ids if id_ < 32000]
+    assert sorted(kept) == sorted(id_ for ids in texts for id_ in [*ids, 1])
+
+
+def check_retrieval(rows, records):
+    for side in ("query", "passage"):
+        expected = oracles.HuggingFace(support.bert()).backend.encode_batch(
+            [r[side] for r in records]
+        )
+        actual = [row[f"{side}_input_ids"][: sum(row[f"{side}_attention_mask"])] for row in rows]
+        assert actual == [encoding.ids for encoding in expected]
 
 
 def check_t5(rows, records):
@@ -96,6 +154,11 @@ CHECKS = {
     "pair_classification": check_pairs,
     "extractive_qa": check_answers,
     "token_classification": check_tags,
+    "chat_sft": check_chats,
+    "dpo": check_preferences,
+    "code_fim": check_code,
+    "ul2": check_ul2,
+    "retrieval": check_retrieval,
 }
 
 

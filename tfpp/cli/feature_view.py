@@ -16,6 +16,7 @@ from tfpp.op.building import Known
 from tfpp.run.tokens import unknown_id
 
 STYLES = {"special": "bold cyan", "masked": "bold magenta", "unknown": "bold red", "padding": "dim"}
+LOSS_MARK = "^"
 
 _MOST_ROWS = 8
 _SHORTEST_RUN = 4
@@ -28,6 +29,7 @@ class Cell(NamedTuple):
     value: str
     token: str = ""
     kind: str = ""
+    in_loss: bool = False
 
 
 def cells_of(
@@ -51,11 +53,14 @@ def cells_of(
     mask = columns.get((facts.masked or "",))
     if mask is not None and mask.values.shape == kinds.shape:
         kinds[mask.values != 0] = "masked"
+    loss = columns.get((facts.loss or "",))
+    has_loss = loss is not None and loss.values.shape == kinds.shape
+    in_loss = loss.values != 0 if loss is not None and has_loss else np.zeros(kinds.shape, bool)
     names = facts.tokenizer.description.tokens if facts.tokenizer else ()
     return column.lists(
         [
-            Cell(str(id_), printable(names[id_]) if 0 <= id_ < len(names) else "", kind)
-            for id_, kind in zip(column.values.tolist(), kinds)
+            Cell(str(id_), printable(names[id_]) if 0 <= id_ < len(names) else "", kind, counts)
+            for id_, kind, counts in zip(column.values.tolist(), kinds, in_loss.tolist())
         ]
     )
 
@@ -108,18 +113,19 @@ def _sequence(cells: list[Cell], width: int, limit: int) -> Iterator[Text]:
         hidden = sum(count for _, count in shown[head:tail])
         shown[head:tail] = [(Cell(f"… {hidden:,} more …", kind="padding"), 1)]
 
-    upper, lower = Text(), Text()
+    upper, lower, marks = Text(), Text(), Text()
     for cell, count in shown:
         value = cell.value if count == 1 else f"{cell.value}×{count}"
         size = max(cell_len(value), cell_len(cell.token)) + 1
         if lower and lower.cell_len + size > width:
-            yield from _lines(upper, lower)
-            upper, lower = Text(), Text()
+            yield from _lines(upper, lower, marks)
+            upper, lower, marks = Text(), Text(), Text()
         style = STYLES.get(cell.kind, "")
         upper.append(cell.token, style).append(" " * (size - cell_len(cell.token)))
         lower.append(value, style or ("green" if cell.token else ""))
         lower.append(" " * (size - cell_len(value)))
-    yield from _lines(upper, lower) if shown else [Text("empty", "dim")]
+        marks.append((LOSS_MARK * (size - 1) * cell.in_loss).ljust(size), "yellow")
+    yield from _lines(upper, lower, marks) if shown else [Text("empty", "dim")]
 
 
 def _lines(*lines: Text) -> Iterator[Text]:

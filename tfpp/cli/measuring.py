@@ -71,6 +71,8 @@ class Measurements:
         self.cuts: dict[int, Cuts] = {}
         # Examples cut by any op, for each run of ops over which examples stay the same.
         self.overall_cuts: list[Cuts] = []
+        # By key, the examples that had tokens in the loss until an op cut them all off.
+        self.left_without_loss: dict[str, Cuts] = {}
         self._lock = threading.Lock()
         steps: list[Step] = []
         for index, step in enumerate(plan.steps):
@@ -95,6 +97,8 @@ class Measurements:
                 padding = Padding(known[key])
                 look = self._cutting(index, effect, key, padding)
                 yield self._step(step, known, look, [key, *padding.reads])
+                if mask_key := known[key].loss:
+                    yield self._step(step, known, self._losing(effect, mask_key), [mask_key])
 
     def _tokenizing(self, index: int, effect: Tokenizes, facts: Facts, cuts: bool) -> _Look:
         lengths, unknown = self.lengths[index], unknown_id(facts)
@@ -122,6 +126,24 @@ class Measurements:
             is_token = padding.is_token(data, read_tokens(data, key))
             kept = rows.truncate(is_token, effect.length, effect.side)
             return self._cut(index, _sum(is_token) - _sum(kept))
+
+        return look
+
+    def _losing(self, effect: effects.Cuts, mask_key: str) -> _Look:
+        is_first = effect.key not in self.left_without_loss
+        emptied = self.left_without_loss.setdefault(effect.key, Cuts())
+
+        def record(lost: np.ndarray) -> None:
+            emptied.examples += len(lost) * is_first
+            emptied.truncated += int(lost.sum())
+
+        def look(data: Features) -> None:
+            in_loss = map_values(lambda x: tf.cast(x, tf.bool), read_tokens(data, mask_key))
+            if effect.keeps_last:
+                kept = rows.truncate_keeping_last(in_loss, effect.length)
+            else:
+                kept = rows.truncate(in_loss, effect.length, effect.side)
+            self._report(record, (_sum(in_loss) > 0) & (_sum(kept) == 0))
 
         return look
 

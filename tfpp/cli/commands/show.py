@@ -43,7 +43,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 
 def main(flags: absl_flags.FlagValues) -> None:
-    from tfpp.cli.feature_view import STYLES
+    from tfpp.cli.feature_view import LOSS_MARK, STYLES
     from tfpp.plan.build import build_plan
     from tfpp.run.feeding import Fed
     from tfpp.run.tokens import marking_tokens
@@ -62,6 +62,8 @@ def main(flags: absl_flags.FlagValues) -> None:
         console.print(Text.assemble("\n" if step else "", (title, "bold yellow")), soft_wrap=True)
         _print_examples(console, before if len(before) == len(after) else [], after, flags.limit)
         before = after
+    if any(facts.loss for step in plan.steps for _, facts in step.known.items()):
+        console.print(f"\n{LOSS_MARK} marks the tokens that count for the loss.")
     if console.color_system:
         console.print("\nColours:", *(Text(kind, style) for kind, style in STYLES.items()))
 

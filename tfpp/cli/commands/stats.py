@@ -35,6 +35,7 @@ class _Totals:
     # For each token feature of the output.
     positions: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     padding: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    in_loss: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
     def counting_input(self, batches: Iterable[Features]) -> Iterator[Features]:
         from tfpp.graph.batches import size_of
@@ -82,10 +83,13 @@ def main(flags: absl_flags.FlagValues) -> None:
         show_progress = stack.enter_context(progress.reading(inputs))
         batches = stack.enter_context(contextlib.closing(process.interruptibly(results)))
         for batch, marks in map(tokens.unmarked, batches):
-            totals.examples_out += next(iter(columns_of(batch).values())).size
+            columns = columns_of(batch)
+            totals.examples_out += next(iter(columns.values())).size
             for key, is_token in tokens.counted(marks, plan.known).items():
                 totals.positions[key] += len(is_token)
                 totals.padding[key] += int((~is_token).sum())
+                if (mask := columns.get((plan.known[key].loss or "",))) is not None:
+                    totals.in_loss[key] += int((mask.values != 0).sum())
             show_progress(totals.examples_in)
 
     features = {
@@ -127,6 +131,11 @@ def _pipeline_rows(steps: Sequence[Step], measured: Measurements, totals: _Total
         if cuts.truncated:
             name = steps[index].name if index in measured.lengths else steps[index].text
             rows.append((f"  by {name}", truncated(cuts)))
+    for key, cuts in measured.left_without_loss.items():
+        rows.append((f"  left with no loss in {key}", _share(cuts.truncated, cuts.examples)))
+    for key, count in totals.in_loss.items():
+        tokens = totals.positions[key] - totals.padding[key]
+        rows.append((f"Loss tokens in {key}", _share(count, tokens)))
     for key, positions in totals.positions.items():
         rows.append((f"Padding in {key}", _share(totals.padding[key], positions)))
     return rows
