@@ -71,6 +71,8 @@ def test_next_token_takes_rows_that_were_packed_elsewhere_and_keeps_weights():
     result = support.run("next_token", loss_mask=[1.0, 0.5, 1.0, 2.0, 1.0], **row)
     assert result["loss_mask"] == [0.5, 0, 2, 0]
     assert result["segment_ids"] == [1, 1, 2, 2]
+    padded = support.run("align('labels', segment_ids=2)|truncate(4)|pad(6)|next_token", **row)
+    assert padded["loss_mask"] == [1, 0, 1, 0, 0]
 
 
 def test_what_next_token_writes_is_padded_and_packed_together():

@@ -6,7 +6,15 @@ import tensorflow as tf
 
 from tfpp.graph import rows
 from tfpp.graph.runs import count_up, nonzero
-from tfpp.graph.tensors import flat_values, like, with_flat_values
+from tfpp.graph.tensors import (
+    as_rows,
+    flat_values,
+    gather_spans,
+    is_ragged,
+    like,
+    map_values,
+    with_flat_values,
+)
 from tfpp.op import (
     Facts,
     Features,
@@ -76,10 +84,15 @@ class _Row:
     def segment_ids(self, data: Features, tokens: Tensor) -> Tensor:
         """Returns 0 on padding, and on tokens the number of their example."""
         known = read_segments(data, self.facts, tokens)
-        if known is None and self.segments in data:
-            return self.read_beside(data, self.segments, tokens)
+        if self.segments in data and self.segments != self.facts.segments:
+            # These rows were packed elsewhere, and perhaps padded here.
+            ids = self.read_beside(data, self.segments, tokens)
+            is_padding = False if known is None else flat_values(known) == 0
+            return map_values(
+                lambda values: tf.where(is_padding, tf.zeros_like(values), values), ids
+            )
         if known is None:
-            return like(tokens, tf.cast(flat_values(self.padding.is_token(data, tokens)), tf.int32))
+            return map_values(lambda x: tf.cast(x, tf.int32), self.padding.is_token(data, tokens))
         return known
 
     def read_beside(self, data: Features, name: str, tokens: Tensor) -> Tensor:
@@ -95,48 +108,39 @@ def _shifted(row: _Row, prefix: str) -> Map:
     following = [row.segments, row.positions, *row.beside]
     following = [name for name in following if name not in (inputs, targets, loss)]
     facts = row.facts
-    segments = None
-    if facts.segments:
-        segments = facts.segments if facts.segments in following else hidden_key("segments")
+    segments = {name: hidden_key("segments") for name in (inputs, targets) if facts.segments}
 
     def shift(data: Features) -> Features:
         tokens = read_tokens(data, row.key)
         ids = row.segment_ids(data, tokens)
-        before, after = flat_values(_without_last(ids)), flat_values(_without_first(ids))
-        counts = (before == after) & (after != 0)
+        before, after = _without_last(ids), _without_first(ids)
+        counts = (flat_values(before) == flat_values(after)) & (flat_values(after) != 0)
         if row.loss in data:
             weights = flat_values(_without_first(row.read_beside(data, row.loss, tokens)))
-            mask = tf.where(
-                counts, tf.reshape(weights, tf.shape(counts)), tf.zeros([], weights.dtype)
-            )
+            mask = tf.where(counts, weights, tf.zeros_like(weights))
         else:
             mask = tf.cast(counts, tf.int32)
         result = {inputs: _without_last(tokens), targets: _without_first(tokens)}
-        result[loss] = like(result[targets], mask)
+        result[loss] = with_flat_values(result[targets], mask)
         for name in (name for name in following if name in data and is_needed(name)):
             feature = row.read_beside(data, name, tokens)
-            result[name] = follow(
-                feature, tf.zeros([], feature.dtype), tokens, lambda x, _: _without_last(x)
-            )
-        if segments not in following and is_needed(segments):
-            result[str(segments)] = _without_last(ids)
+            filler = "" if feature.dtype == tf.string else 0
+            result[name] = follow(feature, filler, tokens, lambda items, _: _without_last(items))
+        result.update({k: v for k, v in zip(segments.values(), (before, after)) if is_needed(k)})
         return result
 
-    kept = facts.vocabulary().replace(
-        segments=segments, is_packed=facts.is_packed, may_be_padded=facts.may_be_padded
-    )
+    kept = facts.vocabulary().replace(is_packed=facts.is_packed, may_be_padded=facts.may_be_padded)
     aligned = (inputs, loss, *(name for name in facts.aligned if name in following))
-    carries = {name: name for name in following}
     return Map(
         shift,
         reads=row.reads,
         writes=[inputs, targets, loss],
-        carries=carries if segments in (None, *following) else {**carries, str(segments): None},
+        carries={**{name: name for name in following}, **dict.fromkeys(segments.values())},
         drops={row.key, row.loss} - {inputs, targets, loss},
         facts={
             **{name: facts_of(name).vocabulary() for name in row.beside if name in following},
-            inputs: kept.replace(filler=facts.roles.get("pad", 0)),
-            targets: kept.replace(aligned=aligned, loss=loss),
+            inputs: kept.replace(segments=segments.get(inputs), filler=facts.roles.get("pad", 0)),
+            targets: kept.replace(segments=segments.get(targets), aligned=aligned, loss=loss),
             loss: Facts(filler=0),
         },
         batchable=True,
@@ -179,11 +183,22 @@ def _maxtext(row: _Row, prefix: str) -> Map:
 
 
 def _without_last(tensor: Tensor) -> Tensor:
-    return tensor[..., :-1]
+    return _shortened(tensor, first=0)
 
 
 def _without_first(tensor: Tensor) -> Tensor:
-    return tensor[..., 1:]
+    return _shortened(tensor, first=1)
+
+
+def _shortened(tensor: Tensor, first: int) -> Tensor:
+    """Takes one item off each sequence. Slicing a ragged tensor would take dozens of ops."""
+    matrix, restore = as_rows(tensor)
+    if not is_ragged(matrix):
+        return restore(matrix[:, 1:] if first else matrix[:, :-1])
+    starts, ends = matrix.row_splits[:-1], matrix.row_splits[1:]
+    return restore(
+        gather_spans(matrix.values, starts + first, tf.maximum(starts, ends - 1) + first)
+    )
 
 
 def _shift_left(tensor: Tensor, value: int) -> Tensor:
