@@ -9,7 +9,7 @@
 #include <fstream>
 #include <set>
 
-#include "shared_tokenizer.h"
+#include "call.h"
 
 namespace tfpp::testing {
 
@@ -30,18 +30,44 @@ inline std::vector<std::string> read_folder(const std::string& folder) {
   return contents;
 }
 
-inline std::vector<int32_t> ids_of(SharedTokenizer& tokenizer, Options options,
-                                   std::string_view text) {
+struct Tokens {
+  bool operator==(const Tokens& other) const {
+    return ids == other.ids && word_ids == other.word_ids && row_splits == other.row_splits &&
+           std::equal(offsets.begin(), offsets.end(), other.offsets.begin(), other.offsets.end(),
+                      [](Span a, Span b) { return a.begin == b.begin && a.end == b.end; });
+  }
+
+  std::vector<int32_t> ids, word_ids;
+  std::vector<Span> offsets;
+  std::vector<int64_t> row_splits;
+};
+
+inline Tokens tokens_of(SharedTokenizer& tokenizer, Options options, std::string_view text,
+                        size_t copies = 1) {
   // A block of the exact size lets the address sanitizer see a read past the text.
   const std::vector<char> exact(text.begin(), text.end());
-  SharedTokenizer::Call call(tokenizer, options);
-  call.encode({exact.data(), exact.size()});
-  const auto& results = call.results();
-  expect(results.offsets.size() == (options.with_offsets ? results.ids.size() : 0), "offset count");
-  for (const Span span : results.offsets) {
+  Tokens tokens;
+  tokens.row_splits.resize(copies + 1);
+  Call call(tokenizer, options);
+  call.encode({copies, {exact.data(), exact.size()}}, tokens.row_splits.data());
+  tokens.ids.resize(tokens.row_splits.back());
+  tokens.offsets.resize(options.with_offsets ? tokens.ids.size() : 0);
+  tokens.word_ids.resize(tokens.offsets.size());
+  call.copy_results(tokens.ids.data(), tokens.offsets.data(), tokens.word_ids.data());
+  for (const Span span : tokens.offsets) {
     expect(0 <= span.begin && span.begin <= span.end && size_t(span.end) <= text.size(), "offsets");
   }
-  return {results.ids.begin(), results.ids.end()};
+  return tokens;
+}
+
+inline bool is_refused(SharedTokenizer& tokenizer, Options options, std::string_view text,
+                       size_t copies, std::string_view cause) {
+  try {
+    tokens_of(tokenizer, options, text, copies);
+  } catch (const Error& error) {
+    return std::string_view(error.what()).find(cause) != std::string_view::npos;
+  }
+  return false;
 }
 
 // Changes bytes of the fields or of the sizes before them, and mends the checksum.
@@ -71,20 +97,36 @@ inline void run_input(const std::vector<std::string>& tokenizers, std::string_vi
     try {
       const auto tokenizer = SharedTokenizer::get(
           "damaged", damaged(tokenizers[index], input.substr(3, damage_bytes)));
-      ids_of(*tokenizer, {parse_special, false, SIZE_MAX}, text);
-      ids_of(*tokenizer, {parse_special, true, limit}, text);
+      tokens_of(*tokenizer, {parse_special, false, SIZE_MAX}, text);
+      tokens_of(*tokenizer, {parse_special, true, limit}, text);
     } catch (const Error&) {
       // Refusing is as good an answer as any ids.
     }
     return SharedTokenizer::forget("damaged");
   }
   const auto tokenizer = SharedTokenizer::get(std::to_string(index), tokenizers[index]);
-  // The way with offsets takes none of the short cuts: no cache, and no fused normalizers.
-  auto ids = ids_of(*tokenizer, {parse_special, true, SIZE_MAX}, text);
-  expect(ids == ids_of(*tokenizer, {parse_special, false, SIZE_MAX}, text),
-         "short cuts change ids");
+  Options plain = {parse_special, true};
+  plain.takes_short_cuts = false;
+  if (is_refused(*tokenizer, {parse_special}, text, 1, "no unknown token")) {
+    return expect(is_refused(*tokenizer, plain, text, 1, "no unknown token"), "a needless refusal");
+  }
+  const Tokens expected = tokens_of(*tokenizer, plain, text);
+  expect(expected == tokens_of(*tokenizer, {parse_special, true}, text), "short cuts move offsets");
+  auto ids = expected.ids;
+  expect(ids == tokens_of(*tokenizer, {parse_special}, text).ids, "short cuts change ids");
   ids.resize(std::min(ids.size(), limit));
-  expect(ids == ids_of(*tokenizer, {parse_special, false, limit}, text), "a limit changes ids");
+  expect(ids == tokens_of(*tokenizer, {parse_special, false, limit}, text).ids,
+         "a limit changes ids");
+
+  if (input[1] & 6) return;
+  Options threaded = {parse_special, true};
+  threaded.bytes_per_thread = 16;
+  expect(expected == tokens_of(*tokenizer, threaded, text), "threads change a text");
+  threaded.max_tokens = 3 * expected.ids.size();
+  expect(tokens_of(*tokenizer, plain, text, 3) == tokens_of(*tokenizer, threaded, text, 3),
+         "threads change a batch");
+  expect(expected.ids.empty() || is_refused(*tokenizer, threaded, text, 4, "smaller batch"),
+         "too many tokens pass");
 }
 
 }  // namespace tfpp::testing

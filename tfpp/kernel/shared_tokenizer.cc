@@ -1,5 +1,7 @@
 #include "shared_tokenizer.h"
 
+#include <sched.h>
+
 #include <list>
 #include <random>
 #include <string>
@@ -14,6 +16,14 @@ constexpr size_t kAlwaysKept = 32, kBudgetBytes = size_t{2} << 30;
 constexpr size_t kBuiltPerStoredByte = 4, kWordCacheBytes = 16 << 20;
 // A workspace gives back the buffers that a larger text, or batch of tokens, made it grow.
 constexpr size_t kKeptTextBytes = 1 << 18, kKeptTokens = 1 << 22;
+
+int current_core() {
+#ifdef __linux__
+  return sched_getcpu();
+#else
+  return 0;
+#endif
+}
 
 struct Catalog {
   struct Entry {
@@ -81,36 +91,37 @@ void SharedTokenizer::forget(std::string_view digest) {
   catalog().entries.remove_if([&](const auto& entry) { return entry.digest == digest; });
 }
 
-SharedTokenizer::Call::Call(SharedTokenizer& shared, Options options)
-    : shared_(shared), options_(options) {
+std::unique_ptr<Workspace> SharedTokenizer::take_workspace(bool waits) {
   // More calls at once than cores would only take turns, each with a colder cache.
   static const size_t max_workspaces = std::max(1u, std::thread::hardware_concurrency());
-  std::unique_lock lock(shared.mutex_);
-  if (shared.idle_.empty() && shared.workspace_count_ < max_workspaces) {
-    shared.idle_.reserve(max_workspaces);  // so that the destructor cannot throw
-    shared.idle_.push_back(std::make_unique<Workspace>());
-    ++shared.workspace_count_;
+  std::unique_lock lock(mutex_);
+  if (idle_.empty() && workspace_count_ < max_workspaces) {
+    idle_.reserve(max_workspaces);  // so that giving back cannot throw
+    idle_.push_back(std::make_unique<Workspace>());
+    ++workspace_count_;
   }
-  shared.has_idle_.wait(lock, [&] { return !shared.idle_.empty(); });
-  workspace_ = std::move(shared.idle_.back());
-  shared.idle_.pop_back();
+  if (idle_.empty() && !waits) return nullptr;
+  has_idle_.wait(lock, [&] { return !idle_.empty(); });
+  // The one that last ran on this core may still be in that core's caches.
+  const auto ran_here = [core = current_core()](const auto& idle) { return idle->core == core; };
+  std::swap(*std::find_if(idle_.begin(), idle_.end() - 1, ran_here), idle_.back());
+  auto workspace = std::move(idle_.back());
+  idle_.pop_back();
+  return workspace;
 }
 
-SharedTokenizer::Call::~Call() {
-  Workspace::Results& results = workspace_->results;
-  if (longest_text_ > kKeptTextBytes) workspace_->scratch = {};
-  if (longest_text_ > kKeptTokens || results.ids.size() > kKeptTokens) results = {};
+void SharedTokenizer::give_back(std::unique_ptr<Workspace> workspace) noexcept {
+  Results& results = workspace->results;
+  const size_t longest_text = std::exchange(workspace->longest_text, 0);
+  if (longest_text > kKeptTextBytes) workspace->scratch = {};
+  if (longest_text > kKeptTokens || results.ids.size() > kKeptTokens) results = {};
   results.ids.clear();
   results.offsets.clear();
   results.word_ids.clear();
-  const std::lock_guard lock(shared_.mutex_);
-  shared_.idle_.push_back(std::move(workspace_));
-  shared_.has_idle_.notify_one();
-}
-
-void SharedTokenizer::Call::encode(std::string_view text) {
-  longest_text_ = std::max(longest_text_, text.size());
-  shared_.tokenizer_->encode(text, options_, *workspace_);
+  workspace->core = current_core();
+  const std::lock_guard lock(mutex_);
+  idle_.push_back(std::move(workspace));
+  has_idle_.notify_one();
 }
 
 }  // namespace tfpp

@@ -1,5 +1,5 @@
 // Built tokenizers, shared by every kernel in the process: TensorFlow constructs kernels anew for
-// each iterator.
+// each iterator. Calls meet only as they start and end, to take a workspace and to give it back.
 #pragma once
 
 #include <condition_variable>
@@ -19,21 +19,11 @@ class SharedTokenizer {
   // Frees its tables once no call uses them. A later call builds them again.
   static void forget(std::string_view digest);
 
-  // Tokenizes with a workspace of its own, for as long as it lives.
-  class Call {
-   public:
-    Call(SharedTokenizer& shared, Options options);
-    ~Call();
+  const Tokenizer& tokenizer() const { return *tokenizer_; }
 
-    void encode(std::string_view text);
-    const Workspace::Results& results() const { return workspace_->results; }
-
-   private:
-    SharedTokenizer& shared_;
-    const Options options_;
-    std::unique_ptr<Workspace> workspace_;
-    size_t longest_text_ = 0;
-  };
+  // There is at most one workspace for each core. Without `waits`, this is null if all are taken.
+  std::unique_ptr<Workspace> take_workspace(bool waits);
+  void give_back(std::unique_ptr<Workspace> workspace) noexcept;
 
  private:
   std::mutex mutex_;

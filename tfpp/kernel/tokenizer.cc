@@ -34,28 +34,26 @@ size_t next_cut(std::string_view text, size_t at) {
   return text.size();
 }
 
-// How often `unit` repeats at the start of `text`, and at its end.
-std::pair<int32_t, int32_t> count_at_ends(std::string_view text, std::string_view unit) {
-  size_t leading = 0, trailing = 0;
-  const size_t most = text.size() / unit.size();
-  while (leading < most && has_at(text, leading * unit.size(), unit)) ++leading;
-  while (trailing < most && has_at(text, text.size() - (trailing + 1) * unit.size(), unit)) {
-    ++trailing;
-  }
-  return {leading, trailing};
-}
-
 }  // namespace
+
+void check_token_count(size_t count, const Options& options) {
+  if (count <= options.max_tokens) return;
+  throw Error("tfpp: one batch of texts gives more than " + std::to_string(options.max_tokens) +
+              " tokens, which is the limit. Use a smaller batch.");
+}
 
 // One text on its way through added tokens, normalizers, splitters and the model.
 class Tokenizer::Pass {
  public:
-  Pass(const Tokenizer& tokenizer, const Options& options, Workspace& workspace)
+  Pass(const Tokenizer& tokenizer, const Options& options, Workspace& workspace,
+       const Spread& spread)
       : tokenizer_(tokenizer),
         options_(options),
+        spread_(spread),
         cache_(workspace.cache),
         scratch_(workspace.scratch),
         results_(workspace.results),
+        offsets_(*tokenizer.model_, tokenizer.trimming_, scratch_.model, results_),
         tracks_(options.with_offsets || tokenizer.needs_origins_) {}
 
   void run(std::string_view text) {
@@ -76,7 +74,8 @@ class Tokenizer::Pass {
     Text& text = scratch_.text;
     scratch_.normalizer.first_char = chars_done_;
     load_text(raw);
-    const CharMap* fused = tracks_ ? nullptr : tokenizer_.fused_normalizers_.get();
+    const CharMap* fused =
+        options_.takes_short_cuts ? tokenizer_.fused_normalizers_.get() : nullptr;
     if (!(fused && fused->apply(text, scratch_.normalizer))) {
       if (fused) load_text(raw);
       for (const auto& normalizer : tokenizer_.normalizers_) {
@@ -88,7 +87,8 @@ class Tokenizer::Pass {
         text.view(), options_.parse_special, scratch_.normalized_marks,
         [&](size_t begin, size_t end) {
           const size_t start = results_.ids.size();
-          add_words(split(begin, end));
+          add_words(begin, end);
+          check_token_count(results_.ids.size(), options_);
           if (tokenizer_.lacks_unknown_) refuse_unknown(start);
         },
         [&](AddedTokens::Match match) {
@@ -101,46 +101,68 @@ class Tokenizer::Pass {
     Text& text = scratch_.text;
     text.reset(tracks_);
     text.bytes.append(raw.data(), raw.size());
-    for (size_t at = 0; tracks_ && at < raw.size(); ++chars_done_) {
-      const size_t size = char_at(raw, at).size;
-      text.origins.fill({chars_done_, chars_done_ + 1}, size);
-      at += size;
-    }
-  }
-
-  const Words& split(size_t begin, size_t end) {
-    scratch_.stages.resize(tokenizer_.splitters_.size() + 1);
-    Words* words = scratch_.stages.data();
-    words->text = &scratch_.text;
-    words->list.clear();
-    words->add(begin, end);
-    for (const auto& splitter : tokenizer_.splitters_) {
-      if (options_.with_offsets && !splitter->counts_words()) continue;
-      Words& result = words[1];
-      result.text = words->text;
-      result.list.clear();
-      splitter->split(*words, result, scratch_.splitter);
-      words = &result;
-    }
-    return *words;
-  }
-
-  void add_words(const Words& words) {
-    scratch_.model.running_score = 0;
-    if (!options_.with_offsets) {
-      return tokenizer_.model_->encode_all(words, cache_, scratch_.model, results_.ids);
-    }
-    for (const Word word : words.list) {
-      const std::string_view bytes = words.view(word);
-      const Span* origins = &words.text->origins[word.begin];
-      tokenizer_.model_->encode(bytes, scratch_.model);
-      for (const Piece piece : scratch_.model.pieces) {
-        // A model's token spells other whitespace in characters that are not trimmed.
-        const std::string_view spelled = bytes.substr(piece.begin, piece.end - piece.begin);
-        const auto [leading, trailing] = count_at_ends(spelled, tokenizer_.space_);
-        add(piece.id, {origins[piece.begin].begin, origins[piece.end - 1].end}, leading, trailing);
+    if (!tracks_) return;
+    text.origins.resize(raw.size());
+    Span* const origins = text.origins.data();
+    int32_t done = scratch_.normalizer.first_char;
+    if (is_utf8(raw)) {
+      for (size_t at = 0; at < raw.size(); ++at) {
+        done += !is_continuation(raw[at]);
+        origins[at] = {done - 1, done};
       }
-      ++word_id_;
+    } else {
+      for (size_t at = 0; at < raw.size(); ++done) {
+        at = std::fill_n(origins + at, char_at(raw, at).size, Span{done, done + 1}) - origins;
+      }
+    }
+    chars_done_ = done;
+  }
+
+  void add_words(size_t begin, size_t end) {
+    const auto& splitters = tokenizer_.splitters_;
+    scratch_.stages.resize(splitters.size() + 1);
+    Words* parts = scratch_.stages.data();
+    parts->text = &scratch_.text;
+    parts->list.clear();
+    parts->add(begin, end);
+    const Words* words = parts;
+    for (const auto& splitter : splitters) {
+      if (!splitter->counts_words() && splitter != splitters.back()) continue;
+      Words& result = parts[1];
+      result.text = parts->text;
+      result.list.clear();
+      splitter->split(*parts, result, scratch_.splitter);
+      parts = &result;
+      if (splitter->counts_words()) words = parts;
+    }
+    if (!options_.with_offsets) return add_ids(*parts);
+    if (options_.takes_short_cuts && !tokenizer_.model_->piece_sizes().empty()) {
+      add_ids(*parts);
+      if (offsets_.locate(*words, *parts)) return;
+    }
+    offsets_.encode(*words);
+  }
+
+  void add_ids(const Words& words) {
+    const Model& model = *tokenizer_.model_;
+    const size_t share = options_.bytes_per_thread / 32 + 1, count = words.list.size();
+    scratch_.model.running_score = 0;
+    if (!spread_ || count <= share || model.has_running_score()) {
+      return model.encode_all(words, cache_, scratch_.model, results_.ids);
+    }
+    std::vector<Buffer<int32_t>> ids((count + share - 1) / share);
+    spread_(ids.size(), [&](size_t number, Workspace& workspace) {
+      Words some;
+      some.text = words.text;
+      some.list.append(&words.list[number * share], std::min(share, count - number * share));
+      Buffer<int32_t> own_ids;  // Neighbours in `ids` share a cache line.
+      model.encode_all(some, workspace.cache, workspace.scratch.model, own_ids);
+      ids[number] = std::move(own_ids);
+      workspace.longest_text = std::max(workspace.longest_text, some.stretch().size());
+    });
+    for (Buffer<int32_t>& some : ids) {
+      results_.ids.append(some.data(), some.size());
+      some = {};
     }
   }
 
@@ -154,34 +176,19 @@ class Tokenizer::Pass {
   void add_token(int32_t id, std::string_view matched, Span span) {
     if (!options_.with_offsets) return results_.ids.push(id);
     const auto& spaces = tokenizer_.raw_tokens_.spaces();
-    add(id, span, count_chars(matched.substr(0, skip_forward(matched, 0, spaces))),
-        count_chars(matched.substr(skip_back(matched, spaces))));
-    ++word_id_;
-  }
-
-  void add(int32_t id, Span span, int32_t leading_spaces, int32_t trailing_spaces) {
-    if (tokenizer_.trims_offsets_) {
-      const bool is_first = !has_tokens_ || span.begin == 0;
-      if (!(is_first && leading_spaces == 1 && tokenizer_.trim_keeps_first_space_)) {
-        span.begin = std::min(span.begin + leading_spaces, span.end);
-      }
-      if (span.end >= trailing_spaces) span.end = std::max(span.end - trailing_spaces, span.begin);
-    }
-    has_tokens_ = true;
-    results_.ids.push(id);
-    results_.offsets.push(span);
-    results_.word_ids.push(word_id_);
+    offsets_.add_token(id, span, count_chars(matched.substr(0, skip_forward(matched, 0, spaces))),
+                       count_chars(matched.substr(skip_back(matched, spaces))));
   }
 
   const Tokenizer& tokenizer_;
   const Options& options_;
+  const Spread& spread_;
   WordCache& cache_;
   Workspace::Scratch& scratch_;
-  Workspace::Results& results_;
+  Results& results_;
+  OffsetWriter offsets_;
   const bool tracks_;
   int32_t chars_done_ = 0;
-  int32_t word_id_ = 0;
-  bool has_tokens_ = false;
 };
 
 Tokenizer::Tokenizer(const Fields& fields)
@@ -211,14 +218,13 @@ Tokenizer::Tokenizer(const Fields& fields)
       raw_tokens_(fields.under("added"), nullptr),
       normalized_tokens_(fields.under("added"),
                          [this](std::string_view token) { return normalized(token); }),
-      trims_offsets_(fields.flag("trim_offsets")),
-      trim_keeps_first_space_(fields.flag("trim_keeps_first_space")),
+      trimming_{fields.flag("trim_offsets"), fields.flag("trim_keeps_first_space")},
       can_cut_at_spaces_(fields.flag("can_cut_at_spaces")),
       lacks_unknown_(model_->lacks_unknown()) {
   for (const auto& normalizer : normalizers_) can_cut_at_spaces_ &= normalizer->allows_cutting();
   for (const auto& splitter : splitters_) {
     needs_origins_ |= splitter->needs_origins() && !normalizers_.empty();
-    if (splitter->spells_bytes()) space_ = "\xC4\xA0";
+    if (splitter->spells_bytes()) trimming_.space = "\xC4\xA0";
   }
   likely_words_.text = &likely_words_.rewritten;
   Text& text = likely_words_.rewritten;
@@ -232,8 +238,8 @@ Tokenizer::Tokenizer(const Fields& fields)
 
 void Tokenizer::fill_cache(Workspace& workspace) const {
   Buffer<int32_t> ids;
-  ModelScratch scratch;
-  model_->encode_all(likely_words_, workspace.cache, scratch, ids);
+  workspace.scratch.model.running_score = 0;
+  model_->encode_all(likely_words_, workspace.cache, workspace.scratch.model, ids);
 }
 
 std::string Tokenizer::normalized(std::string_view token) const {
@@ -244,7 +250,8 @@ std::string Tokenizer::normalized(std::string_view token) const {
   return std::string(text.view());
 }
 
-void Tokenizer::encode(std::string_view text, const Options& options, Workspace& workspace) const {
+void Tokenizer::encode(std::string_view text, const Options& options, Workspace& workspace,
+                       const Spread& spread) const {
   if (text.size() > kMaxTextBytes) {
     throw Error("tfpp: a text of " + std::to_string(text.size()) +
                 " bytes is past the limit of 64 MiB. Cut it into several examples.");
@@ -252,23 +259,18 @@ void Tokenizer::encode(std::string_view text, const Options& options, Workspace&
   const size_t bytes_before =
       std::exchange(workspace.bytes_seen, workspace.bytes_seen + text.size());
   if (bytes_before < kLongJobBytes && workspace.bytes_seen >= kLongJobBytes) fill_cache(workspace);
-  Workspace::Results& results = workspace.results;
+  workspace.longest_text = std::max(workspace.longest_text, text.size());
+  Results& results = workspace.results;
   const size_t start = results.ids.size();
-  const auto keep = [&](size_t count) {
-    results.ids.resize(start + count);
-    if (!options.with_offsets) return;
-    results.offsets.resize(start + count);
-    results.word_ids.resize(start + count);
-  };
   // With a limit, a start of the text is tried that is likely to be enough, then longer ones.
-  constexpr size_t kBytesPerToken = 6;
-  const bool stops_early = can_cut_at_spaces_ && options.limit < text.size();
-  for (size_t wanted = stops_early ? (options.limit + 2) * kBytesPerToken : SIZE_MAX;;) {
+  for (size_t wanted = bytes_to_read(text.size(), options);;) {
     const size_t size = wanted < text.size() ? next_cut(text, wanted) : text.size();
-    Pass(*this, options, workspace).run(text.substr(0, size));
-    if (results.ids.size() - start >= options.limit) return keep(options.limit);
+    Pass(*this, options, workspace, spread).run(text.substr(0, size));
+    if (results.ids.size() - start >= options.limit) {
+      return results.resize(start + options.limit, options.with_offsets);
+    }
     if (size == text.size()) return;
-    keep(0);
+    results.resize(start, options.with_offsets);
     wanted = size * 4;
   }
 }

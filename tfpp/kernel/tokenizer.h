@@ -1,13 +1,14 @@
 // The whole way from text to ids. Knows nothing of TensorFlow.
 #pragma once
 
+#include <functional>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "added_tokens.h"
 #include "models/model.h"
 #include "normalizers/char_map.h"
+#include "offsets.h"
 #include "splitters/splitter.h"
 
 namespace tfpp {
@@ -18,16 +19,17 @@ struct Options {
   bool parse_special = false;
   bool with_offsets = false;
   size_t limit = SIZE_MAX;  // tokens of each text
+
+  // Only tests change the rest.
+  size_t max_tokens = INT32_MAX;  // of a call; the ops that follow count them in 32 bits
+  size_t bytes_per_thread = 1 << 20;
+  bool takes_short_cuts = true;  // with offsets: the word cache and the fused normalizers
 };
 
+void check_token_count(size_t count, const Options& options);
+
 // What a call works in. It belongs to one tokenizer, and to one thread at a time.
-struct Workspace {
-  // The tokens of the texts so far; the last two only with offsets.
-  struct Results {
-    Buffer<int32_t> ids;
-    Buffer<Span> offsets;
-    Buffer<int32_t> word_ids;
-  };
+struct alignas(128) Workspace {
   struct Scratch {
     Buffer<char> repaired;
     Text text;
@@ -42,15 +44,30 @@ struct Workspace {
   Scratch scratch;
   WordCache cache;
   size_t bytes_seen = 0;
+  size_t longest_text = 0;  // in this call
+  int core = 0;             // that it last ran on
 };
+
+using Task = std::function<void(size_t number, Workspace&)>;
+// Runs so many tasks, perhaps on several threads.
+using Spread = std::function<void(size_t count, const Task&)>;
 
 class Tokenizer {
  public:
   // Throws Error if `stored` is damaged or too new. Keeps no pointer into it.
   explicit Tokenizer(std::string_view stored) : Tokenizer(Fields(parse_stored(stored))) {}
 
-  // Appends the tokens of one text to the workspace's results.
-  void encode(std::string_view text, const Options& options, Workspace& workspace) const;
+  // Appends the tokens of one text to the workspace's results. With `spread`, other threads may
+  // take some of its words.
+  void encode(std::string_view text, const Options& options, Workspace& workspace,
+              const Spread& spread = nullptr) const;
+
+  // How much of a text is likely to give all the tokens that are wanted.
+  size_t bytes_to_read(size_t size, const Options& options) const {
+    constexpr size_t kBytesPerToken = 6;
+    const bool stops_early = can_cut_at_spaces_ && options.limit < size;
+    return stops_early ? std::min((options.limit + 2) * kBytesPerToken, size) : size;
+  }
 
  private:
   class Pass;
@@ -65,8 +82,8 @@ class Tokenizer {
   std::unique_ptr<Model> model_;
   Words likely_words_;
   AddedTokens raw_tokens_, normalized_tokens_;
-  bool trims_offsets_, trim_keeps_first_space_, can_cut_at_spaces_, lacks_unknown_;
-  std::string_view space_ = " ";  // as the model sees it
+  Trimming trimming_;
+  bool can_cut_at_spaces_, lacks_unknown_;
   bool needs_origins_ = false;
 };
 

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/large_vector.h"
+
 namespace tfpp {
 
 constexpr int32_t kNoId = -1;
@@ -50,19 +52,21 @@ class Trie {
     return node == kNowhere ? kNoId : nodes_[node].id;
   }
 
- private:
+  // A node's child for a byte is at `base` + byte, if that has the node as its parent.
   struct Node {
     uint32_t base = 0;
     uint32_t parent = kNowhere;
     int32_t id = kNoId;
   };
+  const Node* nodes() const { return nodes_.data(); }
 
+ private:
   uint32_t child(uint32_t node, uint8_t byte) const {
     const uint32_t slot = nodes_[node].base + byte;
     return nodes_[slot].parent == node ? slot : kNowhere;
   }
 
-  std::vector<Node> nodes_;
+  LargeVector<Node> nodes_;
 };
 
 }  // namespace tfpp

@@ -39,21 +39,6 @@ constexpr std::array<uint64_t, 256> kTransitions = [] {
   return rows;
 }();
 
-bool is_valid(std::string_view text) {
-  uint64_t state = kWhole;
-  const auto step = [&](uint8_t byte) { state = kTransitions[byte] >> (state & 63); };
-  size_t at = 0;
-  for (; at + 16 <= text.size(); at += 16) {
-    if ((load<uint64_t>(&text[at]) | load<uint64_t>(&text[at + 8])) & 0x8080808080808080) {
-      for (size_t index = 0; index < 16; ++index) step(text[at + index]);
-    } else {
-      step(0);
-    }
-  }
-  for (; at < text.size(); ++at) step(text[at]);
-  return (state & 63) == kWhole;
-}
-
 size_t next_invalid(std::string_view text, size_t at) {
   while (at < text.size()) {
     const Char found = char_at(text, at);
@@ -75,8 +60,23 @@ size_t invalid_size(std::string_view text, size_t at) {
 
 }  // namespace
 
+bool is_utf8(std::string_view text) {
+  uint64_t state = kWhole;
+  const auto step = [&](uint8_t byte) { state = kTransitions[byte] >> (state & 63); };
+  size_t at = 0;
+  for (; at + 16 <= text.size(); at += 16) {
+    if ((load<uint64_t>(&text[at]) | load<uint64_t>(&text[at + 8])) & 0x8080808080808080) {
+      for (size_t index = 0; index < 16; ++index) step(text[at + index]);
+    } else {
+      step(0);
+    }
+  }
+  for (; at < text.size(); ++at) step(text[at]);
+  return (state & 63) == kWhole;
+}
+
 std::string_view repair_utf8(std::string_view text, Buffer<char>& storage) {
-  if (is_valid(text)) return text;
+  if (is_utf8(text)) return text;
   storage.clear();
   for (size_t at = 0;;) {
     const size_t invalid = next_invalid(text, at);

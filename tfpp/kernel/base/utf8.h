@@ -75,6 +75,8 @@ inline bool has_at(std::string_view text, size_t at, std::string_view wanted) {
   return true;
 }
 
+bool is_utf8(std::string_view text);
+
 // Returns `text`, or if it is not UTF-8 a copy in `storage` with U+FFFD where Python puts it.
 std::string_view repair_utf8(std::string_view text, Buffer<char>& storage);
 

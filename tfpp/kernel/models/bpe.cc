@@ -8,7 +8,7 @@ namespace tfpp {
 namespace {
 
 // Neither is the id of any piece, so such symbols never merge.
-constexpr int32_t kUnknown = (1 << MergeTable::kIdBits) - 1, kFrozen = kUnknown - 1;
+constexpr int32_t kUnknown = Lockstep::kInert, kFrozen = kUnknown - 1;
 
 struct Merges {
   std::vector<uint64_t> entries;
@@ -88,12 +88,11 @@ class Bpe : public Model {
       : id_count_(fields.integer("id_count", 0, pieces.size() + 1)),
         unk_id_(fields.integer("unk_id", kNoId, id_count_)),
         is_byte_level_(fields.flag("byte_level")),
-        takes_whole_words_(fields.flag("whole_words")),
         merges_in_rounds_(fields.flag("merge_in_rounds")),
         fuses_unk_(fields.flag("fuse_unk")),
         has_ranks_(!fields.bytes("ranks").empty()),
         has_frozen_(!fields.bytes("frozen").empty()),
-        trie_(takes_whole_words_ || has_ranks_ ? Trie(pieces) : Trie()),
+        trie_(has_ranks_ ? Trie(pieces) : Trie()),
         frozen_(only(pieces, fields.ints("frozen", 0, pieces.size()))),
         merges_(has_ranks_ ? spelled_merges(fields, pieces, trie_)
                            : listed_merges(fields, pieces.size())),
@@ -113,27 +112,43 @@ class Bpe : public Model {
         byte_units_[byte] = later_units_.inner[byte];
       }
     }
-    // Words stay whole where their ends matter, or a dropped unit makes neighbours of two others.
-    if (takes_whole_words_ || has_prefix_ || !end_of_word.empty()) return;
-    if (!is_byte_level_ && keeps_unknowns()) letter_cuts_ = LetterCuts(pieces, id_count_);
     const auto is_known = [&](int32_t unit) { return unit > 0 && unit <= id_count_; };
-    if (is_byte_level_ && std::all_of(byte_units_, std::end(byte_units_), is_known)) {
-      char_cuts_ = CharCuts(pieces);
+    has_affixes_ = has_prefix_ || !end_of_word.empty();
+    if (!merges_in_rounds_ && !has_affixes_ && !has_frozen_) drop_idle_merges(pieces);
+    if (is_byte_level_ && !has_affixes_ && std::all_of(byte_units_, byte_units_ + 256, is_known)) {
+      byte_pair_ranks_.resize(1 << 16);
+      for (uint32_t pair = 0; pair < 1 << 16; ++pair) {
+        byte_pair_ranks_[pair] =
+            table_.view().rank_of(byte_units_[pair & 0xFF] - 1, byte_units_[pair >> 8] - 1);
+      }
     }
+    const auto has_unit = [&](uint32_t byte) {
+      return is_known(first_units_.inner[byte]) && is_known(first_units_.last[byte]) &&
+             is_known(later_units_.inner[byte]) && is_known(later_units_.last[byte]);
+    };
+    bool has_all_bytes = is_byte_level_;
+    for (uint32_t byte = 0; byte < 256; ++byte) has_all_bytes &= has_unit(byte);
+    if (unk_id_ != kNoId || (has_all_bytes && pieces.size() == size_t(id_count_))) {
+      piece_sizes_ = PieceSizes(pieces, prefix.size(), unk_id_, fallback_.ids());
+    }
+    if (fields.flag("whole_words")) find_whole_words(pieces);
+    // Words stay whole where their ends matter, or a dropped unit makes neighbours of two others.
+    if (takes_whole_words_ || has_affixes_) return;
+    if (!is_byte_level_ && keeps_unknowns()) letter_cuts_ = LetterCuts(pieces, id_count_);
+    if (!byte_pair_ranks_.empty()) char_cuts_ = CharCuts(pieces);
   }
 
   bool takes_any_bytes() const override { return is_byte_level_; }
 
   void encode(std::string_view word, ModelScratch& scratch) const override {
     scratch.pieces.clear();
-    if (const int32_t id = takes_whole_words_ ? trie_.find(word) : kNoId; id != kNoId) {
+    if (const int32_t id = whole_word(word); id != kNoId) {
       return scratch.pieces.push({id, 0, static_cast<uint32_t>(word.size())});
     }
     Symbol* const symbols = scratch.symbols.room(word.size() + 2);
     const uint32_t count = split_into_units(word, symbols);
     const Merger merger(table_, symbols, count, [&](uint32_t rank, uint32_t begin, uint32_t end) {
-      const int32_t id =
-          id_offset_ ? static_cast<int32_t>(rank) + *id_offset_ : merges_.results[rank];
+      const int32_t id = result_of(rank);
       return id != kNoId ? id : trie_.find(word.substr(begin, end - begin)) & kUnknown;
     });
     if (merger.is_short() && !merges_in_rounds_) {
@@ -155,6 +170,29 @@ class Bpe : public Model {
     scratch.pieces.set_end(next);
   }
 
+  void encode_batch(WordBatch& batch, ModelScratch& scratch) const override {
+    if (merges_in_rounds_) return Model::encode_batch(batch, scratch);
+    const auto encode_singly = [&](WordBatch::Entry& word) {
+      encode(word.text, scratch);
+      batch.answer(word, scratch.pieces);
+    };
+    Lockstep& lockstep = scratch.lockstep;
+    lockstep.clear();
+    for (uint32_t index = 0; index < batch.words.size(); ++index) {
+      const std::string_view word = batch.words[index].text;
+      if (whole_word(word) != kNoId || !add_plain(index, word, lockstep)) {
+        encode_singly(batch.words[index]);
+      }
+    }
+    // A rank that several pieces share gives kUnknown, and so the word is encoded again.
+    lockstep.merge(table_,
+                   [&](uint32_t rank, int32_t, int32_t) { return result_of(rank) & kUnknown; });
+    lockstep.read(batch.ids, [&](uint32_t index, uint32_t begin, int32_t largest_id) {
+      batch.words[index].answer = {begin, static_cast<uint32_t>(batch.ids.size()), 0};
+      if (largest_id >= id_count_) encode_singly(batch.words[index]);
+    });
+  }
+
   void encode_all(const Words& words, WordCache& cache, ModelScratch& scratch,
                   Buffer<int32_t>& ids) const override {
     const Words& parts = is_byte_level_ ? char_cuts_.apply(words, scratch.char_cuts)
@@ -164,18 +202,105 @@ class Bpe : public Model {
 
  private:
   using Symbol = ModelScratch::Symbol;
+  static constexpr size_t kPiecesAtOnce = 256;
 
   bool keeps_unknowns() const { return unk_id_ != kNoId || fallback_.exists(); }
+
+  int32_t result_of(uint32_t rank) const {
+    return id_offset_ ? static_cast<int32_t>(rank) + *id_offset_ : merges_.results[rank];
+  }
+
+  int32_t whole_word(std::string_view word) const {
+    return takes_whole_words_ ? whole_words_.find(word) : kNoId;
+  }
+
+  // Converted vocabularies list every way to cut a piece in two. But wherever a piece comes about,
+  // it does so as it would on its own, so only one of its merges can ever happen.
+  void drop_idle_merges(const std::vector<std::string_view>& pieces) {
+    const auto is_long = [](std::string_view piece) { return piece.size() > Lockstep::kMaxUnits; };
+    if (table_.size() <= pieces.size() || std::any_of(pieces.begin(), pieces.end(), is_long) ||
+        std::count(merges_.results.begin(), merges_.results.end(), kNoId) > 0) {
+      return;
+    }
+    std::vector<uint64_t> pair_of_rank(merges_.results.size(), UINT64_MAX);
+    Lockstep lockstep;
+    for (size_t first = 0; first < pieces.size(); first += kPiecesAtOnce) {
+      lockstep.clear();
+      for (size_t id = first; id < std::min(first + kPiecesAtOnce, pieces.size()); ++id) {
+        add_plain(id, pieces[id], lockstep);
+      }
+      lockstep.merge(table_, [&](uint32_t rank, int32_t left, int32_t right) {
+        pair_of_rank[rank] = MergeTable::entry_of(left, right, 0);
+        return result_of(rank);
+      });
+    }
+    Merges kept;
+    for (size_t rank = 0; rank < pair_of_rank.size(); ++rank) {
+      if (pair_of_rank[rank] == UINT64_MAX) continue;
+      // As far as the order allows, a rank is the id that it makes.
+      const size_t id = merges_.results[rank];
+      if (kept.results.size() < id) kept.results.resize(id, kUnknown);
+      kept.entries.push_back(pair_of_rank[rank] | kept.results.size());
+      kept.results.push_back(id);
+    }
+    table_ = MergeTable(std::move(kept.entries));
+    merges_ = std::move(kept);
+    id_offset_ = offset_of_ids(merges_.results);
+  }
+
+  // Merging reaches nearly every piece anyway, so only the others need to be looked for.
+  void find_whole_words(const std::vector<std::string_view>& pieces) {
+    std::vector<int32_t> unreached;
+    const auto scratch = std::make_unique<ModelScratch>();
+    WordBatch batch;
+    for (size_t first = 0; first < pieces.size(); first += kPiecesAtOnce) {
+      batch.words.clear();
+      batch.ids.clear();
+      for (size_t id = first; id < std::min(first + kPiecesAtOnce, pieces.size()); ++id) {
+        batch.words.push({pieces[id], {}, {}});
+      }
+      encode_batch(batch, *scratch);
+      for (size_t index = 0; index < batch.words.size(); ++index) {
+        const auto [begin, end, note] = batch.words[index].answer;
+        const int32_t id = first + index;
+        if (!pieces[id].empty() && (end != begin + 1 || batch.ids[begin] != id)) {
+          unreached.push_back(id);
+        }
+      }
+    }
+    whole_words_ = Trie(only(pieces, unreached));
+    takes_whole_words_ = !unreached.empty();
+  }
+
+  // Adds a word to `lockstep`, unless it is long or has a unit that is no ordinary piece.
+  bool add_plain(uint32_t tag, std::string_view word, Lockstep& lockstep) const {
+    if (word.empty() || word.size() > Lockstep::kMaxUnits) return false;
+    if (!byte_pair_ranks_.empty()) {
+      const uint32_t* const ranks = byte_pair_ranks_.data();
+      lockstep.add(
+          tag, word.size(),
+          [&](uint32_t at) { return byte_units_[static_cast<uint8_t>(word[at])] - 1; },
+          [&](uint32_t at) { return ranks[load<uint16_t>(&word[at])]; });
+      return true;
+    }
+    int32_t units[Lockstep::kMaxUnits];
+    uint32_t count = 0;
+    for (uint32_t at = 0; at < word.size();) {
+      const Trie::Match unit = unit_of(word, at);
+      if (unit.id == kNoId || unit.id >= kFrozen) return false;
+      units[count++] = unit.id;
+      at += unit.size;
+    }
+    lockstep.add(tag, count, [&](uint32_t at) { return units[at]; }, nullptr);
+    return true;
+  }
 
   // Returns the number of symbols, with the two that Merger needs at the ends.
   uint32_t split_into_units(std::string_view word, Symbol* symbols) const {
     symbols[0] = {kUnknown, 0, 0, 0, 1};
     uint32_t count = 1;
     for (uint32_t at = 0; at < word.size();) {
-      Trie::Match unit = {byte_units_[static_cast<uint8_t>(word[at])] - 1, 1};
-      if (unit.id == kNoId || at + 1 == word.size() || (has_prefix_ && at == 0)) {
-        unit = match_unit(word, at);
-      }
+      const Trie::Match unit = unit_of(word, at);
       symbols[count] = {unit.id, at, at + unit.size, count - 1, count + 1};
       count += unit.id != kNoId;
       at += unit.size;
@@ -184,7 +309,11 @@ class Bpe : public Model {
     return count + 1;
   }
 
-  Trie::Match match_unit(std::string_view word, uint32_t at) const {
+  Trie::Match unit_of(std::string_view word, uint32_t at) const {
+    const int32_t byte_unit = byte_units_[static_cast<uint8_t>(word[at])];
+    if (byte_unit > 0 && !(has_affixes_ && (at == 0 || at + 1 == word.size()))) {
+      return {byte_unit - 1, 1};
+    }
     if (const uint32_t size = has_frozen_ ? frozen_.longest_prefix(word.substr(at)).size : 0) {
       return {kFrozen, size};
     }
@@ -208,19 +337,22 @@ class Bpe : public Model {
   }
 
   int32_t id_count_, unk_id_;
-  bool is_byte_level_, takes_whole_words_, merges_in_rounds_, fuses_unk_, has_ranks_, has_frozen_;
-  Trie trie_, frozen_;
+  bool is_byte_level_, merges_in_rounds_, fuses_unk_, has_ranks_, has_frozen_;
+  bool takes_whole_words_ = false;
+  Trie trie_, frozen_, whole_words_;
   Merges merges_;
   MergeTable table_;
   std::optional<int32_t> id_offset_;
   ByteFallback fallback_;
   LetterCuts letter_cuts_;
   CharCuts char_cuts_;
-  bool has_prefix_;
+  bool has_prefix_, has_affixes_;
   Units first_units_, later_units_;
   // The same as later_units_.inner for the units of one byte that start no frozen piece; otherwise
   // 0.
   int32_t byte_units_[256] = {};
+  // The rank of each two bytes, if all bytes are ordinary pieces.
+  std::vector<uint32_t> byte_pair_ranks_;
 };
 
 }  // namespace

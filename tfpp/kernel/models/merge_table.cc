@@ -11,11 +11,10 @@ MergeTable::MergeTable(std::vector<uint64_t> entries) {
   std::sort(entries.begin(), entries.end(), std::greater<>());
   const auto is_same_pair = [](uint64_t a, uint64_t b) { return (a ^ b) <= kNever; };
   entries.erase(std::unique(entries.begin(), entries.end(), is_same_pair), entries.end());
+  size_ = entries.size();
   check_stored(entries.size() < 1 << 25, "it has too many merges");
-  size_t slot_count = 64;
-  while (slot_count * 4 < entries.size() * 5) slot_count *= 2;
-  slot_mask_ = slot_count - 1;
-  group_mask_ = slot_mask_ / 4;
+  // Five slots for every four entries, and a group for every four slots.
+  slots_.resize((entries.size() * 5 / 16 + 16) * 4);
   // Hardly any list needs a second try, unless it was made to collide.
   for (int tries = 0; !try_to_place(entries); ++tries) {
     check_stored(tries < 16, "its merges cannot be hashed");
@@ -24,15 +23,17 @@ MergeTable::MergeTable(std::vector<uint64_t> entries) {
 }
 
 bool MergeTable::try_to_place(const std::vector<uint64_t>& entries) {
-  slots_.assign(slot_mask_ + 1, UINT64_MAX);
-  groups_.assign(group_mask_ + 1, {});
+  slots_.assign(slots_.size(), UINT64_MAX);
+  groups_.assign(slots_.size() / 4, {});
+  const View table = view();
 
   // Sorts the entries by group; group i then has those from starts[i] to starts[i + 1].
   std::vector<uint32_t> starts(groups_.size() + 1);
-  for (const uint64_t entry : entries) ++starts[group_of(hash_of(entry))];
+  for (const uint64_t entry : entries) ++starts[table.group_of(table.hash_of(entry))];
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   std::vector<uint64_t> grouped(entries.size());
-  for (const uint64_t entry : entries) grouped[--starts[group_of(hash_of(entry))]] = entry;
+  for (const uint64_t entry : entries)
+    grouped[--starts[table.group_of(table.hash_of(entry))]] = entry;
 
   // The largest groups go first, while most slots are free.
   std::vector<uint32_t> order(groups_.size());
@@ -43,7 +44,9 @@ bool MergeTable::try_to_place(const std::vector<uint64_t>& entries) {
   std::vector<bool> is_taken(slots_.size());
   for (const uint32_t index : order) {
     Group& group = groups_[index];
-    const auto slot = [&](uint32_t at) { return slot_of(hash_of(grouped[at]), group.seed); };
+    const auto slot = [&](uint32_t at) {
+      return table.slot_of(table.hash_of(grouped[at]), group.seed);
+    };
     const uint32_t first = starts[index], end = starts[index + 1];
     for (uint32_t at = first; at < end;) {
       if (!is_taken[slot(at)]) {
@@ -55,7 +58,7 @@ bool MergeTable::try_to_place(const std::vector<uint64_t>& entries) {
     }
     for (uint32_t at = first; at < end; ++at) {
       slots_[slot(at)] = grouped[at];
-      group.filter |= 1 << filter_bit(hash_of(grouped[at]));
+      group.filter |= 1 << filter_bit(table.hash_of(grouped[at]));
     }
   }
   return true;

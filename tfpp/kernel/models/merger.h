@@ -18,7 +18,7 @@ class Merger {
   static constexpr uint32_t kShortWord = 1 << kPositionBits;
 
   Merger(const MergeTable& table, Symbol* symbols, uint32_t count, MergedId merged_id)
-      : table_(table), symbols_(symbols), count_(count), merged_id_(merged_id) {}
+      : table_(table.view()), symbols_(symbols), count_(count), merged_id_(merged_id) {}
 
   bool is_short() const { return count_ <= kShortWord; }
 
@@ -93,7 +93,7 @@ class Merger {
     return std::exchange(left.next, right.next);
   }
 
-  const MergeTable& table_;
+  const MergeTable::View table_;
   Symbol* const symbols_;
   const uint32_t count_;
   MergedId merged_id_;

@@ -6,10 +6,9 @@ namespace tfpp {
 namespace {
 
 struct ContextFreeEncoder {
-  uint8_t encode_alone(std::string_view word) const {
-    model.encode(word, scratch);
-    return 0;
-  }
+  static constexpr size_t kWordsAtOnce = 1024;
+
+  void encode_alone(WordBatch& batch) const { model.encode_batch(batch, scratch); }
   static int least_note(size_t) { return 0; }
   void encode_here(std::string_view word) const { model.encode(word, scratch); }
 
@@ -19,10 +18,17 @@ struct ContextFreeEncoder {
 
 }  // namespace
 
+void Model::encode_batch(WordBatch& batch, ModelScratch& scratch) const {
+  for (WordBatch::Entry& word : batch.words) {
+    encode(word.text, scratch);
+    batch.answer(word, scratch.pieces);
+  }
+}
+
 void Model::encode_all(const Words& words, WordCache& cache, ModelScratch& scratch,
                        Buffer<int32_t>& ids) const {
   ContextFreeEncoder encoder{*this, scratch};
-  CachedWords(cache, encoder, scratch.pieces, ids).encode(words);
+  CachedWords(cache, encoder, scratch, ids).encode(words);
 }
 
 std::vector<std::string_view> pieces_of(const Fields& fields) {
@@ -34,6 +40,17 @@ std::vector<std::string_view> pieces_of(const Fields& fields) {
 int32_t unk_id_of(const Fields& fields, int64_t end) {
   const int32_t id = fields.integer("unk_id", kNoId, end);
   return id == kNoId ? kLackingId : id;
+}
+
+PieceSizes::PieceSizes(const std::vector<std::string_view>& pieces, size_t prefix_size,
+                       int32_t unk_id, const std::vector<int32_t>& byte_ids)
+    : prefix_size_(std::min<size_t>(prefix_size, UINT16_MAX)) {
+  for (const std::string_view piece : pieces) sizes_.push_back(piece.size());
+  const auto leave_out = [&](size_t id) {
+    if (id < sizes_.size()) sizes_[id] = 0;
+  };
+  leave_out(unk_id);
+  std::for_each(byte_ids.begin(), byte_ids.end(), leave_out);
 }
 
 ByteFallback::ByteFallback(const Fields& fields, size_t id_count)

@@ -9,7 +9,9 @@ namespace {
 class Unigram : public Model {
  protected:
   Unigram(const Fields& fields, const std::vector<std::string_view>& pieces)
-      : lattice_(fields, pieces), cuts_(pieces, pieces.size()) {}
+      : lattice_(fields, pieces), cuts_(pieces, pieces.size()) {
+    piece_sizes_ = PieceSizes(pieces, 0, lattice_.unk_id(), lattice_.fallback().ids());
+  }
 
   Lattice lattice_;
   LetterCuts cuts_;
@@ -29,8 +31,7 @@ class WordUnigram : public Unigram {
   void encode_all(const Words& words, WordCache& cache, ModelScratch& scratch,
                   Buffer<int32_t>& ids) const override {
     Encoder encoder{*this, scratch, words, words.list.begin()};
-    CachedWords(cache, encoder, scratch.pieces, ids)
-        .encode(cuts_.apply(words, scratch.letter_cuts));
+    CachedWords(cache, encoder, scratch, ids).encode(cuts_.apply(words, scratch.letter_cuts));
   }
 
  private:
@@ -41,8 +42,15 @@ class WordUnigram : public Unigram {
 
   // It is given parts of `words`. The note 1 means that a split wins by far more than rounding.
   struct Encoder {
-    uint8_t encode_alone(std::string_view part) const {
-      return model.encode_from(0, part, scratch) > model.lattice_.largest_score() * 0x1p-16;
+    static constexpr size_t kWordsAtOnce = 1024;
+
+    void encode_alone(WordBatch& batch) const {
+      const Lattice& lattice = model.lattice_;
+      lattice.search_all(batch, scratch, [&](WordBatch::Entry& part, uint32_t start) {
+        const double margin =
+            lattice.read_back(part.text, scratch, Lattice::Unknowns::kSharingSpan, start);
+        batch.answer(part, scratch.pieces, margin > lattice.largest_score() * 0x1p-16);
+      });
     }
 
     // Below this size, the sum in a word cannot grow enough for rounding to reach that margin.
@@ -84,6 +92,8 @@ class RunningUnigram : public Unigram {
     check_stored(scores_.size() + WordCache::kMaxWordBytes < kIdLimit, "it has too many tokens");
   }
 
+  bool has_running_score() const override { return true; }
+
   void encode(std::string_view word, ModelScratch& scratch) const override {
     lattice_.search<float>(word, scratch.running_score, kRebaseAt, scratch.paths);
     scratch.running_score = scratch.paths.back().score;
@@ -93,8 +103,7 @@ class RunningUnigram : public Unigram {
   void encode_all(const Words& words, WordCache& cache, ModelScratch& scratch,
                   Buffer<int32_t>& ids) const override {
     Encoder encoder{*this, scratch, ids, ids.size()};
-    CachedWords(cache, encoder, scratch.pieces, ids)
-        .encode(cuts_.apply(words, scratch.letter_cuts));
+    CachedWords(cache, encoder, scratch, ids).encode(cuts_.apply(words, scratch.letter_cuts));
     encoder.catch_up();
   }
 
@@ -103,12 +112,17 @@ class RunningUnigram : public Unigram {
 
   // The note n means: this split holds while every sum stays below 2^n in size.
   struct Encoder {
-    uint8_t encode_alone(std::string_view word) const {
-      model.lattice_.search<double>(word, 0, Lattice::kNever, scratch.paths);
-      const double margin = model.lattice_.read_back(word, scratch, Lattice::Unknowns::kCounted);
-      // Each of two rival paths rounds at most once a byte, by at most 2^-24 of its sum.
-      const double safe_below = margin / word.size() * (1 << 23);
-      return safe_below >= 2 ? std::ilogb(std::min(safe_below, 2.0 * kRebaseAt)) : 0;
+    static constexpr size_t kWordsAtOnce = 128;  // More would need higher notes.
+
+    void encode_alone(WordBatch& batch) const {
+      model.lattice_.search_all(batch, scratch, [&](WordBatch::Entry& word, uint32_t start) {
+        const double margin =
+            model.lattice_.read_back(word.text, scratch, Lattice::Unknowns::kCounted, start);
+        // Each of two rival paths rounds at most once a byte, by at most 2^-24 of its sum.
+        const double safe_below = margin / word.text.size() * (1 << 23);
+        batch.answer(word, scratch.pieces,
+                     safe_below >= 2 ? std::ilogb(std::min(safe_below, 2.0 * kRebaseAt)) : 0);
+      });
     }
 
     int least_note(size_t size) {

@@ -25,20 +25,18 @@ class WordCache {
     }
   };
 
-  struct Slot {
+  struct alignas(32) Slot {
     // Up to kInlineIds ids of a short word are inline. Otherwise values[0] is a place in the
     // arena, which holds values[2] ids, and then the bytes of a long word.
-    size_t inline_count() const { return values[0] >> 24; }
+    size_t inline_count() const { return top_byte(0); }
     // The model's own remark on the word.
-    uint8_t note() const { return values[1] >> 24; }
+    uint8_t note() const { return top_byte(1); }
+    uint8_t top_byte(int index) const {
+      return reinterpret_cast<const uint8_t*>(values)[4 * index + 3];
+    }
 
     Key key;
-    std::array<uint32_t, kInlineIds> values;
-  };
-
-  // One cache line; the first slot holds the older word.
-  struct alignas(64) Bucket {
-    Slot slots[2];
+    uint32_t values[kInlineIds];
   };
 
   WordCache() {
@@ -47,32 +45,42 @@ class WordCache {
         mmap(nullptr, kMappedBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping_ == MAP_FAILED) throw std::bad_alloc();
     const uintptr_t aligned = (reinterpret_cast<uintptr_t>(mapping_) + kHugePage - 1) & -kHugePage;
-    buckets_ = reinterpret_cast<Bucket*>(aligned);
-    arena_ = reinterpret_cast<int32_t*>(buckets_ + kBuckets);
-    prefer_huge_pages(buckets_, kUsedBytes);
+    slots_ = reinterpret_cast<Slot*>(aligned);
+    arena_ = reinterpret_cast<int32_t*>(slots_ + kSlots);
+    prefer_huge_pages(slots_, kUsedBytes);
   }
   WordCache(const WordCache&) = delete;
   WordCache& operator=(const WordCache&) = delete;
   ~WordCache() { munmap(mapping_, kMappedBytes); }
 
-  // Reads up to 16 bytes past the word, so it must lie in a Buffer.
+  // Both read up to 16 bytes past the word, so it must lie in a Buffer. For a long word, the first
+  // gives a key that no inline ids have.
+  static Key short_key(const char* word, size_t size) {
+    const Masks& masks = kMasks[std::min(size, kInlineBytes + 1)];
+    return {load<uint64_t>(word) & masks.low, (load<uint64_t>(word + 8) & masks.high) | masks.size};
+  }
   static Key key_of(const char* word, size_t size) {
-    if (size > kInlineBytes) return long_key(word, size);
-    const char* mask = reinterpret_cast<const char*>(kOnesThenZeros) + 16 - size;
-    return {load<uint64_t>(word) & load<uint64_t>(mask),
-            (load<uint64_t>(word + 8) & load<uint64_t>(mask + 8)) | uint64_t{size} << 56};
+    return size > kInlineBytes ? long_key(word, size) : short_key(word, size);
   }
 
-  Bucket& bucket_of(Key key) const {
-    const uint64_t mixed = (key.low ^ (key.low >> 29) ^ key.high * kOdd) * kOtherOdd;
-    return buckets_[mixed >> (64 - kBucketBits)];
-  }
+  // Its high bits are good.
+  static uint64_t hash_of(Key key) { return (key.low ^ (key.high << 27 | key.high >> 37)) * kOdd; }
+
+  // Gives a word's own slot. The word may also be in the other slot of that cache line.
+  struct Table {
+    Slot& operator[](Key key) const { return slots[hash_of(key) >> (64 - kSlotBits)]; }
+    Slot* slots;
+  };
+  // A copy that a loop can keep in a register.
+  Table table() const { return {slots_}; }
 
   // Appends the ids of a word and returns its slot, or returns null if it is not there.
-  const Slot* find(const Bucket& bucket, Key key, std::string_view word,
-                   Buffer<int32_t>& ids) const {
-    const Slot& slot = bucket.slots[bucket.slots[1].key == key];
-    if (!(slot.key == key)) return nullptr;
+  const Slot* find(Key key, std::string_view word, Buffer<int32_t>& ids) {
+    Slot& slot = table()[key];
+    if (!(slot.key == key)) {
+      if (!(beside(slot).key == key)) return nullptr;
+      std::swap(slot, beside(slot));
+    }
     if (slot.inline_count() > 0) {
       ids.set_end(copy_inline(slot, ids.room(kInlineIds)));
       return &slot;
@@ -88,42 +96,57 @@ class WordCache {
 
   // Writes kInlineIds values, and returns the end of those that count.
   static int32_t* copy_inline(const Slot& slot, int32_t* target) {
-    auto ids = slot.values;
-    for (uint32_t& id : ids) id &= kIdMask;
+    using Ids = uint32_t __attribute__((vector_size(sizeof slot.values)));
+    const Ids ids = load<Ids>(slot.values) & kIdMask;
     std::memcpy(target, &ids, sizeof ids);
     return target + slot.inline_count();
   }
 
-  void insert(Bucket& bucket, Key key, std::string_view word, const int32_t* ids, size_t count,
-              uint8_t note) {
+  // `ids` must lie in a Buffer.
+  void insert(Key key, std::string_view word, const int32_t* ids, size_t count, uint8_t note) {
     Slot slot = {key, {}};
     if (word.size() <= kInlineBytes && count - 1 < kInlineIds) {
-      std::copy_n(ids, count, slot.values.begin());
+      std::memcpy(&slot.values, ids, sizeof slot.values);
+      for (uint32_t& id : slot.values) id &= kIdMask;
       slot.values[0] |= count << 24;
     } else {
       const size_t word_bytes = word.size() > kInlineBytes ? word.size() : 0;
       const size_t needed = count + (word_bytes + 3) / 4;
       if (arena_used_ + needed > kArenaSize) clear();
-      slot.values = {static_cast<uint32_t>(arena_used_), 0, static_cast<uint32_t>(count), 0};
+      slot = {key, {static_cast<uint32_t>(arena_used_), 0, static_cast<uint32_t>(count), 0}};
       std::copy_n(ids, count, arena_ + arena_used_);
       std::memcpy(arena_ + arena_used_ + count, word.data(), word_bytes);
       arena_used_ += needed;
     }
     slot.values[1] |= uint32_t{note} << 24;
-    // Frequent words tend to come first, so the first slot is given up only now and then.
-    const bool takes_first = bucket.slots[0].key.high == 0 || ++insertions_ % 8 == 0;
-    bucket.slots[takes_first ? 0 : 1] = slot;
+    // Most new words never come again, so they wait beside a slot that is taken.
+    Slot &own = table()[key], &other = beside(own);
+    const bool is_other_at_home = other.key.high != 0 && &table()[other.key] == &other;
+    (own.key.high == 0 || is_other_at_home ? own : other) = slot;
   }
 
  private:
-  static constexpr int kBucketBits = 17;
-  static constexpr size_t kBuckets = size_t{1} << kBucketBits;
+  static constexpr int kSlotBits = 18;
+  static constexpr size_t kSlots = size_t{1} << kSlotBits;
   static constexpr size_t kArenaSize = 3 << 19;
-  static constexpr size_t kUsedBytes = kBuckets * sizeof(Bucket) + kArenaSize * sizeof(int32_t);
+  static constexpr size_t kUsedBytes = kSlots * sizeof(Slot) + kArenaSize * sizeof(int32_t);
   static constexpr size_t kMappedBytes = kUsedBytes + kHugePage;
   static_assert(kMappedBytes <= 16 << 20, "docs/limits.md promises at most 16 MiB");
-  static constexpr uint64_t kOdd = 0x9E3779B97F4A7C15, kOtherOdd = 0xD6E8FEB86659FD93;
-  static constexpr uint64_t kOnesThenZeros[4] = {~uint64_t{0}, ~uint64_t{0}, 0, 0};
+  static constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
+
+  struct alignas(32) Masks {
+    uint64_t low, high, size;
+  };
+  static constexpr std::array<Masks, kInlineBytes + 2> kMasks = [] {
+    std::array<Masks, kInlineBytes + 2> masks = {};
+    for (uint64_t size = 0; size < masks.size(); ++size) {
+      masks[size].size = size << 56;
+      for (size_t at = 0; at < size; ++at) {
+        (at < 8 ? masks[size].low : masks[size].high) |= uint64_t{0xFF} << at % 8 * 8;
+      }
+    }
+    return masks;
+  }();
 
   static Key long_key(const char* word, size_t size) {
     size = std::min(size, kMaxWordBytes);
@@ -135,16 +158,17 @@ class WordCache {
     return {hash, uint64_t{size} << 56};
   }
 
+  Slot& beside(const Slot& slot) const { return slots_[(&slot - slots_) ^ 1]; }
+
   void clear() {
-    std::memset(static_cast<void*>(buckets_), 0, kBuckets * sizeof(Bucket));
+    std::memset(static_cast<void*>(slots_), 0, kSlots * sizeof(Slot));
     arena_used_ = 0;
   }
 
   void* mapping_;
-  Bucket* buckets_;
+  Slot* slots_;
   int32_t* arena_;
   size_t arena_used_ = 0;
-  size_t insertions_ = 0;
 };
 
 }  // namespace tfpp

@@ -12,7 +12,9 @@ class WordPiece : public Model {
         after_prefix_(trie_.walk(fields.bytes("prefix"))),
         unk_id_(unk_id_of(fields, kLackingId)),
         max_length_(fields.integer("max_word_length", 0, int64_t{INT32_MAX} + 1)),
-        counts_bytes_(fields.flag("counts_bytes")) {}
+        counts_bytes_(fields.flag("counts_bytes")) {
+    piece_sizes_ = PieceSizes(pieces, fields.bytes("prefix").size(), unk_id_);
+  }
 
   bool lacks_unknown() const override { return unk_id_ == kLackingId; }
 

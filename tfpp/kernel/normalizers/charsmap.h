@@ -39,6 +39,16 @@ class Charsmap {
     return false;
   }
 
+  // Whether `text` starts with a rule, or a rule starts with `text`.
+  bool may_have_rule(std::string_view text) const {
+    size_t node = 0;
+    for (const char byte : text) {
+      if ((node = child(node, byte)) == kNone) return false;
+      if (has_value(node)) break;
+    }
+    return true;
+  }
+
   // The bytes to stop at. Any other byte is ASCII, and can start a rule only together with a
   // following character that is not.
   ByteSet bytes_to_examine() const {

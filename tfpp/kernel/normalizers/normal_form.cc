@@ -14,22 +14,26 @@ constexpr uint32_t kSyllableCount = kLeadingCount * kVowelCount * kTrailingCount
 class NormalForm : public PerCharNormalizer {
  public:
   explicit NormalForm(const Fields& fields) : decompositions_(fields) {
-    decompositions_.for_each([&](uint32_t code) { active_.at(code) = 1; });
     const auto combining = fields.ints("combining", 0, kInvalidCode);
     for (size_t index = 0; index + 1 < combining.size(); index += 2) {
       classes_.at(combining[index]) = combining[index + 1];
-      active_.at(combining[index]) = 1;
+      active_.at(combining[index]) = kMoves;
     }
     const auto triples = fields.ints("compositions", 0, kInvalidCode);
     for (size_t index = 0; index + 2 < triples.size(); index += 3) {
       compositions_[pair_of(triples[index], triples[index + 1])] = triples[index + 2];
-      active_.at(triples[index + 1]) = 1;
+      active_.at(triples[index + 1]) = kChanges;
     }
     if (compositions_.empty()) {
-      active_.add_flag({{kSyllables, kSyllables + kSyllableCount - 1}}, 1);
+      active_.add_flag({{kSyllables, kSyllables + kSyllableCount - 1}}, kChanges);
     } else {
-      active_.add_flag({{kVowels, kTrailing + kTrailingCount - 1}}, 1);
+      active_.add_flag({{kVowels, kTrailing + kTrailingCount - 1}}, kChanges);
     }
+    std::vector<uint32_t> changing;
+    decompositions_.for_each([&](uint32_t code) {
+      if (!comes_back(code)) changing.push_back(code);
+    });
+    for (const uint32_t code : changing) active_.at(code) = kChanges;
     leads_ = active_.lead_bytes();
   }
 
@@ -49,6 +53,7 @@ class NormalForm : public PerCharNormalizer {
       if (begin < done) return;
       const size_t end = skip_forward(source, begin, active_);
       if (end == begin) return;
+      if (is_lone_mark(source, begin, end)) return;
       // The character before the run may compose with it.
       if (begin > done) {
         const Char before = char_before(source, begin);
@@ -70,6 +75,26 @@ class NormalForm : public PerCharNormalizer {
     // where a character came from, and offsets follow it.
     int sources;
   };
+
+  enum Activity : uint8_t { kMoves = 1, kChanges = 2 };
+
+  // Whether a character such as é composes again just as it was, and leaves the one before alone.
+  bool comes_back(uint32_t code) const {
+    if (compositions_.empty()) return false;
+    std::vector<Item> items;
+    decompose(Utf8(code), items);
+    if (items.empty() || active_[items[0].code]) return false;
+    sort_marks(items);
+    compose(items);
+    return items.size() == 1 && items[0].code == code;
+  }
+
+  // A mark that composes with nothing, and has no other mark to be sorted with.
+  bool is_lone_mark(std::string_view source, size_t begin, size_t end) const {
+    const Char first = char_at(source, begin);
+    return begin + first.size == end && active_[first.code] == kMoves &&
+           (begin == 0 || !decompositions_.has(char_before(source, begin).code));
+  }
 
   static uint64_t pair_of(uint64_t first, uint64_t second) { return first << 32 | second; }
 

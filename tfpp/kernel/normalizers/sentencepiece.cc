@@ -19,6 +19,11 @@ class SentencePieceNormalizer : public Normalizer {
     for (const std::string_view piece : fields.strings("protected")) {
       if (!piece.empty()) stops_.add(piece[0]);
     }
+    for (uint32_t code = 0x80; code < passes_.size(); ++code) {
+      const Utf8 bytes(code);
+      passes_[code] = !charsmap_.may_have_rule(bytes) && protected_.walk(bytes) == Trie::kNowhere &&
+                      protected_.longest_prefix(bytes).size == 0;
+    }
   }
 
   bool allows_cutting() const override { return !charsmap_.spans_words(); }
@@ -73,9 +78,14 @@ class SentencePieceNormalizer : public Normalizer {
   // Passes over the marked characters that no rule touches, which are most.
   size_t next_change(std::string_view source, const Marks& marks, size_t at) const {
     while ((at = next_to_examine(source, marks, at)) < source.size() && source[at] != ' ') {
-      const std::string_view rest = source.substr(at);
-      if (protected_.longest_prefix(rest).size > 0 || charsmap_.has_rule(rest)) break;
-      at += char_at(source, at).size;
+      do {
+        const auto [code, size] = char_at(source, at);
+        if (!(code < passes_.size() && passes_[code])) {
+          const std::string_view rest = source.substr(at);
+          if (protected_.longest_prefix(rest).size > 0 || charsmap_.has_rule(rest)) return at;
+        }
+        at += size;
+      } while (at < source.size() && static_cast<uint8_t>(source[at]) >= 0xC0);
     }
     return at;
   }
@@ -117,6 +127,8 @@ class SentencePieceNormalizer : public Normalizer {
   Charsmap charsmap_;
   Trie protected_;
   ByteSet stops_, plain_space_ = ByteSet::of(" ");
+  // Characters beyond ASCII at which no rule or protected piece starts.
+  std::vector<uint8_t> passes_ = std::vector<uint8_t>(0x10000);
   std::string_view space_;
   bool adds_space_, adds_at_end_, collapses_;
 };

@@ -35,6 +35,31 @@ Automaton::Automaton(const Fields& fields, bool on_bytes) : on_bytes_(on_bytes) 
       classes_.at(code) = classes[run] ^ usual_class_;
     }
   }
+  bounds.push_back(kInvalidCode + 1);
+  find_first_bytes(bounds, classes);
+}
+
+void Automaton::find_first_bytes(const std::vector<int32_t>& bounds,
+                                 const std::vector<int32_t>& classes) {
+  std::vector<bool> starts_match(class_count());
+  for (const int32_t start : starts_) {
+    for (uint32_t next = 0; next < class_count(); ++next) {
+      if (move(start, next).has_matched) return;
+      if (move(start, next).state != kDead) starts_match[next] = true;
+    }
+  }
+  ByteSet bytes;
+  for (size_t run = 0; run < classes.size(); ++run) {
+    if (!starts_match[classes[run]] || bounds[run] == bounds[run + 1]) continue;
+    const uint32_t first = bounds[run], last = bounds[run + 1] - 1;
+    for (uint32_t byte = 0; byte < 256; ++byte) {
+      const bool is_lead = on_bytes_ ? first <= byte && byte <= last
+                                     : Utf8(first).lead() <= byte && byte <= Utf8(last).lead() &&
+                                           !is_continuation(byte);
+      if (is_lead || (!on_bytes_ && last == kInvalidCode && byte >= 0x80)) bytes.add(byte);
+    }
+  }
+  first_bytes_ = bytes;
 }
 
 void Matcher::start_noting() {

@@ -1,6 +1,7 @@
 // A pattern that tokenizers/patterns/ has compiled, and the search for its matches.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "base/char_table.h"
@@ -27,6 +28,9 @@ class Automaton {
   uint8_t class_of(uint32_t code) const { return classes_[code] ^ usual_class_; }
   uint32_t start_after(uint8_t before) const { return starts_[before]; }
 
+  // The bytes at which a match can start, unless the pattern can match nothing.
+  const std::optional<ByteSet>& first_bytes() const { return first_bytes_; }
+
   Move move(uint32_t state, uint8_t next) const {
     const uint32_t entry = transitions_[state << class_bits_ | next];
     return {entry >> 1, (entry & 1) != 0};
@@ -40,6 +44,9 @@ class Automaton {
   }
 
  private:
+  void find_first_bytes(const std::vector<int32_t>& bounds, const std::vector<int32_t>& classes);
+
+  std::optional<ByteSet> first_bytes_;
   std::vector<int32_t> starts_;
   std::vector<uint16_t> transitions_;
   // Holds how each class differs from that of unassigned code points, so that those take no room.
@@ -78,6 +85,17 @@ class Matcher {
       } else {
         return;
       }
+    }
+  }
+
+  // The same, given marks of the automaton's first bytes in which the text starts at `offset`.
+  template <typename Visit>
+  void for_each(const Marks& firsts, size_t offset, Visit visit) {
+    const size_t size = text_.size();
+    for (size_t at = 0; (at = firsts.next(offset + at, offset + size) - offset) < size;) {
+      const size_t end = match_end(at);
+      if (end != kNone) visit(at, end);
+      at = end != kNone ? end : at + automaton_.unit_at(text_, at).size;
     }
   }
 

@@ -6,9 +6,9 @@
 namespace tfpp {
 
 std::unique_ptr<Sweep> Sweep::of(const Automaton& automaton) {
-  if (automaton.looks_behind() || automaton.class_count() > kMaxClasses) return nullptr;
-  for (uint32_t next = 0; next < automaton.class_count(); ++next) {
-    if (automaton.move(automaton.start_after(0), next).has_matched) return nullptr;
+  if (automaton.looks_behind() || !automaton.first_bytes() ||
+      automaton.class_count() > kMaxClasses) {
+    return nullptr;
   }
   return std::make_unique<Sweep>(automaton);
 }

@@ -133,6 +133,8 @@ std::unique_ptr<Splitter> scanned(const Fields& fields, Scan scan) {
 }  // namespace
 
 std::unique_ptr<Splitter> make_split_pattern(const Fields& fields) {
+  // Most patterns run faster compiled, but older constants have only their names.
+  if (fields.has("compiled.kind")) return make_split_regex(fields.under("compiled"));
   const std::string_view name = fields.bytes("name");
   if (name == "gpt2") return std::make_unique<Gpt2Pattern>(fields);
   if (name == "o200k") {

@@ -52,27 +52,43 @@ class SplitRegex : public Splitter {
         inverts_(fields.flag("invert")) {}
 
   void split(const Words& words, Words& result, SplitterScratch& scratch) const override {
+    if (words.list.empty()) return;
+    const Marks* const firsts = rare_first_bytes(words.stretch(), scratch.marks[0]);
     for (const Word word : words.list) {
-      if (sweep_ && word.end - word.begin >= Sweep::kLeastBytes) {
-        split_by_sweep(words.view(word), word.begin, result, scratch.sweep);
+      const std::string_view text = words.view(word);
+      Matcher matcher(automaton_, text, scratch.sweep.visits);
+      if (firsts) {
+        const size_t offset = word.begin - words.list[0].begin;
+        split_at_matches(word, result,
+                         [&](auto visit) { matcher.for_each(*firsts, offset, visit); });
+      } else if (sweep_ && text.size() >= Sweep::kLeastBytes) {
+        split_by_sweep(text, word.begin, result, scratch.sweep);
       } else {
-        split_by_matcher(words.view(word), word.begin, result, scratch.sweep.visits);
+        split_at_matches(word, result, [&](auto visit) { matcher.for_each(visit); });
       }
     }
   }
 
  private:
-  void split_by_matcher(std::string_view text, size_t start, Words& result,
-                        Buffer<uint64_t>& visits) const {
-    WordMaker maker(behavior_, start, result);
+  // Marks where matches can start, or returns null if that is at too many places to try each.
+  const Marks* rare_first_bytes(std::string_view text, Marks& marks) const {
+    const auto& bytes = automaton_.first_bytes();
+    if (!bytes || bytes->has('e')) return nullptr;
+    marks.mark_padded(text, *bytes);
+    return !sweep_ || marks.count() < text.size() / 8 ? &marks : nullptr;
+  }
+
+  template <typename ForEachMatch>
+  void split_at_matches(Word word, Words& result, ForEachMatch for_each_match) const {
+    WordMaker maker(behavior_, word.begin, result);
     const auto add_gap_up_to = [&](size_t end) {
-      if (maker.end() < start + end) maker.add_up_to(start + end, inverts_);
+      if (maker.end() < end) maker.add_up_to(end, inverts_);
     };
-    Matcher(automaton_, text, visits).for_each([&](size_t begin, size_t end) {
-      add_gap_up_to(begin);
-      maker.add_up_to(start + end, !inverts_);
+    for_each_match([&](size_t begin, size_t end) {
+      add_gap_up_to(word.begin + begin);
+      maker.add_up_to(word.begin + end, !inverts_);
     });
-    add_gap_up_to(text.size());
+    add_gap_up_to(word.end);
     maker.finish();
   }
 

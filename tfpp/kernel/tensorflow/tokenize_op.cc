@@ -1,5 +1,5 @@
 // The op TfppTokenize.
-#include "shared_tokenizer.h"
+#include "call.h"
 #include "tensorflow/op.h"
 
 namespace tfpp {
@@ -17,26 +17,18 @@ class TokenizeKernel {
     const auto texts = op.input<c_api::TString>(0);
     const auto stored = op.input<char>(1);
     const auto tokenizer = SharedTokenizer::get(digest_, {stored.data(), stored.size()});
-    SharedTokenizer::Call call(*tokenizer, options_);
-    const Workspace::Results& results = call.results();
+    std::vector<std::string_view> views(texts.size());
+    std::transform(texts.data(), texts.data() + texts.size(), views.begin(), view_of);
     int64_t* const row_splits = op.output<int64_t>(1, {static_cast<int64_t>(texts.size()) + 1});
-    row_splits[0] = 0;
-    for (size_t index = 0; index < texts.size(); ++index) {
-      call.encode(view_of(texts[index]));
-      row_splits[index + 1] = results.ids.size();
-    }
-    const int64_t count = results.ids.size(), tracked = results.offsets.size();
-    copy(results.ids, op.output<int32_t>(0, {count}));
-    copy(results.offsets, op.output<int32_t>(2, {tracked, 2}));
-    copy(results.word_ids, op.output<int32_t>(3, {tracked}));
+    Call call(*tokenizer, options_);
+    call.encode(views, row_splits);
+    const int64_t count = row_splits[texts.size()], tracked = options_.with_offsets ? count : 0;
+    call.copy_results(op.output<int32_t>(0, {count}),
+                      reinterpret_cast<Span*>(op.output<int32_t>(2, {tracked, 2})),
+                      op.output<int32_t>(3, {tracked}));
   }
 
  private:
-  template <typename T>
-  static void copy(const Buffer<T>& values, void* target) {
-    if (!values.empty()) std::memcpy(target, values.data(), values.size() * sizeof(T));
-  }
-
   std::string digest_;
   Options options_;
 };

@@ -17,6 +17,7 @@ import numpy as np
 from tfpp.tokenizers import steps, unicode
 from tfpp.tokenizers.description import Description
 from tfpp.tokenizers.locality import can_cut_at_spaces
+from tfpp.tokenizers.patterns.building import compiled_equal
 
 MAGIC = b"TFPP"
 VERSION = 2
@@ -62,6 +63,8 @@ def _list_fields(prefix: str, items: tuple[Any, ...]) -> Iterator[tuple[str, Any
 
 def _step_fields(prefix: str, step: Any) -> Iterator[tuple[str, Any]]:
     yield f"{prefix}.kind", type(step).__name__
+    if isinstance(step, steps.SplitPattern) and (compiled := compiled_equal(step)):
+        yield from _step_fields(f"{prefix}.compiled", compiled)
     for field in dataclasses.fields(step):
         name, value = f"{prefix}.{field.name}", getattr(step, field.name)
         yield from _step_fields(name, value) if dataclasses.is_dataclass(value) else [(name, value)]

@@ -41,6 +41,15 @@ def splitter(
     return tree_splitter(parse(pattern, syntax), behavior, invert)
 
 
+@functools.cache
+def compiled_equal(step: steps.SplitPattern) -> steps.Splitter | None:
+    """Returns a known pattern as tables, if the kernel runs those faster than its scanner."""
+    for syntax in ("tiktoken", "tokenizers") if step.name != "gpt2" else ():
+        if step == components.split_pattern(step.name, syntax):
+            return tree_splitter(parse(components.PATTERNS[step.name], syntax), "Removed", True)
+    return None
+
+
 def tree_splitter(
     tree: Node, behavior: str, invert: bool = False, *, on_bytes: bool = False
 ) -> steps.Splitter:
