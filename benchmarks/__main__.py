@@ -1,7 +1,8 @@
 """Measures tfpp against its peers, and writes a table and a chart.
 
 python -m benchmarks --documents FILE [--captions FILE] [--multilingual FILE]
-                     [--mistral FILE] [--biogpt FOLDER] [--rows gpt2,t5] [--output FOLDER]
+                     [--mistral FILE] [--biogpt FOLDER] [--models FOLDER]
+                     [--rows gpt2,t5] [--output FOLDER]
 
 A row whose corpus or model is not given is left out.
 """
@@ -9,6 +10,7 @@ A row whose corpus or model is not given is left out.
 from __future__ import annotations
 
 import collections
+import multiprocessing
 import os
 import pathlib
 import pickle
@@ -19,12 +21,13 @@ from typing import Any
 
 from absl import app, flags
 
-from benchmarks import inputs, report
-from benchmarks.rows import ROWS, Row
+from benchmarks import inputs, report, timing
+from benchmarks.rows import RECENT_MODELS, ROWS, Row
 from benchmarks.timing import Job
 
 _ROWS = flags.DEFINE_list("rows", [row.name for row in ROWS], "The rows to measure.")
 _ROUNDS = flags.DEFINE_integer("rounds", 2, "Shuffles of each corpus.", lower_bound=1)
+_MODELS = flags.DEFINE_string("models", None, f"A folder of folders: {', '.join(RECENT_MODELS)}.")
 _OUTPUT = flags.DEFINE_string("output", "build/benchmark", "Where table, chart and peers go.")
 
 _PARTS = 4
@@ -47,6 +50,9 @@ def main(_: list[str]) -> None:
     print(report.TABLE_HEAD)
     with tempfile.TemporaryDirectory() as scratch:
         folders = inputs.model_folders(pathlib.Path(scratch))
+        if _MODELS.value:
+            found = pathlib.Path(_MODELS.value).iterdir()
+            folders.update({path.name: str(path) for path in found if path.name in RECENT_MODELS})
         for row in ROWS:
             if row.name in _ROWS.value and row.corpus in corpora and row.model in folders:
                 results.append(_compare(row, folders[row.model], corpora[row.corpus]))
@@ -54,6 +60,9 @@ def main(_: list[str]) -> None:
                 print(lines[-1], flush=True)
     (output / "table.md").write_text("\n".join(lines) + "\n", "utf-8")
     report.save_chart(results, output / "chart.png")
+    for result in results:
+        if result.ratio < result.row.floor:
+            print(f"{result.row.name}: {result.ratio:.2f} is under its floor of {result.row.floor}")
 
 
 def _installed(peer: str) -> pathlib.Path:
@@ -65,7 +74,7 @@ def _installed(peer: str) -> pathlib.Path:
 
 
 def _compare(row: Row, folder: str, texts: list[str]) -> report.Result:
-    # A process for each would only repeat TensorFlow's start, but two of tfpp would share a cache.
+    # Two of tfpp in one process would share a word cache.
     apart = [name for name in row.peers if name in _PACKAGES or name.startswith("tfpp")]
     together = ["nothing", *(name for name in row.peers if name not in apart), row.runner]
     scores: dict[str, report.Score] = collections.defaultdict(report.Score)
@@ -84,14 +93,24 @@ def _compare(row: Row, folder: str, texts: list[str]) -> report.Result:
 
 
 def _time(job: Job, packages: pathlib.Path | None) -> dict[str, Any]:
-    environment = {**os.environ, **({"PYTHONPATH": str(packages)} if packages else {})}
-    with tempfile.NamedTemporaryFile() as file:
-        path = pathlib.Path(file.name)
+    with tempfile.TemporaryDirectory() as scratch:
+        path = pathlib.Path(scratch, "job")
         path.write_bytes(pickle.dumps(job))
-        command = [sys.executable, "-m", "benchmarks.timing", file.name]
-        finished = subprocess.run(command, env=environment, capture_output=True, text=True)
-        if finished.returncode:
-            sys.exit(f"{finished.stderr}\n{job.contenders} failed on {job.row.name}.")
+        if packages:
+            command = [sys.executable, "-m", "benchmarks.timing", str(path)]
+            environment = {**os.environ, "PYTHONPATH": str(packages)}
+            finished = subprocess.run(command, env=environment, capture_output=True, text=True)
+            has_failed, errors = bool(finished.returncode), finished.stderr
+        else:
+            # Each is a new process, forked from one that has only imported TensorFlow.
+            context = multiprocessing.get_context("forkserver")
+            context.set_forkserver_preload(["benchmarks.inside", "tensorflow_text"])
+            process = context.Process(target=timing.main, args=[path])
+            process.start()
+            process.join()
+            has_failed, errors = bool(process.exitcode), ""
+        if has_failed:
+            sys.exit(f"{errors}\n{job.contenders} failed on {job.row.name}.")
         return pickle.loads(path.read_bytes())
 
 

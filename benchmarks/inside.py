@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import json
 import pathlib
+import tempfile
 from typing import Any, Callable
 
 import tensorflow as tf
@@ -11,6 +13,7 @@ import tensorflow as tf
 import tfpp
 from benchmarks.contender import Contender
 from benchmarks.rows import Row
+from tfpp.tokenizers.components import PATTERNS
 
 Pipeline = Callable[[tf.data.Dataset], tf.data.Dataset]
 
@@ -31,16 +34,30 @@ def examples(texts: list[str]) -> tf.data.Dataset:
     return tf.data.Dataset.from_tensor_slices({"text": texts})
 
 
+def _source(row: Row, texts: list[str]) -> tf.data.Dataset:
+    if not row.starts_batched:
+        return examples(texts)
+    batches = examples(texts).batch(row.batch_size).cache()
+    drain(batches)
+    return batches
+
+
 def _contender(row: Row, pipeline: Pipeline, most_bytes: float = float("inf")) -> Contender:
     def ids(texts: list[str]) -> Any:
-        for batch in pipeline(examples(texts)):
+        for batch in pipeline(_source(row, texts)):
             yield from batch[row.key].numpy()
 
-    return Contender(drain, ids, lambda texts: idle_iterator(pipeline(examples(texts))), most_bytes)
+    return Contender(
+        drain, ids, lambda texts: idle_iterator(pipeline(_source(row, texts))), most_bytes
+    )
 
 
 def _per_batch(row: Row, function: Callable[[Any], Any]) -> Pipeline:
-    return lambda dataset: dataset.batch(row.batch_size).map(function, tf.data.AUTOTUNE)
+    def pipeline(dataset: tf.data.Dataset) -> tf.data.Dataset:
+        batches = dataset if row.starts_batched else dataset.batch(row.batch_size)
+        return batches.map(function, tf.data.AUTOTUNE)
+
+    return pipeline
 
 
 def _per_example(row: Row, function: Callable[[Any], Any]) -> Pipeline:
@@ -50,6 +67,9 @@ def _per_example(row: Row, function: Callable[[Any], Any]) -> Pipeline:
 def _apply(row: Row, folder: str, engine: str = "native", packs: bool = True) -> Contender:
     pp = row.pp.format(folder=folder)
     pp = pp if packs else pp.rpartition("|pack")[0]
+    if row.starts_batched:
+        function = tfpp.get_preprocess_fn(pp, batched=True, engine=engine)
+        return _contender(row, _per_batch(row, function))
     pipeline = functools.partial(tfpp.apply, pp=pp, batch_size=row.batch_size, engine=engine)
     # The parts of one run share a word cache only while some pipeline holds the tokenizer.
     kept = functools.partial(_keeping, [], pipeline)
@@ -61,9 +81,16 @@ def _keeping(kept: list[Any], pipeline: Pipeline, dataset: tf.data.Dataset) -> t
     return kept[-1]
 
 
-def _map(row: Row, folder: str) -> Contender:
-    function = tfpp.get_preprocess_fn(row.pp.format(folder=folder), engine="native")
-    return _contender(row, _per_example(row, function), 5e5)
+def _compiled(row: Row, folder: str) -> Contender:
+    """GPT-2 with its pattern in brackets, which tfpp does not recognise and so compiles."""
+    content = json.loads(pathlib.Path(folder, "tokenizer.json").read_bytes())
+    pattern = {"Regex": f"(?:{PATTERNS['gpt2']})"}
+    split = {"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False}
+    steps = [split, {**content["pre_tokenizer"], "use_regex": False}]
+    content["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
+    path = pathlib.Path(tempfile.gettempdir(), "tokenizer.json")
+    path.write_text(json.dumps(content))
+    return _apply(row, str(path))
 
 
 def _nothing(row: Row, folder: str) -> Contender:
@@ -109,6 +136,16 @@ def _fast_bert(row: Row, folder: str) -> Contender:
     return _tokenizing(row, _fast_bert_tokenizer(folder).tokenize)
 
 
+def _fast_bert_32(row: Row, folder: str) -> Contender:
+    tokenizer, cls_id = _fast_bert_tokenizer(folder), _vocabulary(folder).index("[CLS]")
+
+    def tokenize(texts: tf.Tensor) -> tf.Tensor:
+        ids = tokenizer.tokenize(texts).to_tensor(shape=[None, 31])
+        return tf.pad(ids, [[0, 0], [1, 0]], constant_values=cls_id)
+
+    return _tokenizing(row, tokenize)
+
+
 def _fast_bert_masked(row: Row, folder: str) -> Contender:
     import tensorflow_text as text
 
@@ -131,26 +168,14 @@ def _fast_bert_masked(row: Row, folder: str) -> Contender:
     return _contender(row, _per_batch(row, mask))
 
 
-def _fast_sentencepiece(row: Row, folder: str) -> Contender:
+def _fast_sentencepiece(row: Row, folder: str, length: int | None = None) -> Contender:
     import tensorflow_text
 
     model = pathlib.Path(folder, "spiece.model").read_bytes()
-    return _tokenizing(row, tensorflow_text.FastSentencepieceTokenizer(model).tokenize)
-
-
-def _py_function(row: Row, folder: str) -> Contender:
-    import sentencepiece
-
-    processor = sentencepiece.SentencePieceProcessor(f"{folder}/spiece.model")
-
-    def encode(text: tf.Tensor) -> Any:
-        return tf.constant([*processor.encode(text.numpy()), *[0] * 32][:32])
-
-    def tokenize(data: Any) -> Any:
-        ids = tf.py_function(encode, [data["text"]], tf.int32)
-        return {**data, "labels": tf.ensure_shape(ids, [32])}
-
-    return _contender(row, _per_example(row, tokenize), 2e5)
+    tokenize = tensorflow_text.FastSentencepieceTokenizer(model).tokenize
+    if length is None:
+        return _tokenizing(row, tokenize)
+    return _tokenizing(row, lambda texts: tokenize(texts).to_tensor(shape=[None, length]))
 
 
 def _keras_hub(row: Row, folder: str) -> Contender:
@@ -164,14 +189,15 @@ def _keras_hub(row: Row, folder: str) -> Contender:
 
 CONTENDERS: dict[str, Callable[[Row, str], Contender]] = {
     "tfpp": _apply,
-    "tfpp per example": _map,
+    "tfpp compiled": _compiled,
     "tfpp portable": functools.partial(_apply, engine="portable"),
     "tfpp without pack": functools.partial(_apply, packs=False),
     "nothing": _nothing,
     "BertTokenizer per example": _bert_per_example,
     "FastBertTokenizer": _fast_bert,
+    "FastBertTokenizer at length 32": _fast_bert_32,
     "FastBertTokenizer + mask_language_model": _fast_bert_masked,
     "FastSentencepieceTokenizer": _fast_sentencepiece,
-    "sentencepiece in py_function": _py_function,
+    "FastSentencepieceTokenizer at length 32": functools.partial(_fast_sentencepiece, length=32),
     "BytePairTokenizer": _keras_hub,
 }

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import pathlib
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
@@ -55,7 +56,7 @@ def _tokie(row: Row, folder: str) -> Contender:
     return Contender(encode, ids)
 
 
-def _tiktoken(row: Row, folder: str) -> Contender:
+def _tiktoken(row: Row, folder: str, in_batches: bool = True) -> Contender:
     import tiktoken.load
     from tiktoken_ext.openai_public import r50k_pat_str
 
@@ -68,6 +69,8 @@ def _tiktoken(row: Row, folder: str) -> Contender:
     )
 
     def encode(texts: list[str]) -> Any:
+        if in_batches:
+            return encoding.encode_ordinary_batch(texts, num_threads=os.cpu_count() or 1)
         return [encoding.encode_ordinary(text) for text in texts]
 
     return Contender(encode, encode, most_bytes=2e6)
@@ -95,11 +98,12 @@ def _biogpt(row: Row, folder: str) -> Contender:
     return Contender(encode, encode, most_bytes=3e5)
 
 
-CONTENDERS = {
+CONTENDERS: dict[str, Callable[[Row, str], Contender]] = {
     "gigatoken": _gigatoken,
     "tokenizers": _tokenizers,
     "tokie": _tokie,
-    "tiktoken on one thread": _tiktoken,
+    "tiktoken": _tiktoken,
+    "tiktoken on one thread": functools.partial(_tiktoken, in_batches=False),
     "sentencepiece": _sentencepiece,
     "BioGptTokenizer": _biogpt,
 }

@@ -43,9 +43,15 @@ class Result:
     def ratio(self) -> float:
         return self.rate / self.scores[self.best_peer].rate
 
+    @property
+    def ratios(self) -> list[float]:
+        """The ratio on each timed part."""
+        ours, theirs = self.scores[self.row.runner], self.scores[self.best_peer]
+        return [rate / peer_rate for rate, peer_rate in zip(ours.rates, theirs.rates)]
+
 
 TABLE_HEAD = (
-    "| Work | tfpp, MB/s | Share of limit | Peers, MB/s | Ratio | Floor |\n"
+    "| Work | tfpp, MB/s | Share of limit | Peers, MB/s | Ratio | Spread |\n"
     "| --- | --: | --: | --- | --: | --: |"
 )
 
@@ -57,8 +63,8 @@ def table_line(result: Result) -> str:
         _number(result.rate),
         f"{result.rate / result.scores['nothing'].rate:.0%}",
         "<br>".join(_peer(result, name) for name in row.peers),
-        f"**{_number(result.ratio)}×**" + (" (lost)" if result.ratio < row.floor else ""),
-        f"{row.floor:g}×",
+        f"**{_number(result.ratio)}×**",
+        f"{_number(min(result.ratios))}–{_number(max(result.ratios))}",
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -90,4 +96,4 @@ def _peer(result: Result, name: str) -> str:
 
 
 def _number(value: float) -> str:
-    return f"{value:,.{0 if value >= 20 else 1 if value >= 1 else 2}f}"
+    return f"{value:,.{0 if value >= 20 else 1 if value >= 2 else 2}f}"

@@ -11,6 +11,7 @@ import itertools
 import pathlib
 import pickle
 import sys
+import tempfile
 import time
 import zlib
 
@@ -51,6 +52,7 @@ def measure(
 
 def main(path: pathlib.Path) -> None:
     job: Job = pickle.loads(path.read_bytes())
+    tempfile.tempdir = str(path.parent)
     results = {}
     for name in job.contenders:
         if name in outside.CONTENDERS:

@@ -15,7 +15,9 @@ import tempfile
 
 import tfpp
 from tests import support, zoo
+from tests.kernel import specs
 from tests.zoo import compare, texts
+from tfpp.tokenizers import components
 from tfpp.tokenizers.engines import stored_format
 
 HERE = pathlib.Path(__file__).parent
@@ -29,10 +31,13 @@ def write_tokenizers(folder):
     vocab = support.write_tiny_vocab(folder)
     arguments = [model.arguments for model in MODELS]
     arguments += [(vocab, {"never_split": ["cat"]}), (vocab, {"normalize": "tf_text"})]
+    arguments += [(path, {}) for path in specs.with_every_kind_of_step()]
     (folder / "tokenizers").mkdir()
     for index, (path, options) in enumerate(arguments):
         description = tfpp.get_tokenizer(path, **options).description
         (folder / "tokenizers" / f"{index:02}").write_bytes(stored_format.serialize(description))
+    for index, name in enumerate(components.PATTERNS, len(arguments)):
+        (folder / "tokenizers" / f"{index:02}").write_bytes(specs.with_scanner(name))
     return folder / "tokenizers"
 
 
@@ -45,9 +50,9 @@ def write_inputs(folder, count):
         data = bytearray(text.encode())
         for _ in range(rng.choice([0, 0, 3, 30]) if data else 0):
             data[rng.randrange(len(data))] = rng.randrange(256)
-        damages = rng.randint(1, 2) if number % 15 == 0 else 0
+        damages = rng.randint(1, 2) if number % 5 == 0 else 0
         header = rng.randbytes(2) + bytes([247 + damages]) + rng.randbytes(5 * damages)
-        (inputs / f"seeded-{number}").write_bytes(header + data)
+        (inputs / f"seeded-{number}").write_bytes(header + data * (40 if number % 100 == 1 else 1))
     return inputs
 
 

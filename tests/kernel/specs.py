@@ -1,21 +1,35 @@
 """Small tokenizer.json files around one component, and their comparison with `tokenizers`."""
 
+import dataclasses
 import functools
+import hashlib
 import itertools
 import json
 import pathlib
 import tempfile
+from unittest import mock
 
+import numpy as np
 import tensorflow as tf
 import tokenizers
 
 import tfpp
+from tests.zoo import made
+from tfpp.tokenizers import components
+from tfpp.tokenizers.engines import native, stored_format
 from tfpp.tokenizers.engines.choose import engine_for
 
 _FOLDER = tempfile.TemporaryDirectory()
 _NUMBERS = itertools.count()
 
 BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
+TRAINERS = {
+    "BPE": tokenizers.trainers.BpeTrainer,
+    "WordPiece": tokenizers.trainers.WordPieceTrainer,
+    "WordLevel": tokenizers.trainers.WordLevelTrainer,
+    "Unigram": tokenizers.trainers.UnigramTrainer,
+}
+LINES = made.training_lines()[-300:]
 
 
 def write(text):
@@ -55,6 +69,53 @@ def around(*splitters, normalizers=(), **fields):
         **fields,
     }
     return write(json.dumps(content))
+
+
+def trained(kind, splitter, model_options=(), **options):
+    """`kind` is one of TRAINERS."""
+    tokenizer = tokenizers.Tokenizer(getattr(tokenizers.models, kind)(**dict(model_options)))
+    if splitter:
+        tokenizer.pre_tokenizer = getattr(tokenizers.pre_tokenizers, splitter)()
+    tokenizer.train_from_iterator(LINES, TRAINERS[kind](show_progress=False, **options))
+    return tokenizer
+
+
+def with_every_kind_of_step():
+    """Files with what the zoo's small models lack."""
+    words = r" ?\p{L}+(?:'s)?|\p{N}{1,3}|\s*\n|\s+(?!\S)"
+    affixes = {"continuing_subword_prefix": "##", "end_of_word_suffix": "</w>"}
+    alphabet = tokenizers.pre_tokenizers.ByteLevel.alphabet()
+    unknown = {"unk_token": "<unk>"}
+    models = [
+        trained("BPE", "Whitespace", unknown, special_tokens=["<unk>"], vocab_size=400, **affixes),
+        trained("WordLevel", "Whitespace", unknown, special_tokens=["<unk>"]),
+        trained("Unigram", "ByteLevel", initial_alphabet=alphabet),
+        trained("WordPiece", "Whitespace"),
+    ]
+    return [
+        around(split(r"\p{N}{1,3}|[^\x00-\x{2000}]+"), split(words)),
+        around(split(words, "MergedWithNext", invert=True), split(r"\b|\s+$", "Contiguous")),
+        around(
+            split(r"\s{300}|.{1,9}x", "Removed"), BYTES, split("[a-z]+|Ã.", "MergedWithPrevious")
+        ),
+        around(normalizers=[replace(r"^|(?<!\d)\.+", "é"), replace(r"\s+$", "")]),
+        *(write(model.to_str()) for model in models),
+    ]
+
+
+def with_scanner(name):
+    """A constant as 0.1.0 wrote it, which names a known pattern and has no tables for it."""
+    description = tfpp.get_tokenizer(around()).description
+    description = dataclasses.replace(description, splitters=(components.split_pattern(name),))
+    with mock.patch.object(stored_format, "compiled_equal", lambda step: None):
+        return stored_format.serialize(description)
+
+
+def run_constant(stored, texts):
+    ids, splits, _, _ = native._ops.tfpp_tokenize(
+        texts, np.frombuffer(stored, np.uint8), digest=hashlib.sha256(stored).hexdigest()
+    )
+    return tf.RaggedTensor.from_row_splits(ids, splits).to_list()
 
 
 def tokenize(path, texts, *, limit=None, with_offsets=False, engine="native"):

@@ -5,11 +5,11 @@ import random
 
 import pytest
 import tensorflow as tf
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from tokenizers import Tokenizer, decoders, processors
 
 import tfpp
 from tests.kernel import specs
-from tests.zoo import made, texts
+from tests.zoo import texts
 from tfpp.tokenizers.patterns.building import BEHAVIORS
 
 TEXTS = [*texts.random_texts(150, 3), "one two three four five six seven, eight nine ten eleven"]
@@ -60,32 +60,14 @@ def test_an_empty_match_after_an_added_token():
     specs.assert_exact(path, ["a<s>b\nc", "<s><s>é\n", ""])
 
 
-MODELS = {
-    "BPE": (models.BPE, trainers.BpeTrainer),
-    "WordPiece": (models.WordPiece, trainers.WordPieceTrainer),
-    "WordLevel": (models.WordLevel, trainers.WordLevelTrainer),
-    "Unigram": (models.Unigram, trainers.UnigramTrainer),
-}
-LINES = made.training_lines()[-300:]
-
-
-def trained(kind, splitter, model_options=(), **options):
-    model, trainer = MODELS[kind]
-    tokenizer = Tokenizer(model(**dict(model_options)))
-    if splitter:
-        tokenizer.pre_tokenizer = splitter
-    tokenizer.train_from_iterator(LINES, trainer(show_progress=False, **options))
-    return tokenizer
-
-
 @pytest.mark.parametrize("splitter", [None, "Whitespace", "ByteLevel", "Metaspace"])
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("kind", specs.TRAINERS)
 def test_what_the_trainers_write_by_default(kind, splitter):
-    tokenizer = trained(kind, splitter and getattr(pre_tokenizers, splitter)())
+    tokenizer = specs.trained(kind, splitter)
     if splitter == "ByteLevel":
         tokenizer.post_processor, tokenizer.decoder = processors.ByteLevel(), decoders.ByteLevel()
     path = specs.write(tokenizer.to_str())
-    known = [line for line in LINES if len(line) < 80]
+    known = [line for line in specs.LINES if len(line) < 80]
     specs.assert_exact(path, known)
     rows = [row.ids for row in tokenizer.encode_batch(known[-30:])]
     assert tfpp.get_tokenizer(path).to_str(rows) == tokenizer.decode_batch(rows)
@@ -108,17 +90,15 @@ def test_what_the_trainers_write_by_default(kind, splitter):
 )
 def test_bpe_with_a_prefix(splitter, affixes):
     options = {"vocab_size": 600, "special_tokens": ["<unk>"], **affixes}
-    tokenizer = trained(
-        "BPE", getattr(pre_tokenizers, splitter)(), {"unk_token": "<unk>"}, **options
-    )
-    specs.assert_exact(specs.write(tokenizer.to_str()), [*TEXTS, *LINES, "##the @a #"])
+    tokenizer = specs.trained("BPE", splitter, {"unk_token": "<unk>"}, **options)
+    specs.assert_exact(specs.write(tokenizer.to_str()), [*TEXTS, *specs.LINES, "##the @a #"])
 
 
 def test_word_level_in_both_engines():
     special = {"special_tokens": ["<unk>", "</s>"]}
-    splitter = pre_tokenizers.WhitespaceSplit()
-    tokenizer = trained("WordLevel", splitter, {"unk_token": "<unk>"}, **special)
-    path, sample = specs.write(tokenizer.to_str()), [*TEXTS, *LINES, "thethe the\0 the </s>"]
+    splitter = "WhitespaceSplit"
+    tokenizer = specs.trained("WordLevel", splitter, {"unk_token": "<unk>"}, **special)
+    path, sample = specs.write(tokenizer.to_str()), [*TEXTS, *specs.LINES, "thethe the\0 the </s>"]
     specs.assert_exact(path, sample)
     assert specs.tokenize(path, sample, engine="portable") == specs.tokenize(path, sample)
     assert tfpp.get_tokenizer(path, parse_special=False).to_int("</s>") == [0]

@@ -1,5 +1,6 @@
 """Compiled patterns against the regex engines of tokenizers and tiktoken."""
 
+import dataclasses
 import json
 import pathlib
 import random
@@ -12,6 +13,7 @@ from tests import support
 from tests.kernel import random_patterns, specs
 from tests.zoo import texts
 from tfpp.tokenizers import components, locality, patterns, steps
+from tfpp.tokenizers.engines import stored_format
 from tfpp.tokenizers.patterns.building import BEHAVIORS
 
 KIMI_K2 = (
@@ -140,11 +142,17 @@ def test_a_pattern_with_more_states_than_the_sweep_has():
     specs.assert_exact(specs.around(specs.split(r"\s{300}(?!\S)|\s{1,2}|\w+")), ["".join(runs)])
 
 
-def test_bytes_that_are_no_text_belong_to_negated_classes_only():
-    data = [b"ab\xff\xe4\xb8 cd\x80\xc3" * count for count in (1, 9)]
-    pattern = components.PATTERNS["llama3"]
-    compiled, scanned = (specs.around(specs.split(p)) for p in (f"(?:{pattern})", pattern))
-    assert specs.tokenize(compiled, data) == specs.tokenize(scanned, data)
+@pytest.mark.parametrize("name", components.PATTERNS)
+def test_scanners_equal_compiled_patterns_even_on_bytes_that_are_no_text(name):
+    rng = random.Random(name)
+    data = [bytearray(text.encode()) for text in texts.random_texts(400, name, _WORDS)]
+    for text in filter(None, data[200:]):
+        text[rng.randrange(len(text))] = rng.randrange(0x80, 0x100)
+    data = list(map(bytes, data))
+    compiled = patterns.splitter(f"(?:{components.PATTERNS[name]})", "tiktoken")
+    description = tfpp.get_tokenizer(specs.around()).description
+    stored = stored_format.serialize(dataclasses.replace(description, splitters=(compiled,)))
+    assert specs.run_constant(stored, data) == specs.run_constant(specs.with_scanner(name), data)
 
 
 @pytest.mark.parametrize(
