@@ -149,10 +149,13 @@ class Lattice {
   bool starts_piece(uint32_t code) const { return first_nodes_[code] > kStartsNoPiece; }
 
   static void improve(Path& path, double total, int32_t id, uint32_t begin) {
-    // Which path wins is too hard to predict for a branch.
+    // Which path wins is too hard to predict for a branch, and vectors keep the compiler from one.
+    using Pair = double __attribute__((vector_size(16)));
+    const auto max = [](Pair a, Pair b) { return a > b ? a : b; };
+    const Pair best = {path.score, path.score}, offered = {total, total};
     const int32_t wins = -int32_t{total > path.score};
-    path.runner_up = std::max(path.runner_up, std::min(total, path.score));
-    path.score = std::max(path.score, total);
+    path.runner_up = max(Pair{path.runner_up, 0}, offered < best ? offered : best)[0];
+    path.score = max(best, offered)[0];
     path.id ^= (path.id ^ id) & wins;
     path.begin ^= (path.begin ^ begin) & wins;
   }
@@ -249,7 +252,8 @@ class Lattice {
       return true;
     }
     if (unknowns == Unknowns::kCounted) {
-      const size_t count = count_chars(word.substr(piece.begin, piece.end - piece.begin));
+      const size_t count = std::count_if(&word[piece.begin], word.data() + piece.end,
+                                         [](char byte) { return !is_continuation(byte); });
       if (count > 1) piece.id = scores_.size() + count;
     }
     pieces.push(piece);

@@ -39,14 +39,23 @@ class Charsmap {
     return false;
   }
 
-  // Whether `text` starts with a rule, or a rule starts with `text`.
-  bool may_have_rule(std::string_view text) const {
-    size_t node = 0;
-    for (const char byte : text) {
-      if ((node = child(node, byte)) == kNone) return false;
-      if (has_value(node)) break;
+  enum Role : uint8_t { kMayStart = 1, kMayFollow = 2 };
+
+  // The roles of the characters below U+10000. Where a rule applies, its first character has
+  // kMayStart or its second has kMayFollow, which no ASCII has.
+  std::vector<uint8_t> roles() const {
+    std::vector<uint8_t> roles(0x10000);
+    for (uint32_t code = 1; code < roles.size(); ++code) {
+      size_t node = 0;
+      const Utf8 bytes(code);
+      for (const char byte : std::string_view(bytes)) {
+        if ((node = child(node, byte)) == kNone) break;
+        if (has_value(node)) roles[code] |= kMayStart;
+      }
+      if (node == kNone || roles[code] & kMayStart) continue;
+      if (!add_followers(node, roles)) roles[code] |= kMayStart;
     }
-    return true;
+    return roles;
   }
 
   // The bytes to stop at. Any other byte is ASCII, and can start a rule only together with a
@@ -87,6 +96,27 @@ class Charsmap {
     if (units_.empty() || byte == 0) return kNone;
     const size_t slot = children(node) ^ byte;
     return slot < units_.size() && label(slot) == byte ? slot : kNone;
+  }
+
+  // Gives kMayFollow to the characters that go on from `node`, unless some cannot have it.
+  bool add_followers(size_t node, std::vector<uint8_t>& roles) const {
+    for (uint32_t lead = 1; lead < 0xF0; ++lead) {
+      const size_t first = child(node, lead);
+      if (first == kNone) continue;
+      if (lead < 0xC0 || has_value(first)) return false;
+      for (uint32_t bits = 0; bits < 64; ++bits) {
+        const size_t second = child(first, 0x80 | bits);
+        if (second == kNone) continue;
+        const uint32_t code = (lead & (lead < 0xE0 ? 0x1F : 0x0F)) << 6 | bits;
+        if (lead < 0xE0) roles[code] |= kMayFollow;
+        for (uint32_t last = 0; lead >= 0xE0 && last < 64; ++last) {
+          if (has_value(second) || child(second, 0x80 | last) != kNone) {
+            roles[code << 6 | last] |= kMayFollow;
+          }
+        }
+      }
+    }
+    return true;
   }
 
   Rule find(std::string_view text, bool wants_longest) const {

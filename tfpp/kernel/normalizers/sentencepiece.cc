@@ -12,17 +12,16 @@ class SentencePieceNormalizer : public Normalizer {
       : charsmap_(fields.bytes("charsmap")),
         protected_(fields.strings("protected")),
         stops_(charsmap_.bytes_to_examine()),
+        roles_(charsmap_.roles()),
         space_(fields.flag("escape_whitespaces") ? "\xE2\x96\x81" : " "),
         adds_space_(fields.flag("add_dummy_prefix")),
         adds_at_end_(fields.flag("whitespace_as_suffix")),
         collapses_(fields.flag("remove_extra_whitespaces")) {
     for (const std::string_view piece : fields.strings("protected")) {
-      if (!piece.empty()) stops_.add(piece[0]);
-    }
-    for (uint32_t code = 0x80; code < passes_.size(); ++code) {
-      const Utf8 bytes(code);
-      passes_[code] = !charsmap_.may_have_rule(bytes) && protected_.walk(bytes) == Trie::kNowhere &&
-                      protected_.longest_prefix(bytes).size == 0;
+      if (piece.empty()) continue;
+      stops_.add(piece[0]);
+      const uint32_t code = char_at(piece, 0).code;
+      if (code < roles_.size()) roles_[code] |= Charsmap::kMayStart;
     }
   }
 
@@ -77,15 +76,23 @@ class SentencePieceNormalizer : public Normalizer {
 
   // Passes over the marked characters that no rule touches, which are most.
   size_t next_change(std::string_view source, const Marks& marks, size_t at) const {
-    while ((at = next_to_examine(source, marks, at)) < source.size() && source[at] != ' ') {
+    const auto changes = [&](size_t start) {
+      const std::string_view rest = source.substr(start);
+      return protected_.longest_prefix(rest).size > 0 || charsmap_.has_rule(rest);
+    };
+    const size_t begin = at;
+    const uint8_t* const roles = roles_.data();
+    while ((at = marks.next(at, source.size())) < source.size() && source[at] != ' ') {
       do {
         const auto [code, size] = char_at(source, at);
-        if (!(code < passes_.size() && passes_[code])) {
-          const std::string_view rest = source.substr(at);
-          if (protected_.longest_prefix(rest).size > 0 || charsmap_.has_rule(rest)) return at;
+        const uint8_t role = code < 0x10000 ? roles[code] : UINT8_MAX;
+        if (role & Charsmap::kMayFollow && at > begin) {
+          const size_t before = std::max(at - char_before(source, at).size, begin);
+          if (changes(before)) return before;
         }
+        if (role & Charsmap::kMayStart && changes(at)) return at;
         at += size;
-      } while (at < source.size() && static_cast<uint8_t>(source[at]) >= 0xC0);
+      } while (at < source.size() && !is_ascii(source[at]));
     }
     return at;
   }
@@ -127,8 +134,7 @@ class SentencePieceNormalizer : public Normalizer {
   Charsmap charsmap_;
   Trie protected_;
   ByteSet stops_, plain_space_ = ByteSet::of(" ");
-  // Characters beyond ASCII at which no rule or protected piece starts.
-  std::vector<uint8_t> passes_ = std::vector<uint8_t>(0x10000);
+  std::vector<uint8_t> roles_;
   std::string_view space_;
   bool adds_space_, adds_at_end_, collapses_;
 };
