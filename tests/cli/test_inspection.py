@@ -107,6 +107,21 @@ def test_stats_of_other_ops(command, write, pp, label, expected):
     assert stats(command, pp, write("a.txt", LADDER))[label] == expected
 
 
+def test_stats_knows_ops_by_what_they_declare(command, write):
+    def cut_in_half():
+        def cut(data):
+            return {"labels": data["labels"][:, :50]}
+
+        effects = [tfpp.op.Cuts("labels", 50)]
+        facts = {"labels": tfpp.op.facts_of("labels")}
+        return tfpp.op.Map(cut, ["labels"], ["labels"], facts, effects, batchable=True)
+
+    with tfpp.temporary_ops(add_length=lambda: lambda data: data, halve=cut_in_half):
+        found = stats(command, f"{BERT}|add_length|halve", write("a.txt", LADDER))
+    assert found["Length to cover 99%"] == "99"
+    assert found["Truncated"] == "50.00% (50 of 100), losing 1,275 tokens"
+
+
 def test_stats_plot(command, write, tmp_path):
     arguments = ["stats", "--pp", BERT, write("a.txt", LADDER), "--plot=a.png"]
     assert command(*arguments).status == 0
@@ -147,6 +162,9 @@ def test_check_takes_the_input_from_fields_or_a_file(command, write):
         ("truncate(8)", "'labels' has a dynamic shape"),
         ("pad()", "'labels' has a dynamic shape"),
         ("pad(8)|copy('text', 'labels')", "a TPU takes no strings, and the output has 'labels'"),
+        ("add_sep|cast('int64')|pad(8)", "pad(8) cuts off the separator"),
+        ("pad(8)|keep('labels', 'txet')", "Did you mean 'text'?"),
+        ("encode('vocab.txt')|add_cls|pad(8, key='labels')", "add_cls repeats the first token"),
         ("truncate(6)|add_cls|add_sep|pad(8)", None),
         ("add_sep|pad(8, sticky_end=True)", None),
         ("add_sep|pad(8, truncate=False)", None),

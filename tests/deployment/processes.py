@@ -6,7 +6,8 @@ import sys
 
 from tests import support
 
-ENVIRONMENT = {**os.environ, "PYTHONPATH": str(support.ROOT), "TF_CPP_MIN_LOG_LEVEL": "2"}
+_PATH = os.pathsep.join([str(support.ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
+ENVIRONMENT = {**os.environ, "PYTHONPATH": _PATH, "TF_CPP_MIN_LOG_LEVEL": "2"}
 
 
 def run_python(*arguments, cwd):

@@ -1,0 +1,267 @@
+"""What one op knows about the features that another wrote."""
+
+import warnings
+
+import pytest
+import tensorflow as tf
+
+import tfpp
+from tests import support
+from tests.support import plain, run
+from tests.three_ways import batched, dataset_of, results
+from tfpp import ConfigError, ConfigWarning, Registry, op
+from tfpp.graph import runs
+from tfpp.plan.build import build_plan
+from tfpp.run.block import run_block
+
+MASK = "mask_tokens(0.5, mask_id=1, vocab_size=99)"
+BANGS = [64, 0, 275, 0, 269, 0]  # "a! b! c!" for GPT-2, whose "!" is 0
+
+
+def gpt2(more):
+    return batched(f"bpe_tokenize({support.gpt2()!r})|{more}", dataset_of(text=["a! b! c!"]))
+
+
+@pytest.mark.parametrize(
+    "ops", ["copy('labels', 'inputs')|pack(6)", "pack(6)", "pack(6)|keep('inputs')"]
+)
+def test_features_that_pack_takes_along_shift_by_segment(ops):
+    rows = [[5, 6, 7], [8, 9]]
+    result = batched(f"{ops}|shift_right(1, key='inputs')", dataset_of(labels=rows, inputs=rows))
+    assert result["inputs"] == [[1, 5, 6, 1, 8, 0]]
+
+
+@pytest.mark.parametrize("ops", ["pack(8)", "pack(8)|keep('labels')", "pad(8, 0)"])
+def test_the_pad_id_is_also_a_token(ops):
+    result = gpt2(
+        f"{ops}|detokenize(outkey='again')|span_corrupt(0, sentinel_id=50000)"
+        "|mask_tokens(1.0, mask_id=50256)"
+    )
+    assert result["mlm_mask"] == [[1] * 6 + [0] * 2]
+    assert (result["inputs"], result["again"]) == ([BANGS], [b"a! b! c!"])
+
+
+@pytest.mark.parametrize("padding", ["", "pad(9, 50256)", "pad(9, 50256)|own"])
+def test_an_eos_that_also_pads_is_kept(padding):
+    own = tfpp.InKeyOutKey("labels", "labels")(lambda: tf.identity)
+    with tfpp.temporary_ops(own=own):
+        result = gpt2(f"add_eos|{padding}|span_corrupt(0, sentinel_id=50000)")
+    assert result["inputs"] == [[*BANGS, 50256]]
+
+
+@pytest.mark.parametrize("ops", ["pack(6, key='labels')", "pad(6, key='labels')"])
+def test_labels_are_filled_with_their_ignored_value(tiny_vocab, ops):
+    encode = (
+        f"encode({tiny_vocab!r}, is_split_into_words=True, return_word_ids=True, padding=False)"
+    )
+    pp = f"{encode}|word_labels|keep('labels')|{ops}"
+    result = batched(pp, dataset_of(text=[["cats"]], tags=[[4]]))
+    assert result["labels"] == [[-100, 4, 4, -100, -100, -100]]
+
+
+@pytest.mark.parametrize(
+    "writer", ["label_to_index(['x', 'y'], inkey='tags', outkey='labels')", "own"]
+)
+def test_writing_a_key_resets_its_facts(writer):
+    own = tfpp.InKeyOutKey("tags", "labels")(lambda: tf.strings.length)
+    with tfpp.temporary_ops(own=own):
+        result = run(f"bpe_tokenize({support.roberta()!r})|{writer}|pad(3)", text="a", tags=["y"])
+    assert result["labels"] == [1, 0, 0]
+
+
+CONCAT = "masked_concat(['p', 'c'], outkey='ids', loss=[0, 1])"
+
+
+@pytest.mark.parametrize(
+    ("ops", "drifts"),
+    [
+        ("add_bos(1)|pad(6)|pad(6, key='loss')", True),
+        ("truncate(2, 'left')|truncate(2, key='loss')", True),
+        ("windows(2)", True),
+        ("pad(6)|pad(6, key='loss')", False),
+        ("truncate(6)|pad(6)|pad(6, key='loss')", False),
+        ("add_bos(1)|add_token(0, key='loss')", False),
+        ("add_bos(1)|drop('loss')", False),
+    ],
+)
+def test_a_drifting_mask_warns(ops, drifts):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        build_plan(f"{CONCAT}|{ops}")
+    assert ["align('ids', loss=0)" in str(w.message) for w in caught] == [True] * drifts
+
+
+@pytest.mark.filterwarnings("error::tfpp.ConfigWarning")
+def test_the_advice_to_align_works():
+    result = results(f"{CONCAT}|align('ids', loss=0)|add_bos(1)|pad(6)", p=[[5]], c=[[6, 7]])
+    assert (result["ids"], result["loss"]) == ([[1, 5, 6, 7, 0, 0]], [[0, 0, 1, 1, 0, 0]])
+
+
+def test_aligned_items_may_be_pairs(tiny_vocab):
+    pp = f"bert_tokenize({tiny_vocab!r}, offsets_key='at')|align('labels', at=-1)|add_cls|pad(3)"
+    assert results(pp, text=["a cat sat", ""])["at"] == [[[-1, -1], [0, 1], [2, 5]], [[-1, -1]] * 3]
+
+
+def test_align_and_rename_name_their_mistakes():
+    with pytest.raises(tf.errors.InvalidArgumentError, match="`loss` is not as long as `labels`"):
+        run("align('labels', loss=0)", labels=[1, 2], loss=[1])
+    with pytest.warns(ConfigWarning, match="cannot do the same to 'loss'"):
+        build_plan("align('labels', loss=0)|concat(['labels', 'more'])")
+    with pytest.raises(ConfigError, match="rename: there is no feature 'txt'"):
+        run("rename('txt', 'a')", text="")
+    assert run("rename(a='b', b='a')", a=1, b=2) == {"a": 2, "b": 1}
+
+
+def test_an_op_that_calls_truncate_sees_every_token(tiny_vocab):
+    def count_and_cut():
+        cut = Registry.lookup("preprocess_ops.truncate(3)")()
+        return lambda data: cut({**data, "count": tf.size(data["labels"])})
+
+    with tfpp.temporary_ops(count_and_cut=count_and_cut):
+        result = run(f"bert_tokenize({tiny_vocab!r})|count_and_cut|add_sep", text="cat " * 10)
+    assert (result["count"], result["labels"]) == (10, [6, 6, 6, 3])
+
+
+def test_a_factory_may_build_on_a_tokenizer_op(tiny_vocab):
+    def framed():
+        names = (f"bert_tokenize({tiny_vocab!r}, outkey='ids')", "add_cls")
+        first, second = (Registry.lookup(f"preprocess_ops.{name}")() for name in names)
+        return lambda data: second(first(data))
+
+    with tfpp.temporary_ops(framed=framed):
+        assert run("framed|add_sep", text="cat")["ids"] == [2, 6, 3]
+
+
+@pytest.mark.parametrize(
+    "nested",
+    [
+        lambda: tfpp.get_preprocess_fn(MASK),
+        lambda: tfpp.batchable(tfpp.get_preprocess_fn(MASK)),
+        lambda: lambda data: tfpp.get_preprocess_fn(MASK)(data),
+    ],
+)
+def test_a_nested_pipeline_follows_the_seed(nested):
+    dataset = dataset_of(labels=[list(range(5, 45))] * 3)
+    with tfpp.temporary_ops(nested=nested):
+        runs = [batched("nested", dataset, size, seed=s) for size, s in [(3, 0), (2, 0), (3, 1)]]
+    first, again, other = (result["mlm_mask"] for result in runs)
+    assert first == again != other and first[0] != first[1]
+
+
+@pytest.mark.parametrize(
+    "ops",
+    [
+        "copy('id', '_seed')",
+        "copy('id', '_seed')|keep('labels')",
+        "copy('id', '_seed')|keep('labels')|filter_length(1)",
+        "copy('id', '_seed')|keep('labels')|own",
+    ],
+)
+def test_random_ops_follow_the_latest_seed_feature(ops):
+    rows = [list(range(5, 45))] * 2
+    with tfpp.temporary_ops(own=lambda: lambda data: data):
+        result = batched(f"{ops}|{MASK}", dataset_of(labels=rows, id=[7, 8]), seed=5)
+    assert result["mlm_mask"] == results(MASK, labels=rows, _seed=[7, 8])["mlm_mask"]
+    assert not any(key.startswith("_tfpp") for key in result)
+
+
+def test_padded_lists_of_texts_take_another_token(tiny_vocab):
+    result = results(f"bert_tokenize({tiny_vocab!r})|pad(2)|add_cls", text=[["cat", "a dog"], []])
+    assert result["labels"] == [[[2, 6, 0], [2, 12, 13]], []]
+
+
+@pytest.mark.parametrize(
+    "ops",
+    [
+        "pad(6, -100)",
+        "add_token(70000)",
+        "shift_right(-1)",
+        "pack(6, pad_value=-1)",
+        "to_tensor(-1)",
+    ],
+)
+def test_a_value_that_does_not_fit_is_an_error(ops):
+    with pytest.raises(ConfigError, match=r"does not fit uint16.*cast\('int64'\)"):
+        batched(f"cast('uint16')|{ops}", dataset_of(labels=[[5]]))
+    assert batched(f"cast('uint16')|cast('int64')|{ops}", dataset_of(labels=[[5]]))
+
+
+@pytest.mark.parametrize(
+    "ops", [MASK, "pack(9)", "windows(2)", "encode(V)", "span_corrupt(sentinel_id=9)"]
+)
+def test_too_many_tokens_are_refused(tiny_vocab, ops, monkeypatch):
+    monkeypatch.setattr(runs, "_MOST_ITEMS", 5)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Lower the batch size"):
+        dataset = dataset_of(labels=[[5, 6, 7]] * 2, text=["a cat sat"] * 2)
+        batched(ops.replace("(V)", f"({tiny_vocab!r})"), dataset, engine="portable")
+
+
+@pytest.mark.parametrize(
+    ("ops", "wanted"),
+    [
+        ("vocab_lookup(['b', 'a'], key='x')", 1),
+        ("label_to_index(['a'], key='x')", 0),
+        ("regex_tokenize([('a', 'b')], key='x')", [b"b"]),
+    ],
+)
+def test_ops_run_in_a_tf1_graph(ops, wanted):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        assert plain(session.run(tfpp.get_preprocess_fn(ops)({"x": "a"})["x"])) == wanted
+
+
+def test_windows_do_not_copy_a_text_that_nothing_needs(tiny_vocab):
+    seen = []
+
+    def look(data):  # it declares that it reads nothing, so that it sees what is left
+        tf.numpy_function(seen.extend, [data["text"]], [])
+        return {}
+
+    with tfpp.temporary_ops(look=lambda: op.Map(look, reads=(), batchable=True)):
+        batched(
+            f"windows(4, model={tiny_vocab!r})|look|keep('input_ids')", dataset_of(text=["a " * 6])
+        )
+    assert seen == [b""] * 3
+
+
+def test_what_a_plan_needs_of_its_input(tiny_vocab):
+    plan = build_plan(f"rename('body', 'text')|bert_tokenize({tiny_vocab!r})|pack(8)")
+    assert plan.reads == {"body"}
+    assert plan.needs("weights") and not plan.needs("url", is_sequence=False)
+    assert not build_plan("keep('a')").needs("b")
+
+
+def test_a_tokenizer_stops_early_across_unrelated_ops(tiny_vocab):
+    def limit(ops):
+        return build_plan(f"bert_tokenize({tiny_vocab!r})|{ops}").steps[0].token_limit
+
+    assert limit("lower(key='title')|add_cls|pad(8)") == 8
+    assert limit("copy('labels', 'all')|pad(8)") is limit("truncate(8, 'left')") is None
+
+
+def test_a_declared_op_may_set_only_what_it_declares():
+    with (
+        tfpp.temporary_ops(sly=lambda: op.Map(lambda data: {"b": 1}, writes=["a"])),
+        pytest.raises(ConfigError, match="sly: it sets 'b'"),
+    ):
+        run("sly", a=0)
+
+
+def test_pack_keeps_a_value_for_each_segment():
+    dataset = dataset_of(labels=[[5], [6, 6], [7], [8]], id=["a", "b", "c", "d"], w=[1, 2, 3, 4])
+    result = batched(
+        "pack(5, max_segments=3, per_segment=['id', 'w'], pad_value={'w': -1})", dataset
+    )
+    assert result["labels"] == [[5, 6, 6, 7, 0], [8, 0, 0, 0, 0]]
+    assert result["id"] == [[b"a", b"b", b"c"], [b"d", b"", b""]]
+    assert result["w"] == [[1, 2, 3], [4, -1, -1]]
+    assert batched("pack(2, split=True, per_segment=['w'])", dataset)["w"] == [[1, 2], [2, 3], [4]]
+
+
+@pytest.mark.parametrize("ops", ["pack(4)", "pack(4, split=True)"])
+@pytest.mark.parametrize("count", [0, 3])
+def test_a_block_gives_the_rows_of_apply(ops, count):
+    rows = tf.ragged.constant([[5, 6, 7, 8, 9], [3], [4, 4]])[:count]
+    pp = f"filter_length(2)|windows(3)|{ops}|shift_right(1)"
+    block = run_block(build_plan(pp), {"labels": rows}, tf.range(count, dtype=tf.int64))
+    wanted = batched(pp, dataset_of(labels=rows))["labels"] if count else []
+    assert plain(block["labels"]) == wanted
