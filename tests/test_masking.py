@@ -142,11 +142,8 @@ def word_models():
 @pytest.mark.parametrize("cap", [None, 3])
 def test_whole_words_are_masked_together(name, cap):
     tokenize, oracle = word_models()[name]
-    # WordPiece makes a word of each ideograph, and T5 knows none.
-    texts = [
-        text.removesuffix(" in 東京") if name in ("wordpiece", "unigram") else text
-        for text in SENTENCES
-    ]
+    # Scripts without spaces have their own tests.
+    texts = [text.removesuffix(" in 東京") for text in SENTENCES]
     pp = f"{tokenize}|mask_tokens(0.3, whole_word=True, max_predictions={cap}, mask_id=1)"
     masks = on_batch(pp, text=tf.constant(texts * 150))["mlm_mask"]
     for index, text in enumerate(texts):

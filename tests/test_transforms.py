@@ -34,14 +34,17 @@ def test_answer_span_finds_each_answer_in_the_windows_that_hold_it(model):
         truncation="only_second",
         return_overflowing_tokens=True,
     ).encodings
+    whole = transformers.AutoTokenizer.from_pretrained(model())("", CONTEXT).encodings[0]
+
+    def answer_tokens(encoding, start, end):
+        places = enumerate(zip(encoding.sequence_ids, encoding.offsets))
+        return [place for place, (text, (a, b)) in places if text == 1 and a < end and b > start]
+
     expected = []
-    for start, end in spans:
-        for window in windows:
-            first, last = window.char_to_token(start, 1), window.char_to_token(end - 1, 1)
-            # A character may be several tokens, of which the oracle names the first.
-            while last is not None and start < window.offsets[last + 1][1] <= end:
-                last += 1
-            expected.append((0, 0) if None in (first, last) else (first, last))
+    for span in spans:
+        for held in (answer_tokens(window, *span) for window in windows):
+            is_whole = len(held) == len(answer_tokens(whole, *span))
+            expected.append((held[0], held[-1]) if is_whole else (0, 0))
     assert list(zip(plain(rows["start_positions"]), plain(rows["end_positions"]))) == expected
     assert len(windows) > 1 and len(set(expected)) > 10
 

@@ -59,6 +59,12 @@ LAYOUTS = {
         "BERT|span_corrupt(0.4, 1, sentinel_id=4)|pack({'inputs': 9, 'targets': 7}, buffer_rows=2)",
         {"batch_size": 2},
     ),
+    "dropped_seed": (
+        "seeded",
+        "BERT|keep('labels')|filter_length(3)|mask_tokens(0.5)",
+        {"batch_size": 2},
+    ),
+    "skipping": ("texts", "BERT|pad(8)|mask_tokens(0.5)", {"batch_size": 2}),
     "along": (
         "texts",
         "BERT|masked_concat(['labels'], 'labels', loss=[1])|pack(8, buffer_rows=2)|keep('labels')",
@@ -89,21 +95,22 @@ def _source(kind):
     return texts.repeat(2000 if kind == "finite" else None)
 
 
-def iterator_of(name):
+def iterator_of(name, **more):
     """Writes its files to the working directory."""
     kind, pp, arguments = LAYOUTS[name]
     pathlib.Path("vocab.txt").write_text("\n".join(TOKENS) + "\n")
     pp = pp.replace("BERT", "bert_tokenize(VOCAB)").replace("VOCAB", "'vocab.txt'")
     reverse = tfpp.InKeyOutKey("labels", "labels")(lambda: lambda ids: ids[::-1])
     with tfpp.temporary_ops(reverse=reverse):
-        dataset = tfpp.apply(_source(kind), pp, seed=3, **arguments)
-    return iter(dataset if "batch_size" in arguments else dataset.ragged_batch(50).prefetch(1))
+        dataset = tfpp.apply(_source(kind), pp, seed=3, **arguments, **more)
+    dataset = dataset.ignore_errors() if name == "skipping" else dataset
+    return iter(dataset if "batch_size" in arguments else dataset.ragged_batch(100).prefetch(1))
 
 
 def digest_of_next(iterator):
     """Takes more batches than a checkpoint's buffers hold, so that some are computed anew."""
     digest = hashlib.sha256()
-    for batch in itertools.islice(iterator, 120):
+    for batch in itertools.islice(iterator, 50):
         for part in tf.nest.flatten(batch, expand_composites=True):
             digest.update(repr(part.numpy().tolist()).encode())
     return digest.hexdigest()

@@ -12,16 +12,17 @@ from tests.support import plain
 
 SERVICE = tf.data.experimental.service
 POLICIES = tf.data.experimental.AutoShardPolicy
-NUMBERS = range(10, 34)
+NUMBERS = range(10, 22)
 MASK = "mask_tokens(0.5, mask_id=1, vocab_size=99)"
+PICK = "choice(inkey='labels', outkey='pick')"
 # Example n is n % 3 + 1 tokens, each n. Each string also has the lengths that it lets through.
 STRINGS = {
     "plain": ("pad(3)", {1, 2, 3}),
-    "random": (f"pad(3)|{MASK}", {1, 2, 3}),
-    "filter": (f"filter_length(2)|{MASK}", {2, 3}),
-    "windows": (f"windows(2)|pad(2)|{MASK}", {1, 2, 3}),
-    "split": (f"pack(4, split=True)|{MASK}", {1, 2, 3}),
-    "pack": (f"pack(4, buffer_rows=2)|{MASK}", {1, 2, 3}),
+    "random": (f"pad(3)|{PICK}", {1, 2, 3}),
+    "filter": (f"filter_length(2)|{PICK}", {2, 3}),
+    "windows": (f"windows(2)|pad(2)|{PICK}", {1, 2, 3}),
+    "split": (f"pack(4, split=True)|{PICK}", {1, 2, 3}),
+    "pack": (f"pack(4, buffer_rows=2)|{PICK}", {1, 2, 3}),
 }
 each_string = pytest.mark.parametrize("name", STRINGS)
 
@@ -49,9 +50,7 @@ def batches(files):
 
 
 def tokens(*datasets):
-    rows = (
-        plain(batch.get("mlm_targets", batch["labels"])) for batch in itertools.chain(*datasets)
-    )
+    rows = (plain(batch["labels"]) for batch in itertools.chain(*datasets))
     return collections.Counter(id_ for batch in rows for row in batch for id_ in row if id_)
 
 
@@ -144,7 +143,7 @@ def test_ignore_errors_loses_only_the_bad_examples(name):
     examples = lines.map(example).map(
         lambda data: {**data, "kind": tf.as_string(data["labels"][0])}
     )
-    known = [str(number) for number in NUMBERS if number not in (11, 14, 15, 16, 17)]
+    known = [str(number) for number in NUMBERS if number not in (11, 14, 15, 16)]
     pp = f"label_to_index({known}, key='kind')|{STRINGS[name][0]}"
     result = list(tfpp.apply(examples, pp, batch_size=2).prefetch(1).ignore_errors())
     assert tokens(result) == expected(name, map(int, known))

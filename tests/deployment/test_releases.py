@@ -58,3 +58,12 @@ def test_each_layout_of_stages_continues(stored_layouts, name, tmp_path, monkeyp
     tf.train.Checkpoint(iterator=iterator).read(str(stored_layouts / name)).assert_consumed()
     digests = json.loads((stored_layouts / "digests.json").read_text())
     assert layouts.digest_of_next(iterator) == digests[name]
+
+
+def test_layout_1_restores_inside_any_dataset(stored_layouts, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    iterator = layouts.iterator_of("filter", stage_layout=1)
+    assert "_restore_from_tensors" not in vars(iterator)
+    tf.train.Checkpoint(iterator=iterator).read(str(stored_layouts / "filter")).assert_consumed()
+    digests = json.loads((stored_layouts / "digests.json").read_text())
+    assert layouts.digest_of_next(iterator) == digests["filter"]

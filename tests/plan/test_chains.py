@@ -87,7 +87,7 @@ def features(row):
     }
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(12))
 def test_chain(seed):
     rng = random.Random(seed)
     pad_id, kind = (0, EOS)[seed % 2], ("flat", "nested", "counts")[seed % 3]

@@ -82,6 +82,8 @@ CONCAT = "masked_concat(['p', 'c'], outkey='ids', loss=[0, 1])"
         ("truncate(6)|pad(6)|pad(6, key='loss')", False),
         ("add_bos(1)|add_token(0, key='loss')", False),
         ("add_bos(1)|drop('loss')", False),
+        ("filter_length(max=6)", False),
+        ("add_bos(1)|filter_length(max=6)", True),
     ],
 )
 def test_a_drifting_mask_warns(ops, drifts):

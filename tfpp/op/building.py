@@ -108,7 +108,7 @@ def register(name: str, replace: bool = False) -> Callable[[_Factory], _Factory]
 
 def facts_of(key: str) -> Facts:
     """What is known about a key when the op being built starts."""
-    return current().known[key]
+    return current().known[key].replace(key=key)
 
 
 def all_facts() -> Mapping[str, Facts]:

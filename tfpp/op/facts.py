@@ -54,6 +54,8 @@ class Facts:
     loss: str | None = None
     encoding: Encoding | None = None
     history: tuple[Event, ...] = ()
+    # The key that they were asked for under, for messages.
+    key: str = dataclasses.field(default="labels", compare=False)
 
     def replace(self, **changes: Any) -> Facts:
         return dataclasses.replace(self, **changes)
@@ -91,7 +93,7 @@ class Facts:
         """Returns the tokenizer, or raises. `alternative` names arguments that do without one."""
         if self.tokenizer is None:
             fix = f"pass model= or {alternative}" if alternative else "pass model="
-            raise ConfigError(f"no tokenizer op before it writes these tokens; {fix}.")
+            raise ConfigError(f"no tokenizer op before it writes {self.key!r}; {fix}.")
         return self.tokenizer
 
     def special_id(self, role: str, argument: str = "") -> int:

@@ -54,7 +54,10 @@ def _drift(mask: str, known: Known) -> Iterator[str]:
 
 def _move_alike(before: Sequence[Event], ours: Sequence[Event], theirs: Sequence[Event]) -> bool:
     lengths = [getattr(event.effect, "length", None) or 0 for event in (*ours, *theirs)]
+    bounds = [event.effect.length for event in ours if isinstance(event.effect, Bounds)]
     sizes = {_follow(before, size)[2] for size in (1, *lengths, 2 * max(lengths) + 9)}
+    # Longer sequences are left out or refused, not cut.
+    sizes = {size for size in sizes if all(size < bound for bound in bounds)}
     return all(_follow(ours, size) == _follow(theirs, size) for size in sizes)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 import weakref
 from typing import Any, Callable
 
@@ -13,6 +14,11 @@ _CHAINED = (
     "batch cache enumerate filter map padded_batch prefetch ragged_batch rebatch repeat shard "
     "shuffle skip take unbatch with_options"
 ).split()
+_EARLIER = (
+    "This checkpoint has the dataset stages of tfpp 0.1.0, so the iterator goes on with those. With "
+    "them ignore_errors drops whole batches, and a checkpoint may not restore if filter_length left "
+    "out a whole batch just before. A new iterator has neither fault."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +77,9 @@ class Applied(tf.data.Dataset):
                     return restore(same, tensors)
                 except tf.errors.NotFoundError:
                     same._create_iterator(earlier())
-                    return restore(same, tensors)
+                    restored = restore(same, tensors)
+                warnings.warn(_EARLIER, stacklevel=1)
+                return restored
 
             iterator._restore_from_tensors = restore_either
         return iterator

@@ -16,6 +16,7 @@ import tensorflow as tf
 from tfpp.graph.batches import set_size, size_of
 from tfpp.graph.random import position_seeds
 from tfpp.graph.tensors import Features, flat_values, map_values, with_flat_values
+from tfpp.op.facts import is_hidden
 from tfpp.op.kinds import Expand, Filter, NewRows, Stage
 from tfpp.plan import needs, ordering
 from tfpp.plan.steps import Needs, Step
@@ -43,7 +44,7 @@ class Stream:
     seed: int | tf.Tensor
     host_index: int | tf.Tensor
     holds: str = "examples"  # or "batches", or "uneven batches" after a change of their number
-    # Layout 1 lets empty batches through, after which a checkpoint may not restore.
+    # Layout 1 hands on no hidden feature, and lets empty batches through.
     stage_layout: int = 2
     differs_from_layout_1: bool = False
     # None, or whether to log the examples that fail, which are then left out.
@@ -95,6 +96,10 @@ class Stream:
     def _run_maps(self, steps: list[Step], needed: Needs) -> None:
         def preprocess(data: Features, run: Run) -> Features:
             result = handed_on(run_steps(steps, data, run), needed, keep_layout=True)
+            if any(map(is_hidden, result)):
+                self.differs_from_layout_1 = True
+                if self.stage_layout == 1:
+                    result = {key: result[key] for key in result if not is_hidden(key)}
             if run.batched and self._drop_remainder:
                 set_size(result, self.batch_size)
             return result

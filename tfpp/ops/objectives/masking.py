@@ -33,7 +33,7 @@ from tfpp.ops.objectives.words import WordBoundaries
 from tfpp_registry import ConfigError
 
 # A row whose words are all longer than this, and than its count, is masked by characters.
-_LONGEST_FORCED_WORD = 8
+_LONGEST_FORCED_WORD = 16
 _OUTPUTS = ("mlm_targets", "mlm_mask")
 _PREDICTION_OUTPUTS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 
@@ -96,7 +96,7 @@ def mask_tokens(
     ordinary token with `random_rate`, and otherwise stays.
 
     `whole_word` chooses words in random order, passing over those that would exceed the count. If
-    none fits, it takes the shortest that `max_predictions` allows, or if that has over 8 tokens,
+    none fits, it takes the shortest that `max_predictions` allows, or if that has over 16 tokens,
     single tokens. Words are WordPiece's own, and for other models what stands between whitespace.
     In scripts without spaces, such as Chinese, a word is a token or the tokens of one character.
 
