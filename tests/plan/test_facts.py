@@ -203,6 +203,7 @@ def test_too_many_tokens_are_refused(tiny_vocab, ops, monkeypatch):
     [
         ("vocab_lookup(['b', 'a'], key='x')", 1),
         ("label_to_index(['a'], key='x')", 0),
+        ("setdefault('s', [1, 1])|shift_right(9, segment_key='s', inkey='s', outkey='x')", [9, 1]),
         ("regex_tokenize([('a', 'b')], key='x')", [b"b"]),
     ],
 )
@@ -264,6 +265,10 @@ def test_pack_keeps_a_value_for_each_segment():
 def test_a_block_gives_the_rows_of_apply(ops, count):
     rows = tf.ragged.constant([[5, 6, 7, 8, 9], [3], [4, 4]])[:count]
     pp = f"filter_length(2)|windows(3)|{ops}|shift_right(1)"
-    block = run_block(build_plan(pp), {"labels": rows}, tf.range(count, dtype=tf.int64))
+    plan, seeds = build_plan(pp), tf.range(count, dtype=tf.int64)
+    specs = tf.RaggedTensorSpec([None, None], tf.int32), tf.TensorSpec([None], tf.int64)
+    block = tf.function(lambda ids, seeds: run_block(plan, {"labels": ids}, seeds), specs)(
+        rows, seeds
+    )
     wanted = batched(pp, dataset_of(labels=rows))["labels"] if count else []
     assert plain(block["labels"]) == wanted

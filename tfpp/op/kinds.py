@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Callable, NamedTuple, Union
 
@@ -22,9 +23,17 @@ _CONVERT_BY_DEFAULT = _autograph.control_status_ctx()
 def traced(function: Callable[..., Any]) -> Callable[..., Any]:
     """Users' functions may branch on tensors, as in Dataset.map. tfpp's are plain graph code."""
     is_ours = (getattr(function, "__module__", None) or "").startswith("tfpp.")
+    if not tf.compat.v1.executing_eagerly_outside_functions():
+        # In a TF1-style graph, `==` would compare the tensors' identities.
+        equality = tf.autograph.experimental.Feature.EQUALITY_OPERATORS
+        return functools.partial(tf.autograph.to_graph(_call, True, equality), function)
     if is_ours or tf.executing_eagerly():
         return function
     return _autograph.tf_convert(function, _CONVERT_BY_DEFAULT)
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

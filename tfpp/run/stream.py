@@ -25,6 +25,7 @@ from tfpp.run.positions import numbered
 from tfpp.run.skipping import without_failures
 from tfpp.run.steps import Run, handed_on, run_steps
 from tfpp_registry import ConfigError
+from tfpp_registry.errors import named
 
 # AUTOTUNE allows a batch for each core, finished ones included, which leaves a few cores idle
 # whenever the consumer is slow to take one.
@@ -126,7 +127,10 @@ class Stream:
         else:
             assert isinstance(op, Stage)
             self._map(lambda batch, run: counts.call(step, dict(batch), run, loops=False), [step])
-            self.dataset = op.transform(self.dataset)
+            try:
+                self.dataset = op.transform(self.dataset)
+            except (ValueError, TypeError) as error:
+                raise named(step.name, error) from error
         self.holds, self._may_be_empty = "uneven batches", not isinstance(op, Expand)
 
     def _rows(self, step: Step, others: Features, rows: NewRows, shared: Any) -> tf.data.Dataset:

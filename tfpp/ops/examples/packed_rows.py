@@ -183,7 +183,9 @@ def _per_segment(
         if packing.max_segments is not None:
             filler = packing.fillers.get(key)
             value = None if filler is None else scalar(filler.like(lists), lists.dtype)
-            result[key] = lists.to_tensor(value, [None, packing.max_segments, *lists.shape[2:]])
+            result[key] = lists.to_tensor(
+                value, shape=[None, packing.max_segments, *lists.shape[2:]]
+            )
     return result
 
 
