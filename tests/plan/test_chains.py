@@ -91,10 +91,11 @@ def features(row):
 def test_chain(seed):
     rng = random.Random(seed)
     pad_id, kind = (0, EOS)[seed % 2], ("flat", "nested", "counts")[seed % 3]
-    choices = [add, truncate, pad, unchanged] + [filter_length, windows] * (kind == "counts")
+    packs = kind == "counts" and seed % 4 < 3
+    choices = [add, truncate, unchanged] + [pad] * (not packs)
+    choices += [filter_length, windows] * (kind == "counts")
     makers = [rng.choice(choices) for _ in range(rng.randint(2, 5))]
-    packs = kind == "counts" and rng.random() < 0.6
-    makers.insert(rng.randint(0, len(makers)), pad)
+    makers.insert(rng.randint(0, len(makers)), windows if packs else pad)
     texts, functions = zip(*(make(rng, pad_id) for make in makers))
     packing = f"pack(5, split=True, pad_value={pad_id})|shift_right({ADDED})" * packs
     pp = (

@@ -41,6 +41,11 @@ def test_the_pad_id_is_also_a_token(ops):
     assert (result["inputs"], result["again"]) == ([BANGS], [b"a! b! c!"])
 
 
+def test_padding_that_was_packed_is_not_masked():
+    result = batched(f"pad(2)|pack(5)|{MASK.replace('0.5', '1')}", dataset_of(labels=[[5], [6, 7]]))
+    assert result["mlm_mask"] == [[1, 0, 1, 1, 0]]
+
+
 @pytest.mark.parametrize("padding", ["", "pad(9, 50256)", "pad(9, 50256)|own"])
 def test_an_eos_that_also_pads_is_kept(padding):
     own = tfpp.InKeyOutKey("labels", "labels")(lambda: tf.identity)

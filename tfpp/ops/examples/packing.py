@@ -139,7 +139,10 @@ def pack(
         return fit_rows(packing, *whole_examples(nothing(tokens), tokens)[1])
 
     def packed(name: str, group: Group) -> Facts:
-        known = facts_of(name).with_id("pad", fillers[name].token_id if name in fillers else 0)
+        known = facts_of(name)
+        if known.segments is not None:  # earlier padding is now inside the segments
+            known = known.with_id("packed padding", known.roles.get("pad"))
+        known = known.with_id("pad", fillers[name].token_id if name in fillers else 0)
         segments = f"{group.prefix}segment_ids"
         return known.replace(segments=segments, is_packed=True, may_be_padded=True, history=())
 
