@@ -15,7 +15,17 @@ def test_every_model_is_enrolled():
     assert names | set(archive.REFUSED) == set(os.listdir(support.archived("models")))
 
 
-@pytest.mark.parametrize("model", archive.MODELS, ids=lambda model: model.name)
+# Large, and of a kind that another model covers.
+SLOW = ("gpt-oss", "llama-3.1", "llama-4-ranks", "mistral-nemo", "qwen-2.5-slow", "qwen-3")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        pytest.param(m, id=m.name, marks=[pytest.mark.slow] * (m.name in SLOW))
+        for m in archive.MODELS
+    ],
+)
 def test_ids_and_texts_equal_the_oracles(model):
     sample = [case["text"] for case in texts.hard_cases()] + support.corpus("documents")[:5]
     sample += support.corpus("multilingual")[:50] + texts.sweep(texts.CODE_POINTS[:0x20000:41])
