@@ -4,6 +4,8 @@ import tfpp.big_vision as big_vision
 import tfpp.formats as formats
 import tfpp.op as op
 import tfpp.run.one_of  # noqa: F401
+from tfpp.data.loading.evaluation import load_eval
+from tfpp.data.loading.training import load
 from tfpp.data.read import read
 from tfpp.data.read_records import read_records
 from tfpp.op.models import get_tokenizer
@@ -38,6 +40,8 @@ __all__ = [
     "formats",
     "get_preprocess_fn",
     "get_tokenizer",
+    "load",
+    "load_eval",
     "maybe_repeat",
     "op",
     "parse_arg",

@@ -29,11 +29,14 @@ def choose_types(
     if chats and has_tools and (not declared or "tools" in whole):
         types["tools"] = "json"
 
-    # An op that lacks a field lists those that there are, so none is hidden from it then.
-    if declared or needs.read is None or not read or not read & set(types):
-        if not declared and stored is None:
-            schema.close(types)
+    if declared:
         return types
+    if needs.read is None or not read & set(types):
+        # An op that lacks its field lists those that there are, so none is hidden from it.
+        wanted = {k: v for k, v in types.items() if read or needs.passes(k, v)} or types
+        if len(wanted) == len(types) and stored is None:
+            schema.close(types)
+        return types if len(wanted) == len(types) else Object(wanted)
     left_out = {key for item in sample for key, value in item.items() if value is not None}
     left_out = {name for name in left_out - set(types) if needs.passes(name, None)}
     for name in [name for name in types if name not in read]:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfpp.data.bridge import call_reader, plain
+from tfpp.data.opening import open_source
 from tfpp.data.options import ReadOptions
-from tfpp.data.source import PathLike, Source
+from tfpp.data.source import PathLike
 from tfpp.graph.batches import size_of
 from tfpp.run.batching import unbatch
 
@@ -33,12 +34,12 @@ def read(
         format, fields or (), encoding, delimiter, quotes, header_line, columns or ()
     )
     with tf.init_scope():
-        source = Source(files, options)
+        source = open_source(files, options)
         blocks = source.blocks()
 
     def batch(block: tf.Tensor) -> object:
         return call_reader(lambda i: blocks.read_strictly(i).columns, [block], source.fields)
 
-    batches = tf.data.Dataset.range(len(blocks)).map(plain(batch), num_parallel_calls=2)
+    batches = tf.data.Dataset.range(len(blocks)).map(plain(batch))
     # A checkpoint cannot hold the ragged rows of a batch that has none.
-    return unbatch(batches.filter(plain(lambda batch: size_of(batch) > 0)))
+    return unbatch(batches.filter(plain(lambda batch: size_of(batch) > 0)).prefetch(1))

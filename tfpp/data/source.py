@@ -19,6 +19,7 @@ from tfpp.data.columns import Columns, column_name
 from tfpp.data.cursors import Cursors
 from tfpp.data.files import File
 from tfpp.data.formats.base import Block, Cut, Reader
+from tfpp.data.formats.examples import ExampleReader
 from tfpp.data.learning import choose_types
 from tfpp.data.options import ReadOptions
 from tfpp.data.schema import MisfitError, Needs, Object
@@ -52,7 +53,6 @@ class Source:
     Attributes:
         fields: The features of an example.
         spec: The specs of a batch of them.
-        facts: What is known of the features, for a plan that takes them.
     """
 
     def __init__(
@@ -77,7 +77,6 @@ class Source:
         self.files = list(map(self._seekable, self.files, self.readers))
         # The blocks of the pipes that the sample was taken from, which cannot be read again.
         self._begun: dict[int, Iterator[Block]] = {}
-        self.facts: dict[str, Any] | None = None
         self.types = self._learn(needs)
         self.fields = schema.fields_in(self.types)
         self.spec = schema.batch_spec(self.fields)
@@ -99,7 +98,8 @@ class Source:
             if file.size is None:
                 raise ConfigError(f"{file.label} can be read only once; save it to a file first.")
         pairs = list(zip(self.readers, self.files))
-        return Blocks(self, self._for_each(lambda pair: pair[0].cut(pair[1], block_bytes), pairs))
+        cuts = self._for_each(lambda pair: pair[0].cut(pair[1], block_bytes), pairs)
+        return Blocks(self, cuts, block_bytes)
 
     def stream(self, file: int, block_bytes: int = BLOCK_BYTES) -> Iterator[Block]:
         """Yields a file's blocks in order. Their sizes may differ from those of `blocks`."""
@@ -126,6 +126,26 @@ class Source:
             good = [pair for pair in good if pair[0] not in misfits]
             columns = values.columns([example for _, example in good], self.types)
         return Chunk(file, columns, [number for number, _ in good], bad)
+
+    def decode_together(self, blocks: Sequence[Block]) -> Columns | None:
+        """A faster way to the columns of several blocks, if they hold nothing unusual."""
+        is_alike = len(set(map(type, blocks))) == 1
+        whole = blocks[0]._joined(blocks) if is_alike else None
+        fast = whole._columns(self.types) if whole else None
+        return fast[0] if fast else None
+
+    def parses_in_graph(self) -> bool:
+        """Whether every block is of records, from which `layout.parse` gives the fields."""
+        reader = self.readers[0]
+        return (
+            isinstance(reader, ExampleReader)
+            and all(other is reader for other in self.readers)
+            and "json" not in self.types.values()
+            and reader.parses_in_graph(self.fields)
+        )
+
+    def no_columns(self) -> Columns:
+        return values.columns([], self.types)
 
     def error(self, file: int, number: int, cause: object) -> ConfigError:
         return self.files[file].error(number, cause, self.readers[file].unit)
@@ -197,8 +217,8 @@ class Source:
 class Blocks:
     """All the blocks of a source, numbered through its files."""
 
-    def __init__(self, source: Source, cuts: Sequence[Cut]) -> None:
-        self.source, self.cuts = source, cuts
+    def __init__(self, source: Source, cuts: Sequence[Cut], block_bytes: int) -> None:
+        self.source, self.cuts, self.block_bytes = source, cuts, block_bytes
         # The number of each file's first block, and then of all blocks.
         self.starts = np.cumsum([0, *(cut.blocks for cut in cuts)], dtype=np.int64)
         self.cursors = Cursors(self._start)
@@ -206,28 +226,29 @@ class Blocks:
     def __len__(self) -> int:
         return int(self.starts[-1])
 
-    def read(self, block: int) -> Chunk:
-        """Reads one block. The numbers may count from another place than the start of its file."""
+    def content(self, block: int) -> Block:
         file, index = self._place(block)
         cut = self.cuts[file]
         try:
             if cut.run == 1:
-                content = next(self._start(file, index))
-            else:
-                content = self.cursors.block(file, index, is_last=index + 1 == cut.blocks)
+                return next(self._start(file, index))
+            return self.cursors.block(file, index, is_last=index + 1 == cut.blocks)
         except ConfigError:
             self._from_start(file, index)  # It fails too, with the right number.
             raise
-        return self.source.decode(file, content)
+
+    def read(self, block: int, content: Block | None = None) -> Chunk:
+        """Reads one block. The numbers may count from another place than the start of its file."""
+        return self.source.decode(self._place(block)[0], content or self.content(block))
 
     def read_from_start(self, block: int) -> Chunk:
         """The same chunk with the numbers right, which takes a pass over the file up to it."""
         file, index = self._place(block)
         return self.source.decode(file, self._from_start(file, index))
 
-    def read_strictly(self, block: int) -> Chunk:
+    def read_strictly(self, block: int, content: Block | None = None) -> Chunk:
         """Fails on a bad example, naming its file and line."""
-        chunk = self.read(block)
+        chunk = self.read(block, content)
         if chunk.bad:
             raise self.source.error(chunk.file, *self.read_from_start(block).bad[0])
         return chunk

@@ -53,6 +53,10 @@ class Recorder(Disk):
             self._paths.setdefault(path, path)
         return data
 
+    def seen(self) -> tuple[list[str], list[bytes]]:
+        """The names that were asked for, and the content of the files that were read."""
+        return list(self._paths), list(self._files.values())
+
     def bundle(self) -> bytes:
         if sum(map(len, self._files.values())) > MAX_BYTES:
             raise ConfigError(f"the config string's files exceed {MAX_BYTES >> 20} MiB in all.")

@@ -11,7 +11,7 @@ from tfpp.data.options import ReadOptions
 from tfpp.data.schema import Object
 
 # How much larger than its file compressed text is taken to be.
-_EXPANSION = 4
+EXPANSION = 4
 
 # The number of an example's line, row or record, and its Python values or why it has none.
 Numbered = tuple[int, Union[dict[str, Any], Exception]]
@@ -36,6 +36,10 @@ class Block:
 
     def examples(self) -> Iterable[Numbered]:
         return self._examples
+
+    def _joined(self, blocks: Sequence[Any]) -> Block | None:
+        """One block for several of this class, where that makes `_columns` faster."""
+        return None
 
     def _types(self) -> Object | None:
         """The types that the file stores, if it does."""
@@ -75,5 +79,5 @@ class Reader:
 
 def cut_by_size(file: File, block_bytes: int, *, compressed: bool, in_order: bool = False) -> Cut:
     assert file.size is not None
-    count = max(1, round(file.size * (_EXPANSION if compressed else 1) / block_bytes))
-    return Cut(count, count if compressed or in_order else 1)
+    count = max(1, round(file.size * (EXPANSION if compressed else 1) / block_bytes))
+    return Cut(count, count if compressed or in_order else 1) if file.size else Cut(0)

@@ -28,6 +28,11 @@ class _Objects(Lines):
             elif line and not line.isspace():
                 yield number, _parse(line)
 
+    def _joined(self, blocks: Sequence[Any]) -> Lines:
+        # A file's last line may have no end.
+        parts = [b.data if b.data[-1:] in b"\n" else b.data + b"\n" for b in blocks]
+        return _Objects(b"".join(parts), 0, self._encoding)
+
     def _columns(self, types: Object) -> tuple[Columns, Sequence[int]] | None:
         is_suitable = 0 < len(self.data) < _MOST_FAST_BYTES and not self.has_lone_cr
         if not (is_suitable and _has_arrow() and _suits_arrow(types, types.closed)):

@@ -12,6 +12,8 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
+import numpy as np
+
 from tfpp.data.files import DamagedError, File
 from tfpp.data.formats.base import Block, Cut, Reader, cut_by_size
 
@@ -28,7 +30,8 @@ class Lines(Block):
 
     def __init__(self, data: bytes, before: int, encoding: str) -> None:
         self.data, self.before, self._encoding = data, before, encoding
-        self.count = data.count(b"\n") + (data[-1:] not in b"\r\n")
+        line_feeds = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        self.count = int(line_feeds) + (data[-1:] not in b"\r\n")
         self.has_lone_cr = b"\r" in data and data.count(b"\r") > data.count(b"\r\n")
         if self.has_lone_cr:
             self.count += data.count(b"\r") - data.count(b"\r\n")

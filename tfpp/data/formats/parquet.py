@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -31,6 +32,13 @@ class _Rows(Block):
                 rows = [_row(part.slice(index, 1)) for index in range(part.num_rows)]
             yield from enumerate(rows, self._before + start + 1)
 
+    def _joined(self, blocks: Sequence[Any]) -> Block | None:
+        import pyarrow as pa
+
+        tables = [block._table for block in blocks]
+        is_alike = all(table.schema == self._table.schema for table in tables)
+        return _Rows(pa.concat_tables(tables), 0) if is_alike else None
+
     def _types(self) -> Object:
         return Object((field.name, _type(field.type)) for field in self._table.schema)
 
@@ -51,6 +59,7 @@ class ParquetReader(Reader):
             metadata = parquet.metadata
             groups = metadata.num_row_groups
             size = sum(metadata.row_group(index).total_byte_size for index in range(groups))
+            size = size * self._share_in_use(metadata.row_group(0)) if groups else 0
         count = max(1, min(round(size / block_bytes), metadata.num_rows))
         # Starting inside a row group wastes the rows before, so a run spans a few groups.
         return Cut(count, -(-_GROUPS_IN_A_RUN * count // max(groups, 1)))
@@ -74,6 +83,14 @@ class ParquetReader(Reader):
                 held = table.slice(end - start).to_batches()
                 yield _Rows(_plain(table.slice(0, end - start)), start)
 
+    def _share_in_use(self, group: Any) -> float:
+        """Of the bytes of a row group."""
+        columns = map(group.column, range(group.num_columns))
+        sizes = [(column.path_in_schema, column.total_uncompressed_size) for column in columns]
+        prefixes = tuple(f"{name}." for name in self.fields) if self.fields else ("",)
+        used = sum(size for path, size in sizes if f"{path}.".startswith(prefixes))
+        return used / max(1, sum(size for _, size in sizes))
+
     @contextlib.contextmanager
     def _opened(self, file: File) -> Iterator[Any]:
         parquet = import_extra("pyarrow.parquet", "parquet", "Reading Parquet")
@@ -81,11 +98,21 @@ class ParquetReader(Reader):
 
         with file.open() as stream:
             try:
-                yield parquet.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+                yield parquet.ParquetFile(
+                    stream, metadata=_footer(file), buffer_size=_BUFFER_BYTES, pre_buffer=False
+                )
             except (pa.ArrowException, OSError) as error:
                 raise ConfigError(
                     f"{file.label} is damaged, cut short or not a Parquet file ({error})."
                 ) from None
+
+
+@functools.lru_cache(maxsize=32)
+def _footer(file: File) -> Any:
+    import pyarrow.parquet
+
+    with file.open() as stream:
+        return pyarrow.parquet.read_metadata(stream)
 
 
 def _batches(parquet: Any, names: list[str] | None, skipped: int, size: int) -> Iterator[Any]:

@@ -41,7 +41,7 @@ class CsvReader(LineReader):
 
     def cut(self, file: File, block_bytes: int) -> Cut:
         count = super().cut(file, block_bytes).blocks
-        return Cut(count, run=count)
+        return Cut(count, run=max(count, 1))
 
     def blocks(self, file: File, count: Any, first: int) -> Iterator[Block]:
         return itertools.islice(self._all_blocks(file, count), first, None)
