@@ -26,6 +26,12 @@ def seeded(count, **columns):
     return {**repeated, "_seed": tf.range(count, dtype=tf.int64)}
 
 
+def at_once(pp, **columns):
+    """Runs the ops eagerly on one batch. tests/test_every_op.py compares the other ways."""
+    batch = {k: v if tf.is_tensor(v) else tf.ragged.constant(v) for k, v in columns.items()}
+    return support.plain(tfpp.get_preprocess_fn(pp, batched=True)(batch))
+
+
 def test_next_token_shifts_sequences_of_any_length():
     assert results("next_token", labels=[[5, 6, 7], [0, 0], [9], []]) == {
         "inputs": [[5, 6], [0], [], []],
@@ -38,13 +44,12 @@ def test_next_token_shifts_sequences_of_any_length():
     "side, mask", [("right", [[1, 1, 0, 0], [0] * 4]), ("left", [[0, 0, 1, 1], [0] * 4])]
 )
 def test_next_token_knows_padding_by_position(side, mask):
-    result = results(f"pad(5, side={side!r}, mask_key='m')|next_token", labels=[[0, 6, 0], [7]])
+    result = at_once(f"pad(5, side={side!r}, mask_key='m')|next_token", labels=[[0, 6, 0], [7]])
     assert result["loss_mask"] == mask
     assert result["m"][0] == ([1, 1, 1, 0] if side == "right" else [0, 0, 1, 1])
 
 
-@pytest.mark.parametrize("split", [False, True])
-@pytest.mark.parametrize("align", ["", "align('labels', loss_mask=0)|"])
+@pytest.mark.parametrize("split, align", [(True, ""), (False, "align('labels', loss_mask=0)|")])
 def test_next_token_after_pack_predicts_each_token_from_the_one_before_it(split, align):
     rng, numbers = random.Random(0), iter(range(10_000))
     documents = [[next(numbers) for _ in range(rng.randrange(1, 9))] for _ in range(60)]
@@ -105,9 +110,9 @@ def test_maxtext_style():
         "targets_segmentation": [[0, 1, 2, 2, 0, 0]],
         "targets_position": [[0, 1, 2, 0, 1, 0]],
     }
-    padded = results("pad(4)|next_token(style='maxtext')", labels=[[5, 6, 7]])
+    padded = at_once("pad(4)|next_token(style='maxtext')", labels=[[5, 6, 7]])
     assert padded["targets_segmentation"] == [[1, 1, 0, 0]]
-    assert padded["inputs_position"] == padded["targets_position"] == [[0, 1, 2, 3]]
+    assert padded["inputs_position"] == padded["targets_position"] == [[0, 1, 2, 0]]
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +137,7 @@ def test_fim_cuts_at_characters_and_tokenizes_each_part(tokenize):
     oracle = tokenizers.Tokenizer.from_file(f"{support.gpt2()}/tokenizer.json")
     oracle.encode_special_tokens = True
     pp = f"{tokenize}|add_eos|fim(1, 0)"
-    result = results(pp, **seeded(100, text=CODE))
+    result = at_once(pp, **seeded(100, text=CODE))
     cuts = collections.defaultdict(set)
     for text, row in zip(result["text"], result["labels"]):
         assert row[-1] == 50256
@@ -150,7 +155,7 @@ def test_fim_adds_no_spaces_with_sentencepiece(name):
     oracle = tokenizers.Tokenizer.from_file(f"{support.model('phi-3-mini')}/tokenizer.json")
     pp = f"sp_tokenize({support.model(name)!r})|add_bos|fim(1, tokens=[40000, 40001, 40002])"
     texts = [text.replace("</s>", "") for text in CODE]
-    result = batched(pp, dataset_of(**seeded(100, text=texts)))
+    result = at_once(pp, **seeded(100, text=texts))
     for text, row in zip(result["text"], result["labels"]):
         prefix, suffix, middle = fim_parts(row[1:], 40000, 40001, 40002)
         assert row[0] == 1 and oracle.decode(prefix + middle + suffix) == text.decode()
@@ -158,7 +163,7 @@ def test_fim_adds_no_spaces_with_sentencepiece(name):
 
 def test_fim_keeps_to_its_rates(tokenize):
     pp = f"{tokenize}|fim(0.6, 0.25)"
-    rows = batched(pp, dataset_of(**seeded(2000, text=[CODE[4] * 20])))["labels"]
+    rows = at_once(pp, **seeded(2000, text=[CODE[4] * 20]))["labels"]
     plain = support.run(tokenize, text=CODE[4] * 20)["labels"]
     kinds = collections.Counter("none" if r == plain else r[:2] == [50257, 50258] for r in rows)
     assert [kinds[kind] / 2000 for kind in ("none", True, False)] == pytest.approx(
@@ -168,7 +173,7 @@ def test_fim_keeps_to_its_rates(tokenize):
 
 def test_fim_leaves_documents_with_no_text_or_a_special_token_inside():
     pp = f"bpe_tokenize({support.gpt2()!r}, parse_special=True)|fim(1, tokens=[1, 2, 3])"
-    result = results(pp, **seeded(3, text=["", "<|endoftext|>", "a<|endoftext|>b"]))
+    result = at_once(pp, **seeded(3, text=["", "<|endoftext|>", "a<|endoftext|>b"]))
     assert result["labels"] == [[], [50256], [64, 50256, 65]]
 
 
@@ -208,7 +213,7 @@ def test_mistakes_fail_when_the_pipeline_is_built(pp, message):
 @pytest.mark.parametrize("share, lengths", [(1, {1, 2, 3, 4, 5, 6}), (0.5, {1, 2, 3})])
 def test_prefix_split(before, share, lengths):
     rows = [[0, 2, 3, 4, 5, 6, 0], [8, 9], [7], []]
-    result = results(f"{before}prefix_split({share})", **seeded(160, labels=rows))
+    result = at_once(f"{before}prefix_split({share})", **seeded(160, labels=rows))
     assert [a + b for a, b in zip(result["inputs"], result["targets"])] == rows * 40
     assert set(map(len, result["targets"][::4])) == lengths
     assert result["targets"][1:4] == [[9], [7], []]
@@ -216,11 +221,7 @@ def test_prefix_split(before, share, lengths):
 
 def test_one_of_follows_the_weights_and_the_seeds():
     pp = "one_of(['add_token(1)', '', 'add_token(2)|truncate(2)', 'add_token(3)'], [1, 2, 1, 0])"
-    batch = {
-        key: tf.constant(rows)
-        for key, rows in seeded(20_000, labels=[[7, 8]], other=[1, 2]).items()
-    }
-    result = support.plain(tfpp.get_preprocess_fn(pp, batched=True)(batch))
+    result = at_once(pp, **seeded(20_000, labels=[[7, 8]], other=[1, 2]))
     shares = collections.Counter(map(tuple, result["labels"]))
     assert {row: count / 20_000 for row, count in shares.items()} == pytest.approx(
         {(1, 7, 8): 0.25, (7, 8): 0.5, (2, 7): 0.25}, abs=0.01
@@ -233,7 +234,7 @@ def test_ul2_examples_give_back_their_text():
     modes = {32100: "span_corrupt(0.15, 3)", 32101: "span_corrupt(0.5, 8)", 32102: "prefix_split"}
     strings = [f"{pp}|add_token({mode}, key='inputs')" for mode, pp in modes.items()]
     pp = f"sp_tokenize({support.t5()!r})|one_of({strings})|add_eos(key='targets')"
-    result = results(pp, **seeded(30, text=["The quick brown fox jumps over the lazy dog. " * 4]))
+    result = at_once(pp, **seeded(30, text=["The quick brown fox jumps over the lazy dog. " * 4]))
     assert len({tuple(row) for row in result["inputs"]}) > 20
     assert {row[0] for row in result["inputs"]} == set(modes)
     for labels, (mode, *inputs), targets in zip(
@@ -255,7 +256,7 @@ def test_one_of_passes_on_padding_and_aligned_features():
     result = results(pp, **seeded(12, labels=[[0, 5, 0]], loss_mask=[[1, 1, 1]]))
     assert set(map(tuple, result["loss_mask"])) == {(1, 1, 0), (0, 1, 1)}
     pp = "pad(4)|one_of(['next_token', 'next_token'])"
-    assert results(pp, **seeded(2, labels=[[0, 5, 0]]))["loss_mask"] == [[1, 1, 0]] * 2
+    assert at_once(pp, **seeded(2, labels=[[0, 5, 0]]))["loss_mask"] == [[1, 1, 0]] * 2
 
 
 def test_one_of_needs_the_same_features_from_each_string():

@@ -1,11 +1,14 @@
 """Made-up chats, and transformers as the oracle for them."""
 
+import atexit
 import functools
 import itertools
 import json
 import pathlib
 import random
 import re
+import shutil
+import tempfile
 
 import tensorflow as tf
 import transformers
@@ -17,6 +20,28 @@ _WORDS = [
     *'The cat sat; 12 345 it\'s "so" naïve 東京 🙂 e\u0301 x=y+1 <b> [a] \\1 {{x}} & . ?'.split(),
     *[" ", "  ", "\n", "\n\n", "\r\n", "\t", "\u3000", "\xa0", "\x1c"],
 ]
+
+
+def shrunk(folder):
+    """A model's tokenizer.json with only its first tokens and its characters: it loads at once."""
+    content = json.loads(pathlib.Path(folder, "tokenizer.json").read_text())
+    vocab = [
+        token for token, id_ in content["model"]["vocab"].items() if id_ < 1500 or len(token) == 1
+    ]
+    ids = {token: id_ for id_, token in enumerate(vocab)}
+    pairs = (m.split(" ") if isinstance(m, str) else m for m in content["model"]["merges"])
+    merges = [pair for pair in pairs if "".join(pair) in ids and ids.keys() >= set(pair)]
+    content["model"].update(vocab=ids, merges=merges)
+    return content
+
+
+@functools.cache
+def small():
+    """SmolLM2 with a small vocabulary. <|im_start|> is 1 and <|im_end|> is 2."""
+    folder = pathlib.Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    config = json.loads(pathlib.Path(support.smollm(), "tokenizer_config.json").read_text())
+    return write_model(folder, shrunk(support.smollm()), **config)
 
 
 def templates():

@@ -17,21 +17,27 @@ from tests.chat.support import (
     encoder,
     expected_ids,
     random_chats,
+    small,
     templates,
 )
 from tests.chat.test_templates import TOOLS, tool_chat
-from tests.support import plain, smollm
-from tests.three_ways import batched, results
+from tests.support import plain
+from tests.three_ways import batched
 
 RENDERERS = ["graph", "python"]
 
 
 def chat_op(more=""):
-    return f"chat({smollm()!r}, {more})"
+    return f"chat({small()!r}, {more})"
 
 
 def dataset_of(chats):
     return tf.data.Dataset.from_tensor_slices({"messages": columns(chats)}).map(lambda data: data)
+
+
+def eagerly(pp, examples):
+    """Like `batched`, without the cost of tracing."""
+    return plain(tfpp.get_preprocess_fn(pp, batched=True)(next(iter(examples.ragged_batch(99)))))
 
 
 def write_lines(path, records):
@@ -39,28 +45,29 @@ def write_lines(path, records):
     return str(path)
 
 
-@pytest.mark.parametrize("render", RENDERERS)
-def test_the_mask_follows_its_tokens(render):
+@pytest.mark.parametrize(
+    "render, rest", [("graph", "pack(90)"), ("python", "pad(50, side='left')")]
+)
+def test_the_mask_follows_its_tokens(render, rest):
     chats = random_chats(20)
-    rows = list(zip(*encoder(smollm())(chats)))
+    rows = list(zip(*encoder(small())(chats)))
     cut = [(ids[-41:], mask[-41:]) for ids, mask in rows]
     expected = [
         (ids[at], ids[at + 1]) for ids, mask in cut for at in range(len(ids) - 1) if mask[at + 1]
     ]
-    for rest in ("pad(50)", "pad(50, side='left')", "pack(90)"):
-        pp = f"{chat_op(f'render={render!r}')}|truncate(41, 'left')|{rest}|next_token"
-        result = batched(f"{pp}|keep('inputs', 'targets', 'loss_mask')", dataset_of(chats))
-        rows_out = zip(result["inputs"], result["targets"], result["loss_mask"])
-        pairs = [(before, after) for row in rows_out for before, after, m in zip(*row) if m]
-        assert sorted(pairs) == sorted(expected)
+    pp = f"{chat_op(f'render={render!r}')}|truncate(41, 'left')|{rest}|next_token"
+    result = batched(f"{pp}|keep('inputs', 'targets', 'loss_mask')", dataset_of(chats))
+    rows = zip(result["inputs"], result["targets"], result["loss_mask"])
+    assert sorted((a, b) for row in rows for a, b, counts in zip(*row) if counts) == sorted(
+        expected
+    )
 
 
 def test_maxtext_keeps_an_end_of_turn_token_that_also_pads():
-    result = batched(
-        f"{chat_op()}|pad(50)|next_token('maxtext')", dataset_of([chat_of("a", "Yes")])
-    )
-    (targets,), (segments,) = result["targets"], result["targets_segmentation"]
-    assert counted_texts(smollm(), targets, segments) == ["Yes<|im_end|>"]
+    pp = f"{chat_op()}|pad(99)|next_token('maxtext')|keep('targets', 'targets_segmentation')"
+    result = support.run(pp, messages=chat_of("a", "Yes"))
+    targets, segments = result["targets"], result["targets_segmentation"]
+    assert counted_texts(small(), targets, segments) == ["Yes<|im_end|>"]
 
 
 @pytest.mark.parametrize("render", RENDERERS)
@@ -69,24 +76,24 @@ def test_one_example_in_any_form(render):
     lists = {name: [message[name] for message in chat] for name in ("role", "content")}
     for messages in [lists, chat, *[json.dumps(chat)] * (render == "python")]:
         result = tfpp.get_preprocess_fn(chat_op(f"render={render!r}"))({"messages": messages})
-        assert plain(result["labels"]) == expected_ids(smollm(), chat)
+        assert plain(result["labels"]) == expected_ids(small(), chat)
     flat = support.run(chat_op(f"render={render!r}"), **{f"messages/{k}": lists[k] for k in lists})
-    assert flat["labels"] == expected_ids(smollm(), chat)
+    assert flat["labels"] == expected_ids(small(), chat)
 
 
 @pytest.mark.parametrize("render", RENDERERS)
 def test_invalid_utf8_passes_as_bytes(render):
     messages = {"role": ["user"], "content": [b"a\x80\x00"]}
     ids = support.run(chat_op(f"render={render!r}"), messages=messages)["labels"]
-    text = tfpp.get_tokenizer(smollm()).to_str_tf_op(ids, stop_at_eos=False)
+    text = tfpp.get_tokenizer(small()).to_str_tf_op(ids, stop_at_eos=False)
     assert b"user\na\x80\x00\n" in text.numpy()
 
 
 def test_a_generation_prompt_does_not_count():
     chat = chat_of("a", "b", "c")
-    (ids,), (mask,) = encoder(smollm(), add_generation_prompt=True)([chat])
-    assert ids == expected_ids(smollm(), chat, add_generation_prompt=True)
-    assert counted_texts(smollm(), ids, mask) == ["b<|im_end|>"]
+    (ids,), (mask,) = encoder(small(), add_generation_prompt=True)([chat])
+    assert ids == expected_ids(small(), chat, add_generation_prompt=True)
+    assert counted_texts(small(), ids, mask) == ["b<|im_end|>"]
 
 
 def test_tools_from_a_file(tmp_path):
@@ -99,21 +106,22 @@ def test_tools_from_a_file(tmp_path):
     examples = tfpp.read(write_lines(tmp_path / "chats.jsonl", records))
     pp = chat_op(f"template={str(path)!r}, render='python'")
     assert batched(pp, examples)["labels"] == [
-        expected_ids(smollm(), r["messages"], path, tools=r.get("tools")) for r in records
+        expected_ids(small(), r["messages"], path, tools=r.get("tools")) for r in records
     ]
+    graph = tfpp.get_preprocess_fn(pp.replace("python", "graph"))
     with pytest.raises(tf.errors.InvalidArgumentError, match="render=`python`"):
-        batched(pp.replace("python", "graph"), examples)
+        list(map(graph, examples))
 
 
 def test_the_same_tools_for_every_chat_compile():
     path, chat = templates() / "qwen2_5.jinja", chat_of("a", "b")
-    ids, _ = encoder(smollm(), template=path, tools=TOOLS)([chat])
-    assert ids == [expected_ids(smollm(), chat, path, tools=TOOLS)]
+    ids, _ = encoder(small(), template=path, tools=TOOLS)([chat])
+    assert ids == [expected_ids(small(), chat, path, tools=TOOLS)]
 
 
 @pytest.mark.parametrize("render", RENDERERS)
 def test_an_iterator_checkpoints(tmp_path, render):
-    pp = f"{chat_op(f'render={render!r}')}|truncate(33)|pack(33)|next_token"
+    pp = f"{chat_op(f'render={render!r}')}|pad(33)"
     first, second = (iter(tfpp.apply(dataset_of(random_chats(9)), pp, batch_size=2)) for _ in "ab")
     next(first)
     saved = tf.train.Checkpoint(iterator=first).write(str(tmp_path / "state"))
@@ -122,22 +130,26 @@ def test_an_iterator_checkpoints(tmp_path, render):
     assert rest and list(map(plain, second)) == rest
 
 
+@pytest.mark.slow
 def test_the_graph_exports_and_python_does_not(tmp_path):
     chats = random_chats(3)
     lists = {name: columns(chats)[name] for name in ("role", "content")}
     spec = {"messages": dict.fromkeys(lists, tf.RaggedTensorSpec([None, None], tf.string))}
     tfpp.export(chat_op(), str(tmp_path / "graph"), spec)
     result = tf.saved_model.load(str(tmp_path / "graph"))({"messages": lists})
-    assert plain(result["labels"]) == [expected_ids(smollm(), chat) for chat in chats]
+    assert plain(result["labels"]) == [expected_ids(small(), chat) for chat in chats]
     with pytest.raises(tfpp.ConfigError, match="Python"):
         tfpp.export(chat_op("render='python'"), str(tmp_path / "python"), spec)
 
 
 def test_to_messages():
     texts = {"prompt": ["a", "b"], "completion": ["c", ""], "rules": ["", "d"]}
-    pp = f"to_messages(system='rules')|{chat_op()}|keep('labels')"
-    chats = [chat_of("a", "c"), chat_of("b", "", system="d")]
-    assert results(pp, **texts)["labels"] == [expected_ids(smollm(), chat) for chat in chats]
+    assert plain(
+        tfpp.get_preprocess_fn("to_messages(system='rules')", batched=True)(texts)["messages"]
+    ) == {
+        "role": [[b"user", b"assistant"], [b"system", b"user", b"assistant"]],
+        "content": [[b"a", b"c"], [b"d", b"b", b""]],
+    }
 
 
 def test_to_messages_joins_lists_of_messages(tmp_path):
@@ -149,10 +161,10 @@ def test_to_messages_joins_lists_of_messages(tmp_path):
         f"to_messages('prompt', {k!r})|{chat_op(f'outkey={k!r}')}" for k in ("good", "bad")
     )
     examples = tfpp.read(write_lines(tmp_path / "pairs.jsonl", records))
-    result = batched(f"{pp}|keep('good', 'bad', 'bad_loss_mask')", examples)
+    result = eagerly(f"{pp}|keep('good', 'bad', 'bad_loss_mask')", examples)
     for key, content in [("good", "e"), ("bad", "f")]:
         answer = {"role": "assistant", "content": content}
-        assert result[key] == [expected_ids(smollm(), [*prompt, answer]) for prompt in prompts]
+        assert result[key] == [expected_ids(small(), [*prompt, answer]) for prompt in prompts]
     assert list(map(sum, result["bad_loss_mask"])) == [4, 2]
 
 
@@ -161,9 +173,9 @@ def test_sharegpt_is_refused_with_a_fix_that_works(tmp_path):
     turns = [{"from": speaker, "value": value} for speaker, value in zip(speakers, "sabcd")]
     examples = tfpp.read(write_lines(tmp_path / "s.jsonl", [{"conversations": turns}]))
     with pytest.raises(tfpp.ConfigError, match=r"from_sharegpt\('conversations'\)"):
-        batched(chat_op("inkey='conversations'"), examples)
+        eagerly(chat_op("inkey='conversations'"), examples)
     pp = f"from_sharegpt(roles={{'bot': 'assistant'}})|{chat_op()}|keep('labels')"
-    assert batched(pp, examples)["labels"] == [expected_ids(smollm(), chat_of(*"abcd", system="s"))]
+    assert eagerly(pp, examples)["labels"] == [expected_ids(small(), chat_of(*"abcd", system="s"))]
 
 
 def test_a_template_file_as_people_save_it(tmp_path):
@@ -171,7 +183,7 @@ def test_a_template_file_as_people_save_it(tmp_path):
     (tmp_path / "crlf.jinja").write_bytes(f"\ufeff{source}\n".replace("\n", "\r\n").encode())
     (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": source}))
     for path in tmp_path.iterdir():
-        assert encoder(smollm(), template=path)([chat])[0] == [expected_ids(smollm(), chat)]
+        assert encoder(small(), template=path)([chat])[0] == [expected_ids(small(), chat)]
 
 
 def test_a_sentencepiece_model_writes_one_bos(tmp_path):

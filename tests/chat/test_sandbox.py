@@ -4,8 +4,7 @@ import pytest
 import tensorflow as tf
 
 import tfpp
-from tests.chat.support import chat_of, encoder, expected_ids
-from tests.support import smollm
+from tests.chat.support import chat_of, encoder, expected_ids, small
 from tfpp.ops.chat import limits
 
 
@@ -61,7 +60,7 @@ def test_a_template_that_misbehaves_is_stopped(file, monkeypatch, source, cause)
     if cause == "seconds":
         monkeypatch.setattr(limits, "MAX_SECONDS", 0.1)
     with pytest.raises(tfpp.ConfigError, match=cause):
-        encoder(smollm(), template=file(source))
+        encoder(small(), template=file(source))
 
 
 @pytest.mark.parametrize(
@@ -88,9 +87,9 @@ def test_a_template_that_misbehaves_is_stopped(file, monkeypatch, source, cause)
 def test_what_cannot_be_compiled_is_refused_and_the_fix_works(file, expression):
     path, chat = file(each_message(expression)), chat_of("hi", "A b.")
     with pytest.raises(tfpp.ConfigError, match='render="python"'):
-        encoder(smollm(), template=path)
-    ids, _ = encoder(smollm(), template=path, render="python")([chat])
-    assert ids == [expected_ids(smollm(), chat, path)]
+        encoder(small(), template=path)
+    ids, _ = encoder(small(), template=path, render="python")([chat])
+    assert ids == [expected_ids(small(), chat, path)]
 
 
 @pytest.mark.parametrize(
@@ -112,20 +111,20 @@ def test_what_cannot_be_compiled_is_refused_and_the_fix_works(file, expression):
 )
 def test_a_chat_that_the_graph_would_get_wrong_is_an_error(file, expression, message):
     path, chat = file(each_message(expression)), [{"role": "user", **message}]
-    graph = encoder(smollm(), template=path)
-    assert graph([chat_of("a", "b")])[0] == [expected_ids(smollm(), chat_of("a", "b"), path)]
+    graph = encoder(small(), template=path)
+    assert graph([chat_of("a", "b")])[0] == [expected_ids(small(), chat_of("a", "b"), path)]
     with pytest.raises(tf.errors.InvalidArgumentError, match="render=`python`"):
         graph([chat_of("a", "b"), chat])
-    ids, _ = encoder(smollm(), template=path, render="python")([chat])
-    assert ids == [expected_ids(smollm(), chat, path)]
+    ids, _ = encoder(small(), template=path, render="python")([chat])
+    assert ids == [expected_ids(small(), chat, path)]
 
 
 def test_fields_that_the_template_ignores_do_no_harm():
     chat = [{"role": "user", "content": "a", "name": "Bo", "weight": 1}]
-    assert encoder(smollm())([chat], [{"name": "f"}])[0] == [expected_ids(smollm(), chat)]
+    assert encoder(small())([chat], [{"name": "f"}])[0] == [expected_ids(small(), chat)]
 
 
 def test_tools_need_python(file):
-    graph = encoder(smollm(), template=file("{{ tools or '' }}" + each_message("c")))
+    graph = encoder(small(), template=file("{{ tools or '' }}" + each_message("c")))
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"has tools\. Pass render=`python`"):
         graph([chat_of("a")], [{"name": "f"}])

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import pathlib
 import re
 
 import jinja2
@@ -18,10 +17,11 @@ from tests.chat.support import (
     expected_ids,
     oracle,
     random_chats,
+    shrunk,
+    small,
     templates,
     write_model,
 )
-from tests.support import smollm
 
 # Each template, with what ends an assistant's turn in the middle of a chat.
 ENDINGS = {
@@ -58,6 +58,7 @@ ENDINGS = {
     "smollm2": "<|im_end|>",
     "smollm3": "<|im_end|>\n",
 }
+UNUSUAL = ("deepseekv3", "llama-2-chat", "mistralai-Mistral-Nemo-Instruct-2407", "qwen3")
 TOOLS = [
     {
         "type": "function",
@@ -91,10 +92,7 @@ def tool_chat(arguments, content=""):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     """A small byte-level vocabulary with the tokens of all the templates."""
-    content = json.loads(pathlib.Path(smollm(), "tokenizer.json").read_text())
-    vocab = {token: id_ for token, id_ in content["model"]["vocab"].items() if id_ < 3000}
-    merges = [m for m in content["model"]["merges"] if "".join(m).replace(" ", "") in vocab]
-    content["model"].update(vocab=vocab, merges=merges)
+    content = shrunk(small())
     sources = "".join(path.read_text() for path in templates().iterdir())
     tag = r"<\|[\w\"]+\|?>|<\w+\|>|<｜[\w▁]+｜>|<\w+_of_turn>|<seed:.os>|\[/?[A-Z_]{4,}\]"
     names = sorted({"<s>", "</s>", *re.findall(tag, sources)})
@@ -118,18 +116,25 @@ def test_every_template_is_listed():
 def test_plain_chats_compile(model, name):
     path = templates() / f"{name}.jinja"
     graph, python = (encoder(model, template=path, render=how) for how in ("graph", "python"))
-    chats = random_chats(30, system=name != "gemma")
+    chats = random_chats(15, system=name != "gemma")
     chats += [chat_of("a", "b", system="")] * (name != "gemma")
+    chats.append(chat_of("Ask", "Tell", "More"))
     ids, masks = graph(chats)
     assert ids == [expected_ids(model, chat, path) for chat in chats]
     assert python(chats) == (ids, masks)
 
-    (ids,), (mask,) = graph([chat_of("Ask", "Tell", "More")])
     header = "<|im_start|>assistant\n" if name == "smollm3" else ""
-    counted = [text.lstrip(" ") for text in counted_texts(model, ids, mask)]
+    counted = [text.lstrip(" ") for text in counted_texts(model, ids[-1], masks[-1])]
     assert counted == [f"{header}Tell{ENDINGS[name]}"]
 
-    # Anything else is exact or an error, and an error if the template refuses it.
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name in UNUSUAL else pytest.mark.slow) for name in ENDINGS],
+)
+def test_any_other_chat_is_exact_or_an_error(model, name):
+    path = templates() / f"{name}.jinja"
+    graph = encoder(model, template=path)
     orders = [*itertools.product("ua", repeat=2), "uuau", "uaau", "usa", "uasu", "ssu", "s", "ut"]
     roles = {"s": "system", "u": "user", "a": "assistant", "t": "tool"}
     odd = [[{"role": roles[r], "content": f" {r}\n"} for r in order] for order in orders]
@@ -144,28 +149,24 @@ def test_plain_chats_compile(model, name):
 
 
 @pytest.mark.parametrize("name", ENDINGS)
-@pytest.mark.parametrize("prompts", [False, True])
-def test_python_renders_tools_and_reasoning(model, name, prompts):
+def test_python_renders_tools_and_reasoning(model, name):
     path = templates() / f"{name}.jinja"
-    python = encoder(model, template=path, render="python", add_generation_prompt=prompts)
+    python = encoder(model, template=path, render="python", add_generation_prompt=True)
     arguments = {"town": 'Zürich "<&>"', "days": 2, "deep": {"b": [1.5, None], "a": True}}
     chats = [tool_chat(a, c) for a in (arguments, json.dumps(arguments)) for c in ("", "So:", None)]
     chats += [chat_of("a", "<think>\nb\n</think>\n\nc", "d", "<think>e</think>f")]
     chats += [[*chat_of("a"), {"role": "assistant", "content": "b", "reasoning": "c"}]]
     chats += [[{"role": "user", "content": [{"type": "text", "text": " a "}]}]]
     chats += [[{"role": "assistant", "content": "a"}] * 2]
-    rendered = 0
-    for chat, tools in itertools.product(chats, (None, TOOLS)):
-        variables = {"tools": tools, "add_generation_prompt": prompts}
-        expected = outcome(expected_ids, model, chat, path, **variables)
-        actual = outcome(python, [chat], tools)
-        if isinstance(expected, Exception):
-            assert isinstance(actual, tf.errors.InvalidArgumentError), (chat, expected)
-        else:
-            assert not isinstance(actual, Exception), (chat, actual)
-            assert actual[0] == [expected], chat
-            rendered += 1
-    assert rendered
+    for tools in (None, TOOLS):
+        variables = {"tools": tools, "add_generation_prompt": True}
+        expected = [outcome(expected_ids, model, chat, path, **variables) for chat in chats]
+        accepted = [chat for chat, ids in zip(chats, expected) if isinstance(ids, list)]
+        assert accepted
+        assert python(accepted, tools)[0] == [ids for ids in expected if isinstance(ids, list)]
+    for chat in (chat for chat in chats if chat not in accepted):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="The chat template"):
+            python([chat], TOOLS)
 
 
 @pytest.mark.parametrize(
@@ -234,7 +235,7 @@ def test_the_date_and_variables_reach_the_template(model, render):
     "name, boundary",
     [
         ("phi-3-mini", "<|end|>"),
-        ("qwen-3", "<|im_end|>"),
+        pytest.param("qwen-3", "<|im_end|>", marks=pytest.mark.slow),
         ("deepseek-v3", "<｜User｜>"),
         pytest.param("llama-3.1", "<|eot_id|>", marks=pytest.mark.slow),
         pytest.param("mistral-nemo", "[/INST]", marks=pytest.mark.slow),

@@ -158,7 +158,7 @@ def _maxtext(row: _Row, prefix: str) -> Map:
         if row.positions in data:
             positions = row.read_beside(data, row.positions, tokens)
         else:
-            positions = _positions(ids, restarts=row.facts.is_packed or row.segments in data)
+            positions = _positions(ids)
         targets, target_ids = tokens, ids
         if row.loss in data:
             counts = tf.cast(flat_values(row.read_beside(data, row.loss, tokens)), tf.bool)
@@ -205,10 +205,8 @@ def _shift_left(tensor: Tensor, value: int) -> Tensor:
     return _without_first(rows.add(tensor, value, begin=False))
 
 
-def _positions(segments: Tensor, *, restarts: bool) -> Tensor:
-    """MaxText counts through a padded row, but in a packed one from each segment's start."""
-    values, starts = rows.end_to_end(segments)
-    if restarts:
-        starts = tf.sort(tf.concat([starts, nonzero(values[1:] != values[:-1]) + 1], 0))
-    places = count_up(0, starts[1:] - starts[:-1])
-    return like(segments, tf.where(values == 0, 0, places) if restarts else places)
+def _positions(segments: Tensor) -> Tensor:
+    """Counts from the start of each segment, with 0 on padding."""
+    values, splits = rows.end_to_end(segments)
+    starts = tf.sort(tf.concat([splits, nonzero(values[1:] != values[:-1]) + 1], 0))
+    return like(segments, tf.where(values == 0, 0, count_up(0, starts[1:] - starts[:-1])))
