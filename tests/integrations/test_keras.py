@@ -117,6 +117,15 @@ def test_only_an_endless_stream_has_new_masks_in_each_epoch(tiny_vocab, repeat, 
     assert (len(seen), len(set(seen))) == (3, distinct)
 
 
+def test_load_eval_weighs_each_real_token_once(tiny_vocab, tmp_path):
+    (tmp_path / "a.txt").write_text("the cat sat\na dog\nthe mats\n")
+    pp = f"bert_tokenize({tiny_vocab!r})|pad(5, mask_key='attention_mask')|next_token"
+    batches = tfpp.load_eval({"data": str(tmp_path / "a.txt"), "pp": pp, "batch_size": 2})
+    tuples = list(as_tuples(batches, None, "targets", "loss_mask", names="keras_hub"))
+    counted = [target for _, y, weights in tuples for target in y[weights > 0].numpy()]
+    assert len(tuples) == 2 and sorted(counted) == [6, 7, 9, 10, 13]
+
+
 def test_keras_hub_names(tiny_vocab):
     pairs = tf.data.Dataset.from_tensor_slices({"text": ["cat"], "more": ["dog"]})
     pp = (
