@@ -1,6 +1,6 @@
 """BERT's masked language model. Each example has a `text`.
 
-tfpp run --config configs/bert_mlm.py examples/sample.jsonl
+tfpp run --config configs/bert_mlm.py
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import tfpp
 def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
     settings = tfpp.parse_arg(
         arg,
+        data="examples/sample.jsonl",
         model="hf://google-bert/bert-base-uncased",
         seq_len=128,
         mask_prob=0.15,
@@ -25,5 +26,5 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         f"mask_tokens({settings.mask_prob}, whole_word={settings.whole_word})",
         "keep('input_ids', 'token_type_ids', 'attention_mask', 'mlm_targets', 'mlm_mask')",
     ]
-    inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
+    inputs = {"data": settings.data, "pp": "|".join(ops), "batch_size": settings.batch_size}
     return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})

@@ -1,6 +1,6 @@
 """BioGPT's language model, one text a row. Each example has a `text`. Needs tfpp[biogpt].
 
-tfpp run --config configs/biogpt.py examples/data/abstracts.jsonl
+tfpp run --config configs/biogpt.py
 """
 
 from __future__ import annotations
@@ -12,7 +12,13 @@ import tfpp
 
 def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
     settings = tfpp.parse_arg(
-        arg, model="hf://microsoft/biogpt", merges="", seq_len=1024, batch_size=16, seed=0
+        arg,
+        data="examples/data/abstracts.jsonl",
+        model="hf://microsoft/biogpt",
+        merges="",
+        seq_len=1024,
+        batch_size=16,
+        seed=0,
     )
     merges = settings.merges or None  # only for a vocab.json without its merges beside it
     ops = [
@@ -23,5 +29,5 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         "shift_right('</s>', outkey='input_ids')",
         "keep('input_ids', 'attention_mask', 'targets')",
     ]
-    inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
+    inputs = {"data": settings.data, "pp": "|".join(ops), "batch_size": settings.batch_size}
     return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})

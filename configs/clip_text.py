@@ -1,6 +1,6 @@
 """The input of CLIP's text tower. Each example has a `text`.
 
-tfpp run --config configs/clip_text.py examples/data/captions.jsonl
+tfpp run --config configs/clip_text.py
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import tfpp
 def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
     settings = tfpp.parse_arg(
         arg,
+        data="examples/data/captions.jsonl",
         model="hf://openai/clip-vit-base-patch32",
         merges="",
         seq_len=77,
@@ -24,5 +25,5 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         f"encode({settings.model!r}, {settings.seq_len}, merges={merges!r}, parse_special=False)",
         "keep('input_ids', 'attention_mask')",
     ]
-    inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
+    inputs = {"data": settings.data, "pp": "|".join(ops), "batch_size": settings.batch_size}
     return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})

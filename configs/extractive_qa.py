@@ -3,7 +3,7 @@
 Each example has a `question`, a `context`, an `answer_text` and its `answer_start` in characters:
 "" and -1 where there is no answer.
 
-tfpp run --config configs/extractive_qa.py examples/data/questions.jsonl
+tfpp run --config configs/extractive_qa.py
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import tfpp
 def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
     settings = tfpp.parse_arg(
         arg,
+        data="examples/data/questions.jsonl",
         model="hf://google-bert/bert-base-uncased",
         seq_len=384,
         stride=128,
@@ -31,5 +32,5 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         "answer_span",
         "keep('input_ids', 'token_type_ids', 'attention_mask', 'start_positions', 'end_positions')",
     ]
-    inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
+    inputs = {"data": settings.data, "pp": "|".join(ops), "batch_size": settings.batch_size}
     return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})

@@ -1,6 +1,6 @@
 """GPT-2's language model, on documents joined into full rows. Each example has a `text`.
 
-tfpp run --config configs/gpt2_packed.py examples/data/documents.jsonl
+tfpp run --config configs/gpt2_packed.py
 """
 
 from __future__ import annotations
@@ -12,7 +12,12 @@ import tfpp
 
 def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
     settings = tfpp.parse_arg(
-        arg, model="hf://openai-community/gpt2", seq_len=1024, batch_size=32, seed=0
+        arg,
+        data="examples/data/documents.jsonl",
+        model="hf://openai-community/gpt2",
+        seq_len=1024,
+        batch_size=32,
+        seed=0,
     )
     ops = [
         f"bpe_tokenize({settings.model!r})",
@@ -20,5 +25,5 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         f"pack({settings.seq_len + 1}, split=True, keys=['labels'])",
         "next_token",
     ]
-    inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
+    inputs = {"data": settings.data, "pp": "|".join(ops), "batch_size": settings.batch_size}
     return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})

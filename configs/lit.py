@@ -2,7 +2,7 @@
 
 `text` may be a list, of which one is taken at random. `res=0` leaves the image out:
 
-tfpp run --config configs/lit.py:res=0 examples/data/captions.jsonl
+tfpp run --config configs/lit.py:res=0
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import tfpp
 def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
     settings = tfpp.parse_arg(
         arg,
+        data="examples/data/captions.jsonl",
         model="hf://google-bert/bert-base-uncased",
         res=224,
         seq_len=16,
@@ -29,5 +30,5 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         f"bert_tokenize({settings.model!r}, {settings.seq_len}, inkey={settings.text_key!r})",
         "keep('image', 'labels')" if settings.res else "keep('labels')",
     ]
-    inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
+    inputs = {"data": settings.data, "pp": "|".join(ops), "batch_size": settings.batch_size}
     return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})

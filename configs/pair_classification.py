@@ -1,6 +1,6 @@
 """Sentence-pair classification. Each example has a `premise`, a `hypothesis` and a `label` name.
 
-tfpp run --config configs/pair_classification.py examples/data/pairs.jsonl
+tfpp run --config configs/pair_classification.py
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import tfpp
 def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
     settings = tfpp.parse_arg(
         arg,
+        data="examples/data/pairs.jsonl",
         model="hf://google-bert/bert-base-uncased",
         seq_len=128,
         labels="entailment neutral contradiction",
@@ -25,5 +26,5 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         f"label_to_index({settings.labels.split()})",
         "keep('input_ids', 'token_type_ids', 'attention_mask', 'label')",
     ]
-    inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
+    inputs = {"data": settings.data, "pp": "|".join(ops), "batch_size": settings.batch_size}
     return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})

@@ -4,7 +4,7 @@ The result's `text` is BOS, the prompt, a newline, the caption and EOS. `mask_ar
 attention is bidirectional, and `mask_loss` is 1 on the caption. `model` is any SentencePiece
 .model file that has a BOS. `res=0` leaves the image out:
 
-tfpp run --config configs/paligemma.py:model=tokenizer.model,res=0 examples/data/captions.jsonl
+tfpp run --config configs/paligemma.py:model=tokenizer.model,res=0
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ import tfpp
 def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
     settings = tfpp.parse_arg(
         arg,
+        data="examples/data/captions.jsonl",
         model="hf://google/paligemma-3b-pt-224/tokenizer.model",
         res=224,
         seq_len=32,
@@ -45,5 +46,5 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         f"tolen({length}, pad_value=0, key='mask_loss')",
         f"keep{(*kept, 'text', 'mask_ar', 'mask_loss')}",
     ]
-    inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
+    inputs = {"data": settings.data, "pp": "|".join(ops), "batch_size": settings.batch_size}
     return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})

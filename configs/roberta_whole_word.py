@@ -1,6 +1,6 @@
 """RoBERTa's masked language model, with whole words masked. Each example has a `text`.
 
-tfpp run --config configs/roberta_whole_word.py examples/data/documents.jsonl
+tfpp run --config configs/roberta_whole_word.py
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import tfpp
 def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
     settings = tfpp.parse_arg(
         arg,
+        data="examples/data/documents.jsonl",
         model="hf://FacebookAI/roberta-base",
         seq_len=512,
         mask_prob=0.15,
@@ -24,5 +25,5 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         f"mask_tokens({settings.mask_prob}, whole_word=True)",
         "keep('input_ids', 'attention_mask', 'mlm_targets', 'mlm_mask')",
     ]
-    inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
+    inputs = {"data": settings.data, "pp": "|".join(ops), "batch_size": settings.batch_size}
     return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})

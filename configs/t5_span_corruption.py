@@ -1,6 +1,6 @@
 """T5's span corruption, on documents joined into full rows. Each example has a `text`.
 
-tfpp run --config configs/t5_span_corruption.py examples/data/documents.jsonl
+tfpp run --config configs/t5_span_corruption.py
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import tfpp
 def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
     settings = tfpp.parse_arg(
         arg,
+        data="examples/data/documents.jsonl",
         model="hf://google-t5/t5-small",
         seq_len=512,
         noise_density=0.15,
@@ -35,7 +36,7 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         "shift_right(inkey='targets', outkey='decoder_inputs')",
         "keep('inputs', 'inputs_mask', 'targets', 'targets_mask', 'decoder_inputs')",
     ]
-    inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
+    inputs = {"data": settings.data, "pp": "|".join(ops), "batch_size": settings.batch_size}
     return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})
 
 

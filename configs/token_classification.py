@@ -1,6 +1,6 @@
 """Token classification. Each example has a list of `words` and a list of their `tags`.
 
-tfpp run --config configs/token_classification.py examples/data/tagged.jsonl
+tfpp run --config configs/token_classification.py
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import tfpp
 def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
     settings = tfpp.parse_arg(
         arg,
+        data="examples/data/tagged.jsonl",
         model="hf://google-bert/bert-base-cased",
         seq_len=128,
         tags="O B-PER I-PER B-ORG I-ORG B-LOC I-LOC B-MISC I-MISC",
@@ -26,5 +27,5 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         "word_labels(first_only=True)",
         "keep('input_ids', 'token_type_ids', 'attention_mask', 'labels')",
     ]
-    inputs = {"pp": "|".join(ops), "batch_size": settings.batch_size}
+    inputs = {"data": settings.data, "pp": "|".join(ops), "batch_size": settings.batch_size}
     return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})

@@ -91,12 +91,13 @@ def test_config_files(command, write, tiny_vocab):
         (["run", "--pp=pad(3)", "a.txt"], "pad: there is no feature 'labels'"),
         (["run", "--pp=keep('x')", "a.txt"], "leave no features"),
         (["run", "--pp=", "a.txt", "--output=a.csv"], "must end in .tfrecord or .jsonl"),
+        (["run", "--pp=", "Hello there!"], "`tfpp show --text 'Hello there!'`"),
         (["run", "--pp=", "a.txt", "--shards=2"], "cannot be sharded"),
         (["run", "--pp=", "a.txt", "--output=a.txt/b.jsonl"], "cannot write a.txt/b.jsonl"),
         (
             ["run", "--pp=bert_tokenize('vocab.txt')|pad(1, truncate=False)", "a.txt"],
-            "error: pad(1, truncate=False): `labels` has a sequence of 2 tokens. Raise the length, "
-            "or allow truncation.\n",
+            "error: a.txt, line 1: pad(1, truncate=False): `labels` has a sequence of 2 tokens. "
+            "Raise the length, or allow truncation.\n",
         ),
     ],
 )

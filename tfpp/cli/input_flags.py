@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
+import re
+import select
+import shlex
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from absl import flags as absl_flags
 
@@ -12,8 +16,11 @@ from tfpp_registry import ConfigError
 from tfpp_registry.language import parse
 
 if TYPE_CHECKING:
+    from tfpp.cli.pipeline_flags import Pipeline
     from tfpp.data.inputs import Inputs
+    from tfpp.data.loading.config import SourceConfig
     from tfpp.data.options import ReadOptions
+    from tfpp.plan.plan import Plan
 
 
 def define(flags: absl_flags.FlagValues) -> None:
@@ -21,7 +28,7 @@ def define(flags: absl_flags.FlagValues) -> None:
         "input",
         None,
         "A .txt, .jsonl, .csv, .tsv, .parquet, .tfrecord or .array_record file, a glob, or - for "
-        "standard input. Can be repeated.",
+        "standard input. Can be repeated. Default: the config's input.data.",
         flag_values=flags,
     )
     absl_flags.DEFINE_string(
@@ -72,11 +79,70 @@ def read_options(flags: absl_flags.FlagValues, pp: str) -> ReadOptions:
     return ReadOptions(**given, expected=expected, warn=terminal.warn)
 
 
-def open_inputs(flags: absl_flags.FlagValues, pp: str) -> Inputs:
-    """Returns the input that the flags name."""
-    from tfpp.data.inputs import Inputs
-    from tfpp.data.source import Source
+def names_input(flags: absl_flags.FlagValues, pipeline: Pipeline) -> bool:
+    return bool(flags.input) or _has_files(pipeline.data)
 
-    if not flags.input and sys.stdin.isatty():
-        raise ConfigError("there is no input. Name a file with --input, or pipe one in.")
-    return Inputs(Source(flags.input or ["-"], read_options(flags, pp)))
+
+def sources(flags: absl_flags.FlagValues, pipeline: Pipeline) -> list[SourceConfig]:
+    """The files that the flags name, or else what is piped in, or else the config's data."""
+    from tfpp.data.loading.config import SourceConfig, read_sources
+    from tfpp.data.options import OPTION_NAMES
+
+    if flags.input or not _has_files(pipeline.data) or _is_piped():
+        if not flags.input and sys.stdin.isatty():
+            raise ConfigError("there is no input. Name a file with --input, or pipe one in.")
+        options = read_options(flags, pipeline.pp)
+        return [SourceConfig("", flags.input or ["-"], 1, pipeline.pp, options)]
+    found = []
+    for source in read_sources(pipeline.data, pipeline.pp):
+        unset = [name for name in OPTION_NAMES if not flags[name].present]
+        from_config = {name: getattr(source.options, name) for name in unset}
+        options = dataclasses.replace(read_options(flags, source.pp), **from_config)
+        found.append(dataclasses.replace(source, options=options))
+    return found
+
+
+def plan_for(source: SourceConfig, engine: str) -> Plan:
+    from tfpp.data.opening import known_facts
+    from tfpp.plan.build import build_plan
+
+    return build_plan(source.pp, engine=engine, facts=known_facts(source.files))
+
+
+def open_inputs(source: SourceConfig, plan: Plan, batch_size: int) -> Inputs:
+    """Returns the input, whose `with` block adds the file and line to an op's error."""
+    from tfpp.data.inputs import Inputs
+    from tfpp.data.opening import needs_of, open_source
+    from tfpp.data.paths import NoFileError
+
+    try:
+        return Inputs(open_source(source.files, source.options, needs_of(plan)), plan, batch_size)
+    except NoFileError as error:
+        if re.search(r"[/*]|\.\w+$", error.pattern):
+            raise
+        text = shlex.quote(error.pattern)
+        raise ConfigError(
+            f"{error} If that is the text itself, use `tfpp show --text {text}`, or pipe it in: "
+            f"`echo {text} | tfpp run --format txt`."
+        ) from None
+
+
+def announce(source: SourceConfig) -> None:
+    """Heads the part of a report that is about one source of a mixture."""
+    if source.name:
+        terminal.console().print(f"== {terminal.printable(source.name)} ==", style="bold cyan")
+
+
+def _has_files(data: Any) -> bool:
+    """In big_vision's configs, data names a dataset and a split instead."""
+    return data is not None and not (hasattr(data, "keys") and "split" in data.keys())  # noqa: SIM118
+
+
+def _is_piped() -> bool:
+    """Whether standard input has something to read. An idle pipe may stay open for ever."""
+    try:
+        if sys.stdin.isatty() or not select.select([sys.stdin], [], [], 0)[0]:
+            return False
+        return bool(sys.stdin.buffer.peek(1))  # type: ignore[attr-defined]
+    except (OSError, ValueError, AttributeError):
+        return False

@@ -25,6 +25,8 @@ class Pipeline:
     engine: str
     batch_size: int = _DEFAULT_BATCH_SIZE
     seed: int = 0
+    # The config's input.data.
+    data: Any = None
 
 
 def define(flags: absl_flags.FlagValues, *, batches: bool = True) -> None:
@@ -72,6 +74,7 @@ def _read_config(flag: str) -> dict[str, Any]:
         "pp": _entry(section, "pp"),
         "batch_size": _entry(section, "batch_size"),
         "seed": _entry(config, "seed"),
+        "data": _entry(section, "data"),
     }
     if not isinstance(settings["pp"], str):
         raise ConfigError(f"{path}: get_config must return a config whose input.pp is a string.")

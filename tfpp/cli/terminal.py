@@ -54,10 +54,6 @@ def explain(failure: Exception) -> str:
         return f"{failure.filename}: {failure.strerror}." if failure.filename else failure.strerror
     if not hasattr(failure, "message"):
         return str(failure)
-    message = re.sub(r"\{\{[^}]*\}\}|\s*\[\[.*|\s*\[Op:.*", "", failure.message, flags=re.DOTALL)
-    message = re.sub(r".*with iterator: \S+", "", message, flags=re.DOTALL).strip()
-    if asserted := re.fullmatch(r"assertion failed: \[(.*)\]", message, re.DOTALL):
-        # Assert prints its text with C's escapes, byte by byte.
-        data = asserted[1].encode().decode("unicode_escape").encode("latin-1")
-        return data.decode(errors="backslashreplace")
-    return message
+    from tfpp.data.failures import message_of
+
+    return message_of(failure)

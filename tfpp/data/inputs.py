@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+import collections
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from tfpp.data import columns, paths
+from tfpp.data.failures import DATA_ERRORS, failures
 from tfpp.data.formats.examples import ExampleReader
 from tfpp.data.source import Chunk, Source
+from tfpp.plan.plan import Plan
+from tfpp.run.block import run_block
 from tfpp_registry import ConfigError
+from tfpp_registry.errors import UnknownNameError
+
+# How far back to look for the example on which an op failed.
+_BATCHES_IN_FLIGHT = 32
+_LEAST_RECENT_BLOCKS = 4
+_MOST_RECENT_BYTES = 2**26
 
 
 class Batch(NamedTuple):
@@ -23,19 +35,57 @@ class Batch(NamedTuple):
 class Inputs:
     """Iterates over batches of tensors. A bad example is an error with its file and line."""
 
-    def __init__(self, source: Source) -> None:
-        self.source, self.spec = source, source.spec
+    def __init__(self, source: Source, plan: Plan | None = None, batch_size: int = 1) -> None:
+        self.source, self.spec, self._plan = source, source.spec, plan
         # The bytes in the strings that have been read.
         self.text_bytes = 0
+        # Those that the ops may still be working on, each with its size.
+        self._recent: collections.deque[tuple[Batch, int]] = collections.deque()
+        self._most_recent = _BATCHES_IN_FLIGHT * batch_size
 
     def __enter__(self) -> Inputs:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.source.close()
+        if isinstance(error, DATA_ERRORS):
+            self._blame_an_example()
+        elif isinstance(error, UnknownNameError):
+            self.source.explain_missing(error)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return (self.tensors(batch.columns) for batch in self.batches())
+        examples = size = 0
+        for batch in self.batches():
+            text = sum(
+                sum(map(len, c.values)) for c in batch.columns.values() if c.values.dtype == object
+            )
+            self.text_bytes += text
+            self._recent.append(
+                (batch, text + sum(c.values.nbytes for c in batch.columns.values()))
+            )
+            examples, size = examples + len(batch.origins), size + self._recent[-1][1]
+            while len(self._recent) > _LEAST_RECENT_BLOCKS:
+                oldest, oldest_size = self._recent[0]
+                later = examples - len(oldest.origins) - len(batch.origins)
+                if later < self._most_recent and size < _MOST_RECENT_BYTES:
+                    break
+                self._recent.popleft()
+                examples, size = examples - len(oldest.origins), size - oldest_size
+            yield self.tensors(batch.columns)
+
+    def _blame_an_example(self) -> None:
+        if self._plan is None:
+            return
+        run = functools.partial(run_block, self._plan)
+        for batch, _ in list(self._recent):
+            seeds = tf.range(len(batch.origins), dtype=tf.int64)
+            try:
+                failure = next(failures(run, self.tensors(batch.columns), seeds), None)
+            except (ValueError, TypeError):
+                return  # Some op runs only in a dataset.
+            if failure:
+                file, number = batch.origins[failure[0]].tolist()
+                raise self.source.error(file, number, failure[1])
 
     def tensors(self, batch: columns.Columns) -> dict[str, Any]:
         return columns.tensors(self.source.fields, columns.arrays(self.source.fields, batch))
@@ -65,9 +115,6 @@ class Inputs:
             chunk: Chunk = self.source.decode(file, block)
             if chunk.bad:
                 raise self.source.error(file, *chunk.bad[0])
-            for column in chunk.columns.values():
-                if column.values.dtype == object:
-                    self.text_bytes += sum(map(len, column.values))
             if len(chunk.numbers):
                 origins = np.stack(np.broadcast_arrays(file, np.asarray(chunk.numbers)), 1)
                 yield Batch(chunk.columns, origins)

@@ -24,6 +24,7 @@ from tfpp.data.learning import choose_types
 from tfpp.data.options import ReadOptions
 from tfpp.data.schema import MisfitError, Needs, Object
 from tfpp_registry import ConfigError
+from tfpp_registry.errors import UnknownNameError
 
 BLOCK_BYTES = 2**20
 
@@ -31,6 +32,7 @@ _SAMPLE_EXAMPLES = 1000
 _SAMPLE_BYTES = 2**22
 _SAMPLE_BLOCK_BYTES = 2**17
 _REMOTE_THREADS = 32
+_USUAL_TEXT_NAMES = ("content", "body", "document", "sentence", "caption", "review")
 
 PathLike = Union[str, "os.PathLike[str]"]
 _Result = TypeVar("_Result")
@@ -146,6 +148,16 @@ class Source:
 
     def no_columns(self) -> Columns:
         return values.columns([], self.types)
+
+    def explain_missing(self, error: UnknownNameError) -> None:
+        """Raises a more helpful error if an op wants `text`, and the text has another name."""
+        names = [f.name for f in self.fields if f.dtype == "string" and not f.shape + f.path[1:]]
+        if error.feature == "text" and names and "text" not in self.types:
+            name = next((name for name in names if name in _USUAL_TEXT_NAMES), names[0])
+            raise UnknownNameError(
+                f"{error} If the text of {self.files[0].label} is in {name!r}, start the ops with "
+                f"rename({name!r}, 'text')."
+            ) from error
 
     def error(self, file: int, number: int, cause: object) -> ConfigError:
         return self.files[file].error(number, cause, self.readers[file].unit)

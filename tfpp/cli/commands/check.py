@@ -1,7 +1,7 @@
 """Builds a pipeline, prints its output signature, and warns of the usual traps.
 
-The input's features are those of --input, or else of --fields. With neither, each feature that the
-ops read is taken to be one string.
+The input's features are those of --input, --fields or the config's data. With none, each feature
+that the ops read is taken to be one string.
 
 Examples:
   tfpp check --pp "bert_tokenize('vocab.txt')|add_sep|pad(128)"
@@ -21,6 +21,7 @@ from tfpp_registry.errors import ConfigError, UnknownNameError
 
 if TYPE_CHECKING:
     from tfpp.data.columns import Field
+    from tfpp.data.loading.config import SourceConfig
     from tfpp.graph.tensors import Features
     from tfpp.plan.steps import Step
 
@@ -34,34 +35,49 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 
 def main(flags: absl_flags.FlagValues) -> None:
+    pipeline = pipeline_flags.read(flags)
+    sources: Sequence[SourceConfig | None] = [None]
+    if flags.input or (input_flags.names_input(flags, pipeline) and not flags.fields):
+        sources = input_flags.sources(flags, pipeline)
+    messages = [message for source in sources for message in _check(source, pipeline, flags.fields)]
+    if messages and flags.strict:
+        raise ConfigError(f"{terminal.count(len(messages), 'warning')}, and --strict allows none.")
+    if not messages:
+        terminal.note("No warnings.")
+
+
+def _check(
+    source: SourceConfig | None, pipeline: pipeline_flags.Pipeline, declarations: list[str]
+) -> list[str]:
+    """Prints the signatures and the warnings, and returns the warnings."""
     from tfpp.cli import traps
     from tfpp.data.columns import fields_of
     from tfpp.plan.build import build_plan
     from tfpp.plan.traps import traps as traps_in_ops
 
-    pipeline = pipeline_flags.read(flags)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        plan = build_plan(pipeline.pp, engine=pipeline.engine)
+        if source is None:
+            plan = build_plan(pipeline.pp, engine=pipeline.engine)
+        else:
+            plan = input_flags.plan_for(source, pipeline.engine)
     found = dict.fromkeys(str(w.message) for w in caught if issubclass(w.category, UserWarning))
-    steps = traps.noting_absent_names(plan, found, bool(flags.input or flags.fields)).steps
-    if flags.input:
-        with input_flags.open_inputs(flags, pipeline.pp) as inputs:
-            spec = inputs.spec
-        result = _output_spec(spec, steps, pipeline)
+    is_described = bool(source or declarations)
+    noting = traps.noting_absent_names(plan, found, is_described)
+    if source is None:
+        spec, result = _specs_without_input(declarations, noting.steps, pipeline)
     else:
-        spec, result = _specs_without_input(flags.fields, steps, pipeline)
+        input_flags.announce(source)
+        with input_flags.open_inputs(source, noting, pipeline.batch_size) as inputs:
+            spec, result = inputs.spec, _output_spec(inputs.spec, noting.steps, pipeline)
 
     outputs = fields_of(result)
-    _print_fields("Input" if flags.input or flags.fields else "Assumed input", fields_of(spec), [])
+    _print_fields("Input" if is_described else "Assumed input", fields_of(spec), [])
     _print_fields(f"Output, in batches of {pipeline.batch_size}", outputs, [pipeline.batch_size])
     messages = [*found, *traps_in_ops(plan.steps), *traps.in_output(outputs)]
     for warning in messages:
         terminal.warn(warning)
-    if messages and flags.strict:
-        raise ConfigError(f"{terminal.count(len(messages), 'warning')}, and --strict allows none.")
-    if not messages:
-        terminal.note("No warnings.")
+    return messages
 
 
 def _output_spec(

@@ -1,5 +1,7 @@
 """Preprocesses files, and writes the examples as TFRecord or JSON Lines.
 
+The sources of a mixture are written once each, one after another.
+
 Examples:
   tfpp run --pp "bert_tokenize('vocab.txt')|pad(128)" in.jsonl --output out.tfrecord
   tfpp run --config configs/bert_mlm.py:seq_len=256 --input 'data/*.jsonl.gz'
@@ -16,9 +18,10 @@ from typing import TYPE_CHECKING
 from absl import flags as absl_flags
 
 from tfpp.cli import input_flags, pipeline_flags, process, progress, terminal
+from tfpp_registry import ConfigError
 
 if TYPE_CHECKING:
-    from tfpp.data.columns import Columns
+    from tfpp.data.columns import Columns, Field
     from tfpp.data.inputs import Inputs
     from tfpp.plan.steps import Step
     from tfpp.run.feeding import Fed
@@ -55,32 +58,45 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def main(flags: absl_flags.FlagValues) -> None:
     from tfpp.data.columns import columns_of, fields_of
     from tfpp.data.output import Output
-    from tfpp.plan.build import build_plan
     from tfpp.run.tokens import counted, marking_tokens, unmarked, without_marks
 
     pipeline = pipeline_flags.read(flags)
     path = "-" if flags.output is None else flags.output
     output = Output(path, shards=flags.shards, overwrite=flags.overwrite)
-    inputs = input_flags.open_inputs(flags, pipeline.pp)
-    output.check_is_not_among([file.path for file in inputs.source.files])
-    plan = marking_tokens(build_plan(pipeline.pp, engine=pipeline.engine))
+    parts = []
+    for source in input_flags.sources(flags, pipeline):
+        plan = input_flags.plan_for(source, pipeline.engine)
+        inputs = input_flags.open_inputs(source, plan, pipeline.batch_size)
+        output.check_is_not_among([file.path for file in inputs.source.files])
+        parts.append((source.name, marking_tokens(plan), inputs))
 
     started = time.perf_counter()
     examples = tokens = 0
-    with contextlib.ExitStack() as stack:
-        results = _results(stack.enter_context(inputs), plan.steps, pipeline, flags.service)
-        write = stack.enter_context(output.writing(fields_of(without_marks(results.spec))))
-        shares_terminal = output.is_standard_output and sys.stdout.isatty()
-        show_progress = stack.enter_context(progress.reading(inputs, visible=not shares_terminal))
-        batches = stack.enter_context(contextlib.closing(process.interruptibly(results)))
-        growth = _Growth(inputs)
-        for batch, marks in map(unmarked, batches):
-            columns = columns_of(batch)
-            growth.check(columns)
-            write(columns)
-            examples += next(iter(columns.values())).size
-            tokens += sum(int(mark.sum()) for mark in counted(marks, plan.known).values())
-            show_progress(examples)
+    shares_terminal = output.is_standard_output and sys.stdout.isatty()
+    with contextlib.ExitStack() as writing:
+        written: list[Field] = []
+        for name, plan, inputs in parts:
+            with contextlib.ExitStack() as stack:
+                results = _results(stack.enter_context(inputs), plan.steps, pipeline, flags.service)
+                fields = fields_of(without_marks(results.spec))
+                if not written:
+                    written, write = fields, writing.enter_context(output.writing(fields))
+                elif set(fields) != set(written):
+                    odd = sorted({field.name for field in set(fields) ^ set(written)})
+                    raise ConfigError(
+                        f"the sources {parts[0][0]!r} and {name!r} differ in {odd}, and an output "
+                        "has one set of features. End the ops with keep(...)."
+                    )
+                show = stack.enter_context(progress.reading(inputs, visible=not shares_terminal))
+                batches = stack.enter_context(contextlib.closing(process.interruptibly(results)))
+                growth = _Growth(inputs)
+                for batch, marks in map(unmarked, batches):
+                    columns = columns_of(batch)
+                    growth.check(columns)
+                    write(columns)
+                    examples += next(iter(columns.values())).size
+                    tokens += sum(int(mark.sum()) for mark in counted(marks, plan.known).values())
+                    show(examples)
     seconds = time.perf_counter() - started
 
     files = output.names[0] if flags.shards == 1 else f"{output.names[0]} to {output.names[-1]}"

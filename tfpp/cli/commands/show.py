@@ -18,8 +18,10 @@ from tfpp.cli import input_flags, pipeline_flags, terminal
 from tfpp_registry import ConfigError
 
 if TYPE_CHECKING:
+    from tfpp.data.inputs import Inputs
     from tfpp.graph.tensors import Features
     from tfpp.op.building import Known
+    from tfpp.plan.plan import Plan
     from tfpp.run.feeding import Fed
 
 POSITIONAL = "input"
@@ -43,24 +45,46 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 
 def main(flags: absl_flags.FlagValues) -> None:
-    from tfpp.cli.feature_view import LOSS_MARK, STYLES
+    import tensorflow as tf
+
     from tfpp.plan.build import build_plan
+
+    pipeline = pipeline_flags.read(flags)
+    if flags.text and flags.input:
+        raise ConfigError("give either --text or --input.")
+    if flags.text:
+        batch = {"text": tf.constant([os.fsencode(text) for text in flags.text])}
+        plan = build_plan(pipeline.pp, engine=pipeline.engine)
+        _show(plan, [batch], {"text": tf.TensorSpec([None], tf.string)}, pipeline, flags.limit)
+        return
+    for source in input_flags.sources(flags, pipeline):
+        plan = input_flags.plan_for(source, pipeline.engine)
+        with input_flags.open_inputs(source, plan, pipeline.batch_size) as inputs:
+            input_flags.announce(source)
+            _show(plan, _first(inputs, flags.examples), inputs.spec, pipeline, flags.limit)
+
+
+def _show(
+    plan: Plan,
+    batches: list[Features],
+    spec: Features,
+    pipeline: pipeline_flags.Pipeline,
+    limit: int,
+) -> None:
+    from tfpp.cli.feature_view import LOSS_MARK, STYLES
     from tfpp.run.feeding import Fed
     from tfpp.run.tokens import marking_tokens
 
-    pipeline = pipeline_flags.read(flags)
-    batches, spec = _first_examples(flags, pipeline.pp)
-    plan = build_plan(pipeline.pp, engine=pipeline.engine)
     console = terminal.console()
     before: list[_View] = []
     for done, step in enumerate([None, *plan.steps]):
         # Running the string up to each op gives exactly what `run` would, random ops included.
         steps = marking_tokens(plan.with_steps(plan.steps[:done])).steps
         results = Fed(batches, spec, steps, batch_size=pipeline.batch_size, seed=pipeline.seed)
-        after = _views(results, steps[-1].known, flags.limit)
+        after = _views(results, steps[-1].known, limit)
         title = terminal.printable(step.text) if step else "input"
         console.print(Text.assemble("\n" if step else "", (title, "bold yellow")), soft_wrap=True)
-        _print_examples(console, before if len(before) == len(after) else [], after, flags.limit)
+        _print_examples(console, before if len(before) == len(after) else [], after, limit)
         before = after
     if any(facts.loss for step in plan.steps for _, facts in step.known.items()):
         console.print(f"\n{LOSS_MARK} marks the tokens that count for the loss.")
@@ -68,24 +92,18 @@ def main(flags: absl_flags.FlagValues) -> None:
         console.print("\nColours:", *(Text(kind, style) for kind, style in STYLES.items()))
 
 
-def _first_examples(flags: absl_flags.FlagValues, pp: str) -> tuple[list[Features], Features]:
+def _first(inputs: Inputs, wanted: int) -> list[Features]:
     import tensorflow as tf
 
     from tfpp.graph.batches import size_of
 
-    if flags.text and flags.input:
-        raise ConfigError("give either --text or --input.")
-    if flags.text:
-        texts = tf.constant([os.fsencode(text) for text in flags.text])
-        return [{"text": texts}], {"text": tf.TensorSpec([None], tf.string)}
-    batches, wanted = [], flags.examples
-    with input_flags.open_inputs(flags, pp) as inputs:
-        for batch in inputs:
-            batches.append(tf.nest.map_structure(lambda rows, end=wanted: rows[:end], batch))
-            wanted -= int(size_of(batch))
-            if wanted <= 0:
-                break
-    return batches, inputs.spec
+    batches = []
+    for batch in inputs:
+        batches.append(tf.nest.map_structure(lambda rows, end=wanted: rows[:end], batch))
+        wanted -= int(size_of(batch))
+        if wanted <= 0:
+            break
+    return batches
 
 
 def _views(results: Fed, known: Known, limit: int) -> list[_View]:

@@ -3,6 +3,7 @@
 Examples:
   tfpp stats --pp "bert_tokenize('vocab.txt')|pad(128)" data.jsonl
   tfpp stats --config configs/bert_mlm.py --input data.jsonl --plot lengths.png
+  tfpp stats --config configs/pretrain_mixture.py --steps 10000
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from tfpp_registry import ConfigError
 
 if TYPE_CHECKING:
     from tfpp.cli.measuring import Cuts, Lengths, Measurements
+    from tfpp.data.loading.config import SourceConfig
     from tfpp.graph.tensors import Features
     from tfpp.plan.steps import Step
 
@@ -51,23 +53,63 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         "plot", None, "Save a histogram of the lengths as .png, .svg or .pdf.", flag_values=flags
     )
     absl_flags.DEFINE_bool("overwrite", False, "Replace an earlier plot.", flag_values=flags)
+    absl_flags.DEFINE_integer(
+        "steps",
+        None,
+        "Also give each source's tokens and epochs in this many batches.",
+        lower_bound=1,
+        flag_values=flags,
+    )
     input_flags.define(flags)
 
 
 def main(flags: absl_flags.FlagValues) -> None:
     from tfpp.cli import histogram
-    from tfpp.cli.measuring import Measurements
-    from tfpp.data.columns import columns_of, fields_of
     from tfpp.data.output import write_whole
-    from tfpp.plan.build import build_plan
-    from tfpp.run import tokens
-    from tfpp.run.feeding import Fed
 
     pipeline = pipeline_flags.read(flags)
     if flags.plot is not None:
         histogram.check_can_save(flags.plot, overwrite=flags.overwrite)
-    inputs = input_flags.open_inputs(flags, pipeline.pp)
-    plan = build_plan(pipeline.pp, engine=pipeline.engine)
+    sources = input_flags.sources(flags, pipeline)
+    plotted, usage = {}, []
+    for source in sources:
+        features, totals = _report(source, pipeline)
+        plotted.update({f"{source.name} {title}".strip(): v for title, v in features.items()})
+        usage.append((source.name or "data", _usage(source, totals, pipeline, flags.steps)))
+    if flags.steps:
+        _print(f"In {terminal.count(flags.steps, 'step')} of {pipeline.batch_size:,} rows", usage)
+    elif len(sources) > 1:
+        _print("The mixture (--steps N gives the tokens and epochs of a run)", usage)
+    if flags.plot is not None and plotted:
+        write_whole(flags.plot, histogram.draw(plotted, flags.plot))
+        terminal.note(f"Saved {flags.plot}.")
+
+
+def _usage(
+    source: SourceConfig, totals: _Totals, pipeline: pipeline_flags.Pipeline, steps: int | None
+) -> str:
+    """Tokens are those of the fullest token feature, so that inputs and targets count once."""
+    tokens = max((totals.positions - totals.padding).values(), default=0)
+    share = f"{source.share:.1%} of the rows"
+    if not totals.examples_out:
+        return f"{share}, but the ops leave none"
+    if not steps:
+        return f"{share}; an epoch has {totals.examples_out:,} rows and {tokens:,} tokens"
+    epochs = steps * pipeline.batch_size * source.share / totals.examples_out
+    shown = f"{epochs:,.2f}" if epochs >= 1 else f"{epochs:.2g}"
+    return f"{share}, {round(epochs * tokens):,} tokens, {shown} epochs of {tokens:,} tokens"
+
+
+def _report(
+    source: SourceConfig, pipeline: pipeline_flags.Pipeline
+) -> tuple[dict[str, Lengths], _Totals]:
+    from tfpp.cli.measuring import Measurements
+    from tfpp.data.columns import columns_of, fields_of
+    from tfpp.run import tokens
+    from tfpp.run.feeding import Fed
+
+    plan = input_flags.plan_for(source, pipeline.engine)
+    inputs = input_flags.open_inputs(source, plan, pipeline.batch_size)
     measured, totals = Measurements(plan), _Totals()
     with contextlib.ExitStack() as stack:
         results = Fed(
@@ -97,12 +139,11 @@ def main(flags: absl_flags.FlagValues) -> None:
         for index, lengths in measured.lengths.items()
         if lengths.examples
     }
+    input_flags.announce(source)
     for title, lengths in features.items():
         _print(title, _length_rows(lengths))
     _print("The whole pipeline", _pipeline_rows(plan.steps, measured, totals))
-    if flags.plot is not None and features:
-        write_whole(flags.plot, histogram.draw(features, flags.plot))
-        terminal.note(f"Saved {flags.plot}.")
+    return features, totals
 
 
 def _length_rows(lengths: Lengths) -> _Rows:

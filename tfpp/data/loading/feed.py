@@ -27,6 +27,7 @@ from tfpp.plan.build import build_plan
 from tfpp.run.block import run_block
 from tfpp.tokenizers.bundles import recording
 from tfpp_registry import ConfigError
+from tfpp_registry.errors import UnknownNameError
 from tfpp_registry.language import parse
 
 POOL_BYTES = 2**20
@@ -59,9 +60,13 @@ class Feed:
         self.vocabularies = [hashlib.sha256(content).hexdigest() for content in contents]
         needs = needs_of(self._plan, config.keeps_strings)
         self.source = open_source(chosen.files, chosen.options, needs)
-        self._run_ops = tf.function(self._ops, autograph=False).get_concrete_function(
-            self.source.spec, tf.TensorSpec([None], tf.int64)
-        )
+        try:
+            self._run_ops = tf.function(self._ops, autograph=False).get_concrete_function(
+                self.source.spec, tf.TensorSpec([None], tf.int64)
+            )
+        except UnknownNameError as error:
+            self.source.explain_missing(error)
+            raise
         self.row_spec = tf.nest.map_structure(
             lambda rows: tf.TensorSpec(rows.shape[1:], rows.dtype), self._run_ops.structured_outputs
         )
