@@ -9,17 +9,15 @@ from typing import Callable, NamedTuple
 
 from tfpp.graph.tensors import Features, Tensor
 
-_effect = dataclasses.dataclass(frozen=True, eq=False)
 
-
-@_effect
+@dataclasses.dataclass(frozen=True, eq=False)
 class Effect:
     """Happens to the sequences that the op writes under `key`."""
 
     key: str
 
 
-@_effect
+@dataclasses.dataclass(frozen=True, eq=False)
 class Tokenizes(Effect):
     """Makes tokens of text."""
 
@@ -34,7 +32,7 @@ class Tokenizes(Effect):
     last_id: int | None = None
 
 
-@_effect
+@dataclasses.dataclass(frozen=True, eq=False)
 class Adds(Effect):
     """Puts one token at the start or the end."""
 
@@ -43,7 +41,7 @@ class Adds(Effect):
     meaning: str = "the token"
 
 
-@_effect
+@dataclasses.dataclass(frozen=True, eq=False)
 class Cuts(Effect):
     """Keeps at most `length` tokens, dropping from `side`."""
 
@@ -54,7 +52,7 @@ class Cuts(Effect):
     source: str | None = None
 
 
-@_effect
+@dataclasses.dataclass(frozen=True, eq=False)
 class Pads(Effect):
     """Fills up to `length`, or with None to the longest of the batch."""
 
@@ -62,21 +60,21 @@ class Pads(Effect):
     side: str = "right"
 
 
-@_effect
+@dataclasses.dataclass(frozen=True, eq=False)
 class Bounds(Effect):
     """Leaves no sequence longer than `length`, and cuts none to achieve that."""
 
     length: int
 
 
-@_effect
+@dataclasses.dataclass(frozen=True, eq=False)
 class Divides(Effect):
     """Deals the tokens to several rows of at most `length`."""
 
     length: int
 
 
-@_effect
+@dataclasses.dataclass(frozen=True, eq=False)
 class Describes(Effect):
     """Writes the features `others` with one value for each token, as a mask has."""
 
