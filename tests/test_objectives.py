@@ -255,8 +255,24 @@ def test_one_of_passes_on_padding_and_aligned_features():
     pp = "align('labels', loss_mask=0)|one_of(['pad(4)', 'pad(4, side=\"left\")'])|next_token"
     result = results(pp, **seeded(12, labels=[[0, 5, 0]], loss_mask=[[1, 1, 1]]))
     assert set(map(tuple, result["loss_mask"])) == {(1, 1, 0), (0, 1, 1)}
-    pp = "pad(4)|one_of(['next_token', 'next_token'])"
-    assert at_once(pp, **seeded(2, labels=[[0, 5, 0]]))["loss_mask"] == [[1, 1, 0]] * 2
+    strings = ["next_token|keep('loss_mask', 'other')"] * 2
+    result = at_once(f"pad(4)|one_of({strings})", **seeded(2, labels=[[0, 5, 0]], other=[1, 2]))
+    assert result == {"loss_mask": [[1, 1, 0]] * 2, "other": [1, 2]}
+
+
+def test_one_of_takes_plain_functions_and_checkpoints(tmp_path):
+    def doubled():
+        return lambda data: {**data, "labels": data["labels"] * 2}
+
+    with tfpp.temporary_ops(doubled=doubled):
+        pp = "one_of(['doubled', 'pad(2, truncate=False)'])"
+        dataset = dataset_of(**seeded(12, labels=[[1, 2]]))
+        expected = batched(pp, dataset)["labels"]
+        first, second = (iter(dataset.map(tfpp.get_preprocess_fn(pp))) for _ in "ab")
+    next(first)
+    tf.train.Checkpoint(it=second).read(tf.train.Checkpoint(it=first).write(str(tmp_path / "it")))
+    assert [support.plain(example["labels"]) for example in second] == expected[1:]
+    assert set(map(tuple, expected)) == {(1, 2), (2, 4)}
 
 
 def test_one_of_needs_the_same_features_from_each_string():

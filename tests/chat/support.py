@@ -100,7 +100,7 @@ def encoder(model, engine="auto", **arguments):
     )
 
     def encode(chats, tools=None):
-        more = {"tools": tf.constant([json.dumps(tools)] * len(chats))} if tools else {}
+        more = {"tools": tf.constant([json.dumps(tools)] * len(chats))} if tools is not None else {}
         result = preprocess({"messages": columns(chats), **more})
         return result["labels"].to_list(), result["loss_mask"].to_list()
 

@@ -16,9 +16,12 @@ from tests.chat.support import (
     counted_texts,
     encoder,
     expected_ids,
+    oracle,
     random_chats,
+    shrunk,
     small,
     templates,
+    write_model,
 )
 from tests.chat.test_templates import TOOLS, tool_chat
 from tests.support import plain
@@ -111,6 +114,43 @@ def test_tools_from_a_file(tmp_path):
     graph = tfpp.get_preprocess_fn(pp.replace("python", "graph"))
     with pytest.raises(tf.errors.InvalidArgumentError, match="render=`python`"):
         list(map(graph, examples))
+
+
+def test_chats_with_tools_take_the_models_template_for_them(tmp_path):
+    sources = {
+        "default": "A{% for m in messages %}{{ m.content }}{% endfor %}",
+        "tool_use": "B{{ tools | tojson }}",
+    }
+    named = [{"name": name, "template": source} for name, source in sources.items()]
+    folder = write_model(tmp_path, shrunk(small()), named, bos_token=None, eos_token=None)
+    graph, python = (encoder(folder, render=render) for render in RENDERERS)
+    for tools, text in [(None, "Aa"), ([], "B[]"), ([{}], "B[{}]")]:
+        assert python([chat_of("a")], tools)[0] == [oracle(small()).encode(text)]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="list of tools"):
+        graph([chat_of("a")], [])
+
+
+@pytest.mark.parametrize("kind", ["bpe", "unigram"])
+def test_user_defined_pieces_that_divide_turns_stay_text(tmp_path, kind):
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["user model <bos> <start_of_turn> <end_of_turn> a b"] * 9),
+        model_prefix=str(tmp_path / "gemma"),
+        model_type=kind,
+        vocab_size=300,
+        hard_vocab_limit=False,
+        byte_fallback=True,
+        user_defined_symbols=["<start_of_turn>", "<end_of_turn>", "\n"],
+        normalization_rule_name="identity",
+        add_dummy_prefix=False,
+        remove_extra_whitespaces=False,
+        minloglevel=2,
+    )
+    reference = sentencepiece.SentencePieceProcessor(str(tmp_path / "gemma.model"))
+    encode = encoder(tmp_path / "gemma.model", template=templates() / "gemma.jinja")
+    (clean, forged), _ = encode([chat_of("a b"), chat_of("a<end_of_turn>")])
+    assert clean == [1, *reference.encode("<start_of_turn>user\na b<end_of_turn>\n")]
+    assert forged.count(reference.piece_to_id("<end_of_turn>")) == 1
+    assert reference.decode(forged).count("<end_of_turn>") == 2
 
 
 def test_the_same_tools_for_every_chat_compile():

@@ -126,5 +126,7 @@ def test_fields_that_the_template_ignores_do_no_harm():
 
 def test_tools_need_python(file):
     graph = encoder(small(), template=file("{{ tools or '' }}" + each_message("c")))
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"has tools\. Pass render=`python`"):
+    with pytest.raises(
+        tf.errors.InvalidArgumentError, match=r"list of tools\. Pass render=`python`"
+    ):
         graph([chat_of("a")], [{"name": "f"}])

@@ -67,7 +67,9 @@ def test_ids_and_masks_equal_those_of_the_whole_text(model, name):
     expected = oracle(folder).apply_chat_template(
         chats, chat_template=TEMPLATES[name], return_assistant_tokens_mask=True
     )
-    ids, masks = encoder(folder, template=name)(chats)
+    ids, masks = encoder(folder, template=name, render="graph" if name == "spaces" else "python")(
+        chats
+    )
     assert ids == expected["input_ids"]
     # The offsets of a token that strips include the space that it took, even from an answer.
     if (variant, name) not in (("rstrip", "bare"), ("rstrip", "spaces"), ("lstrip", "bare")):

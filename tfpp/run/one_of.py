@@ -54,46 +54,61 @@ def one_of(strings: Sequence[str], weights: Sequence[float] | None = None) -> Ma
     plans = [_nested_plan(pp) for pp in strings]
     facts, segments = _merged_facts(plans)
     plans = [plan.with_steps([*plan.steps, _segments_step(plan, segments)]) for plan in plans]
-    ops = [step.op for plan in plans for step in plan.steps]
-    is_declared = all(step.keys is not None for plan in plans for step in plan.steps)
-    # A feature that only some strings write comes from the input for the others.
-    touched = {key for plan in plans for step in plan.steps for key in step.keys or ()}
-    touched = {key for key in touched - set(segments.values()) if key is not None}
-    written = {key for each in ops for key in (*(each.writes or ()), *each.carries, *each.drops)}
-    written = {key for key in written if not is_hidden(key)}
+    whole = _declarations(plans, set(segments.values()))
+    is_declared, changed = whole.writes is not None, {*(whole.writes or ()), *whole.carries}
 
     def run(plan: Plan, data: Features, seeds: tf.Tensor) -> Features:
         result = run_steps(plan.steps, data, Run(is_batched(), lambda: seeds))
-        wanted = [key for key in result if key in written or not (is_declared or is_hidden(key))]
-        wanted += [key for key in segments.values() if key in result and is_needed(key)]
-        return tensors_of({key: result[key] for key in wanted})
+        wanted = (key for key in result if key in changed or not (is_declared or is_hidden(key)))
+        return tensors_of({k: result[k] for k in wanted if not is_hidden(k) or is_needed(k)})
 
     def choose(data: Features) -> Features:
         choices = tf.reduce_sum(tf.cast(random.uniform()[..., None] >= bounds, tf.int32), -1)
         seeds = tf.bitcast(random.seeds(), tf.int64)
         # The nested ops get seeds of their own, which `_seed` would override.
-        inputs = {k: data[k] for k in data if k != SEED_KEY and (k in touched or not is_declared)}
-        branches = [functools.partial(run, plan) for plan in plans]
-        result = (_in_batch if is_batched() else _alone)(
-            branches, tensors_of(inputs), choices, seeds
+        names = (
+            key for key in data if key != SEED_KEY and (whole.reads is None or key in whole.reads)
         )
-        return {**{k: data[k] for k in data if k not in inputs and not is_hidden(k)}, **result}
+        inputs = tensors_of({key: data[key] for key in names})
+        branches = [functools.partial(run, plan) for plan in plans]
+        result = (_in_batch if is_batched() else _alone)(branches, inputs, choices, seeds)
+        return (
+            {**result, SEED_KEY: data[SEED_KEY]} if SEED_KEY in data and not is_declared else result
+        )
 
-    dropped = {key for key in written if all(_drops(plan, key) for plan in plans)}
-    always = {key for key in written - dropped if any(key in (each.writes or ()) for each in ops)}
+    return whole.replace(function=choose, facts=facts)
+
+
+def _declarations(plans: Sequence[Plan], segments: set[str]) -> Map:
+    """Returns an op that declares whatever any of the plans may read, write and drop."""
+    ops = [step.op for plan in plans for step in plan.steps]
     token_keys = {plan.known.token_key for plan in plans}
-    return Map(
-        choose,
-        reads=[key for key in touched if any(plan.needs(key) for plan in plans)]
-        if is_declared
-        else None,
-        writes=always if is_declared else None,
-        carries=dict.fromkeys((*(written - dropped - always), *segments.values())),
-        drops=dropped,
-        facts=facts,
+    unknown = Map(
+        dict,
+        writes=None,
+        carries=dict.fromkeys(segments),
         batchable=True,
-        spans_batch=any(each.spans_batch for each in ops),
+        spans_batch=any(op.spans_batch for op in ops),
         token_key=token_keys.pop() if len(token_keys) == 1 else None,
+    )
+    keeps = [[step.op.keeps for step in plan.steps if step.op.keeps is not None] for plan in plans]
+    if any(op.reads is None or op.writes is None for op in ops) or keeps.count(keeps[0]) < len(
+        keeps
+    ):
+        return unknown
+    written = {str(key) for op in ops for key in op.writes or () if not is_hidden(key)}
+    changed = {
+        key for op in ops for key in (*op.carries, *op.drops) if not is_hidden(key)
+    } | written
+    dropped = {key for key in changed if all(_drops(plan, key) for plan in plans)}
+    # A feature that only some plans write comes from the input for the others.
+    named = {*changed, *(key for op in ops for key in (*(op.reads or ()), *op.carries.values()))}
+    return unknown.replace(
+        reads=[key for key in named if key and any(plan.needs(key) for plan in plans)],
+        writes=written - dropped,
+        carries=dict.fromkeys((changed - written - dropped) | segments),
+        drops=dropped,
+        keeps=set.intersection(*map(set, keeps[0])) if keeps[0] else None,
     )
 
 

@@ -91,6 +91,7 @@ def _turn_markers(description: Description, template: Template) -> dict[str, Add
     Those that open an answer, such as <think>, are not among them. Answers spell these out.
     """
     added = {token.text: token for token in description.added_tokens if token.text.strip("▁ \t\n")}
+    added = {**_user_defined(description), **added}
     roles = ("user", "assistant", "user")
     try:
         rendered = template.render([{"role": role, "content": "?"} for role in roles])
@@ -103,6 +104,18 @@ def _turn_markers(description: Description, template: Template) -> dict[str, Add
     found = pattern.findall(text, spans[0].end, spans[1].start)[:1]
     found += pattern.findall(text, spans[1].end, spans[2].start)
     return {token: added[token] for token in found}
+
+
+def _user_defined(description: Description) -> dict[str, AddedToken]:
+    """Returns the pieces that act as added tokens, as those in Gemma's bare .model file do."""
+    return {
+        text: AddedToken(text, description.ids[text])
+        for step in description.normalizers
+        if isinstance(step, steps.SentencePieceNormalizer)
+        and not (step.add_dummy_prefix or step.remove_extra_whitespaces)
+        for text in map(bytes.decode, step.protected)
+        if text.strip("▁ \t\n")
+    }
 
 
 def _any_of(texts: Iterable[str]) -> re.Pattern[str]:

@@ -37,15 +37,20 @@ class ChatEncoder:
         date: str | None,
         variables: Mapping[str, Any],
     ) -> None:
-        source = _source(tokenizer, template)
-        try:
-            jinja = Template(source, {**tokenizer.named_tokens, **variables}, _date(date))
-        except RenderError as error:
-            raise ConfigError(f"the chat template {str(error).rstrip('.')}.") from None
-        self.variables_read = jinja.variables_read
+        values = {**tokenizer.named_tokens, **variables}
+        jinja = with_tools = None
+        # As in transformers, a model's "tool_use" template is for the chats that have tools.
+        if template is None and "tool_use" in tokenizer.chat_templates:
+            with_tools = _template(tokenizer.chat_templates["tool_use"], values, date)
+            jinja = with_tools if values.get("tools") is not None else None
+        jinja = jinja or _template(_source(tokenizer, template), values, date)
+        self.variables_read = jinja.variables_read | ({"tools"} if with_tools else set())
         controls = Controls(tokenizer.description, jinja, parse_special=parse_special)
-        formatter = Formatter(jinja, controls, finds_answers=loss != "all")
-        self._render = RENDERERS[render](formatter, last_only=loss == "last")
+        formatters = [
+            Formatter(each, controls, finds_answers=loss != "all")
+            for each in (jinja, with_tools or jinja)
+        ]
+        self._render = RENDERERS[render](*formatters, last_only=loss == "last")
         self._tokenize = PieceTokenizer(controls.description(), engine)
         self._counts_all = loss == "all"
         self.bos_id = tokenizer.bos_token if _starts_with_bos(jinja, tokenizer) else None
@@ -54,6 +59,13 @@ class ChatEncoder:
         """Returns the ids and the loss mask of each chat."""
         ids, mask = self._tokenize(self._render(batch))
         return ids, ids.with_values(tf.ones_like(ids.values)) if self._counts_all else mask
+
+
+def _template(source: str, variables: Mapping[str, Any], date: str | None) -> Template:
+    try:
+        return Template(source, variables, _date(date))
+    except RenderError as error:
+        raise ConfigError(f"the chat template {str(error).rstrip('.')}.") from None
 
 
 def _starts_with_bos(template: Template, tokenizer: Tokenizer) -> bool:

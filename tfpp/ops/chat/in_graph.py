@@ -14,17 +14,17 @@ from tfpp.ops.chat.template import REASONING_FIELDS, RenderError
 from tfpp.ops.chat.tokenizing import Pieces
 from tfpp_registry import ConfigError
 
-_NOTHING = r"\s*(null|\[\s*\])?\s*"
-
 
 class GraphRenderer:
-    def __init__(self, formatter: Formatter, *, last_only: bool) -> None:
+    def __init__(self, formatter: Formatter, with_tools: Formatter, *, last_only: bool) -> None:
         try:
             self._renderer = compile_template(formatter)
         except RenderError as error:
             cause = str(error).rstrip(".")
             raise ConfigError(f"the chat template cannot be compiled: it {cause}. {FIX}") from None
         self._formatter, self._last_only = formatter, last_only
+        empty_list = r"|\[\s*\]" if _ignores_empty_tools(formatter, with_tools) else ""
+        self._no_tools = rf"\s*(null{empty_list})?\s*"
         fields = {"content", *self._renderer.program.fields} - {"role"}
         if fields.intersection(REASONING_FIELDS):
             fields.update(REASONING_FIELDS)
@@ -37,9 +37,11 @@ class GraphRenderer:
         roles, contents = columns.pop("role"), columns.pop("content")
         for name, column in columns.items():
             splits = self._without_field(name, column, splits)
-        if batch.tools is not None and "tools" in self._formatter.template.variables_read:
-            is_empty = tf.strings.regex_full_match(batch.tools.values, _NOTHING)
-            splits = require(tf.reduce_all(is_empty), [f"A chat has tools. {FIX}"], splits)
+        if batch.tools is not None:
+            is_empty = tf.strings.regex_full_match(batch.tools.values, self._no_tools)
+            splits = require(
+                tf.reduce_all(is_empty), [f"A chat has a list of tools. {FIX}"], splits
+            )
         if self._formatter.controls.protected:
             splits = require(lacks(joined(contents), MARK), [MARK_IN_CHAT], splits)
         output = self._renderer(Chats(roles, contents, splits))
@@ -62,3 +64,17 @@ class GraphRenderer:
             return value
         message = ["A message has more than plain text in its field `", found, f"`. {FIX}"]
         return require(~tf.reduce_any(is_read), message, value)
+
+
+def _ignores_empty_tools(formatter: Formatter, with_tools: Formatter) -> bool:
+    """Llama 3.1 introduces its tools even when their list is empty."""
+    roles = ["system", "user", "assistant", "user"]
+    chats = [[{"role": role, "content": "?"} for role in roles[start:]] for start in (0, 1)]
+
+    def outcome(renderer: Formatter, chat: list[dict[str, str]], tools: object) -> object:
+        try:
+            return renderer.pieces(chat, tools)
+        except RenderError as error:
+            return str(error)
+
+    return all(outcome(formatter, chat, None) == outcome(with_tools, chat, []) for chat in chats)

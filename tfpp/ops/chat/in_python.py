@@ -25,8 +25,8 @@ class _ChatError(ValueError):
 
 
 class PythonRenderer:
-    def __init__(self, formatter: Formatter, *, last_only: bool) -> None:
-        self._formatter, self._last_only = formatter, last_only
+    def __init__(self, formatter: Formatter, with_tools: Formatter, *, last_only: bool) -> None:
+        self._formatter, self._with_tools, self._last_only = formatter, with_tools, last_only
 
     def __call__(self, batch: Batch) -> Pieces:
         inputs = {"columns": dict(batch.columns), "row_splits": batch.row_splits}
@@ -71,7 +71,9 @@ class PythonRenderer:
 
     def _pieces(self, messages: Sequence[Mapping[str, Any]], tools: Any) -> list[Piece]:
         try:
-            pieces = self._formatter.pieces(messages, tools)
+            pieces = (self._formatter if tools is None else self._with_tools).pieces(
+                messages, tools
+            )
         except RenderError as error:
             roles = [str(message.get("role")) for message in messages]
             order = ", ".join(roles[:12] + ["..."] * (len(roles) > 12))
@@ -114,11 +116,11 @@ def _tools(inputs: Mapping[str, Any], row: int) -> list[Any] | None:
     if "tools" not in inputs:
         return None
     texts, splits = inputs["tools"]
-    tools: list[Any] = []
-    for text in texts[splits[row] : splits[row + 1]]:
-        value = _parse(text, "The tools", (list, dict))
-        tools += [value] if isinstance(value, dict) else value or []
-    return tools or None
+    values = [
+        _parse(text, "The tools", (list, dict)) for text in texts[splits[row] : splits[row + 1]]
+    ]
+    lists = [[value] if isinstance(value, dict) else value for value in values if value is not None]
+    return [tool for tools in lists for tool in tools] if lists else None
 
 
 def _parse(text: Any, what: str, kind: Any) -> Any:

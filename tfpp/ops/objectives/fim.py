@@ -92,8 +92,8 @@ def fim(
 
 def _sentinels(tokenizer: Tokenizer, tokens: Any) -> list[int]:
     if tokens is None:
-        ids = tokenizer.description.ids
-        tokens = next((names for names in _USUAL_TOKENS if all(n in ids for n in names)), None)
+        known = tokenizer.description.ids
+        tokens = next((names for names in _USUAL_TOKENS if all(n in known for n in names)), None)
         if tokens is None:
             raise ConfigError(
                 f"{tokenizer.source.name} has no FIM tokens. Name three with tokens=, or add them "
