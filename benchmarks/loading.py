@@ -158,9 +158,7 @@ def speed(folder: pathlib.Path, texts: list[str]) -> None:
         name: float(_last_line(_PEERS.value, "-I", script, name, paths[kind], flags.FLAGS.mistral))
         for name, kind in (_PEER_FILES.items() if _PEERS.value else ())
     }
-    print(
-        f"| To batches of {BATCH_SIZE} × {LENGTH:,} | MB/s | Of the tokenizer | Times the best peer |"
-    )
+    print(f"| To batches of {BATCH_SIZE} × {LENGTH:,} | MB/s | Of the tokenizer | × best peer |")
     print("| --- | --: | --: | --: |")
     for name, rate in {**rates, **peers}.items():
         ratio = f"{rate / max(peers.values()):.1f}" if peers else ""
@@ -178,9 +176,7 @@ def _copies(folder: pathlib.Path, texts: list[str], count: int) -> str:
 def memory(folder: pathlib.Path, texts: list[str]) -> None:
     for count in (5, 5 * _COPIES):
         data = dict.fromkeys("abcdefghij", _copies(folder, texts, count))
-        print(
-            f"Ten sources of {count} copies, length 8,192: {_in_new_process(_peak_mib, data):.0f} MiB"
-        )
+        print(f"Ten sources of {count} copies: {_in_new_process(_peak_mib, data):.0f} MiB")
 
 
 def files(folder: pathlib.Path, texts: list[str]) -> None:

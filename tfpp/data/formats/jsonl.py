@@ -6,6 +6,7 @@ import collections
 import functools
 import importlib.util
 import json
+import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -44,7 +45,8 @@ class _Objects(Lines):
 
         try:
             # Older versions of pyarrow do not look for bytes that are not UTF-8.
-            pa.array([self.data], pa.binary()).cast(pa.string())
+            offsets = pa.py_buffer(struct.pack("=2i", 0, len(self.data)))
+            pa.StringArray.from_buffers(1, offsets, pa.py_buffer(self.data)).validate(full=True)
             table = pyarrow.json.read_json(
                 pa.BufferReader(self.data),
                 pyarrow.json.ReadOptions(use_threads=False, block_size=len(self.data) + 1),
