@@ -2,6 +2,7 @@
 
 python -m tests.kernel                 seeded inputs, with address + undefined and with thread
 python -m tests.kernel fuzz SECONDS    libFuzzer (needs clang++); put what it finds in inputs/
+python -m tests.kernel rows [SECONDS]  only the ops on rows: seeded, or under libFuzzer
 """
 
 import concurrent.futures
@@ -22,6 +23,7 @@ from tfpp.tokenizers.engines import stored_format
 
 HERE = pathlib.Path(__file__).parent
 KERNEL = support.ROOT / "tfpp" / "kernel"
+SOURCES = [path for path in sorted(KERNEL.rglob("*.cc")) if path.parent.name != "tensorflow"]
 # Kept inputs pick a tokenizer by its place here, so add new ones in place of a repeat.
 MODELS = [model for model in zoo.MODELS if model.name.startswith("small-")]
 MODELS += [zoo.BY_NAME["flan-t5-small"], zoo.BY_NAME["siglip-base-patch16-224"]]
@@ -56,10 +58,9 @@ def write_inputs(folder, count):
     return inputs
 
 
-def build(folder, main, compiler, sanitizers):
+def build(folder, main, compiler, sanitizers, sources=SOURCES):
     """Compiles everything as one file, as the real build does."""
     program = folder / sanitizers.replace(",", "-")
-    sources = [path for path in sorted(KERNEL.rglob("*.cc")) if path.parent.name != "tensorflow"]
     flags = ["-std=c++17", "-O1", "-g1", "-Wall", "-Wextra", "-Werror", "-ffp-contract=off"]
     flags += [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
     subprocess.run(
@@ -90,9 +91,23 @@ def fuzz(folder, seconds):
     subprocess.run([program, *options, write_inputs(folder, 1000)], env=environment, check=True)
 
 
+def run_rows(folder, seconds=None):
+    """These ops are headers that share nothing between calls, so threads would add nothing."""
+    checks = "address,undefined,float-cast-overflow"
+    if seconds is None:
+        command = [build(folder, "rows_seeded.cc", os.environ.get("CXX", "c++"), checks, [])]
+    else:
+        program = build(folder, "rows_fuzzer.cc", "clang++", f"fuzzer,{checks}", [])
+        command = [program, f"-max_total_time={seconds}", "-len_control=0", "-timeout=20"]
+    subprocess.run(command, check=True)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         if sys.argv[1:2] == ["fuzz"]:
             fuzz(pathlib.Path(scratch), int(sys.argv[2]))
+        elif sys.argv[1:2] == ["rows"]:
+            run_rows(pathlib.Path(scratch), *sys.argv[2:])
         else:
+            run_rows(pathlib.Path(scratch))
             run_seeded(pathlib.Path(scratch))

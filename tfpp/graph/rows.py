@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfpp.graph import kernel
 from tfpp.graph.runs import count_up, narrowed, splits_of
 from tfpp.graph.tensors import (
     Tensor,
@@ -19,6 +20,8 @@ from tfpp.graph.tensors import (
     take_rows,
 )
 
+_ITEMS = (kernel.FIRST, 0)
+
 
 def truncate(tensor: Tensor, length: int, side: str = "right") -> Tensor:
     """Keeps at most `length` items of each sequence, dropping from `side`."""
@@ -31,6 +34,9 @@ def truncate(tensor: Tensor, length: int, side: str = "right") -> Tensor:
     cuts = (
         tf.minimum(ends, starts + length) if side == "right" else tf.maximum(starts, ends - length)
     )
+    if kernel.ops_for(rows):
+        bounds = (starts, cuts) if side == "right" else (cuts, ends)
+        return restore(kernel.frame([kernel.Spans(rows.values, *bounds)], [_ITEMS]))
     # The cuts make two rows of each.
     splits = tf.concat([tf.reshape(tf.stack([starts, cuts], 1), [-1]), rows.row_splits[-1:]], 0)
     kept = take_rows(rows.values, splits, 2 * tf.range(tf.size(starts)) + int(side == "left"))
@@ -46,6 +52,9 @@ def add(tensor: Tensor, value: Any, *, begin: bool) -> Tensor:
     rows, restore = as_rows(tensor)
     if not is_ragged(rows):
         return restore(add(rows, value, begin=begin))
+    if kernel.ops_for(rows, value):
+        parts = [(kernel.VALUE, value), _ITEMS]
+        return restore(kernel.frame([kernel.Spans.of(rows)], parts if begin else parts[::-1]))
     # `value` becomes one more row, which is then taken beside each of the others.
     splits = rows.row_splits
     numbers = tf.range(tf.size(splits, splits.dtype))
@@ -72,6 +81,8 @@ def pad(tensor: Tensor, length: int | None, value: Any, side: str = "right") -> 
     rows, restore = as_rows(tensor)
     if not is_ragged(rows):
         return restore(pad(rows, length, value, side))
+    if kernel.ops_for(rows, length, value):
+        return restore(kernel.frame([kernel.Spans.of(rows)], [_ITEMS], length, value, side))
     if side == "left":
         rows = rows if length is None else truncate(rows, length)
         mirrored = ragged(tf.reverse(rows.values, [0]), rows.row_splits[-1] - rows.row_splits[::-1])
@@ -90,6 +101,9 @@ def pad(tensor: Tensor, length: int | None, value: Any, side: str = "right") -> 
 
 def padding_mask(tensor: Tensor, length: int | None, side: str = "right") -> Tensor:
     """Returns int32s in the shape that `pad` gives: 1 for an item, 0 for padding."""
+    if is_ragged(tensor) and tensor.shape.rank == 2 and kernel.ops_for(tensor, length):
+        ones = [(kernel.VALUE_FOR_FIRST, 1)]
+        return kernel.frame([kernel.Spans.of(tensor)], ones, length, 0, side)
     return pad(filled(tensor, 1), length, 0, side)
 
 

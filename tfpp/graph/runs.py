@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
+from tfpp.graph import kernel
 from tfpp.graph.checks import require
 
 _MOST_ITEMS = 2**31 - 1
@@ -27,7 +28,12 @@ def owners_and_places(sizes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 def nonzero(vector: tf.Tensor) -> tf.Tensor:
     """Returns the int32 indices of the elements that are true, or not 0."""
-    return tf.cast(tf.reshape(tf.where(vector), [-1]), tf.int32)
+    ops = kernel.ops_for() if vector.dtype in (tf.bool, tf.int32) else None
+    if ops is None:
+        return tf.cast(tf.reshape(tf.where(vector), [-1]), tf.int32)
+    indices = ops.tfpp_nonzero(tf.cast(vector, tf.int32))
+    indices.set_shape([None])
+    return indices
 
 
 def splits_of(sizes: tf.Tensor) -> tf.Tensor:

@@ -16,6 +16,7 @@ from tfpp.op.building import Builder, Known
 from tfpp.op.facts import Facts, is_hidden
 from tfpp.op.kinds import Map, Op
 from tfpp.plan.drift import drifts
+from tfpp.plan.fusing import with_kernel
 from tfpp.plan.plan import Plan
 from tfpp.plan.steps import Step
 from tfpp.tokenizers.engines.choose import check_engine
@@ -46,7 +47,7 @@ def build_plan(
     start = builder.known
     with building.building(builder), tf.init_scope():
         steps = [_step(builder, *parts) for parts in zip(calls, factories, range(len(calls)))]
-    plan = Plan(steps, builder, start)
+    plan = Plan(with_kernel(steps, builder.engine, start), builder, start)
     for message in dict.fromkeys(drifts(plan.steps)):
         warnings.warn(message, ConfigWarning, stacklevel=3)
     return plan

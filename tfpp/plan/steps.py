@@ -45,6 +45,7 @@ class Step:
     needs: Needs = dataclasses.field(default_factory=Needs)  # after the op
     token_limit: int | None = None
     is_redundant: bool = False
+    is_fused: bool = False  # whether it may use the kernel's ops on rows
 
     def replace(self, **changes: Any) -> Step:
         return dataclasses.replace(self, **changes)

@@ -10,12 +10,14 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
+from tfpp.graph import kernel
 from tfpp.graph.batches import emptied, for_each, tensors_of
 from tfpp.graph.tensors import Features, to_tensor
 from tfpp.op.context import Context, running
 from tfpp.op.facts import is_hidden
 from tfpp.op.kinds import Map
 from tfpp.plan.steps import LAST_SEED_KEY, SEED_KEY, Needs, Step
+from tfpp.tokenizers.engines import native
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import missing_key, named
 
@@ -75,7 +77,8 @@ def entering(step: Step, data: Features, run: Run) -> Iterator[Features]:
         nested=itertools.count(step.number << 16),
     )
     try:
-        with running(context), tf.name_scope(step.name if step.name.isalpha() else "tfpp"):
+        scope = tf.name_scope(step.name if step.name.isalpha() else "tfpp")
+        with running(context), fusing(step), scope:
             yield shown
     except Exception as raised:
         # AutoGraph wraps an error in one of another type.
@@ -85,6 +88,10 @@ def entering(step: Step, data: Features, run: Run) -> Iterator[Features]:
         if type(error) is KeyError and error.args and error.args[0] not in shown:
             error = missing_key(error.args[0], shown)
         raise named(step.name, error) from raised
+
+
+def fusing(step: Step) -> contextlib.AbstractContextManager[None]:
+    return kernel.using(native.ops() if step.is_fused else None)
 
 
 def handed_on(data: Features, needs: Needs, keep_layout: bool = False) -> Features:

@@ -23,7 +23,7 @@ from tfpp.plan.steps import Needs, Step
 from tfpp.run import batching, counts
 from tfpp.run.positions import numbered
 from tfpp.run.skipping import without_failures
-from tfpp.run.steps import Run, handed_on, run_steps
+from tfpp.run.steps import Run, fusing, handed_on, run_steps
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import named
 
@@ -128,7 +128,8 @@ class Stream:
             assert isinstance(op, Stage)
             self._map(lambda batch, run: counts.call(step, dict(batch), run, loops=False), [step])
             try:
-                self.dataset = op.transform(self.dataset)
+                with fusing(step):
+                    self.dataset = op.transform(self.dataset)
             except (ValueError, TypeError) as error:
                 raise named(step.name, error) from error
         self.holds, self._may_be_empty = "uneven batches", not isinstance(op, Expand)

@@ -17,7 +17,7 @@ from tfpp.graph.tensors import Tensor, constant, flat_values, map_values, nest_l
 from tfpp.tokenizers.decoding.detokenizer import Detokenizer, unassigned_ids, unknown_id
 from tfpp.tokenizers.decoding.in_python import PythonDecoder
 from tfpp.tokenizers.engines.base import Engine
-from tfpp.tokenizers.engines.choose import engine_for
+from tfpp.tokenizers.engines.choose import engine_for, is_native
 from tfpp.tokenizers.loading import describe
 from tfpp.tokenizers.options import Options
 from tfpp.tokenizers.python_values import as_ids, as_text, map_nested, map_rows, to_lists
@@ -181,6 +181,10 @@ class Tokenizer:
         if role not in self.description.roles:
             raise ConfigError(f"{self.source.name} has no {role} token. {fix}".strip())
         return self.description.roles[role]
+
+    @property
+    def is_native(self) -> bool:
+        return is_native(self._engine_name)
 
     @property
     def digest(self) -> str:

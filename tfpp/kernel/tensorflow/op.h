@@ -189,7 +189,7 @@ class Registration {
 
   static void run(void* kernel, c_api::Context* context) {
     using namespace c_api;
-    guarded([&](Status* status) { static_cast<Kernel*>(kernel)->compute({context, status}); },
+    guarded([&](Status* status) { static_cast<Kernel*>(kernel)->compute(OpCall(context, status)); },
             [&](Status* status) { tf.OpKernelContext_Failure(context, status); });
   }
 

@@ -23,16 +23,14 @@ GAPS_HOST, SPLIT_WORDS_HOST = ("sequence_ids", 2), ("word_ids", 28)
 
 def gaps(text: Text, whole: Text) -> tf.Tensor:
     """The characters between the row's tokens and their neighbours; negative if they share one."""
-    # Index i + 1 is token i.
-    begins, ends = tf.unstack(tf.pad(text.offsets, [[1, 1], [0, 0]]), 2, axis=1)
-    first, after = text.starts, text.starts + text.lengths
-
-    def gap(place: tf.Tensor, is_end: tf.Tensor) -> tf.Tensor:
-        size = tf.where(is_end, _WIDEST_GAP, tf.gather(begins, place + 1) - tf.gather(ends, place))
-        return tf.clip_by_value(size, -_WIDEST_GAP, _WIDEST_GAP) % 2**_GAP_BITS
-
-    before = gap(first, first == whole.starts)
-    return before * 2**_GAP_BITS + gap(after, after == whole.starts + whole.lengths)
+    # Index 2i of the padded vector is the end of the token before i, and the next is i's begin.
+    offsets = tf.concat([[0], tf.reshape(text.offsets, [-1]), [0]], 0)
+    places = tf.stack([text.starts, text.starts + text.lengths])
+    is_end = places == tf.stack([whole.starts, whole.starts + whole.lengths])
+    sizes = tf.gather(offsets, 2 * places + 1) - tf.gather(offsets, 2 * places)
+    sizes = tf.clip_by_value(tf.where(is_end, _WIDEST_GAP, sizes), -_WIDEST_GAP, _WIDEST_GAP)
+    before, after = tf.unstack(sizes % 2**_GAP_BITS, 2)
+    return before * 2**_GAP_BITS + after
 
 
 def unpacked_gaps(codes: tf.Tensor) -> list[tf.Tensor]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfpp.graph import rows
+from tfpp.graph import kernel, rows
 from tfpp.graph.checks import require
 from tfpp.graph.tensors import ragged
 from tfpp.op import Tensor
@@ -27,6 +27,15 @@ class Text(NamedTuple):
     word_ids: tf.Tensor | None
     # For an optional second text: 1 in the rows that have one, and 0 in the others.
     is_given: tf.Tensor | None = None
+
+
+class _Content(NamedTuple):
+    """What one output holds on the padding and in each slot."""
+
+    padding: int
+    slots: list[int]
+    # For each text, the values of its tokens, which then replace that of its slot.
+    tokens: Sequence[tf.Tensor] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,68 +68,98 @@ class Frame:
 
     def features(self, texts: Sequence[Text], names: Sequence[str]) -> dict[str, Tensor]:
         """Returns the named outputs, with one row for each span of the texts."""
-        # Every output is read from a pool: one entry for the padding, one for each slot, and then
-        # the tokens of the texts.
+        contents = {name: self._content(name, texts) for name in names}
+        if not self.lone_slots and kernel.ops_for(self.pad_id):
+            return self._in_kernel(texts, contents)
         places = self._places(texts)
-        sizes = [tf.size(text.ids) for text in texts]
-        slots = self.lone_slots + self.slots
-        text_slots = {slot.content: slot for slot in slots}
+        indices = places.values if self.padding is None else self._padded(places)
 
-        def pool(padding: int, specials: list[int], per_text: list[int]) -> list[tf.Tensor]:
-            filled = [tf.fill([size], value) for size, value in zip(sizes, per_text)]
-            return [[padding, *specials], *filled]
-
-        count = len(slots)
-        special_ids = [0 if slot.content in TEXT_NAMES else slot.content for slot in slots]
-        pools = {
-            "input_ids": lambda: [[self.pad_id, *special_ids], *(text.ids for text in texts)],
-            "token_type_ids": lambda: pool(
-                0,
-                [slot.type_id for slot in slots],
-                [text_slots[name].type_id for name in TEXT_NAMES[: len(texts)]],
-            ),
-            "special_tokens_mask": lambda: pool(1, [1] * count, [0, 0]),
-            "sequence_ids": lambda: pool(-1, [-1] * count, [0, 1]),
-            "offset_mapping": lambda: [[[0, 0]] * (1 + count), *(text.offsets for text in texts)],
-            "word_ids": lambda: [[-1] * (1 + count), *(text.word_ids for text in texts)],
-        }
-
-        def output(name: str, indices: tf.Tensor) -> tf.Tensor:
+        def output(name: str, content: _Content) -> tf.Tensor:
             if name == "attention_mask":
                 return tf.minimum(indices, 1)
-            if name == "token_type_ids" and not any(slot.type_id for slot in slots):
+            if name == "token_type_ids" and not any(content.slots):
                 return tf.zeros_like(indices)
-            return tf.gather(tf.concat(pools[name](), 0), indices)
+            # A pool of one entry for the padding, one for each slot, and the tokens of each.
+            first = tf.constant([content.padding, *content.slots])
+            if name == "offset_mapping":
+                first = tf.stack([first, first], 1)
+            rest = [
+                content.tokens[number]
+                if content.tokens
+                else tf.fill(tf.shape(texts[number].ids), value)
+                for number, value in zip(self._numbers, content.slots)
+                if number >= 0
+            ]
+            return tf.gather(tf.concat([first, *rest], 0), indices)
 
-        if self.padding is None:
-            return {name: places.with_values(output(name, places.values)) for name in names}
-        padded = self._padded(places)
-        return {name: output(name, padded) for name in names}
+        outputs = {name: output(name, content) for name, content in contents.items()}
+        return outputs if self.padding else {n: places.with_values(x) for n, x in outputs.items()}
+
+    @property
+    def _all_slots(self) -> tuple[Slot, ...]:
+        return self.lone_slots + self.slots
+
+    @property
+    def _numbers(self) -> list[int]:
+        """Which text each slot holds, or -1 for a special token."""
+        return [
+            TEXT_NAMES.index(s.content) if s.content in TEXT_NAMES else -1 for s in self._all_slots
+        ]
+
+    def _content(self, name: str, texts: Sequence[Text]) -> _Content:
+        numbers = self._numbers
+        ids = [0 if isinstance(slot.content, str) else slot.content for slot in self._all_slots]
+        return {
+            "input_ids": _Content(self.pad_id, ids, [text.ids for text in texts]),
+            "token_type_ids": _Content(0, [slot.type_id for slot in self._all_slots]),
+            "attention_mask": _Content(0, [1] * len(ids)),
+            "special_tokens_mask": _Content(1, [int(number < 0) for number in numbers]),
+            "sequence_ids": _Content(-1, numbers),
+            "offset_mapping": _Content(0, [0] * len(ids), [text.offsets for text in texts]),
+            "word_ids": _Content(-1, [-1] * len(ids), [text.word_ids for text in texts]),
+        }[name]
+
+    def _in_kernel(self, texts: Sequence[Text], contents: dict[str, _Content]) -> dict[str, Tensor]:
+        bounds = [
+            (tf.cast(text.starts, tf.int64), tf.cast(text.starts + text.lengths, tf.int64))
+            for text in texts
+        ]
+        width = self.width
+        if self.padding == "longest":
+            lengths = sum(1 if number < 0 else texts[number].lengths for number in self._numbers)
+            width = -(-tf.nn.relu(tf.reduce_max(lengths)) // self.multiple) * self.multiple
+
+        def output(content: _Content) -> Tensor:
+            copied = (kernel.FIRST, kernel.SECOND)
+            repeated = (kernel.VALUE_FOR_FIRST, kernel.VALUE_FOR_SECOND)
+            kinds = dict(zip(TEXT_NAMES, copied if content.tokens else repeated))
+            parts = [
+                (kinds.get(str(slot.content), kernel.VALUE), value)
+                for slot, value in zip(self._all_slots, content.slots)
+            ]
+            values = content.tokens or [text.ids for text in texts]
+            sources = [kernel.Spans(vector, *pair) for vector, pair in zip(values, bounds)]
+            return kernel.frame(sources, parts, width, content.padding, self.padding_side)
+
+        return {name: output(content) for name, content in contents.items()}
 
     def _places(self, texts: Sequence[Text]) -> tf.RaggedTensor:
-        slots = self.lone_slots + self.slots
-        bases = [1 + len(slots), 1 + len(slots) + tf.size(texts[0].ids)]
-        ones = tf.ones_like(texts[0].lengths)
-        spans = {
-            name: (text.starts + base, text.lengths)
-            for name, text, base in zip(TEXT_NAMES, texts, bases)
-        }
-        starts, lengths = zip(
-            *(
-                spans[slot.content] if isinstance(slot.content, str) else (ones * place, ones)
-                for place, slot in enumerate(slots, start=1)
-            )
-        )
+        base, ones = 1 + len(self._all_slots), tf.ones_like(texts[0].lengths)
+        starts, lengths = [], []
+        for place, number in enumerate(self._numbers, start=1):
+            starts.append(ones * place if number < 0 else texts[number].starts + base)
+            lengths.append(ones if number < 0 else texts[number].lengths)
+            base += 0 if number < 0 else tf.size(texts[number].ids)
         if (is_pair := texts[-1].is_given) is not None:
             # Each row has both sets of slots, and the one that it does not use is empty.
             uses = [1 - is_pair] * len(self.lone_slots) + [is_pair] * len(self.slots)
-            lengths = tuple(length * use for length, use in zip(lengths, uses))
+            lengths = [length * use for length, use in zip(lengths, uses)]
         flat_starts = tf.reshape(tf.stack(starts, 1), [-1])
         flat_lengths = tf.reshape(tf.stack(lengths, 1), [-1])
         splits, places = tf.raw_ops.RaggedRange(
             starts=flat_starts, limits=flat_starts + flat_lengths, deltas=1
         )
-        row_splits = splits[:: len(slots)]
+        row_splits = splits[:: len(self._all_slots)]
         row_splits.set_shape([None if ones.shape[0] is None else ones.shape[0] + 1])
         return ragged(places, row_splits)
 

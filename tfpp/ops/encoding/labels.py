@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfpp.graph import rows
+from tfpp.graph import kernel, rows
 from tfpp.graph.checks import require
 from tfpp.graph.tensors import as_rows, dimension, flat_values, is_ragged, map_values
 from tfpp.op import (
@@ -61,33 +62,20 @@ def answer_span(
     def op(data: Features) -> Features:
         offsets = _read_encoded(data, prefix, "offset_mapping")
         sequence_ids = _matrix(_read_encoded(data, prefix, "sequence_ids"), -1)
-        begins = _matrix(map_values(lambda pairs: pairs[..., 0], offsets), 0)
-        ends = _matrix(map_values(lambda pairs: pairs[..., 1], offsets), 0)
-        low, high = (bound[:, None] for bound in _characters(data, start, text, end))
-
-        last_text = tf.nn.relu(tf.reduce_max(sequence_ids, 1, keepdims=True))
-        in_text = sequence_ids == (len(encoding.texts) - 1 if encoding.texts else last_text)
-        # The row holds the answer unless a token outside it has a part of that.
-        before, after = edges.unpacked_gaps(_of_rows(data, encoding.gaps))
-        overlaps = in_text & (ends > low) & (begins < high)
-        found = (
-            tf.reduce_any(overlaps & (low >= 0) & (low < high), 1)
-            & tf.reduce_any(in_text & (begins - before <= low), 1)
-            & tf.reduce_any(in_text & (ends + after >= high), 1)
+        attention = (
+            _matrix(read(data, inputs[2]), 1) if no_answer is None and inputs[2] in data else None
         )
-        positions = tf.range(dimension(overlaps, 1))
-        first = tf.reduce_min(tf.where(overlaps, positions, tf.int32.max), 1)
-        last = tf.reduce_max(tf.where(overlaps, positions, -1), 1)
-        fallback = no_answer or 0
-        if no_answer is None and inputs[2] in data:
-            attended = tf.cumsum(_matrix(read(data, inputs[2]), 1), 1)
-            fallback = tf.reduce_sum(tf.cast(attended == 0, tf.int32), 1)
-
-        def shaped(position: tf.Tensor) -> tf.Tensor:
-            position = tf.where(found, position, fallback)
-            return position if is_batched() else position[0]
-
-        return {"start_positions": shaped(first), "end_positions": shaped(last)}
+        sequence = len(encoding.texts) - 1 if encoding.texts else None
+        is_dense = not is_ragged(offsets) and offsets.shape.rank == 2 + is_batched()
+        fuses = is_dense and kernel.ops_for(offsets, sequence_ids, sequence, no_answer or 0)
+        positions = (_answers_in_kernel if fuses else _answers_in_graph)(
+            _Rows(offsets, sequence_ids, sequence, _of_rows(data, encoding.gaps)),
+            *_characters(data, start, text, end),
+            attention,
+            no_answer or 0,
+        )
+        first, last = (position if is_batched() else position[0] for position in positions)
+        return {"start_positions": first, "end_positions": last}
 
     return Map(
         op,
@@ -95,6 +83,59 @@ def answer_span(
         writes=["start_positions", "end_positions"],
         batchable=True,
     )
+
+
+class _Rows(NamedTuple):
+    offsets: Tensor
+    sequence_ids: tf.Tensor
+    # That of the text with the answer, or None for each row's highest.
+    sequence: int | None
+    gaps: tf.Tensor
+
+
+def _answers_in_kernel(
+    given: _Rows, low: tf.Tensor, high: tf.Tensor, attention: tf.Tensor | None, no_answer: int
+) -> list[tf.Tensor]:
+    positions = kernel.ops_for().tfpp_find_answers(
+        given.offsets,
+        given.sequence_ids,
+        [[]] if attention is None else tf.cast(attention, tf.int32),
+        low,
+        high,
+        *edges.unpacked_gaps(given.gaps),
+        sequence=given.sequence,
+        no_answer=no_answer,
+    )
+    for position in positions:
+        position.set_shape(given.sequence_ids.shape[:1])
+    return list(positions)
+
+
+def _answers_in_graph(
+    given: _Rows, low: tf.Tensor, high: tf.Tensor, attention: tf.Tensor | None, no_answer: int
+) -> list[tf.Tensor]:
+    """Without the answer a row gets its first attended position, or else `no_answer`."""
+    begins = _matrix(map_values(lambda pairs: pairs[..., 0], given.offsets), 0)
+    ends = _matrix(map_values(lambda pairs: pairs[..., 1], given.offsets), 0)
+    low, high, sequence = low[:, None], high[:, None], given.sequence
+    if sequence is None:
+        sequence = tf.nn.relu(tf.reduce_max(given.sequence_ids, 1, keepdims=True))
+    in_text = given.sequence_ids == sequence
+    # The row holds the answer unless a token outside it has a part of that.
+    before, after = edges.unpacked_gaps(given.gaps)
+    overlaps = in_text & (ends > low) & (begins < high)
+    found = (
+        tf.reduce_any(overlaps & (low >= 0) & (low < high), 1)
+        & tf.reduce_any(in_text & (begins - before <= low), 1)
+        & tf.reduce_any(in_text & (ends + after >= high), 1)
+    )
+    positions = tf.range(dimension(overlaps, 1))
+    first = tf.reduce_min(tf.where(overlaps, positions, tf.int32.max), 1)
+    last = tf.reduce_max(tf.where(overlaps, positions, -1), 1)
+    fallback = no_answer
+    if attention is not None:
+        fallback = tf.reduce_sum(tf.cast(tf.cumsum(attention, 1) == 0, tf.int32), 1)
+    return [tf.where(found, position, fallback) for position in (first, last)]
 
 
 @register("word_labels")

@@ -1,7 +1,7 @@
-"""First-fit decreasing, in graph ops.
+"""First-fit decreasing.
 
-A loop iteration costs as much as tokenizing dozens of short texts, so each one places all the
-examples of one size. That gives the same rows as placing them one by one.
+In graph ops a loop iteration costs as much as tokenizing dozens of short texts, so each one places
+all the examples of one size. That gives the same rows as placing them one by one.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tfpp.graph import kernel
 from tfpp.graph.runs import nonzero, owners_and_places
 
 
@@ -19,6 +20,10 @@ def first_fit(sizes: Sequence[tf.Tensor], capacities: Sequence[int]) -> tf.Tenso
     `sizes` holds an int32 vector for each capacity. No example is larger than a row, or is 0 in
     every size.
     """
+    if ops := kernel.ops_for(*capacities):
+        rows = ops.tfpp_first_fit(tf.stack(sizes, 1), capacities)
+        rows.set_shape([None])
+        return rows
     order = stable_order(-sizes[-1])
     for size in reversed(sizes[:-1]):
         order = tf.gather(order, stable_order(-tf.gather(size, order)))

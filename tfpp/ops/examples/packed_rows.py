@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfpp.graph.checks import require
-from tfpp.graph.runs import count_up, narrowed, nonzero, owners_and_places, splits_of
-from tfpp.graph.tensors import gather_spans, ragged, scalar, take_rows
+from tfpp.graph.runs import narrowed, nonzero, owners_and_places, splits_of
+from tfpp.graph.tensors import gather_spans, ragged, scalar
 from tfpp.op import Features, Filler, Tensor, read
 from tfpp.ops.examples.first_fit import first_fit, stable_order
+from tfpp.ops.examples.segments import Segments, extended, row_count
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,32 +95,21 @@ def _checked_sizes(packing: Packing, group: Group, sequences: dict[str, Tensor])
 def _widened(sequences: tf.RaggedTensor, spans: tf.Tensor) -> tf.Tensor:
     """Extends each sequence to its span, with items that nothing reads."""
     starts = tf.cast(sequences.row_starts(), tf.int32)
-    values = _extended(sequences.values, tf.nn.relu(tf.reduce_max(spans)), None)
+    values = extended(sequences.values, tf.nn.relu(tf.reduce_max(spans)), None)
     return gather_spans(values, starts, starts + spans).values
-
-
-def _extended(values: tf.Tensor, count: int | tf.Tensor, filler: Filler | None) -> tf.Tensor:
-    shape = [count, *values.shape[1:]]
-    if filler is None:
-        return tf.concat([values, tf.zeros(shape, values.dtype)], 0)
-    return tf.concat([values, tf.fill(shape, scalar(filler.like(values), values.dtype))], 0)
 
 
 def cut_rows(packing: Packing, chunk: Tokens) -> Features:
     (group,), (marks,) = packing.groups, chunk.marks
     count, length = tf.size(marks), group.length
-    gap = -count % length
-    # A segment begins with each example, with each row, and with the padding.
+    # A segment begins with each example and with each row.
     begins = [nonzero(marks), tf.range(0, count, length), [count]]
-    starts = tf.sort(tf.unique(tf.concat(begins, 0)).y)
-    sizes = tf.concat([starts[1:], [count + gap]], 0) - starts
-    result = _numbering(group, starts // length, sizes, starts == count)
-    for key in packing.keys(group, chunk.values):
-        result[key] = _as_matrix(
-            _extended(chunk.values[key], gap, packing.fillers.get(key)), length
-        )
-    placed = (starts[:-1], starts[:-1] // length, (count + gap) // length)
-    return {**result, **_per_segment(packing, chunk.values, *placed)}
+    bounds = tf.sort(tf.unique(tf.concat(begins, 0)).y)
+    starts = bounds[:-1]
+    rows = starts // length
+    segments = Segments(starts, bounds[1:] - starts, rows, length, is_in_order=True)
+    result = _laid_out(packing, group, segments, chunk.values)
+    return {**result, **_per_segment(packing, chunk.values, starts, rows)}
 
 
 def nothing(like: Any) -> Tokens:
@@ -129,14 +119,20 @@ def nothing(like: Any) -> Tokens:
 
 def whole_examples(held: Tokens, chunk: Tokens) -> tuple[Tokens, Any]:
     """Holds back a last example that goes on in the next chunk. No flush is needed at the end."""
-    joined = tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), held, chunk)
-    starts = nonzero(joined.marks[0])
-    sizes = [tf.gather(marks, starts) - 1 for marks in joined.marks]
-    count = tf.size(joined.marks[0])
+    # The marks of a chunk are many, so they are read where they are.
+    before, after = nonzero(held.marks[0]), nonzero(chunk.marks[0])
+    held_count = tf.size(held.marks[0])
+    starts, count = tf.concat([before, after + held_count], 0), held_count + tf.size(chunk.marks[0])
+    pairs = list(zip(held.marks, chunk.marks))
+    sizes = [tf.concat([tf.gather(a, before), tf.gather(b, after)], 0) - 1 for a, b in pairs]
     whole = tf.reduce_sum(tf.cast(starts + tf.reduce_max(sizes, 0) <= count, tf.int32))
     end = tf.concat([starts, [count]], 0)[whole]
-    rest = tf.nest.map_structure(lambda part: part[end:], joined)
-    return rest, (joined.values, starts[:whole], tuple(size[:whole] for size in sizes))
+    values = {key: tf.concat([held.values[key], chunk.values[key]], 0) for key in chunk.values}
+    rest = Tokens(
+        {key: joined[end:] for key, joined in values.items()},
+        tuple(tf.concat([a[end:], b[tf.nn.relu(end - held_count) :]], 0) for a, b in pairs),
+    )
+    return rest, (values, starts[:whole], tuple(size[:whole] for size in sizes))
 
 
 def fit_rows(
@@ -145,40 +141,39 @@ def fit_rows(
     starts: tf.Tensor,
     sizes: tuple[tf.Tensor, ...],
 ) -> Features:
-    groups, fillers = packing.groups, packing.fillers
+    groups = packing.groups
     needs, capacities = list(sizes), [group.length for group in groups]
     if packing.max_segments is not None:
         needs, capacities = [*needs, tf.ones_like(starts)], [*capacities, packing.max_segments]
     rows = first_fit(needs, capacities)
-    row_count = tf.maximum(tf.reduce_max(rows), -1) + 1
-    # Each row's padding is one more segment, which the stable order puts last.
-    all_rows = tf.concat([rows, tf.range(row_count)], 0)
-    order = stable_order(all_rows)
-    segment_rows, is_padding = tf.gather(all_rows, order), order >= tf.size(rows)
-    padding_start = tf.shape(values[groups[0].keys[0]])[0]
     result = {}
     for group, size in zip(groups, sizes):
-        gaps = group.length - tf.math.unsorted_segment_sum(size, rows, row_count)
-        all_starts = tf.concat([starts, padding_start + tf.cumsum(gaps, exclusive=True)], 0)
-        all_sizes = tf.concat([size, gaps], 0)
-        result.update(_numbering(group, segment_rows, tf.gather(all_sizes, order), is_padding))
-        for key in packing.keys(group, values):
-            pool = _extended(values[key], tf.reduce_sum(gaps), fillers.get(key))
-            result[key] = _as_matrix(_in_order(pool, all_starts, all_sizes, order), group.length)
+        result.update(_laid_out(packing, group, Segments(starts, size, rows, group.length), values))
     if packing.per_segment:
         order = stable_order(rows)
-        placed = (tf.gather(starts, order), tf.gather(rows, order), row_count)
-        result.update(_per_segment(packing, values, *placed))
+        result.update(
+            _per_segment(packing, values, tf.gather(starts, order), tf.gather(rows, order))
+        )
+    return result
+
+
+def _laid_out(packing: Packing, group: Group, segments: Segments, values: Features) -> Features:
+    result = dict(
+        zip((f"{group.prefix}segment_ids", f"{group.prefix}positions"), segments.numbering())
+    )
+    for key in packing.keys(group, values):
+        filler = packing.fillers.get(key)
+        result[key] = segments.packed(values[key], filler and filler.like(values[key]))
     return result
 
 
 def _per_segment(
-    packing: Packing, values: Features, starts: tf.Tensor, rows: tf.Tensor, row_count: tf.Tensor
+    packing: Packing, values: Features, starts: tf.Tensor, rows: tf.Tensor
 ) -> Features:
     """Lists a value for each segment of each row, given the segments in order."""
     result = {}
     for key in packing.per_segment:
-        splits = tf.searchsorted(rows, tf.range(row_count + 1), out_type=tf.int64)
+        splits = tf.searchsorted(rows, tf.range(row_count(rows) + 1), out_type=tf.int64)
         result[key] = lists = ragged(tf.gather(values[key], starts), splits)
         if packing.max_segments is not None:
             filler = packing.fillers.get(key)
@@ -187,27 +182,3 @@ def _per_segment(
                 value, shape=[None, packing.max_segments, *lists.shape[2:]]
             )
     return result
-
-
-def _in_order(pool: tf.Tensor, starts: tf.Tensor, sizes: tf.Tensor, order: tf.Tensor) -> tf.Tensor:
-    """Joins ascending spans of `pool` in another order, far faster than a gather of each item."""
-    # Every other ragged row is a span, and the rest are what lies between them.
-    bounds = tf.reshape(tf.stack([starts, starts + sizes], 1), [-1])
-    return take_rows(pool, tf.concat([bounds, tf.shape(pool)[:1]], 0), 2 * order).values
-
-
-def _numbering(group: Group, rows: tf.Tensor, sizes: tf.Tensor, is_padding: tf.Tensor) -> Features:
-    """Returns `segment_ids` and `positions` for segments in order, given each one's row."""
-    indices = tf.range(tf.size(rows))
-    ids = indices + 1 - tf.gather(tf.math.segment_min(indices, rows), rows)
-    # Two sets of ranges and their difference cost a fraction of one tf.repeat or tf.cumsum.
-    positions = count_up(tf.where(is_padding, -group.length, 0), sizes)
-    segment_ids = count_up(tf.where(is_padding, -group.length, ids), sizes) - positions
-    return {
-        f"{group.prefix}segment_ids": _as_matrix(segment_ids, group.length),
-        f"{group.prefix}positions": _as_matrix(tf.nn.relu(positions), group.length),
-    }
-
-
-def _as_matrix(values: tf.Tensor, length: int) -> tf.Tensor:
-    return tf.reshape(values, [-1, length, *values.shape[1:]])

@@ -8,7 +8,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfpp.graph import rows
+from tfpp.graph import kernel, rows
 from tfpp.graph.random import draw
 from tfpp.graph.runs import count_up, splits_of
 from tfpp.graph.tensors import as_rows, constant, gather_spans, ragged
@@ -85,17 +85,9 @@ def span_corrupt(
         id_rows, restore = as_rows(tokens)
         values, starts, lengths = padding.spans(data, tokens)
         lengths = tf.ensure_shape(lengths, id_rows.shape[:1])
-        dropped, spans = _counts(lengths, noise_density, mean_span_length, len(sentinel_ids))
-        seeds = stream.row_seeds(tokens)
-        kept_sizes = _random_parts(lengths - dropped, spans, draw(seeds, 0))
-        noise_sizes = _random_parts(dropped, spans, draw(seeds, 1))
-        kept_starts = starts[:, None] + tf.cumsum(kept_sizes + noise_sizes, 1, exclusive=True)
-
-        pool = tf.concat([values, tf.cast(sentinels, values.dtype)], 0)
-        numbers = tf.range(tf.shape(kept_sizes)[1]) + tf.zeros_like(kept_sizes)
-        marks = (tf.size(values) + numbers, tf.cast(numbers < spans[:, None], tf.int32))
-        inputs = _alternate(pool, (kept_starts, kept_sizes), marks)
-        targets = _alternate(pool, marks, (kept_starts + kept_sizes, noise_sizes))
+        corrupt = _in_kernel if kernel.ops_for(values) else _in_graph
+        seeds, noise = stream.row_seeds(tokens), (noise_density, mean_span_length)
+        inputs, targets = corrupt(values, starts, lengths, seeds, sentinels, noise)
         return {"inputs": restore(inputs), "targets": restore(targets)}
 
     facts = dict.fromkeys(("inputs", "targets"), Facts(tokenizer, may_be_padded=False))
@@ -119,6 +111,44 @@ def _with_sentinels(tokenizer: Tokenizer) -> Tokenizer:
         f"{source.name} has no <extra_id_0> token. Pass sentinel_id=, or for a SentencePiece "
         "model pass extra_ids=100 to sp_tokenize."
     )
+
+
+def _in_kernel(
+    ids: tf.Tensor,
+    starts: tf.Tensor,
+    lengths: tf.Tensor,
+    seeds: tf.Tensor,
+    sentinels: tf.Tensor,
+    noise: tuple[float, float],
+) -> list[tf.RaggedTensor]:
+    results = kernel.ops_for().tfpp_corrupt_spans(ids, starts, lengths, seeds, sentinels, *noise)
+    for values, splits in (results[:2], results[2:]):
+        values.set_shape([None])
+        splits.set_shape([None if lengths.shape[0] is None else lengths.shape[0] + 1])
+    return [ragged(*results[:2]), ragged(*results[2:])]
+
+
+def _in_graph(
+    ids: tf.Tensor,
+    starts: tf.Tensor,
+    lengths: tf.Tensor,
+    seeds: tf.Tensor,
+    sentinels: tf.Tensor,
+    noise: tuple[float, float],
+) -> list[tf.RaggedTensor]:
+    """Returns the inputs and the targets. `noise` is the density and the mean length of a span."""
+    dropped, spans = _counts(lengths, *noise, sentinels.shape[0])
+    kept_sizes = _random_parts(lengths - dropped, spans, draw(seeds, 0))
+    noise_sizes = _random_parts(dropped, spans, draw(seeds, 1))
+    kept_starts = starts[:, None] + tf.cumsum(kept_sizes + noise_sizes, 1, exclusive=True)
+
+    pool = tf.concat([ids, tf.cast(sentinels, ids.dtype)], 0)
+    numbers = tf.range(tf.shape(kept_sizes)[1]) + tf.zeros_like(kept_sizes)
+    marks = (tf.size(ids) + numbers, tf.cast(numbers < spans[:, None], tf.int32))
+    return [
+        _alternate(pool, (kept_starts, kept_sizes), marks),
+        _alternate(pool, marks, (kept_starts + kept_sizes, noise_sizes)),
+    ]
 
 
 def _counts(

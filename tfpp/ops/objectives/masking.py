@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from tfpp.graph import rows
-from tfpp.graph.random import below, draw, fraction
-from tfpp.graph.runs import count_up, nonzero, owners_and_places
-from tfpp.graph.tensors import as_rows, constant, flat_values, like, ragged
+from tfpp.graph import kernel
+from tfpp.graph.tensors import as_rows, constant
 from tfpp.op import (
     Describes,
     Facts,
@@ -28,45 +25,12 @@ from tfpp.op import (
     register,
     token_keys,
 )
-from tfpp.ops.objectives.sampling import Spans, choose
+from tfpp.ops.objectives.masks import ELIGIBLE_BIT, Masking, Vocabulary
 from tfpp.ops.objectives.words import WordBoundaries
 from tfpp_registry import ConfigError
 
-# A row whose words are all longer than this, and than its count, is masked by characters.
-_LONGEST_FORCED_WORD = 16
 _OUTPUTS = ("mlm_targets", "mlm_mask")
 _PREDICTION_OUTPUTS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
-
-
-@dataclasses.dataclass(frozen=True)
-class _Vocabulary:
-    mask_id: int
-    size: int
-    # Where each run of ids that may be masked starts and ends.
-    eligible_runs: list[float]
-    # The pad id, if it is also a token that may be masked.
-    shared_pad_id: int | None
-    ordinary_ids: tf.Tensor
-    boundaries: WordBoundaries | None
-
-    def without_padding(self, ids: tf.Tensor, is_token: Tensor | None) -> tf.Tensor:
-        """Turns padding that could be taken for a token into an id that is out of range."""
-        if self.shared_pad_id is None:
-            return ids
-        if is_token is None:
-            return tf.where(ids == self.shared_pad_id, -1, ids)
-        return tf.where(tf.reshape(flat_values(is_token), [-1]), ids, -1)
-
-    def is_eligible(self, ids: tf.Tensor) -> tf.Tensor:
-        # Searching a few runs is faster than tf.gather on a table.
-        return tf.bitwise.bitwise_and(
-            tf.raw_ops.Bucketize(input=ids, boundaries=self.eligible_runs), 1
-        )
-
-    def entries(self, ids: tf.Tensor) -> tf.Tensor:
-        """Turns each id that is out of range into `size`, the extra last entry of a table."""
-        # As unsigned numbers, negative ids are out of range too.
-        return tf.bitcast(tf.minimum(tf.bitcast(ids, tf.uint32), self.size), tf.int32)
 
 
 @register("mask_tokens")
@@ -123,50 +87,22 @@ def mask_tokens(
     )
     padding = None if vocabulary.shared_pad_id is None else Padding(keys.own)
     stream = Random()
-
-    def choose_places(ids: tf.Tensor, splits: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
-        is_eligible = vocabulary.is_eligible(ids)
-        eligible = nonzero(is_eligible)
-        bounds = tf.searchsorted(eligible, splits)
-        counts = _mask_counts(bounds[1:] - bounds[:-1], mask_prob, max_predictions)
-        if vocabulary.boundaries is None:
-            return choose(Spans(eligible, tf.ones_like(eligible)), splits, counts, seeds).starts
-        words, shortest = vocabulary.boundaries.words(
-            vocabulary.entries(ids), is_eligible, splits, tf.maximum(counts, _LONGEST_FORCED_WORD)
-        )
-        # Raising each count to the row's shortest word means that some word is masked.
-        is_allowed = (counts > 0) & (shortest <= (max_predictions or tf.int32.max - 1))
-        budgets = tf.where(is_allowed, tf.maximum(counts, shortest), 0)
-        return count_up(*choose(words, splits, budgets, seeds))
+    masking = Masking(vocabulary, mask_prob, max_predictions, mask_rate, mask_rate + random_rate)
 
     def op(data: Features) -> Features:
         tokens = read_tokens(data, keys.source)
         ids = _as_ids(tokens, keys)
-        values, splits = rows.end_to_end(ids)
-        candidates = vocabulary.without_padding(values, padding and padding.by_position(data, ids))
-        seeds = stream.row_seeds(ids)
-        places = choose_places(candidates, splits, draw(seeds, 0))
-        owners = tf.searchsorted(splits[1:], places, side="right")
-        # Counting from the row's first choice leaves the result the same wherever it is padded.
-        firsts = tf.math.unsorted_segment_min(places, owners, tf.size(seeds))
-        counters = places - tf.gather(firsts, owners)
-        bits = draw(tf.gather(draw(seeds, 1), owners), counters)
-        originals = tf.gather(values, places)
-        changes = _replace(originals, bits, vocabulary, mask_rate, random_rate) - originals
-
-        mask = tf.math.unsorted_segment_sum(tf.ones_like(places), places, tf.size(values))
-        masked = like(ids, values + tf.math.unsorted_segment_sum(changes, places, tf.size(values)))
+        run = masking.in_kernel if kernel.ops_for(ids, vocabulary.mask_id) else masking.in_graph
+        is_token = padding and padding.by_position(data, ids)
+        masked, mask, *predictions = run(ids, is_token, stream.row_seeds(ids))
         if tokens.dtype == tf.string:
             masked = keys.own.require_tokenizer().ids_to_tokens_tf_op(masked)
-        features = {
+        return {
             keys.target: tf.cast(masked, tokens.dtype),
             "mlm_targets": ids if tokens.dtype == tf.string else tokens,
-            "mlm_mask": like(ids, mask),
+            "mlm_mask": mask,
+            **dict(zip(_PREDICTION_OUTPUTS, map(as_rows(ids)[1], predictions))),
         }
-        if max_predictions is not None:
-            predictions = _predictions(values, mask, splits, max_predictions)
-            features.update(zip(_PREDICTION_OUTPUTS, map(as_rows(ids)[1], predictions)))
-        return features
 
     masked = keys.facts.replace(masked="mlm_mask")
     return Map(
@@ -188,7 +124,7 @@ def _vocabulary(
     special_ids: Sequence[int],
     mask_bos: bool,
     whole_word: bool,
-) -> _Vocabulary:
+) -> Vocabulary:
     tokenizer = facts.tokenizer
     roles = facts.roles if tokenizer else {"pad": 0, **facts.roles}
     roles.update({role: id_ for role, id_ in [("pad", pad_id), ("bos", bos_id)] if id_ is not None})
@@ -239,7 +175,8 @@ def _vocabulary(
             raise ConfigError("whole_word=True needs the vocabulary to find words; pass model=.")
         words = WordBoundaries(tokenizer.description, stands_alone)
     runs = np.flatnonzero(np.diff(is_eligible, prepend=False)).astype(float).tolist()
-    return _Vocabulary(mask_id, vocab_size, runs, shared, constant(ordinary_ids), words)
+    table = constant(is_eligible.astype(np.int32) << ELIGIBLE_BIT | (words.entries if words else 0))
+    return Vocabulary(mask_id, vocab_size, runs, shared, constant(ordinary_ids), words, table)
 
 
 def _as_ids(tokens: Tensor, keys: TokenKeys) -> Tensor:
@@ -249,32 +186,3 @@ def _as_ids(tokens: Tensor, keys: TokenKeys) -> Tensor:
     if not tokens.dtype.is_integer:
         raise ConfigError(f"{keys.source!r} must hold ids, but its dtype is {tokens.dtype.name}.")
     return tf.cast(tokens, tf.int32)
-
-
-def _mask_counts(available: tf.Tensor, mask_prob: float, max_predictions: int | None) -> tf.Tensor:
-    counts = tf.cast(tf.round(tf.cast(available, tf.float64) * mask_prob), tf.int32)
-    counts = tf.minimum(tf.maximum(counts, int(mask_prob > 0)), available)
-    return counts if max_predictions is None else tf.minimum(counts, max_predictions)
-
-
-def _replace(
-    originals: tf.Tensor,
-    bits: tf.Tensor,
-    vocabulary: _Vocabulary,
-    mask_rate: float,
-    random_rate: float,
-) -> tf.Tensor:
-    ordinary = vocabulary.ordinary_ids
-    random_ids = tf.gather(ordinary, below(bits, ordinary.shape[0]))
-    action = fraction(bits)
-    unmasked = tf.where(action < mask_rate + random_rate, random_ids, originals)
-    return tf.where(action < mask_rate, vocabulary.mask_id, unmasked)
-
-
-def _predictions(ids: tf.Tensor, mask: tf.Tensor, splits: tf.Tensor, width: int) -> list[tf.Tensor]:
-    places = nonzero(mask)
-    bounds = tf.searchsorted(places, splits)
-    positions = places - tf.gather(splits, owners_and_places(bounds[1:] - bounds[:-1])[0])
-    bounds = tf.ensure_shape(tf.cast(bounds, tf.int64), splits.shape)
-    columns = [positions, tf.gather(ids, places), tf.ones_like(positions, tf.float32)]
-    return [rows.pad(ragged(column, bounds), width, 0) for column in columns]

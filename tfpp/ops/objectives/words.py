@@ -46,31 +46,32 @@ class WordBoundaries:
         if _has_markers(model) and 0 <= model.unk_id < len(sides):
             # It stands for a few characters, as in "▁sm <unk> rre", and must not split their word.
             sides[model.unk_id] = _NEVER, _USUAL
-        self._table = constant(np.column_stack([sides, heads]))
-        is_unspaced = np.zeros(2**16, bool)
+        # Stored graphs hold these bits; kernel/rows/masks.h reads them too.
+        self.entries = heads | sides[:, 0] << 16 | sides[:, 1] << 18
+        is_unspaced = np.zeros(2**16, np.uint8)
         for first, last in _UNSPACED:
             for code in range(first, last + 1, 32):
                 is_unspaced[int.from_bytes(chr(code).encode()[:2], "big")] = True
-        self._is_unspaced = constant(is_unspaced)
+        self.is_unspaced = constant(is_unspaced)
 
     def words(
-        self, ids: tf.Tensor, is_eligible: tf.Tensor, splits: tf.Tensor, longest: tf.Tensor
+        self, entries: tf.Tensor, is_eligible: tf.Tensor, splits: tf.Tensor, longest: tf.Tensor
     ) -> tuple[Spans, tf.Tensor]:
-        """Returns the eligible words in a vector of ids, and the size of each row's shortest.
+        """Returns the eligible words among tokens' `entries`, and the size of each row's shortest.
 
         `splits` says where each row starts. A row with no word of at most `longest` tokens is
         divided into characters instead.
         """
-        left, right, heads = tf.unstack(tf.gather(self._table, ids), 3, axis=1)
-        always = tf.fill(tf.shape(splits), _ALWAYS)
-        before = tf.tensor_scatter_nd_update(tf.pad(right, [[1, 0]]), splits[:, None], always)[:-1]
+        heads, left, right = _bits(entries, 0, 16), _bits(entries, 16, 2), _bits(entries, 18, 2)
+        before = _with(tf.pad(right, [[1, 0]]), splits, _ALWAYS)[:-1]
         starts_character = tf.bitwise.bitwise_and(heads, 0xC000) != 0x8000
         # A token of one byte leaves it to the next to tell the script.
-        following = tf.bitwise.right_shift(tf.pad(heads, [[0, 1]])[1:], 8)
+        following = _with(tf.pad(_bits(heads, 8, 8), [[0, 1]]), splits, 0)[1:]
         heads = tf.where(tf.bitwise.bitwise_and(heads, 0xFF) == 0, heads + following, heads)
         characters = nonzero(starts_character)
-        unspaced = tf.gather(self._is_unspaced, tf.gather(heads, characters))
-        beside = tf.cast(unspaced | tf.pad(unspaced, [[1, 0]])[:-1], tf.int32)
+        unspaced = tf.cast(tf.gather(self.is_unspaced, tf.gather(heads, characters)), tf.int32)
+        earlier = _with(tf.pad(unspaced, [[1, 0]]), tf.searchsorted(characters, splits), 0)[:-1]
+        beside = tf.maximum(unspaced, earlier)
         left = tf.tensor_scatter_nd_max(left, characters[:, None], beside * _USUAL)
 
         def divided(starts_word: tf.Tensor) -> tuple[Spans, tf.Tensor]:
@@ -89,6 +90,15 @@ class WordBoundaries:
         words, shortest = divided(starts_word)
         is_too_long = (shortest > longest) & (shortest < tf.int32.max)
         return tf.cond(tf.reduce_any(is_too_long), by_characters, lambda: (words, shortest))
+
+
+def _bits(numbers: tf.Tensor, lowest: int, count: int) -> tf.Tensor:
+    return tf.bitwise.bitwise_and(tf.bitwise.right_shift(numbers, lowest), 2**count - 1)
+
+
+def _with(vector: tf.Tensor, places: tf.Tensor, value: int) -> tf.Tensor:
+    """Sets the places where rows meet, so that no row's words depend on its neighbours."""
+    return tf.tensor_scatter_nd_update(vector, places[:, None], tf.fill(tf.shape(places), value))
 
 
 def _text(piece: bytes, model: steps.Model) -> bytes:

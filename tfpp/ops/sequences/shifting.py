@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpp.graph import rows
+from tfpp.graph import kernel, rows
 from tfpp.graph.tensors import flat_values, map_values, scalar, with_flat_values
 from tfpp.op import (
     Features,
@@ -97,6 +97,11 @@ def shift_right(
 
 
 def _shifted(sequences: Tensor, start: Any, segments: Tensor | None) -> Tensor:
+    ops = kernel.ops_for(sequences, segments, start)
+    if ops and isinstance(sequences, tf.Tensor) and sequences.shape.rank == 2:
+        shifted = ops.tfpp_shift_segments(sequences, segments, start=start)
+        shifted.set_shape(sequences.shape)
+        return shifted
     shifted = rows.shift_right(sequences, start)
     if segments is None:
         return shifted

@@ -30,6 +30,10 @@ def check_engine(name: str) -> None:
         raise ConfigError(f"engine must be one of {ENGINES}, not {name!r}.")
 
 
+def is_native(name: str) -> bool:
+    return _resolve(name) == "native"
+
+
 def check_offsets(name: str) -> None:
     """Lets an op that will ask for offsets or word ids fail while it is built."""
     if _resolve(name) == "portable":

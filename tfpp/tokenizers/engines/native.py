@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import hashlib
 import importlib.metadata
 import os
@@ -50,6 +51,11 @@ def is_installed() -> bool:
     return _ops is not None
 
 
+def ops() -> Any:
+    """The kernel's ops, or None if it is not installed."""
+    return _ops
+
+
 def why_missing() -> str:
     if _failure:
         return f"tfpp's C++ kernel cannot be loaded ({_failure})"
@@ -66,8 +72,9 @@ class NativeEngine:
         # A function captures a long vector by reference, where it would copy a string scalar into
         # its graph and again for each iterator.
         self._stored = constant(np.frombuffer(stored, np.uint8))
-        forget = ctypes.CDLL(_LIBRARY).tfpp_forget
-        weakref.finalize(self, forget, self._digest.encode()).atexit = False
+        # Frees the kernel's tables and word caches. A later call would build them again.
+        self.forget = functools.partial(ctypes.CDLL(_LIBRARY).tfpp_forget, self._digest.encode())
+        weakref.finalize(self, self.forget).atexit = False
 
     def tokenize(
         self, texts: tf.Tensor, *, parse_special: bool, limit: int | None, with_offsets: bool

@@ -1,0 +1,143 @@
+"""How `mask_tokens` chooses and replaces tokens, in graph ops or in the kernel."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import tensorflow as tf
+
+from tfpp.graph import kernel, rows
+from tfpp.graph.random import below, draw, fraction
+from tfpp.graph.runs import count_up, nonzero, owners_and_places
+from tfpp.graph.tensors import as_rows, flat_values, is_ragged, like, ragged, with_flat_values
+from tfpp.op import Tensor
+from tfpp.ops.objectives.sampling import Spans, choose
+from tfpp.ops.objectives.words import WordBoundaries
+
+ELIGIBLE_BIT = 20
+# A row whose words are all longer than this, and than its count, is masked by characters.
+_LONGEST_FORCED_WORD = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Vocabulary:
+    mask_id: int
+    size: int
+    # Where each run of ids that may be masked starts and ends.
+    eligible_runs: list[float]
+    # The pad id, if it is also a token that may be masked.
+    shared_pad_id: int | None
+    ordinary_ids: tf.Tensor
+    boundaries: WordBoundaries | None
+    # For each id and then for all others: whether it is eligible, and its entry in `boundaries`.
+    table: tf.Tensor
+
+    def without_padding(self, ids: tf.Tensor, is_token: Tensor | None) -> tf.Tensor:
+        """Turns padding that could be taken for a token into an id that is out of range."""
+        if self.shared_pad_id is None:
+            return ids
+        if is_token is None:
+            return tf.where(ids == self.shared_pad_id, -1, ids)
+        return tf.where(tf.reshape(flat_values(is_token), tf.shape(ids)), ids, -1)
+
+    def is_eligible(self, ids: tf.Tensor) -> tf.Tensor:
+        # Searching a few runs is faster than tf.gather on a table.
+        return tf.bitwise.bitwise_and(
+            tf.raw_ops.Bucketize(input=ids, boundaries=self.eligible_runs), 1
+        )
+
+    def entries(self, ids: tf.Tensor) -> tf.Tensor:
+        # As unsigned numbers, negative ids are out of range too.
+        indices = tf.bitcast(tf.minimum(tf.bitcast(ids, tf.uint32), self.size), tf.int32)
+        return tf.gather(self.table, indices)
+
+
+@dataclasses.dataclass(frozen=True)
+class Masking:
+    """Both ways return the masked ids, the mask, and any predictions, as matrices."""
+
+    vocabulary: Vocabulary
+    share: float
+    max_predictions: int | None
+    # Where a chosen token's random fraction must lie for it to be masked, or else replaced.
+    mask_below: float
+    random_below: float
+
+    def in_kernel(self, ids: Tensor, is_token: Tensor | None, seeds: tf.Tensor) -> list[Tensor]:
+        vocabulary, (id_rows, restore) = self.vocabulary, as_rows(ids)
+        values, words = flat_values(id_rows), vocabulary.boundaries
+        masked, mask, *predictions = kernel.ops_for().tfpp_mask_tokens(
+            values,
+            vocabulary.without_padding(values, is_token),
+            id_rows.row_splits if is_ragged(id_rows) else [],
+            seeds,
+            self.share,
+            vocabulary.table,
+            vocabulary.ordinary_ids,
+            words.is_unspaced if words else [],
+            mask_id=vocabulary.mask_id,
+            mask_below=self.mask_below,
+            random_below=self.random_below,
+            max_predictions=self.max_predictions or 0,
+            longest_forced_word=_LONGEST_FORCED_WORD,
+        )
+        for result in (masked, mask):
+            result.set_shape(values.shape)
+        for result in predictions:
+            result.set_shape([id_rows.shape[0], self.max_predictions or 0])
+        results = [restore(with_flat_values(id_rows, result)) for result in (masked, mask)]
+        return results + (predictions if self.max_predictions else [])
+
+    def in_graph(self, ids: Tensor, is_token: Tensor | None, seeds: tf.Tensor) -> list[Tensor]:
+        values, splits = rows.end_to_end(ids)
+        candidates = self.vocabulary.without_padding(values, is_token)
+        places = self._places(candidates, splits, draw(seeds, 0))
+        owners = tf.searchsorted(splits[1:], places, side="right")
+        # Counting from the row's first choice leaves the result the same wherever it is padded.
+        firsts = tf.math.unsorted_segment_min(places, owners, tf.size(seeds))
+        bits = draw(tf.gather(draw(seeds, 1), owners), places - tf.gather(firsts, owners))
+        originals = tf.gather(values, places)
+        changes = self._replaced(originals, bits) - originals
+
+        mask = tf.math.unsorted_segment_sum(tf.ones_like(places), places, tf.size(values))
+        masked = values + tf.math.unsorted_segment_sum(changes, places, tf.size(values))
+        width = self.max_predictions
+        predictions = _predictions(values, mask, splits, width) if width else []
+        return [like(ids, masked), like(ids, mask), *predictions]
+
+    def _places(self, ids: tf.Tensor, splits: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
+        vocabulary = self.vocabulary
+        is_eligible = vocabulary.is_eligible(ids)
+        eligible = nonzero(is_eligible)
+        bounds = tf.searchsorted(eligible, splits)
+        counts = self._counts(bounds[1:] - bounds[:-1])
+        if vocabulary.boundaries is None:
+            return choose(Spans(eligible, tf.ones_like(eligible)), splits, counts, seeds).starts
+        words, shortest = vocabulary.boundaries.words(
+            vocabulary.entries(ids), is_eligible, splits, tf.maximum(counts, _LONGEST_FORCED_WORD)
+        )
+        # Raising each count to the row's shortest word means that some word is masked.
+        is_allowed = (counts > 0) & (shortest <= (self.max_predictions or tf.int32.max - 1))
+        budgets = tf.where(is_allowed, tf.maximum(counts, shortest), 0)
+        return count_up(*choose(words, splits, budgets, seeds))
+
+    def _counts(self, available: tf.Tensor) -> tf.Tensor:
+        counts = tf.cast(tf.round(tf.cast(available, tf.float64) * self.share), tf.int32)
+        counts = tf.minimum(tf.maximum(counts, int(self.share > 0)), available)
+        return counts if self.max_predictions is None else tf.minimum(counts, self.max_predictions)
+
+    def _replaced(self, originals: tf.Tensor, bits: tf.Tensor) -> tf.Tensor:
+        ordinary = self.vocabulary.ordinary_ids
+        random_ids = tf.gather(ordinary, below(bits, ordinary.shape[0]))
+        action = fraction(bits)
+        unmasked = tf.where(action < self.random_below, random_ids, originals)
+        return tf.where(action < self.mask_below, self.vocabulary.mask_id, unmasked)
+
+
+def _predictions(ids: tf.Tensor, mask: tf.Tensor, splits: tf.Tensor, width: int) -> list[tf.Tensor]:
+    places = nonzero(mask)
+    bounds = tf.searchsorted(places, splits)
+    positions = places - tf.gather(splits, owners_and_places(bounds[1:] - bounds[:-1])[0])
+    bounds = tf.ensure_shape(tf.cast(bounds, tf.int64), splits.shape)
+    columns = [positions, tf.gather(ids, places), tf.ones_like(positions, tf.float32)]
+    return [rows.pad(ragged(column, bounds), width, 0) for column in columns]
