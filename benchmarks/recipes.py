@@ -10,7 +10,7 @@ timed on the rest. A share is the median of the rounds, with their quartiles.
 from __future__ import annotations
 
 import dataclasses
-import gc
+import itertools
 import pathlib
 import random
 import runpy
@@ -80,26 +80,29 @@ _NAMES = flags.DEFINE_list("recipes", [each.name for each in RECIPES], "The reci
 _ROUNDS = flags.DEFINE_integer("rounds", 7, "Timings of each side.", lower_bound=1)
 
 
-@dataclasses.dataclass
-class _Side:
-    warm_up: tf.data.Dataset
-    timed: tf.data.Dataset
-    forget: Callable[[], object]
+def _epochs(batches: tf.data.Dataset) -> Callable[[], None]:
+    """Returns a function that runs one epoch. A new iterator would optimize its graphs again."""
+    count = sum(1 for _ in batches)
+    options = tf.data.Options()
+    # Or else the next epoch would start before its clock does.
+    options.experimental_optimization.inject_prefetch = False
+    iterator = idle_iterator(batches.repeat().with_options(options))
+    drain(itertools.islice(iterator, count))
+    return lambda: drain(itertools.islice(iterator, count))
 
-    @classmethod
-    def of(cls, pp: str, recipe: Recipe, parts: list[tf.data.Dataset]) -> _Side:
-        warm_up, timed = (tfpp.apply(part, pp, batch_size=recipe.batch_size) for part in parts)
-        engine: Any = engine_for(build_plan(pp).tokenizers[0].description, "native")
-        return cls(warm_up, timed, engine.forget)
+
+class _Side:
+    def __init__(self, pp: str, batch_size: int, parts: list[tf.data.Dataset]) -> None:
+        self._datasets = [tfpp.apply(part, pp, batch_size=batch_size) for part in parts]
+        self._warm_up, self._timed = map(_epochs, self._datasets)
+        self._engine: Any = engine_for(build_plan(pp).tokenizers[0].description, "native")
 
     def seconds(self) -> tuple[float, float]:
         """Returns the time by the clock, and that of all threads' work."""
-        self.forget()
-        drain(self.warm_up)
-        batches = idle_iterator(self.timed)
-        gc.collect()
+        self._engine.forget()
+        self._warm_up()
         wall, cpu = time.perf_counter(), time.process_time()
-        drain(batches)
+        self._timed()
         return time.perf_counter() - wall, time.process_time() - cpu
 
 
@@ -107,7 +110,7 @@ def table_line(recipe: Recipe, texts: list[str], rounds: int) -> str:
     texts = random.Random(0).sample(texts, len(texts))
     warming, timed = texts[: len(texts) // 4], texts[len(texts) // 4 :]
     parts = [tf.data.Dataset.from_tensor_slices(recipe.features(x)) for x in (warming, timed)]
-    sides = [_Side.of(pp, recipe, parts) for pp in (recipe.pp, recipe.tokenizer)]
+    sides = [_Side(pp, recipe.batch_size, parts) for pp in (recipe.pp, recipe.tokenizer)]
     # The axes are the round, the side and the clock.
     seconds = np.array([[side.seconds() for side in sides] for _ in range(rounds)])
     rates = sum(len(text.encode()) for text in timed) / 1e6 / np.median(seconds[:, :, 0], 0)

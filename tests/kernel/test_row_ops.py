@@ -1,6 +1,7 @@
 """The kernel's ops on rows give the same bytes as the graph ops that they stand for."""
 
 import random
+import shutil
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 import tfpp
 from tests import support
+from tests.kernel import stored_row_ops
 from tests.support import plain
 from tests.zoo import made, texts
 from tfpp.graph import kernel
@@ -229,3 +231,14 @@ def test_a_string_that_tokenizes_nothing_needs_no_kernel(tmp_path):
         {"labels": tf.RaggedTensorSpec([None, None], tf.int32)}
     )
     assert not kernel_ops_in(traced.graph.as_graph_def())
+
+
+def test_a_stored_export_gives_what_graph_ops_give(tmp_path):
+    shutil.unpack_archive(stored_row_ops.ARCHIVE, tmp_path / "export")
+    run, given = (
+        tf.saved_model.load(str(tmp_path / "export")).run,
+        tf.constant(stored_row_ops.TEXTS),
+    )
+    assert len(kernel_ops_in(run.concrete_functions[0].graph.as_graph_def())) == 9
+    expected = stored_row_ops.results(given, support.write_tiny_vocab(tmp_path), fuses=False)
+    assert plain(run(given)) == plain(expected)
