@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from tfpp._interface import *  # noqa: F403
 
 __version__ = "0.1.0"
-_IMPORTED_ON_USE = ("keras",)
+_IMPORTED_ON_USE = ("beam", "keras")
 
 
 def __getattr__(name: str) -> Any:

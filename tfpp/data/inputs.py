@@ -97,7 +97,8 @@ class Inputs:
         if is_ours and any(other is not reader for other in self.source.readers):
             raise ConfigError("records that tfpp wrote cannot be mixed with other formats.")
         streams = map(self._batches_of, range(len(files)))
-        if is_ours and len(files) > 1 and paths.are_all_shards([file.path for file in files]):
+        is_dealt = is_ours and self.source.is_dealt
+        if is_dealt and len(files) > 1 and paths.are_all_shards([file.path for file in files]):
             return _in_turn(list(streams))
         return itertools.chain.from_iterable(streams)
 

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Callable, Union
+from collections.abc import Sequence
+from typing import Callable, Union
 
 from tfpp.data.options import ReadOptions
+from tfpp.data.prepared.reading import PreparedSource, facts_of, folders_among
 from tfpp.data.schema import Needs, Type, fields_in
 from tfpp.data.source import PathLike, Source
+from tfpp.op.building import Known
 from tfpp.plan.plan import Plan
 
 Files = Union[PathLike, Sequence[PathLike]]
 
 
-def known_facts(files: Files) -> Mapping[str, Any] | None:
+def known_facts(files: Files) -> Known | None:
     """What a source says about its features, which a plan needs before the source is opened."""
-    return None
+    folders = folders_among(files)
+    return facts_of(folders) if folders else None
 
 
 def open_source(files: Files, options: ReadOptions, needs: Needs | None = None) -> Source:
-    return Source(files, options, needs)
+    folders = folders_among(files)
+    return PreparedSource(folders, options, needs) if folders else Source(files, options, needs)
 
 
 def needs_of(plan: Plan, keeps_strings: Callable[[str], bool] = lambda name: True) -> Needs:

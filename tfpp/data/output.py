@@ -79,7 +79,7 @@ class Output:
         def write(columns: Mapping[Path, Column]) -> None:
             nonlocal written
             records = kind.records(fields, columns)
-            with _reporting_failure(self.path):
+            with reporting_failure(self.path):
                 for offset in range(min(len(writers), len(records))):
                     writers[(written + offset) % len(writers)].write(
                         records[offset :: len(writers)]
@@ -88,10 +88,10 @@ class Output:
 
         with self._staging() as partial_files:
             try:
-                with _reporting_failure(self.path):
+                with reporting_failure(self.path):
                     writers.extend(kind(path, fields, compress=compress) for path in partial_files)
                 yield write
-                with _reporting_failure(self.path):
+                with reporting_failure(self.path):
                     while writers:
                         writers.pop().close()
             finally:
@@ -108,7 +108,7 @@ class Output:
         with _staging_folder(self.path) as folder:
             partial_files = [os.path.join(folder, f"{i}.partial") for i in range(len(self.names))]
             yield partial_files
-            with _reporting_failure(self.path):
+            with reporting_failure(self.path):
                 self._publish(partial_files)
 
     def _publish(self, partial_files: list[str]) -> None:
@@ -139,7 +139,7 @@ class Output:
 
 def write_whole(path: str, content: bytes) -> None:
     """Writes a small file, which also appears only once it is complete."""
-    with _staging_folder(path) as folder, _reporting_failure(path):
+    with _staging_folder(path) as folder, reporting_failure(path):
         partial_file = os.path.join(folder, "0.partial")
         with open(partial_file, "wb") as file:
             file.write(content)
@@ -168,7 +168,7 @@ def _uninterrupted() -> Iterator[None]:
 def _staging_folder(path: str) -> Iterator[str]:
     """A hidden folder beside `path`, whose files no glob for finished ones would match."""
     parent = os.path.dirname(path) or "."
-    with _reporting_failure(path):
+    with reporting_failure(path):
         os.makedirs(parent, exist_ok=True)
         folder = tempfile.mkdtemp(prefix=".tfpp-", suffix=".partial", dir=parent)
     try:
@@ -178,7 +178,7 @@ def _staging_folder(path: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def _reporting_failure(path: str) -> Iterator[None]:
+def reporting_failure(path: str) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:

@@ -57,6 +57,9 @@ class Source:
         spec: The specs of a batch of them.
     """
 
+    # Whether a whole set of shards that tfpp wrote got its examples in turn, as from `tfpp run`.
+    is_dealt = True
+
     def __init__(
         self,
         patterns: PathLike | Sequence[PathLike],

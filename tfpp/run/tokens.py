@@ -41,7 +41,13 @@ def unmarked(batch: Features) -> tuple[Features, dict[str, np.ndarray]]:
     return without_marks(batch), marks
 
 
-def counted(marks: Mapping[str, np.ndarray], known: Known) -> dict[str, np.ndarray]:
+def token_count(batch: Features, known: Known) -> tf.Tensor:
+    """The tokens of a marked batch, in the graph."""
+    marks = map(flat_values, counted(batch[_MARKS], known).values())
+    return sum(map(tf.math.count_nonzero, marks), tf.constant(0, tf.int64))
+
+
+def counted(marks: Mapping[str, Any], known: Known) -> dict[str, Any]:
     """Leaves out the targets of masking, which are the same tokens again."""
     firsts = {known[key].masked or key: key for key in reversed(known.features) if key in marks}
     return {key: marks[key] for key in marks if key in firsts.values() or not firsts}

@@ -7,6 +7,7 @@ whatever needs it, only inside `main`.
 
 COMMANDS = {
     "run": "Preprocess files, and write the examples as TFRecord or JSON Lines.",
+    "prepare": "Preprocess a corpus into a folder of shards, restartably or on Beam.",
     "show": "Print the features after each op, with tokens above their ids.",
     "stats": "Report token lengths, truncation, unknown tokens and padding.",
     "check": "Print a pipeline's output signature, and warn of the usual traps.",

@@ -3,9 +3,12 @@
 The input's features are those of --input, --fields or the config's data. With none, each feature
 that the ops read is taken to be one string.
 
+Given only a folder that `tfpp prepare` wrote, it verifies every byte of it.
+
 Examples:
   tfpp check --pp "bert_tokenize('vocab.txt')|add_sep|pad(128)"
   tfpp check --config configs/bert_mlm.py --input data.jsonl --strict
+  tfpp check prepared/
 """
 
 from __future__ import annotations
@@ -16,7 +19,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags as absl_flags
 
-from tfpp.cli import input_flags, pipeline_flags, terminal
+from tfpp.cli import input_flags, pipeline_flags, progress, terminal
 from tfpp_registry.errors import ConfigError, UnknownNameError
 
 if TYPE_CHECKING:
@@ -35,6 +38,10 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 
 def main(flags: absl_flags.FlagValues) -> None:
+    if flags.pp is None and flags.config is None and flags.input:
+        for path in flags.input:
+            _check_folder(path)
+        return
     pipeline = pipeline_flags.read(flags)
     sources: Sequence[SourceConfig | None] = [None]
     if flags.input or (input_flags.names_input(flags, pipeline) and not flags.fields):
@@ -78,6 +85,32 @@ def _check(
     for warning in messages:
         terminal.warn(warning)
     return messages
+
+
+def _check_folder(path: str) -> None:
+    from tfpp.cli.commands.prepare import summary
+    from tfpp.data.prepared import reading
+    from tfpp.data.prepared.folder import Folder
+    from tfpp.op.facts import is_hidden
+
+    folder = Folder(path)
+    if not folder.is_prepared():
+        raise ConfigError(
+            f"{path} is not a folder that `tfpp prepare` wrote. To check ops, give either --pp "
+            "with a config string, or --config with a Python file."
+        )
+    manifest = reading.manifest_of(folder)
+    with progress.of_bytes(sum(shard["bytes"] for shard in manifest["shards"])) as advance:
+        faults = reading.faults(folder, manifest, advance)
+    if faults:
+        raise ConfigError(
+            "\n  ".join([f"{path} is damaged:", *faults])
+            + "\nDelete those files, and repeat the `tfpp prepare` command to make them again."
+        )
+    terminal.console().print(f"Ops: {terminal.printable(manifest['ops'])}", soft_wrap=True)
+    fields = [field for field in reading.fields_of(manifest) if not is_hidden(field.name)]
+    _print_fields("Features", fields, [])
+    terminal.note(f"{path} is whole: {summary(manifest)}.")
 
 
 def _output_spec(

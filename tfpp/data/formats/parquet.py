@@ -99,7 +99,11 @@ class ParquetReader(Reader):
         with file.open() as stream:
             try:
                 yield parquet.ParquetFile(
-                    stream, metadata=_footer(file), buffer_size=_BUFFER_BYTES, pre_buffer=False
+                    stream,
+                    metadata=_footer(file),
+                    buffer_size=_BUFFER_BYTES,
+                    pre_buffer=False,
+                    page_checksum_verification=True,
                 )
             except (pa.ArrowException, OSError) as error:
                 raise ConfigError(

@@ -1,0 +1,116 @@
+"""Makes the shards of a prepared folder on Apache Beam, which does all the scheduling."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shlex
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Callable
+
+from tfpp.data.extras import import_extra
+from tfpp.data.prepared.folder import Folder
+from tfpp.data.prepared.job import Planned
+from tfpp.data.prepared.ops import BlockOps, completed
+from tfpp.data.prepared.preparing import Preparation
+from tfpp.data.prepared.shards import ShardMaker
+from tfpp.data.schema import fields_in
+from tfpp.integrations.beam_workers import Shipped, once_in_process
+from tfpp_registry import ConfigError
+
+LOCAL_FLAGS = "--runner=FnApiRunner --direct_running_mode=multi_processing --direct_num_workers=2"
+
+_SECONDS_BETWEEN_LOOKS = 5
+
+
+def runner_named(name: str | None) -> str:
+    """Beam's default, DirectRunner, may download a program. Its runner in Python does not."""
+    if not name:
+        raise ConfigError(f'--beam needs a runner. For this machine: --beam "{LOCAL_FLAGS}".')
+    is_default = re.fullmatch(r"(.*\.)?(test|switching)?direct(runner)?", name, re.IGNORECASE)
+    return "FnApiRunner" if is_default else name
+
+
+class Launcher:
+    def __init__(self, flags: str) -> None:
+        self._beam = import_extra("apache_beam", "beam", "--beam")
+        from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+
+        try:
+            self._options = PipelineOptions(shlex.split(flags))
+            standard = self._options.view_as(StandardOptions)
+            standard.runner = runner_named(standard.runner)
+            self._beam.runners.create_runner(standard.runner)
+        except ConfigError:
+            raise
+        except (ValueError, ImportError, SystemExit) as error:
+            raise ConfigError(f"Beam refuses the flags {flags!r}: {error}") from None
+
+    def make(
+        self,
+        planned: Planned,
+        preparation: Preparation,
+        doubted: Sequence[int],
+        missing: Sequence[int],
+        advance: Callable[[int], None],
+    ) -> None:
+        beam, work = self._beam, ShardWork(planned, preparation.folder)
+        try:
+            # Changed input must be found before any shard is made of it.
+            for shards in filter(None, (doubted, missing)):
+                with _watching(preparation, shards, advance):
+                    pipeline = beam.Pipeline(options=self._options)
+                    numbers = pipeline | "Shards" >> beam.Create(shards, reshuffle=False)
+                    # So that a runner does not fuse all shards into the one bundle that lists them.
+                    numbers | "Spread" >> beam.Reshuffle() | "Make" >> beam.Map(work.make)
+                    pipeline.run().wait_until_finish()
+        except Exception as error:
+            # A runner hands back a worker's error as the text of its traceback.
+            ours = re.findall(r"ConfigError: (.*?)(?: \[while running .*)?$", str(error), re.M)
+            cause = ours[0] if ours else f"the Beam job failed: {error}"
+            raise ConfigError(cause) from error
+
+
+class ShardWork:
+    """Goes to the workers. Beam may call `make` twice for a shard, even at the same time."""
+
+    def __init__(self, planned: Planned, folder: Folder) -> None:
+        job = self._job = planned.job
+        formats = {file["format"] for file in job.record["inputs"]}
+        self._shipped = Shipped(job.record["ops"], planned.bundle(), job.engine, formats)
+        self._folder = folder
+
+    def make(self, shard: int) -> None:
+        ops = once_in_process(self._shipped.key, self._ops)
+        # The runner keeps the cores busy, with a bundle for each.
+        ShardMaker(self._job, ops, self._folder, threads=1).make([shard])
+
+    def _ops(self) -> BlockOps:
+        job = self._job
+        plan = completed(self._shipped.plan(job.known))
+        ops = BlockOps(plan, fields_in(job.types), job.record["seed"])
+        job.check_agrees(ops)
+        return ops
+
+
+@contextlib.contextmanager
+def _watching(
+    preparation: Preparation, shards: Sequence[int], advance: Callable[[int], None]
+) -> Iterator[None]:
+    """Reports progress from the receipts, which works on any runner."""
+    ended, waiting = threading.Event(), set(shards)
+
+    def watch() -> None:
+        while not ended.wait(_SECONDS_BETWEEN_LOOKS):
+            done = waiting & preparation.with_receipts()
+            waiting.difference_update(done)
+            advance(preparation.input_bytes(list(done)))
+
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
