@@ -6,7 +6,9 @@
 namespace tfpp {
 
 // TensorFlow's C API does not lend its thread pools. So a large call starts threads of its own, one
-// for each workspace that no other call is using, and they end with it.
+// for each workspace that no other call is using, and they end with it. They share out the texts,
+// or the words of one long text. That text is still normalized and split on one thread, and a
+// SentencePiece unigram model encodes it on one, for the running sum.
 class Call {
  public:
   Call(SharedTokenizer& shared, Options options);

@@ -1,4 +1,5 @@
-// Scanners equal to the regular expressions in tokenizers/components.py.
+// Scanners equal to the regular expressions in tokenizers/components.py. All but GPT-2's serve
+// only stored constants that have no compiled form of their pattern.
 #include "splitters/gpt2_pattern.h"
 #include "splitters/pattern_classes.h"
 #include "splitters/splitter.h"

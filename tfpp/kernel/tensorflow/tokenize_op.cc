@@ -1,4 +1,7 @@
-// The op TfppTokenize.
+// The op TfppTokenize. Exports store its signature, so a new attribute needs a default.
+//
+// The vocabulary is a constant input, with its SHA-256 as an attribute, because a large attribute
+// is copied on each eager call.
 #include "call.h"
 #include "tensorflow/op.h"
 
