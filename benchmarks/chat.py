@@ -4,7 +4,8 @@ python -m benchmarks.chat --documents FILE [--model FOLDER]
 
 Each document is cut into a chat of 2 to 8 messages. Both sides take batches of 256 and may use
 every core. Each part of the corpus is timed once, so no text is seen twice. tfpp also makes the
-loss mask, which transformers cannot for most templates.
+loss mask, which transformers cannot for most templates. Documents that spell a special token are
+left out: tfpp keeps it as text, where transformers does not.
 """
 
 from __future__ import annotations
@@ -74,6 +75,9 @@ def main(_: list[str]) -> None:
     rng = random.Random(0)
     examples = tfpp.read(_DOCUMENTS.value, fields=["text"]).batch(1024)
     texts = [text.decode() for batch in examples for text in batch["text"].numpy()]
+    added = transformers.PreTrainedTokenizerFast.from_pretrained(folder).added_tokens_decoder
+    special = [token.content for token in added.values() if token.special]
+    texts = [text for text in texts if not any(token in text for token in special)]
     chats = [_chat_of(text, rng) for text in rng.sample(texts, len(texts))]
     parts = [chats[number::_PARTS] for number in range(_PARTS)]
     contenders = {"transformers": _transformers(folder), "tfpp": _tfpp(folder)}

@@ -1,4 +1,4 @@
-"""Measures build time, scaling, memory and contention, and prints the tables of docs/limits.md.
+"""Measures build time, scaling, memory and contention, for the tables of docs/benchmarks.md.
 
 python -m benchmarks.costs --documents FILE [--mistral FILE] [--biogpt FOLDER] [--more_models A,B]
 """

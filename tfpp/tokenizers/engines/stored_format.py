@@ -1,6 +1,6 @@
 """The tokenizer constant that graphs store and the kernel reads.
 
-This is a released format, laid out in docs/kernel.md. The class and field names of the
+This is a released format, laid out in tfpp/kernel/base/stored.h. The class and field names of the
 description's steps are part of it.
 """
 
