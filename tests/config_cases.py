@@ -84,4 +84,6 @@ CONFIG_CASES = [
     ConfigCase("lit", "data/captions.jsonl", _arg(support.bert, "res=0")),
     ConfigCase("paligemma", "data/captions.jsonl", _arg(made.small_sentencepiece_bpe, "res=0")),
 ]
-BY_NAME = {case.name: case for case in CONFIG_CASES}
+# These read several sources, of which the sample is one.
+MIXTURE_CASES = [ConfigCase("pretrain_mixture", "data/documents.jsonl", _arg(support.gpt2))]
+BY_NAME = {case.name: case for case in (*CONFIG_CASES, *MIXTURE_CASES)}

@@ -278,3 +278,21 @@ def test_one_of_takes_plain_functions_and_checkpoints(tmp_path):
 def test_one_of_needs_the_same_features_from_each_string():
     with pytest.raises(tfpp.ConfigError, match="'inputs'"):
         batched("one_of(['', 'prefix_split'])", dataset_of(labels=[[1, 2]]))
+
+
+@pytest.mark.parametrize("style", ["", "('maxtext')"])
+def test_next_token_keeps_padding_of_minus_100_out_of_the_inputs(style):
+    result = results(f"pad(4, -100)|next_token{style}", labels=[[5, 6]])
+    assert result["inputs"] == [[5, 6, 0, 0] if style else [5, 6, 0]]
+
+
+def test_one_of_takes_strings_that_read_nothing():
+    choices = ["setdefault('mode', 1)", "setdefault('mode', 2)"]
+    assert set(results(f"one_of({choices})", _seed=list(range(20)), id=[0] * 20)["mode"]) == {1, 2}
+
+
+def test_padding_from_before_one_of_reaches_a_plain_function_and_beyond():
+    pp = f"pad(4)|one_of({['own|prefix_split(0)'] * 2})"
+    with tfpp.temporary_ops(own=lambda: lambda data: data):
+        result = results(pp, labels=[[5, 6, 0]])
+    assert (result["inputs"], result["targets"]) == ([[5, 6]], [[0]])

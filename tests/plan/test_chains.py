@@ -99,8 +99,8 @@ def test_chain(seed):
     texts, functions = zip(*(make(rng, pad_id) for make in makers))
     packing = f"pack(5, split=True, pad_value={pad_id})|shift_right({ADDED})" * packs
     pp = (
-        f"align('labels', loss={FILLER})|{'|'.join(texts)}|{packing}|span_corrupt(0, sentinel_id=99)"
-        f"|mask_tokens(1, mask_id={MASK}, vocab_size=10)"
+        f"align('labels', loss={FILLER})|{'|'.join(texts)}|{packing}"
+        f"|span_corrupt(0, sentinel_id=99)|mask_tokens(1, mask_id={MASK}, vocab_size=10)"
         "|keep('mlm_targets', 'loss', 'mlm_mask', 'inputs')"
     )
 

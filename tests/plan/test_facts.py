@@ -41,8 +41,10 @@ def test_the_pad_id_is_also_a_token(ops):
     assert (result["inputs"], result["again"]) == ([BANGS], [b"a! b! c!"])
 
 
-def test_padding_that_was_packed_is_not_masked():
-    result = batched(f"pad(2)|pack(5)|{MASK.replace('0.5', '1')}", dataset_of(labels=[[5], [6, 7]]))
+def test_padding_that_was_packed_warns_and_is_not_masked():
+    pp = f"pad(2)|pack(5)|{MASK.replace('0.5', '1')}"
+    with pytest.warns(ConfigWarning, match="takes the padding of 'labels' for tokens. Drop pad"):
+        result = batched(pp, dataset_of(labels=[[5], [6, 7]]))
     assert result["mlm_mask"] == [[1, 0, 1, 1, 0]]
 
 
@@ -89,6 +91,7 @@ CONCAT = "masked_concat(['p', 'c'], outkey='ids', loss=[0, 1])"
         ("add_bos(1)|drop('loss')", False),
         ("filter_length(max=6)", False),
         ("add_bos(1)|filter_length(max=6)", True),
+        ("rename('loss', 'loss_mask')|next_token", False),
     ],
 )
 def test_a_drifting_mask_warns(ops, drifts):
@@ -107,6 +110,44 @@ def test_the_advice_to_align_works():
 def test_aligned_items_may_be_pairs(tiny_vocab):
     pp = f"bert_tokenize({tiny_vocab!r}, offsets_key='at')|align('labels', at=-1)|add_cls|pad(3)"
     assert results(pp, text=["a cat sat", ""])["at"] == [[[-1, -1], [0, 1], [2, 5]], [[-1, -1]] * 3]
+
+
+@pytest.mark.filterwarnings("error::tfpp.ConfigWarning")
+@pytest.mark.parametrize(
+    ("ops", "wanted"),
+    [
+        ("align('labels', w=9)|cast('int64', key='w')", [9, 1, 2, 9]),
+        ("align('labels', w=9)|value_range(0, 2, 0, 1, key='w')", [9, 2, 4, 9]),
+        ("copy('w', 'v')|align('v', w=9)|align('labels', v=0)", [9, 1, 2, 9]),
+        ("copy('w', 'v')|align('labels', v=0)|align('v', w=9)", [9, 1, 2, 9]),
+        (
+            "align('labels', w=0)|concat(['labels'], outkey='labels')|align('labels', w=9)",
+            [9, 1, 2, 9],
+        ),
+    ],
+)
+def test_an_aligned_feature_goes_on_following(ops, wanted):
+    assert results(f"{ops}|add_bos(1)|pad(4)", labels=[[5, 6]], w=[[1, 2]])["w"] == [wanted]
+
+
+@pytest.mark.parametrize("ops", ["pad(4)", "shift_right(1)", "add_eos(1)"])
+def test_an_aligned_feature_that_was_cut_alone_is_an_error(ops):
+    dataset = dataset_of(labels=[[5, 6], [7]], w=[[1, 2], [3]])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="`w` is not as long as `labels`"):
+        batched(f"align('labels', w=0)|truncate(1, key='w')|{ops}", dataset)
+
+
+@pytest.mark.parametrize("ops", ["pad(4)", "pad(3)|shift_right(8)|pad(4)"])
+def test_aligned_tokens_know_their_padding(ops):
+    pp = f"align('labels', other=0)|{ops}|span_corrupt(0, sentinel_id=99, key='other')"
+    wanted = [0, 5, 0] if "shift" in ops else [5, 0]
+    assert results(pp, labels=[[5, 6]], other=[[5, 0]])["inputs"] == [wanted]
+
+
+def test_a_mask_that_drifts_into_next_token_warns():
+    concat = CONCAT.replace("loss=", "loss_mask=")
+    with pytest.warns(ConfigWarning, match=r"align\('ids', loss_mask=0\)"):
+        build_plan(f"{concat}|add_bos(1)|pad(6)|pad(6, key='loss_mask')|next_token")
 
 
 def test_align_and_rename_name_their_mistakes():

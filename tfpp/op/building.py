@@ -41,6 +41,10 @@ class Known:
             **{key: self[key].vocabulary().replace(encoding=self[key].encoding) for key in gone},
         }
         known.update({str(key): Facts() for key in op.writes}, **op.facts)
+        for key in {name for _, facts in self.items() for name in facts.aligned}:
+            # An aligned feature that is changed in place, as by scaling it, goes on following.
+            if key in op.writes and key in (op.reads or ()) and known[key].filler is None:
+                known[key] = known[key].replace(filler=self[key].filler)
         for effect in op.effects:
             for key in (effect.key, *(effect.others if isinstance(effect, Describes) else ())):
                 facts = known.get(key, self[key])

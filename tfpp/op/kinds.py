@@ -59,6 +59,8 @@ class Op:
     keeps: Collection[str] | None = None
     # The key that later token ops take by default.
     token_key: str | None = None
+    # The hidden features that it looks at, which `reads=None` does not include.
+    hidden_reads: Collection[str] = ()
 
     def __post_init__(self) -> None:
         for name in ("reads", "writes", "drops", "keeps"):

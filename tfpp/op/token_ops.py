@@ -27,7 +27,7 @@ from tfpp.op.effects import Effect, Pads
 from tfpp.op.facts import Facts
 from tfpp.op.kinds import Map
 from tfpp.op.models import load_tokenizer
-from tfpp.op.padding import read_segments
+from tfpp.op.padding import Padding, read_segments
 from tfpp.op.reading import read, read_tokens
 from tfpp_registry import ConfigError
 
@@ -123,27 +123,35 @@ def moving(
     facts = facts or keys.facts
     pads = any(isinstance(effect, Pads) for effect in effects)
     aligned = facts.aligned if keys.source == keys.target else ()
-    fillers = {key: building.facts_of(key).filler for key in aligned}
+    followers = {key: building.facts_of(key) for key in aligned}
     segments = building.hidden_key("segments") if pads or facts.segments else None
+    # An earlier op padded, and one since has lost track of where.
+    earlier = Padding(keys.facts) if "pad" in dict(keys.facts.ids) else None
+
+    def segments_of(data: Features, tokens: Tensor) -> Tensor | None:
+        if facts.segments:
+            return read_segments(data, facts, tokens)
+        return tf.cast(earlier.is_token(data, tokens), tf.int32) if earlier else filled(tokens, 1)
 
     def run(data: Features) -> Features:
         tokens = reader(data, keys.source)
         result = write(data, tokens)
         for key in (key for key in aligned if key in data and is_needed(key)):
-            result[key] = follow(read(data, key), fillers[key], tokens, move)
-        if is_needed(segments):
-            before = read_segments(data, facts, tokens) if facts.segments else filled(tokens, 1)
-            if before is not None:
-                result[str(segments)] = move(before, int(not pads))
+            feature = read_aligned(data, key, tokens, keys.source)
+            result[key] = follow(feature, followers[key].filler, tokens, move)
+        if is_needed(segments) and (before := segments_of(data, tokens)) is not None:
+            result[str(segments)] = move(before, int(not pads))
         return result
 
     after = facts.replace(segments=segments, may_be_padded=pads or facts.may_be_padded, masked=None)
     after = after if facts.loss in aligned else after.replace(loss=None)
+    layout = {"segments": segments, "may_be_padded": after.may_be_padded}
+    followed = {key: known.replace(**layout) for key, known in followers.items()}
     return Map(
         run,
         reads=[keys.source, *declarations.pop("reads", ())],
         writes=[keys.target, *declarations.pop("writes", ())],
-        facts=keys.written(after),
+        facts={**followed, **keys.written(after)},
         effects=effects,
         carries={
             **{key: key for key in aligned},
@@ -166,10 +174,18 @@ def follow(feature: Tensor, filler: Any, tokens: Tensor, move: Move) -> Tensor:
     return map_values(lambda values: tf.gather(pool, values), places)
 
 
-def as_long_as(feature: Tensor, tokens: Tensor, message: str) -> Tensor:
-    """Returns a feature, or fails unless it has an item for each of the tokens."""
+def read_aligned(data: Features, name: str, tokens: Tensor, key: str, fix: str = "") -> Tensor:
+    """Returns a feature, or fails unless it has an item for each of the tokens of `key`."""
+    feature = read(data, name)
+    fix = fix or "An op since align changed the length of one alone."
+    message = f"{name!r} is not as long as {key!r} in every example. {fix}"
     if feature.shape.rank < tokens.shape.rank:
-        raise ConfigError(message.partition(": ")[2])
+        raise ConfigError(message)
+    if is_ragged(feature) and is_ragged(tokens):
+        if tokens.shape.rank == 2 and feature.row_splits is tokens.row_splits:
+            return feature
+    elif tokens.shape[-1] is not None and feature.shape[tokens.shape.rank - 1] == tokens.shape[-1]:
+        return feature
     outline = feature
     for _ in range(feature.shape.rank - tokens.shape.rank):
         if is_ragged(outline) and outline.flat_values.shape.rank == 1:

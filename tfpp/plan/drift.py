@@ -14,20 +14,32 @@ _LONGEST_OF_BATCH = 2**40
 
 
 def drifts(steps: Sequence[Step]) -> Iterator[str]:
-    """Yields a warning for each mask that is out of line at the end, or where it is packed."""
-    for step, later in itertools.zip_longest(steps, steps[1:]):
-        if later is None or isinstance(later.op, Stage):
-            for key in filter(step.needs, step.known.features):
+    """Yields a warning for each mask that is out of line at the end, or where it is used up."""
+    for index, (step, later) in enumerate(itertools.zip_longest(steps, steps[1:])):
+        for key in filter(step.needs, step.known.features):
+            if later is None or isinstance(later.op, Stage) or _uses_up(later, key, step.known):
                 yield from _drift(key, step.known)
         for key, facts in step.known.items() if later else ():
             # An op that rewrites tokens in place, and does not say how, leaves their masks behind.
-            left = [name for name in facts.aligned if later.needs(name) and later.needs(key)]
+            again = {name for each in steps[index + 1 :] for name in each.known[key].aligned}
+            left = [name for name in facts.aligned if later.needs(name) and name not in again]
             rewrites = key in (later.op.reads or ()) and key in (later.op.writes or ())
-            if left and rewrites and not later.known[key].aligned:
+            if left and rewrites and later.needs(key):
                 yield (
                     f"{later.text} changes {key!r} but cannot do the same to {left[0]!r}. "
                     "Put align after it."
                 )
+
+
+def _uses_up(step: Step, mask: str, known: Known) -> bool:
+    """Whether an op reads a mask beside its tokens, and leaves no trace of how they have moved."""
+    reads = step.op.reads or ()
+    births = [event for event in known[mask].history if event.is_beside]
+    if mask not in reads or not births:
+        return False
+    origin = Event(births[-1].op, births[-1].effect)
+    is_traced = any(births[-1] in facts.history for _, facts in step.known.items())
+    return not is_traced and any(origin in known[str(key)].history for key in reads)
 
 
 def _drift(mask: str, known: Known) -> Iterator[str]:

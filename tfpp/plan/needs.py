@@ -29,7 +29,8 @@ def before(steps: Sequence[Step], needs: Needs) -> Needs:
             named = {key: value for key, value in named.items() if is_hidden(key)}
             sequences = others = True
         named.update({key: False for key in op.carries if is_hidden(key)})
-        wanted = [*(op.reads or ()), *(op.carries[key] for key in op.carries if after(key))]
+        wanted = [*(op.reads or ()), *op.hidden_reads]
+        wanted += [source for key, source in op.carries.items() if after(key)]
         wanted += [source for key, source in step.copies.items() if after(key)]
         if step.is_random or named.get(LAST_SEED_KEY):
             wanted += [SEED_KEY, LAST_SEED_KEY]

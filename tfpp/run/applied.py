@@ -15,9 +15,9 @@ _CHAINED = (
     "shuffle skip take unbatch with_options"
 ).split()
 _EARLIER = (
-    "This checkpoint has the dataset stages of tfpp 0.1.0, so the iterator goes on with those. With "
-    "them ignore_errors drops whole batches, and a checkpoint may not restore if filter_length left "
-    "out a whole batch just before. A new iterator has neither fault."
+    "This checkpoint has the dataset stages of tfpp 0.1.0, so the iterator goes on with those. "
+    "With them ignore_errors drops whole batches, and a checkpoint may not restore if filter_length"
+    " left out a whole batch just before. A new iterator has neither fault."
 )
 
 

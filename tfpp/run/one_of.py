@@ -66,10 +66,10 @@ def one_of(strings: Sequence[str], weights: Sequence[float] | None = None) -> Ma
         choices = tf.reduce_sum(tf.cast(random.uniform()[..., None] >= bounds, tf.int32), -1)
         seeds = tf.bitcast(random.seeds(), tf.int64)
         # The nested ops get seeds of their own, which `_seed` would override.
-        names = (
-            key for key in data if key != SEED_KEY and (whole.reads is None or key in whole.reads)
-        )
-        inputs = tensors_of({key: data[key] for key in names})
+        given = [key for key in data if key != SEED_KEY]
+        names = [key for key in given if whole.reads is None or key in whole.reads]
+        # Some feature must tell the strings how many examples they have.
+        inputs = tensors_of({key: data[key] for key in names or given[:1]})
         branches = [functools.partial(run, plan) for plan in plans]
         result = (_in_batch if is_batched() else _alone)(branches, inputs, choices, seeds)
         return (
@@ -90,11 +90,11 @@ def _declarations(plans: Sequence[Plan], segments: set[str]) -> Map:
         batchable=True,
         spans_batch=any(op.spans_batch for op in ops),
         token_key=token_keys.pop() if len(token_keys) == 1 else None,
+        hidden_reads=[key for plan in plans for key in plan.needs.named if is_hidden(key)],
     )
     keeps = [[step.op.keeps for step in plan.steps if step.op.keeps is not None] for plan in plans]
-    if any(op.reads is None or op.writes is None for op in ops) or keeps.count(keeps[0]) < len(
-        keeps
-    ):
+    keep_alike = all(keys == keeps[0] for keys in keeps)
+    if not keep_alike or any(op.reads is None or op.writes is None for op in ops):
         return unknown
     written = {str(key) for op in ops for key in op.writes or () if not is_hidden(key)}
     changed = {

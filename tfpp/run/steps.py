@@ -64,7 +64,7 @@ def entering(step: Step, data: Features, run: Run) -> Iterator[Features]:
         data[LAST_SEED_KEY] = data[SEED_KEY]
     data.update({copy: data[key] for copy, key in step.copies.items() if key in data})
     op, own_seeds = step.op, data.get(LAST_SEED_KEY)
-    asked = {*(op.reads or ()), *op.carries.values()}
+    asked = {*(op.reads or ()), *op.hidden_reads, *op.carries.values()}
     shown = {key: value for key, value in data.items() if not is_hidden(key) or key in asked}
     context = Context(
         batched=run.batched,

@@ -48,8 +48,11 @@ def token_count(batch: Features, known: Known) -> tf.Tensor:
 
 
 def counted(marks: Mapping[str, Any], known: Known) -> dict[str, Any]:
-    """Leaves out the targets of masking, which are the same tokens again."""
-    firsts = {known[key].masked or key: key for key in reversed(known.features) if key in marks}
+    """Leaves out the targets of masking and aligned features, which are the same tokens again."""
+    followers = {name for key in marks for name in known[key].aligned}
+    marks = {key: marks[key] for key in marks if key not in followers}
+    written = [key for key in known.features if key in marks]
+    firsts = {known[key].masked or key: key for key in reversed(written)}
     return {key: marks[key] for key in marks if key in firsts.values() or not firsts}
 
 

@@ -68,12 +68,10 @@ def answer_span(
         sequence = len(encoding.texts) - 1 if encoding.texts else None
         is_dense = not is_ragged(offsets) and offsets.shape.rank == 2 + is_batched()
         fuses = is_dense and kernel.ops_for(offsets, sequence_ids, sequence, no_answer or 0)
-        positions = (_answers_in_kernel if fuses else _answers_in_graph)(
-            _Rows(offsets, sequence_ids, sequence, _of_rows(data, encoding.gaps)),
-            *_characters(data, start, text, end),
-            attention,
-            no_answer or 0,
-        )
+        given = _Rows(offsets, sequence_ids, sequence, _of_rows(data, encoding.gaps))
+        low, high = _characters(data, start, text, end)
+        find = _answers_in_kernel if fuses else _answers_in_graph
+        positions = find(given, low, high, attention, no_answer or 0)
         first, last = (position if is_batched() else position[0] for position in positions)
         return {"start_positions": first, "end_positions": last}
 

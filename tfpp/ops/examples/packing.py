@@ -30,6 +30,7 @@ from tfpp.op import (
     read,
     read_sequences,
     register,
+    warn,
 )
 from tfpp.op.facts import OTHERS
 from tfpp.ops.examples.packed_rows import (
@@ -103,12 +104,16 @@ def pack(
     per_segment = tuple(check_keys(per_segment)) if per_segment else ()
     takes_all = keys is None and not isinstance(length, Mapping)
     named = [name for group in groups for name in group.keys]
-    groups = [_with_aligned(group, named) for group in groups]
+    numbering = [group.prefix + name for group in groups for name in ("segment_ids", "positions")]
+    for name in (name for name in named if facts_of(name).segments):
+        warn(
+            f"it takes the padding of {name!r} for tokens. Drop pad, or give encode padding=False."
+        )
+    groups = [_with_aligned(group, [*named, *numbering]) for group in groups]
     grouped = [name for group in groups for name in group.keys]
     padded = {*all_facts(), *grouped}.difference(per_segment).union(pad_value)
     fillers = {name: _filler(name, pad_value.get(name)) for name in padded}
     packing = Packing(groups, split, fillers, max_segments, per_segment)
-    numbering = [group.prefix + name for group in groups for name in ("segment_ids", "positions")]
 
     def prepare(batch: Features) -> Tokens:
         along = [name for name in batch if takes_all and _is_numbers(batch[name])]

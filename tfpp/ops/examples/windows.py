@@ -111,7 +111,8 @@ def _of_tokens(key: str, aligned: tuple[str, ...], length: int, stride: int) -> 
         starts, lengths = some.items
         return {name: gather_spans(values[name], starts, starts + lengths) for name in values}
 
-    after = {name: facts_of(name).replace(segments=None, masked=None) for name in aligned}
+    followers = (*aligned, *facts.aligned)
+    after = {name: facts_of(name).replace(segments=None, masked=None) for name in followers}
     after[key] = facts.replace(segments=facts.segments and segments, masked=None)
     keys = [key, *aligned]
     effects = [Divides(name, length) for name in keys]

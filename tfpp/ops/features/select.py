@@ -49,7 +49,7 @@ def rename(*old_and_new: str, **new_to_old: str) -> Map:
     if len(old_and_new) not in (0, 2) or not (old_and_new or new_to_old):
         raise ConfigError("write rename('old', 'new'), or rename(new='old', ...) for several.")
     _check_names((*old_and_new, *new_to_old.values()))
-    moves = {**dict([old_and_new[::-1]] if old_and_new else []), **new_to_old}  # type: ignore[list-item]
+    moves = {old_and_new[1]: old_and_new[0], **new_to_old} if old_and_new else new_to_old
     names = {old: new for new, old in moves.items()}
     if len(names) < len(moves):
         raise ConfigError("a feature can move to one key only; use copy for a second.")

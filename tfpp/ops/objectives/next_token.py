@@ -27,12 +27,12 @@ from tfpp.op import (
     facts_of,
     hidden_key,
     is_needed,
-    read,
     read_tokens,
     register,
 )
 from tfpp.op.padding import read_segments
-from tfpp.op.token_ops import as_long_as, follow
+from tfpp.op.token_ops import follow, read_aligned
+from tfpp.ops.sequences.shifting import as_input, embeddable, input_pad_id
 from tfpp_registry import ConfigError
 
 _MAXTEXT_KEYS = [
@@ -96,11 +96,11 @@ class _Row:
         return known
 
     def read_beside(self, data: Features, name: str, tokens: Tensor) -> Tensor:
-        message = (
-            f"next_token: {name!r} must have an item for each token of {self.key!r}. Drop it, or "
-            f"put align({self.key!r}, {name}=0) before the ops that change their length."
+        fix = (
+            f"next_token needs that: drop it, or put align({self.key!r}, {name}=0) before the ops "
+            "that change their length."
         )
-        return as_long_as(read(data, name), tokens, message)
+        return read_aligned(data, name, tokens, self.key, fix)
 
 
 def _shifted(row: _Row, prefix: str) -> Map:
@@ -120,7 +120,7 @@ def _shifted(row: _Row, prefix: str) -> Map:
             mask = tf.where(counts, weights, tf.zeros_like(weights))
         else:
             mask = tf.cast(counts, tf.int32)
-        result = {inputs: _without_last(tokens), targets: _without_first(tokens)}
+        result = {inputs: embeddable(_without_last(tokens), facts), targets: _without_first(tokens)}
         result[loss] = with_flat_values(result[targets], mask)
         for name in (name for name in following if name in data and is_needed(name)):
             feature = row.read_beside(data, name, tokens)
@@ -139,7 +139,9 @@ def _shifted(row: _Row, prefix: str) -> Map:
         drops={row.key, row.loss} - {inputs, targets, loss},
         facts={
             **{name: facts_of(name).vocabulary() for name in row.beside if name in following},
-            inputs: kept.replace(segments=segments.get(inputs), filler=facts.roles.get("pad", 0)),
+            inputs: as_input(kept).replace(
+                segments=segments.get(inputs), filler=input_pad_id(facts)
+            ),
             targets: kept.replace(segments=segments.get(targets), aligned=aligned, loss=loss),
             loss: Facts(filler=0),
         },
@@ -150,11 +152,12 @@ def _shifted(row: _Row, prefix: str) -> Map:
 
 def _maxtext(row: _Row, prefix: str) -> Map:
     names = [prefix + name for name in _MAXTEXT_KEYS]
-    pad_id = row.facts.roles.get("pad", 0)
+    pad_id = input_pad_id(row.facts)
 
     def shift(data: Features) -> Features:
         tokens = read_tokens(data, row.key)
         ids = row.segment_ids(data, tokens)
+        tokens = embeddable(tokens, row.facts)
         if row.positions in data:
             positions = row.read_beside(data, row.positions, tokens)
         else:
@@ -167,7 +170,7 @@ def _maxtext(row: _Row, prefix: str) -> Map:
         moved = [_shift_left(targets, pad_id), _shift_left(target_ids, 0)]
         return dict(zip(names, [tokens, ids, positions, *moved, positions]))
 
-    kept = row.facts.vocabulary().replace(is_packed=row.facts.is_packed)
+    kept = as_input(row.facts).vocabulary().replace(is_packed=row.facts.is_packed)
     return Map(
         shift,
         reads=row.reads,

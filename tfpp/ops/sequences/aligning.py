@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tfpp.op import Features, Map, all_facts, check_keys, facts_of, read, read_tokens, register
-from tfpp.op.token_ops import as_long_as
+from tfpp.op import Features, Map, all_facts, check_keys, facts_of, read_tokens, register
+from tfpp.op.token_ops import read_aligned
 from tfpp_registry import ConfigError
 
 
@@ -27,14 +27,16 @@ def align(key: str, **fillers: float | str) -> Map:
         for other, known in {**all_facts(), key: facts_of(key)}.items()
     }
     facts[key] = facts[key].replace(aligned=(*facts[key].aligned, *fillers))
-    facts.update({name: facts_of(name).replace(filler=value) for name, value in fillers.items()})
+    for name, filler in fillers.items():
+        facts[name] = facts.get(name, facts_of(name)).replace(filler=filler)
+    for other in (key, *facts):  # those that follow a follower move with it
+        own = facts[other].aligned
+        names = dict.fromkeys([*own, *(further for name in own for further in facts[name].aligned)])
+        facts[other] = facts[other].replace(aligned=tuple(name for name in names if name != other))
 
     def op(data: Features) -> Features:
         tokens = read_tokens(data, key)
-        message = "align: {!r} is not as long as {!r} in every example."
-        return {
-            name: as_long_as(read(data, name), tokens, message.format(name, key))
-            for name in fillers
-        }
+        fix = "Put align before the ops that change their length."
+        return {name: read_aligned(data, name, tokens, key, fix) for name in fillers}
 
     return Map(op, reads=[key, *fillers], writes=fillers, facts=facts, batchable=True)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfpp.graph import kernel, rows
 from tfpp.graph.tensors import flat_values, map_values, scalar, with_flat_values
 from tfpp.op import (
+    Facts,
     Features,
     Filler,
     Map,
@@ -22,7 +23,7 @@ from tfpp.op import (
     token_keys,
 )
 from tfpp.op.padding import read_segments
-from tfpp.op.token_ops import follow
+from tfpp.op.token_ops import follow, read_aligned
 from tfpp_registry import ConfigError
 
 
@@ -56,7 +57,6 @@ def shift_right(
     is_surely_packed = segment_key is not None or keys.source in all_facts()
     aligned = facts.aligned if keys.source == keys.target else ()
     fillers = {name: facts_of(name).filler for name in aligned}
-    ignored, pad_id = facts.roles.get("pad", 0), facts.model_roles.get("pad", 0)
 
     def op(data: Features) -> Features:
         tokens = read_tokens(data, keys.source)
@@ -72,18 +72,15 @@ def shift_right(
         def move(sequences: Tensor, value: Any) -> Tensor:
             return _shifted(sequences, value, segments)
 
-        shifted = move(tokens, filler.like(tokens))
-        if ignored < 0 and tokens.dtype != tf.string:
-            pad = scalar(pad_id, tokens.dtype)
-            shifted = map_values(lambda ids: tf.where(ids == ignored, pad, ids), shifted)
+        shifted = embeddable(move(tokens, filler.like(tokens)), facts)
         present = (name for name in aligned if name in data and is_needed(name))
         followers = {
-            name: follow(read(data, name), fillers[name], tokens, move) for name in present
+            name: follow(read_aligned(data, name, tokens, keys.source), fillers[name], tokens, move)
+            for name in present
         }
         return {keys.target: shifted, **followers}
 
-    after = keys.facts.with_id("added", filler.token_id).replace(masked=None)
-    after = after.with_id("pad", pad_id) if ignored < 0 else after
+    after = as_input(keys.facts).with_id("added", filler.token_id).replace(masked=None)
     # Outside packed rows, the last token moves into the padding.
     after = after if facts.is_packed else after.replace(segments=None)
     return Map(
@@ -94,6 +91,25 @@ def shift_right(
         carries={name: name for name in aligned},
         batchable=True,
     )
+
+
+def input_pad_id(facts: Facts) -> int:
+    pad_id = facts.roles.get("pad", 0)
+    return facts.model_roles.get("pad", 0) if pad_id < 0 else pad_id
+
+
+def as_input(facts: Facts) -> Facts:
+    """The facts of tokens that `embeddable` has returned."""
+    return facts.with_id("pad", input_pad_id(facts)) if facts.roles.get("pad", 0) < 0 else facts
+
+
+def embeddable(tokens: Tensor, facts: Facts) -> Tensor:
+    """Replaces padding such as -100, which is for labels, in what will be a model's input."""
+    ignored = facts.roles.get("pad", 0)
+    if ignored >= 0 or tokens.dtype == tf.string:
+        return tokens
+    pad = scalar(input_pad_id(facts), tokens.dtype)
+    return map_values(lambda ids: tf.where(ids == ignored, pad, ids), tokens)
 
 
 def _shifted(sequences: Tensor, start: Any, segments: Tensor | None) -> Tensor:
