@@ -1,6 +1,7 @@
 """Direct preference optimization: two answers to one prompt, each with its own loss mask.
 
 Each example has a `prompt`, a `chosen` and a `rejected`, as texts or as lists of messages.
+If `chosen` and `rejected` each hold the prompt too, as in UltraFeedback, pass `prompt=None`.
 
 tfpp run --config configs/dpo.py
 """
@@ -17,14 +18,16 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         arg,
         data="examples/data/preferences.jsonl",
         model="hf://HuggingFaceTB/SmolLM2-135M-Instruct",
+        prompt="prompt",
         seq_len=1024,
         batch_size=16,
         seed=0,
     )
+    prompt = None if settings.prompt == "None" else settings.prompt
     ops, outputs = [], []
     for side in ("chosen", "rejected"):
         ops += [
-            f"to_messages('prompt', {side!r})",
+            f"to_messages({prompt!r}, {side!r})",
             f"chat({settings.model!r}, loss='last', outkey={side!r})",
             f"pad({settings.seq_len + 1})",
             f"next_token(prefix='{side}_')",

@@ -208,6 +208,44 @@ def test_to_messages_joins_lists_of_messages(tmp_path):
     assert list(map(sum, result["bad_loss_mask"])) == [4, 2]
 
 
+def test_to_messages_takes_messages_in_any_form():
+    expected = {"role": [b"user", b"assistant"], "content": [b"a", b"b"]}
+    flat = {"prompt/role": ["user"], "prompt/content": ["a"]}
+    for prompt in [{"prompt": chat_of("a")}, flat]:
+        result = tfpp.get_preprocess_fn("to_messages")({**prompt, "completion": "b"})
+        assert plain(result["messages"]) == expected
+    with pytest.raises(tfpp.ConfigError, match="name a prompt"):
+        tfpp.get_preprocess_fn("to_messages(None, None)")
+
+
+@pytest.mark.parametrize("system", [None, "s"])
+def test_a_completion_that_repeats_its_prompt_is_refused_with_a_fix_that_works(tmp_path, system):
+    whole = chat_of("a", "b", system=system)
+    records = [{"prompt": "a", "completion": turns} for turns in (whole[-1:], [], whole)]
+    examples = tfpp.read(write_lines(tmp_path / "pairs.jsonl", records))
+    assert eagerly("to_messages", examples.take(2))["messages"]["content"] == [[b"a", b"b"], [b"a"]]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="prompt=None"):
+        eagerly("to_messages", examples)
+    contents = eagerly("to_messages(prompt=None)", examples)["messages"]["content"]
+    assert contents[-1] == [message["content"].encode() for message in whole]
+
+
+def test_an_unknown_speaker_is_refused_with_a_fix_that_works():
+    flat = {"conversations/from": ["user", "GPT"], "conversations/value": ["a", "b"]}
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"from `GPT`.*roles="):
+        support.run("from_sharegpt", **flat)
+    result = support.run("from_sharegpt(roles={'GPT': 'assistant'})", **flat)
+    assert result["messages"]["role"] == [b"user", b"assistant"]
+
+
+def test_a_date_that_the_template_ignores_is_reported_with_a_fix_that_works():
+    options = {"template": templates() / "llama3_1.jinja", "render": "python"}
+    with pytest.warns(tfpp.ConfigWarning, match="Pass date_string="):
+        encoder(small(), date="2031-02-03", **options)
+    (ids,), _ = encoder(small(), date_string="03 Feb 2031", **options)([chat_of("a")])
+    assert "Today Date: 03 Feb 2031" in oracle(small()).decode(ids)
+
+
 def test_sharegpt_is_refused_with_a_fix_that_works(tmp_path):
     speakers = ["system", "human", "gpt", "human", "bot"]
     turns = [{"from": speaker, "value": value} for speaker, value in zip(speakers, "sabcd")]

@@ -162,5 +162,5 @@ def test_choices_of_loss(render):
 def test_no_chats_and_bytes_that_are_not_text(render):
     encode = encoder(small(), render=render)
     assert encode([]) == ([], [])
-    with pytest.raises(tf.errors.InvalidArgumentError, match="no messages"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"no messages\. Remove"):
         encode([chat_of("a"), []])

@@ -22,10 +22,10 @@ from tfpp.op import (
     warn,
 )
 from tfpp.ops.chat.encoder import LOSSES, RENDERERS, ChatEncoder
-from tfpp.ops.chat.messages import EXTRA, read_batch
+from tfpp.ops.chat.messages import flat_keys, nested, read_batch
 from tfpp.tokenizers.special_tokens import ROLES
 from tfpp_registry import ConfigError
-from tfpp_registry.errors import did_you_mean, missing_key
+from tfpp_registry.errors import did_you_mean
 
 _TOKENIZER_OPTIONS = (
     "pattern",
@@ -61,8 +61,8 @@ def chat(
     on tool calls and a `tools` feature, but cannot be exported.
 
     Special tokens in a message stay text, unless `parse_special`. `date`, as "2025-01-31", is for
-    templates that print one. Further arguments are the template's variables, or a tokenizer op's
-    overrides such as `pad_token`.
+    templates that ask for today's. Further arguments are the template's variables, or a
+    tokenizer op's overrides such as `pad_token`.
     """
     check_keys([inkey, outkey])
     check_choice("loss", loss, LOSSES)
@@ -85,15 +85,16 @@ def chat(
     for name in sorted(variables.keys() - encoder.variables_read):
         hint = did_you_mean(name, [*encoder.variables_read, *inspect.signature(chat).parameters])
         warn(f"the chat template has no variable {name!r}, so it has no effect.{hint}")
+    if date is not None and "strftime_now" not in encoder.variables_read:
+        dates = sorted(name for name in encoder.variables_read if "date" in name.split("_"))
+        hint = f" Pass {dates[0]}=, as the text to print." if dates else ""
+        warn(f"the chat template never asks for today's date, so date= has no effect.{hint}")
     mask_key = "loss_mask" if outkey == "labels" else f"{outkey}_loss_mask"
     tools_key = "tools" if "tools" in encoder.variables_read else None
-
-    flat = {f"{inkey}/{name}": name for name in ("role", "content", EXTRA)}
+    flat = flat_keys(inkey)
 
     def encode(data: Features) -> list[Tensor]:
-        messages = data.get(inkey, {name: data[key] for key, name in flat.items() if key in data})
-        if inkey not in data and not messages:
-            raise missing_key(inkey, data)
+        messages = nested(data, inkey, flat)
         tools = data.get(tools_key) if tools_key else None
         results = encoder(read_batch(messages, tools, inkey, batched=is_batched()))
         return [rows if is_batched() else rows.values for rows in results]

@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from tfpp.graph.checks import require
 from tfpp.graph.tensors import constant, take_rows
+from tfpp.ops.chat.messages import NO_MESSAGES
 
 ROLES = ("system", "user", "assistant")
 PROMPT = "system prompt"  # templates treat a first system message unlike later ones
@@ -158,6 +159,8 @@ class Renderer:
         message = ["A message has the role `", first_of(chats.roles, is_other), "`. The compiled "]
         rest = f"chat template knows {', '.join(ROLES)}. {FIX}"
         value = require(~tf.reduce_any(is_other), [*message, rest], value)
+        splits = chats.row_splits
+        value = require(tf.reduce_all(splits[:-1] < splits[1:]), [NO_MESSAGES], value)
         is_unknown = ~tf.gather(self._is_known, value)
         reason = tf.gather(self._reasons, first_of(value, is_unknown))
         value = require(~tf.reduce_any(is_unknown), [reason, f" {FIX}"], value)
@@ -185,7 +188,7 @@ def _a_message(role: str) -> str:
 def _explain(situation: Situation, reason: str | None) -> str:
     opening, previous, role = situation[:3]
     if previous == role == EDGE:
-        what = "no messages" if opening == OPENINGS[0] else "a system prompt alone"
+        what = "a system prompt alone"
     elif role == EDGE or previous == EDGE:
         what = f"{opening} that " + (
             f"ends with the {previous}" if role == EDGE else f"starts with the {role}"

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfpp.graph.checks import require
 from tfpp.ops.chat.controls import MARK, MARK_IN_CHAT
 from tfpp.ops.chat.layout import Formatter, Piece
-from tfpp.ops.chat.messages import EXTRA, Batch
+from tfpp.ops.chat.messages import EXTRA, NO_MESSAGES, Batch
 from tfpp.ops.chat.template import RenderError
 from tfpp.ops.chat.tokenizing import Pieces
 from tfpp.ops.chat.traced import NO_MESSAGE
@@ -93,7 +93,7 @@ def _messages(inputs: Mapping[str, Any], row: int) -> list[dict[str, Any]]:
         places = range(*inputs["row_splits"][row : row + 2])
         messages = [_message(inputs["columns"], place) for place in places]
     if not messages:
-        raise _ChatError("A chat has no messages. Remove the example from the data.")
+        raise _ChatError(NO_MESSAGES)
     return messages
 
 

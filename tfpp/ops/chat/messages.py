@@ -10,8 +10,10 @@ import tensorflow as tf
 from tfpp.graph.checks import require
 from tfpp.graph.tensors import Tensor, is_ragged, ragged, to_tensor
 from tfpp_registry import ConfigError
+from tfpp_registry.errors import missing_key
 
 EXTRA = "extra"  # for each message, "" or a JSON object of further fields
+NO_MESSAGES = "A chat has no messages. Remove the example from the data."
 
 
 class Batch(NamedTuple):
@@ -21,6 +23,20 @@ class Batch(NamedTuple):
     row_splits: tf.Tensor
     json: tf.Tensor | None = None
     tools: tf.RaggedTensor | None = None  # JSON texts for each chat
+
+
+def flat_keys(key: str, names: tuple[str, ...] = ("role", "content", EXTRA)) -> dict[str, str]:
+    """Returns each field's name by its key among flat features, such as those of a TFRecord."""
+    return {f"{key}/{name}": name for name in names}
+
+
+def nested(data: Mapping[str, Any], key: str, flat: Mapping[str, str]) -> Any:
+    """Returns the feature `key`, or else a dict of its flat parts."""
+    if key in data:
+        return data[key]
+    if parts := {name: data[part] for part, name in flat.items() if part in data}:
+        return parts
+    raise missing_key(key, data)
 
 
 def read_batch(messages: Any, tools: Any, key: str, *, batched: bool) -> Batch:
@@ -57,12 +73,12 @@ def read_columns(
         raise ConfigError(f"{key!r} must be a dict with the lists {list(required)}{has}. {fix}.")
     lists = {}
     for name, value in messages.items():
-        nested = isinstance(value, Mapping) or (
+        is_nested = isinstance(value, Mapping) or (
             isinstance(value, (list, tuple))
             and any(isinstance(v, (Mapping, list)) for v in value)
             and not batched
         )
-        column = None if nested else to_tensor(value, tf.string)
+        column = None if is_nested else to_tensor(value, tf.string)
         is_text = name in (*required, EXTRA)
         if (
             column is None
