@@ -153,6 +153,14 @@ def test_user_defined_pieces_that_divide_turns_stay_text(tmp_path, kind):
     assert reference.decode(forged).count("<end_of_turn>") == 2
 
 
+def test_a_compiled_template_is_not_reused_once_it_or_its_variables_change(tmp_path):
+    path, chat = tmp_path / "t.jinja", chat_of("a", "b")
+    for start, word in [("A", "x"), ("B", "x"), ("B", "y")]:
+        path.write_text(start + "{{ word }}{% for m in messages %} {{ m.content }}{% endfor %}")
+        ids, _ = encoder(small(), template=path, word=word)([chat])
+        assert ids == [expected_ids(small(), chat, path, word=word)]
+
+
 def test_the_same_tools_for_every_chat_compile():
     path, chat = templates() / "qwen2_5.jinja", chat_of("a", "b")
     ids, _ = encoder(small(), template=path, tools=TOOLS)([chat])

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ from tfpp.ops.chat.layout import Formatter, Piece
 from tfpp.ops.chat.observing import Habits
 from tfpp.ops.chat.template import REFUSES, RenderError
 from tfpp.ops.chat.traced import NO_MESSAGE
+from tfpp.tokenizers.description import Description
 
 _MAX_SECONDS = 60
 _MAX_COUNT = 300  # of messages, that a number in a template is tried as
@@ -53,6 +55,10 @@ _WORDS = (
     "&",
 )
 _DIFFERS = "does not put fixed text around the content of each message"
+# Preferences and mixtures build the same op several times.
+_programs: weakref.WeakKeyDictionary[Description, dict[Hashable, Program]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 class _Probe(NamedTuple):
@@ -93,6 +99,13 @@ class _Case(NamedTuple):
 
 def compile_template(formatter: Formatter) -> Renderer:
     """Raises RenderError unless the result renders at least the turns of a plain chat."""
+    known = _programs.setdefault(formatter.controls.original, {})
+    if formatter.identity not in known:
+        known[formatter.identity] = _compiled(formatter)
+    return Renderer(known[formatter.identity])
+
+
+def _compiled(formatter: Formatter) -> Program:
     compiler = _Compiler(formatter)
     compiler.learn()
     try:
@@ -214,7 +227,7 @@ class _Compiler:
                         sides[side] = sides[side] if left_over else chars
         return result
 
-    def checked(self, *, replaces: bool) -> Renderer:
+    def checked(self, *, replaces: bool) -> Program:
         """Takes out of the program whatever its graph ops render otherwise than Jinja."""
         blanks = list(self._blank_cases())
         replaced = list(self.habits.replaced)
@@ -256,7 +269,7 @@ class _Compiler:
             for situation in {s for s in situations if oddness[s] == oddest}:
                 del program.steps[situation]
                 program.reasons[situation] = reason
-        return Renderer(program)
+        return program
 
     def _known_probes(self) -> list[_Probe]:
         return [

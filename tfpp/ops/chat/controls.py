@@ -23,7 +23,7 @@ class Controls:
     def __init__(
         self, description: Description, template: Template, *, parse_special: bool
     ) -> None:
-        self._original = description
+        self.original = description
         self._tokens = {token.text: token for token in description.added_tokens if token.special}
         self._tokens.update(_turn_markers(description, template))
         self._mark = "" if parse_special else f"{MARK}\ufdd1"
@@ -36,18 +36,18 @@ class Controls:
         return self._mark + text
 
     def can_end_turn(self, text: str) -> bool:
-        roles, token_id = self._original.roles, self._tokens[text].id
+        roles, token_id = self.original.roles, self._tokens[text].id
         return token_id != roles.get("bos") or token_id == roles.get("eos")
 
     def can_start_chunk(self, text: str) -> bool:
         """Whether text that is cut before this token gives the same ids."""
         token = self._tokens[text]
-        is_normalized = token.normalized and self._original.normalizers
+        is_normalized = token.normalized and self.original.normalizers
         return not (is_normalized or token.lstrip or token.single_word)
 
     def description(self) -> Description:
         """Returns the tokenizer that reads respelled text without `parse_special`."""
-        original = self._original
+        original = self.original
         added = [token for token in original.added_tokens if token.text not in self._tokens]
         for text, token in self._tokens.items():
             added.append(dataclasses.replace(token, text=self._mark + text, special=False))
@@ -65,7 +65,7 @@ class Controls:
         """Normalized tokens of old Llama files count only after a space, and are text elsewhere."""
         adds_space = any(
             isinstance(step, steps.Prepend) or getattr(step, "add_dummy_prefix", False)
-            for step in self._original.normalizers
+            for step in self.original.normalizers
         )
         if not (self._mark and adds_space and any(t.normalized for t in self._tokens.values())):
             return ()

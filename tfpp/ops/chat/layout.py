@@ -28,6 +28,8 @@ class Formatter:
     def __init__(self, template: Template, controls: Controls, *, finds_answers: bool) -> None:
         self.template, self.controls = template, controls
         self._finds_answers = finds_answers
+        # With the tokenizer, this decides every result.
+        self.identity = template.identity, controls.protected is None, finds_answers
         self._header = _UNIT.findall(_assistant_header(template))
 
     def pieces(self, messages: Sequence[Message], tools: Any = None) -> list[Piece]:

@@ -35,6 +35,7 @@ class Template:
     def __init__(
         self, source: str, variables: Mapping[str, Any], date: datetime.datetime = DEFAULT_DATE
     ) -> None:
+        self.identity = source, repr(variables), date
         self._variables = {
             "tools": None,
             "documents": None,
