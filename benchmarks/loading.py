@@ -5,7 +5,8 @@ python -m benchmarks.loading --documents documents.jsonl.gz --mistral tokenizer.
 
 `--peers_python` is that of an environment with grain, array-record, seqio and sentencepiece.
 `--measure` picks among speed, memory, files, resume and shuffle. Each figure is taken in a new
-process, so no cache has seen its text.
+process, so no cache has seen the text of a first epoch, which also pays for filling the pipeline.
+In later epochs the tokenizer's cache has seen it. The peers have no cache, and are timed once warm.
 """
 
 from __future__ import annotations
@@ -41,6 +42,7 @@ _PEER_FILES = {
     "seqio": "tfrecord",
 }
 _COPIES = 10
+_LATER_EPOCHS = 3
 
 
 def _tokenize() -> str:
@@ -86,35 +88,35 @@ def _last_line(*command: str) -> str:
 
 
 def _tokenizer_alone(path: str) -> list[float]:
-    """Returns tokens a second, and bytes a token."""
-    texts = [
-        json.loads(line)["text"].encode() for line in pathlib.Path(path).read_bytes().splitlines()
-    ]
+    """Returns the seconds of a first epoch and of a later one, and the tokens in each."""
+    lines = pathlib.Path(path).read_bytes().splitlines()
+    texts = [json.loads(line)["text"].encode() for line in lines]
     tokenize = tfpp.get_preprocess_fn(f"{_tokenize()}|add_eos", batched=True)
     batches = tf.data.Dataset.from_tensor_slices({"text": texts}).batch(256)
     counts = batches.map(
         lambda batch: tf.size(tokenize(batch)["labels"].values), num_parallel_calls=os.cpu_count()
     )
-    iterator = counts.as_numpy_iterator()
-    first = next(iterator)
-    start = time.perf_counter()
-    tokens = sum(map(int, iterator))
-    return [tokens / (time.perf_counter() - start), sum(map(len, texts)) / (tokens + int(first))]
+    iterator, steps = counts.repeat().as_numpy_iterator(), len(batches)
+    times = [time.perf_counter()]
+    for _ in range(1 + _LATER_EPOCHS):
+        tokens = sum(map(int, itertools.islice(iterator, steps)))
+        times.append(time.perf_counter())
+    return [*_first_and_later(times), tokens]
 
 
-def _loaded(path: str, tokens: int, in_python: bool) -> float:
-    """Returns tokens a second over an epoch, taking each batch in Python or in the graph."""
-    batches = tfpp.load(_config(path))
-    steps = tokens // (BATCH_SIZE * LENGTH)
-    if in_python:
-        counts = (np.count_nonzero(batch["segment_ids"]) for batch in batches.as_numpy_iterator())
-    else:
-        each = batches.map(lambda batch: tf.math.count_nonzero(batch["segment_ids"]))
-        counts, steps = map(np.sum, each.batch(8).as_numpy_iterator()), steps // 8
-    # As much is made ahead when the clock starts as when it stops, since the stream has no end.
-    sum(itertools.islice(counts, max(1, steps // 8)))
-    start = time.perf_counter()
-    return int(sum(itertools.islice(counts, steps))) / (time.perf_counter() - start)
+def _loaded(path: str, tokens: int) -> list[float]:
+    """Returns the seconds of a first epoch and of a later one, taking each batch in Python."""
+    iterator = tfpp.load(_config(path)).as_numpy_iterator()
+    times, taken = [time.perf_counter()], 0
+    while len(times) <= 1 + _LATER_EPOCHS:
+        taken += np.count_nonzero(next(iterator)["segment_ids"])
+        if taken >= tokens * len(times):
+            times.append(time.perf_counter())
+    return _first_and_later(times)
+
+
+def _first_and_later(times: list[float]) -> list[float]:
+    return [times[1] - times[0], (times[-1] - times[1]) / _LATER_EPOCHS]
 
 
 def _peak_mib(data: Any) -> float:
@@ -145,24 +147,25 @@ def speed(folder: pathlib.Path, texts: list[str]) -> None:
         kind: _save(folder / f"documents.{kind}", texts)
         for kind in ("jsonl", "parquet", "tfrecord", "array_record")
     }
-    alone, token_bytes = _in_new_process(_tokenizer_alone, paths["jsonl"])
-    tokens = int(sum(len(text.encode()) for text in texts) / token_bytes)
-    rates = {"The tokenizer alone, in memory": alone}
+    *alone, tokens = _in_new_process(_tokenizer_alone, paths["jsonl"])
+    seconds = {"The tokenizer alone, in memory": alone}
     for kind in ("jsonl", "parquet", "tfrecord"):
-        rates[f"tfpp, {kind}"] = _in_new_process(_loaded, paths[kind], tokens, True)
-        rates[f"tfpp, {kind}, taken in the graph"] = _in_new_process(
-            _loaded, paths[kind], tokens, False
-        )
+        seconds[f"tfpp, {kind}"] = _in_new_process(_loaded, paths[kind], tokens)
     script = str(pathlib.Path(__file__).with_name("loading_peers.py"))
-    peers = {
-        name: float(_last_line(_PEERS.value, "-I", script, name, paths[kind], flags.FLAGS.mistral))
-        for name, kind in (_PEER_FILES.items() if _PEERS.value else ())
-    }
-    print(f"| To batches of {BATCH_SIZE} × {LENGTH:,} | MB/s | Of the tokenizer | × best peer |")
-    print("| --- | --: | --: | --: |")
-    for name, rate in {**rates, **peers}.items():
-        ratio = f"{rate / max(peers.values()):.1f}" if peers else ""
-        print(f"| {name} | {rate * token_bytes / 1e6:.1f} | {rate / alone:.0%} | {ratio} |")
+    for name, kind in _PEER_FILES.items() if _PEERS.value else ():
+        rate = float(_last_line(_PEERS.value, "-I", script, name, paths[kind], flags.FLAGS.mistral))
+        seconds[name] = [tokens / rate] * 2
+    peers = [seconds[name][0] for name in _PEER_FILES if name in seconds]
+    megabytes = sum(len(text.encode()) for text in texts) / 1e6
+    heads = "MB/s | Of the tokenizer | × best peer"
+    print(f"| To batches of {BATCH_SIZE} × {LENGTH:,} | First epoch: {heads} | Later: {heads} |")
+    print("| --- |" + " --: |" * 6)
+    for name, epochs in seconds.items():
+        cells = [name]
+        for own, reference in zip(epochs, alone):
+            ratio = f"{min(peers) / own:.1f}" if peers else ""
+            cells += [f"{megabytes / own:.1f}", f"{reference / own:.0%}", ratio]
+        print(f"| {' | '.join(cells)} |")
 
 
 def _copies(folder: pathlib.Path, texts: list[str], count: int) -> str:

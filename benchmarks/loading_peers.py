@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import sys
 import time
+import unittest.mock
 from collections.abc import Iterator
 from typing import Any
 
@@ -50,6 +51,8 @@ def grain_batches(path: str, model: str, *, processes: bool) -> Iterator[np.ndar
 
 
 def seqio_batches(path: str, model: str) -> Iterator[np.ndarray]:
+    # seqio imports it for default arguments and annotations. Local files need none of it.
+    sys.modules["tensorflow_datasets"] = unittest.mock.MagicMock()
     import seqio
     import tensorflow as tf
 
@@ -67,7 +70,7 @@ def seqio_batches(path: str, model: str) -> Iterator[np.ndarray]:
             ),
         ],
     )
-    examples = task.get_dataset({"targets": LENGTH}, num_epochs=None, seed=0)
+    examples = task.get_dataset({"targets": LENGTH}, "train", num_epochs=None, seed=0)
     rows = seqio.trim_and_pack_dataset(examples, {"targets": LENGTH})
     batches = rows.batch(BATCH_SIZE).prefetch(tf.data.AUTOTUNE).as_numpy_iterator()
     return (batch["targets_segment_ids"] for batch in batches)

@@ -39,15 +39,16 @@ _PACK = "pack(2048, split=True, pad_value=0)"
 _COMMAND = "import sys; sys.argv[0] = 'tfpp'; from tfpp.cli.main import main; sys.exit(main())"
 _TEXTS = """
 import json, sys, tfpp
-texts = [t.decode() for b in tfpp.read(sys.argv[1], ["text"]).batch(1024) for t in b["text"].numpy()]
-print(json.dumps(texts))
+batches = tfpp.read(sys.argv[1], ["text"]).batch(1024)
+print(json.dumps([text.decode() for batch in batches for text in batch["text"].numpy()]))
 """
 _DATASETS = """
 import sys, datasets, pyarrow.compute, transformers
 files, model, cache = sys.argv[1:]
 tokenizer = transformers.AutoTokenizer.from_pretrained(model)
 def tokenize(batch):
-    encodings = tokenizer.backend_tokenizer.encode_batch_fast(batch["text"], add_special_tokens=False)
+    encode = tokenizer.backend_tokenizer.encode_batch_fast
+    encodings = encode(batch["text"], add_special_tokens=False)
     return {"labels": [encoding.ids + [tokenizer.eos_token_id] for encoding in encodings]}
 features = datasets.Features(labels=datasets.List(datasets.Value("int32")))
 texts = datasets.load_dataset("json", data_files=files, split="train", cache_dir=cache)
@@ -104,25 +105,24 @@ def main(_: list[str]) -> None:
         sources = json.dumps([(files, f"{pp}|{_PACK}"), (ids, _PACK), (packed, "")])
         rates = json.loads(_run([sys.executable, "-c", _LOAD, str(tokens), sources]).printed)
 
-    def row(title: str, run: Run, floor: str = "") -> str:
-        ratio = f"{run.seconds / ours.seconds:.1f}×" if floor else ""
+    def row(title: str, run: Run) -> str:
         speed = f"{run.seconds:.1f} | {size / run.seconds:.1f}"
-        return f"| {title} | {speed} | {run.megabytes:,.0f} | {ratio} | {floor} |"
+        return f"| {title} | {speed} | {run.megabytes:,.0f} | {run.seconds / ours.seconds:.1f}× |"
 
     loads = ("JSON Lines, tokenized and packed", "Prepared ids, packed", "Prepared rows")
     lines = [
-        f"| {size:.0f} MB of text | Seconds | MB/s | Peak memory, MB | Ratio | Floor |",
-        "| --- | --: | --: | --: | --: | --: |",
+        f"| {size:.0f} MB of text | Seconds | MB/s | Peak memory, MB | Time against `prepare` |",
+        "| --- | --: | --: | --: | --: |",
         row("`tfpp prepare`", ours),
         row("`tfpp prepare`, one core", one_core),
-        row("`tfpp run` 0.1.0", before, "2×"),
-        row("`datasets.map`", theirs, "5×"),
-        f"\nOn one copy, `tfpp prepare` takes {small.seconds:.1f} s and {small.megabytes:,.0f} MB.\n",
-        "| `load` from | Million tokens/s | Ratio | Floor |",
-        "| --- | --: | --: | --: |",
+        row("`tfpp run` 0.1.0", before),
+        row("`datasets.map`", theirs),
+        f"\nOn one copy, `prepare` takes {small.seconds:.1f} s and {small.megabytes:,.0f} MB.\n",
+        "| `load` from | Million tokens/s | Ratio |",
+        "| --- | --: | --: |",
         *(
-            f"| {title} | {rate / 1e6:.1f} | {rate / rates[0]:.1f}× | {floor} |"
-            for title, rate, floor in zip(loads, rates, ("", "2×", "2×"))
+            f"| {title} | {rate / 1e6:.1f} | {rate / rates[0]:.1f}× |"
+            for title, rate in zip(loads, rates)
         ),
     ]
     print("\n".join(lines))
@@ -131,7 +131,7 @@ def main(_: list[str]) -> None:
 
 
 def _write_corpus(folder: pathlib.Path) -> int:
-    """Returns the bytes of text. A child's peak memory starts at this process's, so it stays low."""
+    """Returns the bytes of text. A child reads them: peak memory is inherited, so ours stays low."""
     texts = json.loads(_run([sys.executable, "-c", _TEXTS, _DOCUMENTS.value]).printed)
     for copy in range(_COPIES.value):
         random.Random(copy).shuffle(texts)
