@@ -40,6 +40,15 @@ def test_named_or_piped_input_comes_before_the_configs(command, config, write, m
         assert command("run", config).examples == [{"labels": [8, 0, 0]}]
 
 
+def test_an_idle_pipe_is_not_waited_for_in_silence(command, config, monkeypatch):
+    reading, writing = os.pipe()
+    with open(reading) as pipe, open(writing, "w"):
+        monkeypatch.setattr(sys, "stdin", pipe)
+        result = command("run", config)
+    assert len(result.examples) == 3
+    assert "the pipe is empty" in result.err
+
+
 def test_an_example_that_an_op_refuses_is_named(command, write):
     write("a.jsonl", [{"tag": "x" if line == 20_000 else "a"} for line in range(1, 30_000)])
     error = command("run", "--pp=label_to_index(['a'], key='tag')", "a.jsonl", "-o=b.jsonl").error

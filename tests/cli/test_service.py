@@ -37,14 +37,14 @@ def test_batches_that_a_worker_loses_are_sent_again(command, write, address, mon
 
     def losing_one_at_first(self, batches, arrivals):
         sent.append(list(batches))
-        kept = {key: batch for key, batch in batches.items() if key != 1000 or len(sent) > 1}
+        kept = {key: batch for key, batch in batches.items() if key != 0 or len(sent) > 1}
         submit(self, kept, arrivals)
 
     monkeypatch.setattr(service.Remote, "_submit", losing_one_at_first)
     monkeypatch.setattr(service, "_PATIENCE_SECONDS", (1, 60))
     result = command("run", "--pp=", write("a.jsonl", EXAMPLES), "--service", address)
     assert result.examples == EXAMPLES
-    assert 1000 in sent[1]
+    assert sent[1] == [0]
     assert "again" in result.err
 
 

@@ -218,6 +218,13 @@ def test_shapes_are_static_and_strings_are_dropped_unless_asked_for(tmp_path, ti
     }
 
 
+def test_an_op_that_declares_nothing_gets_every_field(tmp_path):
+    path = save(tmp_path / "a.jsonl", [{"title": "four", "n": 1}])
+    with tfpp.temporary_ops(size=lambda: lambda data: {"size": tf.strings.length(data["title"])}):
+        (batch,) = tfpp.load_eval({"data": path, "pp": "size", "batch_size": 1})
+    assert batch["size"].numpy().tolist() == [4]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

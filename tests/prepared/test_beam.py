@@ -125,7 +125,7 @@ def test_preprocess_needs_no_file_on_the_workers(transformed, command, corpus, f
 
 def test_preprocess_masks_alike_in_any_batches(transformed, command, corpus):
     def masked(**options):
-        transform = tfpp.beam.Preprocess(f"{TOKENIZE}|mask_tokens(0.5)", **options)
+        transform = tfpp.beam.Preprocess(f"{TOKENIZE}|mask_tokens(0.5)|drop('text')", **options)
         return sorted(transformed(corpus[:60], transform), key=lambda row: row["id"])
 
     assert masked(batch_size=7) == masked(batch_size=60) != masked(seed=1)

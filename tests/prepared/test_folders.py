@@ -56,8 +56,8 @@ def test_later_ops_go_on_where_the_folder_stopped(prepare, command, corpus, befo
 @pytest.mark.parametrize("format_", FORMATS)
 def test_load_trains_from_a_folder_with_no_model_named(prepare, corpus, format_):
     prepare(f"{TOKENIZE}|pad(20, pad_value=5)", "--output_format", format_)
-    config = dict(data="out", pp="mask_tokens(1.0, mask_rate=1.0, random_rate=0)", batch_size=800)
-    batch = next(tfpp.load(config).as_numpy_iterator())
+    config = {"data": "out", "pp": "mask_tokens(1.0, mask_rate=1.0, random_rate=0)"}
+    batch = next(tfpp.load({**config, "batch_size": 800}).as_numpy_iterator())
     assert sorted(batch["id"]) == list(range(800)) != batch["id"].tolist()
     lengths = [len(ids_of(corpus[index])) for index in batch["id"]]
     assert (batch["labels"] == 4).sum(1).tolist() == lengths
@@ -69,6 +69,9 @@ def test_a_folder_is_an_input_of_the_commands(prepare, corpus, command):
     assert prepare("add_cls", inputs=["out"], output="again").status == 0
     assert [example["labels"] for example in examples_in("again")] == expected
     assert [e["labels"] for e in command("run", "--pp", "add_cls", "out").examples] == expected
+    tokens = sum(map(len, expected))
+    stats = command("stats", "--pp", "add_cls|pad(30)", "out").out
+    assert f"({800 * 30 - tokens:,} of {800 * 30:,})" in stats
 
 
 def test_fields_and_lists_of_folders(prepare):
@@ -173,8 +176,8 @@ def test_a_changed_byte_is_never_read_and_can_be_repaired(prepare, command, corp
 
 @pytest.mark.parametrize("format_", FORMATS)
 def test_version_1_still_opens(command, format_):
-    """Made from "the cat sat" and "a dog" by TOKENIZE|copy('labels', 'tags')|align('labels',
-    tags=-100)|pad(4, pad_value=5)."""
+    """Made from "the cat sat" and "a dog", with the tags [5, 6, 7] and [12, 13], by
+    TOKENIZE|align('labels', tags=-100)|pad(4, pad_value=5). Never remake it."""
     zipfile.ZipFile(ROOT / "tests/fixtures/prepared/version1.zip").extractall()
     assert manifest(format_)["version"] == 1
     assert "is whole: 2 examples and 5 tokens" in command("check", format_).err

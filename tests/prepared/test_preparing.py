@@ -31,6 +31,7 @@ from tests.prepared.support import (
 from tfpp.cli import progress
 from tfpp.data.formats.base import Cut
 from tfpp.data.prepared import cutting
+from tfpp.data.source import Blocks
 
 
 @pytest.mark.parametrize("format_", FORMATS)
@@ -60,7 +61,7 @@ def test_padding_is_not_counted_as_tokens(prepare, corpus):
 def test_a_restart_makes_only_what_is_missing_or_damaged(prepare, format_):
     flags = ("--output_format", format_)
     prepare(RANDOM, *flags)
-    whole, (first, second, third, fourth) = contents("out"), shards()
+    whole, (first, second, _, fourth) = contents("out"), shards()
     first.unlink()
     second.write_bytes(second.read_bytes()[:-20])
     pathlib.Path("out/_tfpp/receipts/00002.json").write_text("{")
@@ -167,11 +168,14 @@ def test_a_copy_without_receipts_is_not_made_again(prepare):
 
 
 def test_mistakes_are_refused_before_anything_is_written(prepare, command):
-    assert "already holds other files" in prepare(TOKENIZE, output="..").error
+    os.makedirs("used/notes")
+    assert "already holds other files" in prepare(TOKENIZE, output="used").error
     assert "lies in the output folder" in prepare(TOKENIZE, output=".").error
     assert "as in 3/64" in prepare(TOKENIZE, "--part", "5/4").error
     assert "Lower --shards" in prepare(TOKENIZE, shards=999).error
     assert "'txt'" in prepare("bert_tokenize('vocab.txt', inkey='txt')").error
+    write_lines("body.jsonl", [{"body": "a cat"}])
+    assert "rename('body', 'text')" in prepare(TOKENIZE, inputs=["body.jsonl"]).error
     assert "--output" in command("prepare", "--pp", TOKENIZE, "in.jsonl").error
     assert "no input" in prepare(TOKENIZE, inputs=[]).error
     assert not os.path.exists("out")
@@ -197,6 +201,41 @@ def test_a_bad_example_is_named_or_skipped_and_counted(prepare, corpus):
     assert "line 501" in result.err
     assert "without 2 bad examples" in result.err
     assert [e["id"] for e in examples_in()] == [i for i in range(800) if i not in (500, 700)]
+
+
+def test_a_job_that_met_a_bad_example_goes_on_by_skipping(prepare, corpus):
+    corpus[700]["text"] = ["no", "text"]
+    write_lines("in.jsonl", corpus)
+    prepare(TOKENIZE, "--on_error", "skip", output="whole")
+    assert "line 701" in prepare(TOKENIZE).error
+    assert "3 already done" in prepare(TOKENIZE, "--on_error", "skip").err
+    assert contents("out") == contents("whole")
+    assert "line 701" in prepare(TOKENIZE).error
+
+
+MIXTURE = f"""
+def get_config():
+    data = dict(a="in.jsonl", b=dict(files="b.dat", format="jsonl", pp="rename('body', 'text')"))
+    return dict(input=dict(data=data, pp={TOKENIZE!r}, on_error="skip"))
+"""
+
+
+def test_a_mixture_gets_a_folder_for_each_source(command, write, corpus):
+    write("b.dat", '{"body": "a dog"}\n{"body": \n')
+    result = command("prepare", "--config", write("config.py", MIXTURE), "-o", "out")
+    assert "without 1 bad example" in result.err
+    assert [example["labels"] for example in examples_in("out/a")] == list(map(ids_of, corpus))
+    assert examples_in("out/b") == [{"text": b"a dog", "labels": [12, 13]}]
+    mistaken = write("config.py", MIXTURE.replace("skip", "ignore"))
+    assert "'fail' or 'skip'" in command("prepare", "--config", mistaken, "-o", "new").error
+
+
+def test_a_compressed_file_is_read_once(prepare, monkeypatch):
+    pathlib.Path("in.jsonl.gz").write_bytes(gzip.compress(pathlib.Path("in.jsonl").read_bytes()))
+    start, starts = Blocks._start, []
+    monkeypatch.setattr(Blocks, "_start", lambda *place: starts.append(place[2]) or start(*place))
+    assert prepare(TOKENIZE, inputs=["in.jsonl.gz"]).status == 0
+    assert starts == [0]
 
 
 def test_random_ops_differ_by_seed_and_by_block(prepare):

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import os
 import re
 import select
 import shlex
+import stat
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -83,12 +86,14 @@ def names_input(flags: absl_flags.FlagValues, pipeline: Pipeline) -> bool:
     return bool(flags.input) or _has_files(pipeline.data)
 
 
-def sources(flags: absl_flags.FlagValues, pipeline: Pipeline) -> list[SourceConfig]:
+def sources(
+    flags: absl_flags.FlagValues, pipeline: Pipeline, *, takes_pipe: bool = True
+) -> list[SourceConfig]:
     """The files that the flags name, or else what is piped in, or else the config's data."""
     from tfpp.data.loading.config import SourceConfig, read_sources
     from tfpp.data.options import OPTION_NAMES
 
-    if flags.input or not _has_files(pipeline.data) or _is_piped():
+    if flags.input or not _has_files(pipeline.data) or (takes_pipe and _is_piped()):
         if not flags.input and sys.stdin.isatty():
             raise ConfigError("there is no input. Name a file with --input, or pipe one in.")
         options = read_options(flags, pipeline.pp)
@@ -118,7 +123,7 @@ def open_inputs(source: SourceConfig, plan: Plan, batch_size: int) -> Inputs:
     try:
         return Inputs(open_source(source.files, source.options, needs_of(plan)), plan, batch_size)
     except NoFileError as error:
-        if re.search(r"[/*]|\.\w+$", error.pattern):
+        if re.fullmatch(r"\S*[/*]\S*|.*\.\w+", error.pattern):
             raise
         text = shlex.quote(error.pattern)
         raise ConfigError(
@@ -140,9 +145,10 @@ def _has_files(data: Any) -> bool:
 
 def _is_piped() -> bool:
     """Whether standard input has something to read. An idle pipe may stay open for ever."""
-    try:
-        if sys.stdin.isatty() or not select.select([sys.stdin], [], [], 0)[0]:
-            return False
-        return bool(sys.stdin.buffer.peek(1))  # type: ignore[attr-defined]
-    except (OSError, ValueError, AttributeError):
-        return False
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        is_ready = not sys.stdin.isatty() and select.select([sys.stdin], [], [], 0)[0]
+        if is_ready and sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+            return True
+        if stat.S_ISFIFO(os.fstat(sys.stdin.fileno()).st_mode):
+            terminal.note("Reading the config's data, as the pipe is empty. Name - to wait for it.")
+    return False

@@ -27,6 +27,7 @@ class Pipeline:
     seed: int = 0
     # The config's input.data.
     data: Any = None
+    on_error: str = "fail"
 
 
 def define(flags: absl_flags.FlagValues, *, batches: bool = True) -> None:
@@ -75,6 +76,7 @@ def _read_config(flag: str) -> dict[str, Any]:
         "batch_size": _entry(section, "batch_size"),
         "seed": _entry(config, "seed"),
         "data": _entry(section, "data"),
+        "on_error": _entry(section, "on_error") or "fail",
     }
     if not isinstance(settings["pp"], str):
         raise ConfigError(f"{path}: get_config must return a config whose input.pp is a string.")
@@ -83,6 +85,10 @@ def _read_config(flag: str) -> dict[str, Any]:
             del settings[name]
         elif type(settings[name]) is not int:
             raise ConfigError(f"{path}: {name} must be a whole number, not {settings[name]!r}.")
+    if settings["on_error"] not in ("fail", "skip"):
+        raise ConfigError(
+            f"{path}: input.on_error must be 'fail' or 'skip', not {settings['on_error']!r}."
+        )
     if not 1 <= settings.get("batch_size", 1) <= _MAX_BATCH_SIZE:
         raise ConfigError(f"{path}: batch_size must be from 1 to {_MAX_BATCH_SIZE:,}.")
     return settings

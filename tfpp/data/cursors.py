@@ -35,7 +35,8 @@ class Cursors:
             self._kept[file, index] = block
             if not is_last:
                 self._waiting[file, index + 1] = cursor
-            for held, most in [(self._kept, self.most_kept), (self._waiting, self.most_waiting)]:
-                while len(held) > most:
-                    held.popitem(last=False)
+            while len(self._kept) > self.most_kept:
+                self._kept.popitem(last=False)
+            while len(self._waiting) > self.most_waiting:
+                self._waiting.popitem(last=False)
         return block

@@ -51,7 +51,8 @@ class Inputs:
         if isinstance(error, DATA_ERRORS):
             self._blame_an_example()
         elif isinstance(error, UnknownNameError):
-            self.source.explain_missing(error)
+            with self.source.explaining_missing_text():
+                raise error
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         examples = size = 0

@@ -28,11 +28,14 @@ def open_source(files: Files, options: ReadOptions, needs: Needs | None = None) 
 
 def needs_of(plan: Plan, keeps_strings: Callable[[str], bool] = lambda name: True) -> Needs:
     """`keeps_strings` says whether a field's text is wanted if it reaches the output."""
+    reads = plan.reads
 
     def passes(name: str, type_: Type) -> bool:
         fields = fields_in(type_)
         numeric = [field for field in fields if field.dtype != "string"]
         is_sequence = any(field.shape for field in numeric)
-        return bool(numeric or keeps_strings(name)) and plan.needs(name, is_sequence)
+        # An op that declares nothing may read text that the output then drops.
+        is_wanted = bool(numeric) or reads is None or keeps_strings(name)
+        return is_wanted and plan.needs(name, is_sequence)
 
-    return Needs(plan.reads, passes)
+    return Needs(reads, passes)

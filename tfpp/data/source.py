@@ -18,7 +18,7 @@ from tfpp.data import formats, paths, schema, values
 from tfpp.data.columns import Columns, column_name
 from tfpp.data.cursors import Cursors
 from tfpp.data.files import File
-from tfpp.data.formats.base import Block, Cut, Reader
+from tfpp.data.formats.base import EXPANSION, Block, Cut, Reader
 from tfpp.data.formats.examples import ExampleReader
 from tfpp.data.learning import choose_types
 from tfpp.data.options import ReadOptions
@@ -152,10 +152,16 @@ class Source:
     def no_columns(self) -> Columns:
         return values.columns([], self.types)
 
-    def explain_missing(self, error: UnknownNameError) -> None:
-        """Raises a more helpful error if an op wants `text`, and the text has another name."""
-        names = [f.name for f in self.fields if f.dtype == "string" and not f.shape + f.path[1:]]
-        if error.feature == "text" and names and "text" not in self.types:
+    @contextlib.contextmanager
+    def explaining_missing_text(self) -> Iterator[None]:
+        """Adds the fix if an op wants `text`, and the text has another name."""
+        try:
+            yield
+        except UnknownNameError as error:
+            texts = (f for f in self.fields if f.dtype == "string" and not f.shape + f.path[1:])
+            names = [field.name for field in texts]
+            if error.feature != "text" or not names or "text" in self.types:
+                raise
             name = next((name for name in names if name in _USUAL_TEXT_NAMES), names[0])
             raise UnknownNameError(
                 f"{error} If the text of {self.files[0].label} is in {name!r}, start the ops with "
@@ -240,6 +246,15 @@ class Blocks:
 
     def __len__(self) -> int:
         return int(self.starts[-1])
+
+    def content_sizes(self) -> list[int]:
+        """About the bytes of each file's content."""
+        return [
+            cut.blocks * self.block_bytes
+            if cut.blocks != 1
+            else (file.size or 0) * (EXPANSION if file.compression else 1)
+            for file, cut in zip(self.source.files, self.cuts)
+        ]
 
     def content(self, block: int) -> Block:
         file, index = self._place(block)

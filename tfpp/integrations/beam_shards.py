@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import re
 import shlex
 import threading
@@ -10,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Callable
 
 from tfpp.data.extras import import_extra
+from tfpp.data.options import ReadOptions
 from tfpp.data.prepared.folder import Folder
 from tfpp.data.prepared.job import Planned
 from tfpp.data.prepared.ops import BlockOps, completed
@@ -76,7 +78,9 @@ class ShardWork:
     """Goes to the workers. Beam may call `make` twice for a shard, even at the same time."""
 
     def __init__(self, planned: Planned, folder: Folder) -> None:
-        job = self._job = planned.job
+        # Workers log their warnings, as the launcher's terminal cannot be pickled.
+        options = dataclasses.replace(planned.job.options, warn=ReadOptions().warn)
+        job = self._job = dataclasses.replace(planned.job, options=options)
         formats = {file["format"] for file in job.record["inputs"]}
         self._shipped = Shipped(job.record["ops"], planned.bundle(), job.engine, formats)
         self._folder = folder

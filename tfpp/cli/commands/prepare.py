@@ -104,19 +104,20 @@ def _requests(flags: absl_flags.FlagValues) -> dict[str, Request]:
     from tfpp.data.prepared.job import Request
 
     pipeline = pipeline_flags.read(flags)
-    if not flags.input:
+    if not input_flags.names_input(flags, pipeline):
         raise ConfigError("there is no input. Name files with --input, or in the config's data.")
     return {
-        "": Request(
-            flags.input,
-            pipeline.pp,
-            input_flags.read_options(flags, pipeline.pp),
+        source.name: Request(
+            source.files,
+            source.pp,
+            source.options,
             flags.output_format.replace("arrayrecord", "array_record"),
             pipeline.seed,
-            flags.on_error or "fail",
+            flags.on_error or pipeline.on_error,
             flags.shards,
             pipeline.engine,
         )
+        for source in input_flags.sources(flags, pipeline, takes_pipe=False)
     }
 
 

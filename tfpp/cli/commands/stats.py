@@ -120,7 +120,7 @@ def _report(
             seed=pipeline.seed,
         )
         fields_of(tokens.without_marks(results.spec))
-        if not measured.lengths:
+        if not measured.lengths and not any(facts.tokenizer for _, facts in plan.known.items()):
             raise ConfigError("the pipeline has no tokenizer op, so there are no tokens to count.")
         show_progress = stack.enter_context(progress.reading(inputs))
         batches = stack.enter_context(contextlib.closing(process.interruptibly(results)))

@@ -13,7 +13,6 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.data.bridge import plain
-from tfpp.data.formats.base import EXPANSION
 from tfpp.data.source import Blocks
 from tfpp.graph.random import child_seeds
 
@@ -67,12 +66,7 @@ class Deal:
     def of(
         cls, blocks: Blocks, pool_bytes: int, *, batch_size: int, most_lanes: int, shuffle: bool
     ) -> Deal:
-        size = sum(
-            cut.blocks * blocks.block_bytes
-            if cut.blocks != 1
-            else (file.size or 0) * (EXPANSION if file.compression else 1)
-            for file, cut in zip(blocks.source.files, blocks.cuts)
-        )
+        size = sum(blocks.content_sizes())
         pools = min(max(1, round(size / pool_bytes)), len(blocks))
         most_lanes = min(most_lanes, pools // _LEAST_POOLS_IN_A_LANE) if shuffle else 1
         lanes = max(n for n in range(1, max(most_lanes, 1) + 1) if batch_size % n == 0)

@@ -24,11 +24,10 @@ from tfpp.graph.batches import size_of, take_examples
 from tfpp.graph.random import child_seeds
 from tfpp.graph.tensors import Features
 from tfpp.plan.build import build_plan
+from tfpp.plan.identity import without_paths
 from tfpp.run.block import run_block
 from tfpp.tokenizers.bundles import recording
 from tfpp_registry import ConfigError
-from tfpp_registry.errors import UnknownNameError
-from tfpp_registry.language import parse
 
 POOL_BYTES = 2**20
 # The rows of one pool, and of all the pools that a process holds.
@@ -56,17 +55,14 @@ class Feed:
                 chosen.pp, engine=config.engine, facts=known_facts(chosen.files)
             )
         names, contents = recorder.seen()
-        self.ops_text = _without_paths(chosen.pp, names)
+        self.ops_text = without_paths(chosen.pp, names)
         self.vocabularies = [hashlib.sha256(content).hexdigest() for content in contents]
         needs = needs_of(self._plan, config.keeps_strings)
         self.source = open_source(chosen.files, chosen.options, needs)
-        try:
+        with self.source.explaining_missing_text():
             self._run_ops = tf.function(self._ops, autograph=False).get_concrete_function(
                 self.source.spec, tf.TensorSpec([None], tf.int64)
             )
-        except UnknownNameError as error:
-            self.source.explain_missing(error)
-            raise
         self.row_spec = tf.nest.map_structure(
             lambda rows: tf.TensorSpec(rows.shape[1:], rows.dtype), self._run_ops.structured_outputs
         )
@@ -335,11 +331,3 @@ def _column_bytes(column: columns.Column) -> int:
     if column.values.dtype == object:
         return sum(map(len, column.values)) + len(column.values)
     return 3 * math.prod(column.values.shape)
-
-
-def _without_paths(pp: str, names: list[str]) -> str:
-    """Spells the ops in one way, whatever the spacing and wherever their files lie."""
-    text = repr([(call.name, call.args, sorted(call.kwargs.items())) for call in parse(pp)])
-    for name in sorted(names, key=len, reverse=True):
-        text = text.replace(repr(name)[1:-1], f"<file {names.index(name)}>")
-    return text

@@ -1,4 +1,4 @@
-"""`_position`, from which a stream continues. This is a stored format: see docs/pretrain.md.
+"""`_position`, from which a stream continues. This is a stored format: see docs/stored.md.
 
 Each row of a batch has a row of int32s: the version, five digests, the number of the next step,
 the row's place in the global batch, and for each source the pool and the row after the last one

@@ -13,7 +13,6 @@ import numpy as np
 import tfpp
 from tfpp.data import columns, layout
 from tfpp.data.failures import DATA_ERRORS
-from tfpp.data.formats.base import EXPANSION
 from tfpp.data.opening import known_facts, needs_of, open_source
 from tfpp.data.options import OPTION_NAMES, ReadOptions
 from tfpp.data.prepared import cutting, facts
@@ -60,7 +59,7 @@ class Request:
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """What a worker needs to make any shard. It can be pickled."""
+    """What a worker needs to make any shard."""
 
     # What the folder stores of it.
     record: Record
@@ -69,6 +68,8 @@ class Job:
     types: Object
     known: Known | None
     engine: str
+    # Not in the record, so that a job which met a bad example can go on by skipping.
+    skips: bool
 
     @property
     def shard_count(self) -> int:
@@ -110,15 +111,11 @@ def plan_job(request: Request) -> Planned:
     for file in source.files:
         if file.size is None or file.label != file.path:
             raise ConfigError(f"{file.label} can be read only once; save it to a file first.")
-    ops = BlockOps(whole_plan, source.fields, request.seed)
+    with source.explaining_missing_text():
+        ops = BlockOps(whole_plan, source.fields, request.seed)
     layout.layout_entry(ops.fields)  # It refuses names that would clash.
     blocks = source.blocks(_block_bytes(source, ops))
-    sizes = [
-        cut.blocks * blocks.block_bytes
-        if cut.blocks != 1
-        else (file.size or 0) * (EXPANSION if file.compression else 1)
-        for file, cut in zip(source.files, blocks.cuts)
-    ]
+    sizes = blocks.content_sizes()
     about_facts, tokenizer_files = facts.described(plan.known)
     texts = _texts(source, plan)
     record = {
@@ -128,7 +125,6 @@ def plan_job(request: Request) -> Planned:
         "ops_digest": digest_of(without_paths(request.pp, names)),
         "vocabularies": [hashlib.sha256(content).hexdigest() for content in contents],
         "seed": request.seed,
-        "on_error": request.on_error,
         "features": [field._asdict() for field in ops.fields],
         "texts": sorted(texts.intersection(field.path[0] for field in ops.fields)),
         **about_facts,
@@ -153,11 +149,11 @@ def plan_job(request: Request) -> Planned:
     job = Job(
         json.loads(json.dumps(record)),
         [absolute(file.path) for file in source.files],
-        # The launcher has given the warnings about the sample.
-        dataclasses.replace(source.options, warn=ReadOptions().warn),
+        source.options,
         source.types,
         known,
         request.engine,
+        request.on_error == "skip",
     )
     return Planned(job, ops, tokenizer_files, recorder.bundle)
 
@@ -185,7 +181,6 @@ def _subjects(record: Record) -> dict[str, Any]:
         "other inputs": inputs,
         "other options for reading the inputs": record["read_options"],
         "another seed": record["seed"],
-        "another --on_error": record["on_error"],
         "another --output_format": record["format"],
         "another version of tfpp": record["tfpp"],
         "ops that gave other features": digest_of(values("features", "facts", "tokenizer_files")),

@@ -9,7 +9,7 @@ import dataclasses
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Callable, NamedTuple, TypeVar
+from typing import Any, Callable, NamedTuple, Optional, TypeVar
 
 import google_crc32c
 import numpy as np
@@ -17,6 +17,7 @@ import numpy as np
 from tfpp.data import columns
 from tfpp.data.failures import DATA_ERRORS
 from tfpp.data.files import File
+from tfpp.data.formats.base import Block
 from tfpp.data.prepared import cutting
 from tfpp.data.prepared.folder import RECEIPTS, DamagedRecordError, Folder, Record, sha256_of
 from tfpp.data.prepared.job import WRITERS, Job, identity
@@ -31,6 +32,8 @@ _MOST_THREADS = 8
 _MOST_OPEN_FILES = 4 * _MOST_THREADS
 
 _Result = TypeVar("_Result")
+# A file's blocks, the number of one, and its content if that has been read.
+_Place = tuple[Blocks, int, Optional[Block]]
 
 
 class Layout:
@@ -67,7 +70,7 @@ class Receipts:
     """A shard is done once it has a receipt that it matches."""
 
     def __init__(self, folder: Folder, job: Job) -> None:
-        self._folder, self._identity = folder, identity(job.record)
+        self._folder, self._identity, self._skips = folder, identity(job.record), job.skips
 
     def write(self, shard: int, receipt: Record) -> None:
         self._folder.write_record(self._name(shard), {"job": self._identity, "shard": receipt})
@@ -78,6 +81,8 @@ class Receipts:
         except DamagedRecordError:
             return None
         if record is None or record["job"] != self._identity:
+            return None
+        if record["shard"]["skipped"] and not self._skips:
             return None
         return None if shard_fault(self._folder, record["shard"]) else record["shard"]
 
@@ -127,8 +132,13 @@ class ShardMaker:
         """
         done = {shard: self._receipts.valid(shard) for shard in shards}
         # Threads work ahead, also across the end of a shard, while this one writes.
-        work = ((p, done[s] is None) for s in shards for p in self._layout.pools(s))
-        with contextlib.closing(_in_order(self._pool, work, self._threads)) as results:
+        reader = concurrent.futures.ThreadPoolExecutor(1, "prepare")
+        work = (
+            (pool, reader.submit(self._read_in_order, pool), done[shard] is None)
+            for shard in shards
+            for pool in self._layout.pools(shard)
+        )
+        with reader, contextlib.closing(_in_order(self._pool, work, self._threads)) as results:
 
             def results_of(shard: int) -> Iterator[_Made]:
                 for pool in self._layout.pools(shard):
@@ -184,11 +194,19 @@ class ShardMaker:
                 f"{others} has changed since. Restore it, or prepare into a new folder."
             )
 
-    def _pool(self, pool: range, runs_ops: bool) -> _Made:
-        skips = self._job.record["on_error"] == "skip"
+    def _read_in_order(self, pool: range) -> list[_Place]:
+        """Threads that overtook each other in a compressed file would each start it again."""
+        places = [(self._blocks(file), index) for file, index in map(self._layout.place, pool)]
+        return [(one, i, one.content(i) if one.cuts[0].run > 1 else None) for one, i in places]
+
+    def _pool(
+        self, pool: range, reading: concurrent.futures.Future[list[_Place]], runs_ops: bool
+    ) -> _Made:
+        skips = self._job.skips
+        read = Blocks.read if skips else Blocks.read_strictly
         try:
-            places = [(self._blocks(file), i) for file, i in map(self._layout.place, pool)]
-            chunks = [(blocks.read if skips else blocks.read_strictly)(i) for blocks, i in places]
+            places = reading.result()
+            chunks = [read(*place) for place in places]
         except OSError as error:  # It would be taken for a failure to write.
             raise ConfigError(f"cannot read {error.filename}: {error.strerror}.") from error
         batch = columns.join([chunk.columns for chunk in chunks])
@@ -204,7 +222,7 @@ class ShardMaker:
                 which = int(np.searchsorted(starts, failed[0][0], "right")) - 1
             else:
                 which = next(index for index, chunk in enumerate(chunks) if chunk.bad)
-            blocks, index = places[which]
+            blocks, index, _ = places[which]
             exact = blocks.read_from_start(index)
             if failed:
                 number = exact.numbers[failed[0][0] - starts[which]]
