@@ -52,7 +52,17 @@ def hard_texts(model):
     return sample
 
 
-@pytest.mark.parametrize("model", zoo.MODELS, ids=lambda model: model.name)
+def is_usual(model):
+    return model.name in FAMILIES or model.name.startswith("small-")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        pytest.param(model, id=model.name, marks=() if is_usual(model) else pytest.mark.exhaustive)
+        for model in zoo.MODELS
+    ],
+)
 def test_ids_equal_the_oracle(model):
     sample = hard_texts(model)
     assert differences(model, sample) == []

@@ -13,6 +13,7 @@ from tfpp.ops.images.distortions import Chance, distortions
 
 IMAGE = (np.arange(120 * 130 * 3).reshape(120, 130, 3) ** 2 % 199 + 20).astype(np.uint8)
 # The CRC-32 of what big_vision's function makes of IMAGE, over the magnitudes and signs below.
+# Sharpness has none: its convolution rounds differently from one processor to the next.
 CHECKSUMS = {
     "autocontrast": 512760506,
     "equalize": 3378695402,
@@ -23,7 +24,6 @@ CHECKSUMS = {
     "color": 3850076692,
     "contrast": 2424527063,
     "brightness": 4262870891,
-    "sharpness": 2111016051,
     "shear_x": 3023099710,
     "shear_y": 4106726564,
     "translate_x": 1672084542,
@@ -34,7 +34,7 @@ CHECKSUMS = {
 
 
 def checksums(distort):
-    sums = dict.fromkeys(distortions(0), 0)
+    sums = dict.fromkeys(distortions(0).keys() - {"sharpness"}, 0)
     for name in sums:
         for magnitude, sign in [(0.0, 1.0), (7.0, -1.0), (10.0, 1.0), (15.0, -1.0), (30.0, 1.0)]:
             pixels = distort(name, magnitude, IMAGE, sign, [100, 30])
@@ -49,6 +49,16 @@ def distorted(name, magnitude, image, sign, point):
 
 def test_distortions_give_big_visions_pixels():
     assert checksums(distorted) == CHECKSUMS
+
+
+@pytest.mark.parametrize(("magnitude", "factor"), [(0.0, 0.1), (10.0, 1.9)])
+def test_sharpness_blends_away_from_a_smoothed_image(magnitude, factor):
+    squares = np.lib.stride_tricks.sliding_window_view(IMAGE.astype(int), (3, 3), (0, 1))
+    smooth = IMAGE.astype(int)
+    smooth[1:-1, 1:-1] = (squares.sum((-2, -1)) + 4 * squares[..., 1, 1]) // 13
+    expected = np.clip(smooth + factor * (IMAGE - smooth), 0, 255).astype(int)
+    errors = np.abs(distorted("sharpness", magnitude, IMAGE, 1.0, [0, 0]) - expected)
+    assert errors.max() <= 1 and errors.mean() < 0.1
 
 
 def images(pp, count, image=IMAGE, **options):
