@@ -1,6 +1,7 @@
 """Measures build time, scaling, memory and contention, for the tables of docs/benchmarks.md.
 
 python -m benchmarks.costs --documents FILE [--mistral FILE] [--biogpt FOLDER] [--more_models A,B]
+    [--tables building,scaling,memory,command,threads]
 """
 
 from __future__ import annotations
@@ -28,6 +29,9 @@ from benchmarks import inputs
 from benchmarks.inside import drain, examples, idle_iterator
 
 _MORE = flags.DEFINE_list("more_models", [], "Further models for the build times and the scaling.")
+_ALL_TABLES = ("building", "scaling", "memory", "command", "threads")
+_TABLES = flags.DEFINE_list("tables", list(_ALL_TABLES), "The tables to print.")
+flags.register_validator("tables", lambda names: set(names) <= set(_ALL_TABLES), f"{_ALL_TABLES}")
 
 _SIZE = 400_000
 # Each makes about `size` bytes that no cache has seen.
@@ -53,13 +57,24 @@ def _megabytes(field: str) -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
-def build_and_scaling(pp: str) -> list[str]:
+def building(pp: str, model: str) -> list[str]:
+    """Returns the cost of a first batch and of a further iterator, and of one short text."""
     drain(examples([""]).map(lambda data: data))  # TensorFlow's own first use
     start = time.perf_counter()
     batches = tfpp.apply(examples(["a text"]), pp, batch_size=1)
     drain(batches)
-    build = time.perf_counter() - start
+    build, peak = time.perf_counter() - start, _megabytes("VmHWM")
     iterator = statistics.median(_seconds(drain, batches) for _ in range(9))
+    tokenizer, rng = tfpp.get_tokenizer(model), random.Random(0)
+    texts = [_HARD_TEXTS["Random words"](60, rng) for _ in range(200)]
+    to_int = statistics.median(_seconds(tokenizer.to_int, text) for text in texts)
+    to_str = statistics.median(_seconds(tokenizer.to_str, ids) for ids in tokenizer.to_int(texts))
+    calls = [f"{seconds * 1000:.2f} ms" for seconds in (to_int, to_str)]
+    return [f"{build:.2f} s", f"{peak:,.0f}", f"{iterator * 1000:.0f} ms", *calls]
+
+
+def scaling(pp: str) -> list[str]:
+    """Returns how much longer each hard text takes at ten times the size."""
     function, rng = tfpp.get_preprocess_fn(pp), random.Random(0)
 
     def cost(make: Callable[[int, random.Random], str], size: int) -> float:
@@ -67,7 +82,7 @@ def build_and_scaling(pp: str) -> list[str]:
         return statistics.median(_seconds(function, data) for data in texts)
 
     growth = [cost(make, 10 * _SIZE) / cost(make, _SIZE) for make in _HARD_TEXTS.values()]
-    return [f"{build:.2f} s", f"{iterator * 1000:.0f} ms", *(f"{ratio:.0f}×" for ratio in growth)]
+    return [f"{ratio:.0f}×" for ratio in growth]
 
 
 def peak_memory(pp: str, texts: list[str], repeats: int, unique_words: bool) -> float:
@@ -162,15 +177,7 @@ def _pp(model: str) -> str:
     return f"{tfpp.get_tokenizer(model).description.ops[0]}({model!r})"
 
 
-def main(_: list[str]) -> None:
-    documents = inputs.corpora()["documents"]
-    with tempfile.TemporaryDirectory() as scratch:
-        folders = inputs.model_folders(pathlib.Path(scratch))
-        models = {**folders, **{pathlib.Path(model).name: model for model in _MORE.value}}
-        _head("Model", "Build", "Further iterator", *_HARD_TEXTS)
-        for name, model in models.items():
-            _line(name, *_apart(build_and_scaling, _pp(model)))
-
+def _print_memory(folders: dict[str, str], documents: list[str]) -> None:
     pp = _pp(folders["gpt2"])
     _head("Peak memory, MiB", "The corpus once", "Ten times")
     for title, unique_words in [("Documents", False), ("Words that never repeat", True)]:
@@ -181,10 +188,8 @@ def main(_: list[str]) -> None:
     for title, builds_anew in [("iterators", False), ("pipelines", True)]:
         _line(title, f"{_apart(growth, _pp(folders['bert']), builds_anew):.1f}")
 
-    _head("`tfpp run`", "MB/s, with start-up", "Peak memory, MiB")
-    for title, count in [("The corpus once", 1), ("Ten times", 10)]:
-        _line(title, *_apart(command, _pp(folders["bert"]), documents, count))
 
+def _print_threads(pp: str, documents: list[str]) -> None:
     _head("Threads", "MB/s", "Ids")
     shuffles = [inputs.shuffled_parts(documents, 4, seed) for seed in range(3)]
     runs = [
@@ -194,6 +199,30 @@ def main(_: list[str]) -> None:
     for title, results in zip(["Default", "100 calls on 48 threads"], zip(*runs)):
         rate = statistics.median(rate for rate, _ in results)
         _line(title, f"{rate:.0f}", "the same" if agree else "DIFFERENT")
+
+
+def main(_: list[str]) -> None:
+    documents, tables = inputs.corpora()["documents"], _TABLES.value
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = inputs.model_folders(pathlib.Path(scratch))
+        models = {**folders, **{pathlib.Path(model).name: model for model in _MORE.value}}
+        pps = {name: _pp(model) for name, model in models.items()}
+        if "building" in tables:
+            _head("Model", "Build", "Peak memory, MiB", "Further iterator", "`to_int`", "`to_str`")
+            for name, model in models.items():
+                _line(name, *_apart(building, pps[name], model))
+        if "scaling" in tables:
+            _head("Time for ten times the text", *_HARD_TEXTS)
+            for name, pp in pps.items():
+                _line(name, *_apart(scaling, pp))
+    if "memory" in tables:
+        _print_memory(folders, documents)
+    if "command" in tables:
+        _head("`tfpp run`", "MB/s, with start-up", "Peak memory, MiB")
+        for title, count in [("The corpus once", 1), ("Ten times", 10)]:
+            _line(title, *_apart(command, pps["bert"], documents, count))
+    if "threads" in tables:
+        _print_threads(pps["gpt2"], documents)
 
 
 if __name__ == "__main__":
