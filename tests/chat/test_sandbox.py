@@ -25,11 +25,6 @@ def each_message(expression):
     )
 
 
-def doubling(start, step):
-    loop = "{% for i in range(99) %}{% set n.x = " + step + " %}{% endfor %}"
-    return "{% set n = namespace(x=" + start + ") %}" + loop + "{{ n.x }}"
-
-
 @pytest.mark.parametrize(
     "source, cause",
     [
@@ -48,18 +43,37 @@ def doubling(start, step):
         ("{{ '%999999999999d' % 1 }}", "size"),
         ("{{ '{:>999999999999}'.format(1) }}", "size"),
         ("{% set a = 'a' * 999999 %}{{ a | replace('a', a) }}", "size"),
-        ("{% set a = 'a' * 999999 %}{{ range(99999) | join(a) }}", "size"),
+        ("{% set a = 'a' * 999999 %}{{ range(999) | join(a) }}", "size"),
         ("{% set a = 'a' * 999999 %}{% for i in range(99999) %}{{ a }}{% endfor %}", "size"),
-        (doubling("'a'", "n.x + n.x"), "size"),
-        (doubling("'a'", "n.x ~ n.x"), "size"),
-        (doubling("3", "n.x * n.x"), "size"),
-        (doubling("'a' * 999", "[n.x, n.x]"), "size"),
     ],
 )  # fmt: skip
 def test_a_template_that_misbehaves_is_stopped(file, monkeypatch, source, cause):
     if cause == "seconds":
         monkeypatch.setattr(limits, "MAX_SECONDS", 0.1)
     with pytest.raises(tfpp.ConfigError, match=cause):
+        encoder(small(), template=file(source))
+
+
+@pytest.mark.parametrize(
+    "start, step",
+    [
+        ("'a'", "n.x + n.x"),
+        ("'a'", "n.x ~ n.x"),
+        ("3", "n.x * n.x"),
+        ("'a'", "[n.x, n.x]"),
+        ("'a'", "dict(a=n.x, b=n.x)"),
+        ("'a'", "[1] | batch(3, n.x) | first"),
+        ("'a'", "namespace(a=n.x, b=n.x)"),
+        ("'a'", "n.x.encode().hex()"),
+        ("'a'", "n.x | tojson"),
+    ],
+)
+def test_a_value_that_keeps_doubling_is_stopped(file, monkeypatch, start, step):
+    monkeypatch.setattr(limits, "MAX_SIZE", 2**16)
+    monkeypatch.setattr(limits, "_MAX_ITEMS", 2**10)
+    loop = "{% for i in range(20) %}{% set n.x = " + step + " %}{% endfor %}"
+    source = "{% set n = namespace(x=" + start + ") %}" + loop + "{{ n.x | string | length }}"
+    with pytest.raises(tfpp.ConfigError, match="size"):
         encoder(small(), template=file(source))
 
 

@@ -40,8 +40,8 @@ class Clock:
             raise LimitError(f"it ran past its limit of {self._seconds:g} seconds")
 
 
-def check_size(size: int, most: int = MAX_SIZE) -> None:
-    if size > most:
+def check_size(size: int, most: int | None = None) -> None:
+    if size > (most or MAX_SIZE):
         raise LimitError("it went past its limit of size")
 
 
@@ -57,6 +57,15 @@ def size_of(value: Any) -> int:
         size += len(item) if isinstance(item, (str, bytes)) else 1
     check_size(size)
     return size
+
+
+def bounded(value: Any) -> Any:
+    """Returns a value unless it is too large: a step that only doubles it could be repeated."""
+    if isinstance(value, (str, bytes)):
+        check_size(len(value))
+    elif isinstance(value, (list, tuple, dict)):
+        size_of(value)
+    return value
 
 
 def check_operator(operator: str, left: Any, right: Any) -> None:

@@ -15,6 +15,7 @@ from jinja2 import nodes
 from jinja2.ext import Extension
 from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from tfpp.ops.chat import limits, traced
@@ -116,9 +117,10 @@ def _needle(value: Any) -> Any:
     return value
 
 
-def _bounded(value: Any) -> Any:
-    limits.size_of(value)
-    return value
+class _Namespace(Namespace):
+    def __repr__(self) -> str:
+        # Its size is not measured, since any statement may add to it.
+        raise jinja2.TemplateError("it prints a namespace, which has no limit of size")
 
 
 def _concat(parts: Iterable[str]) -> str:
@@ -133,7 +135,7 @@ def _concat(parts: Iterable[str]) -> str:
 def _as_text(value: Any) -> str:
     if type(value) in (str, traced.Traced):
         return value
-    text = traced.plain(str(value))
+    text = limits.bounded(traced.plain(str(value)))
     return (
         traced.traced(text, spans_of(value)) if spans_of(value) else _blur("printing", text, value)
     )
@@ -178,7 +180,7 @@ def _call_method(
         arguments = [list(arguments[0]), *arguments[1:]]
     everything = [*arguments, *keywords.values()]
     limits.check_call(name, text, everything)
-    result = call(*arguments, **keywords)
+    result = limits.bounded(call(*arguments, **keywords))
     if not any(map(spans_of, traced.strings_in([text, everything]))):
         return result
     if type(text) in (str, traced.Traced) and not keywords:
@@ -216,7 +218,7 @@ def _watched(name: str, function: Any, *, is_blind: bool) -> Any:
     def watched(*arguments: Any, **keywords: Any) -> Any:
         current.get().clock.tick()
         if is_blind:
-            return function(*arguments, **keywords)
+            return limits.bounded(function(*arguments, **keywords))
         subject, *others = arguments[first:]
         if name in _SIZES:
             return (
@@ -234,7 +236,8 @@ def _watched(name: str, function: Any, *, is_blind: bool) -> Any:
             return _call_method(name.replace("trim", "strip"), subject, others, keywords, call)
         else:
             limits.check_call(name, subject, [*others, *keywords.values()])
-        return _blur(name, function(*arguments, **keywords), [subject, others, keywords])
+        result = limits.bounded(function(*arguments, **keywords))
+        return _blur(name, result, [subject, others, keywords])
 
     return watched
 
@@ -273,7 +276,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         )
         # A chat must give the same ids each time.
         del self.filters["random"], self.globals["lipsum"]
-        self.globals["raise_exception"] = _raise_exception
+        self.globals.update(raise_exception=_raise_exception, namespace=_Namespace)
         self.filters["tojson"] = _to_json
         for name, function in self.filters.items():
             is_blind = name in _BLIND and name not in _FILTERS_THAT_LOOK
@@ -282,8 +285,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             self.tests[name] = _watched(name, function, is_blind=name in _BLIND)
         self.filters["string"] = lambda value: value if isinstance(value, str) else _as_text(value)
         self.filters["tfpp concat"] = lambda *values: _concat(map(_as_text, values))
-        for hook in (_enter, _leave, _needle, _bounded):
-            self.filters[f"tfpp {hook.__name__[1:]}"] = hook
+        for hook in (_enter, _leave, _needle, limits.bounded):
+            self.filters[f"tfpp {hook.__name__.lstrip('_')}"] = hook
 
     def call(__self, __context: Any, __obj: Any, *args: Any, **kwargs: Any) -> Any:
         current.get().clock.tick()
@@ -293,7 +296,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         if not isinstance(owner, (str, bytes, int)):
             if isinstance(owner, LoopContext):
                 _blur(method.__name__, None, args)
-            return call(*args, **kwargs)
+            return limits.bounded(call(*args, **kwargs))
         # Jinja adds these to calls in loops and blocks.
         keywords = {k: v for k, v in kwargs.items() if k not in ("_loop_vars", "_block_vars")}
         return _call_method(method.__name__, owner, args, keywords, call)
@@ -307,7 +310,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         if isinstance(left, _Size) or isinstance(right, _Size):
             report("taking its length", left)
         limits.check_operator(operator, left, right)
-        result = super().call_binop(context, operator, left, right)
+        result = limits.bounded(super().call_binop(context, operator, left, right))
         return _blur(operator, result, [left, right]) if isinstance(result, str) else result
 
 
