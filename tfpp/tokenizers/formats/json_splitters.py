@@ -31,6 +31,10 @@ def splitters(
     keeps_bytes = "ByteLevel" in kinds and model_takes_bytes and not rewrites_later
     result: list[steps.Splitter] = []
     for index, item in enumerate(specs):
+        is_first_only = item["type"] == "Metaspace" and prepend_scheme(item) == "first"
+        # What these insert shifts the start of the text.
+        if is_first_only and (before := {"ByteLevel", "Metaspace"}.intersection(kinds[:index])):
+            raise UnsupportedError(f"Metaspace with prepend_scheme='first' after {min(before)}")
         result += _splitter(item, on_bytes=keeps_bytes and index >= first_on_bytes)
         if item["type"] == "ByteLevel" and not keeps_bytes:
             result.append(steps.SpellBytes())

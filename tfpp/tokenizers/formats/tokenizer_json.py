@@ -48,7 +48,7 @@ def _describe(source: Source, content: Json) -> Description:
     else:
         ids = spec["vocab"]
         tokens = tokens_by_id(ids, file)
-    added = _added_tokens(content.get("added_tokens") or [], ids, len(tokens))
+    added = _added_tokens(content.get("added_tokens") or [], ids, len(spec["vocab"]))
     # Another kind of model refuses BERT's options later, naming the right op.
     options = source.options if kind.startswith("Word") else Options()
     normalizers = json_components.normalizers(content.get("normalizer"), options)
@@ -100,12 +100,15 @@ def _untyped_kind(spec: Json) -> str:
 
 
 def _added_tokens(entries: list[Json], ids: dict[str, int], next_id: int) -> list[AddedToken]:
-    """Numbers the tokens as the oracle does, which overrides the ids in the file."""
+    """Numbers the tokens as the oracle does, which overrides the ids in the file.
+
+    It counts on from the number of tokens, even if gaps among their ids make that one of them.
+    """
     tokens: dict[str, AddedToken] = {}
     for entry in entries:
         text = entry["content"]
         token_id = tokens[text].id if text in tokens else ids.get(text, next_id)
-        next_id += token_id == next_id
+        next_id += text not in tokens and text not in ids
         tokens[text] = special_tokens.added_token(entry, token_id)
     return list(tokens.values())
 
@@ -168,7 +171,7 @@ def _bpe(spec: Json, tokens: list[str], is_byte_level: bool, file: File) -> step
     falls_back = spec.get("byte_fallback") and not is_byte_level
     if falls_back and prefix:
         raise UnsupportedError("BPE with both byte_fallback and continuing_subword_prefix")
-    return steps.Bpe(
+    model = steps.Bpe(
         pieces_of(tokens, is_byte_level=is_byte_level),
         len(tokens),
         merges=merge_ids(merges, ids, file, prefix),
@@ -180,6 +183,22 @@ def _bpe(spec: Json, tokens: list[str], is_byte_level: bool, file: File) -> step
         byte_ids=components.byte_fallback_ids(ids) if falls_back else (),
         prefix=prefix,
     )
+    _check_stand_ins(model, tokens, ids, file)
+    return model
+
+
+def _check_stand_ins(model: steps.Bpe, tokens: list[str], ids: dict[str, int], file: File) -> None:
+    """The oracle merges the tokens that stand for an unknown character like any others."""
+    has_every_byte = model.byte_level and all(char in ids for char in byte_level.ALPHABET)
+    if has_every_byte and not (model.prefix or model.end_of_word):
+        return
+    stand_ins = set(model.byte_ids or [model.unk_id])
+    if merged := stand_ins.intersection(model.merges[0::3] + model.merges[1::3]):
+        token = tokens[min(merged)]
+        raise file.error(
+            f"merges {token!r}, which stands for unknown characters, with other tokens; tfpp does "
+            f"not support that. Train it again on text that does not spell {token!r}."
+        )
 
 
 def _check_style(source: Source, splitters: tuple[steps.Splitter, ...]) -> None:
