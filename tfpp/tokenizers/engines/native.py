@@ -87,11 +87,12 @@ class NativeEngine:
             limit=-1 if limit is None else limit,
             with_offsets=with_offsets,
         )
-        count = texts.shape.num_elements()
-        ids.set_shape([None])
-        row_splits.set_shape([None if count is None else count + 1])
-        if not with_offsets:
-            return Tokens(ids, row_splits)
-        offsets.set_shape([None, 2])
-        word_ids.set_shape([None])
-        return Tokens(ids, row_splits, offsets, word_ids)
+        # Eager results have their shapes, and setting them would slow `to_int` by a quarter.
+        if not tf.executing_eagerly():
+            count = texts.shape.num_elements()
+            ids.set_shape([None])
+            row_splits.set_shape([None if count is None else count + 1])
+            if with_offsets:
+                offsets.set_shape([None, 2])
+                word_ids.set_shape([None])
+        return Tokens(ids, row_splits, *((offsets, word_ids) if with_offsets else ()))
