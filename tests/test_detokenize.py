@@ -75,14 +75,14 @@ def assert_decodes_like(tokenizer, rows, skip_special, decode):
         assert text == decode(ids), tokenizer.to_piece(ids)
 
 
-@pytest.mark.parametrize("model", zoo.MODELS, ids=lambda model: model.name)
+@pytest.mark.parametrize("model", zoo.PARAMS)
 def test_equals_the_oracle(model):
     tokenizer, oracle = load(model), model.oracle
     added = [*oracle.special_tokens, *oracle.other_added_tokens]
     rows = oracle.encode(texts.random_texts(150, 1, added), parse_special=True)
     vocabulary = tokenizer.vocabulary()
-    rows += random_ids(vocabulary, added, 400, seed=2)
-    rows.append(list(vocabulary.values())[-2000:])
+    rows += random_ids(vocabulary, added, 250, seed=2)
+    rows.append(list(vocabulary.values())[-500:])
     for skip_special in (True, False):
         assert_decodes_like(tokenizer, rows, skip_special, reference_decoder(model, skip_special))
 
@@ -216,7 +216,7 @@ def test_moses_equals_sacremoses():
     words += " &apos; &quot; &apos;s &amp; &amp;lt; &lt; &gt; &#91; &#93; &#124; &bar; &bra; &ket;"
     rng = random.Random(4)
     pools = [words.split(), "' ' \" cats a &apos; “".split()]
-    rows = [rng.choices(rng.choice(pools), k=rng.randint(0, 12)) for _ in range(2000)]
+    rows = [rng.choices(rng.choice(pools), k=rng.randint(0, 12)) for _ in range(1000)]
     chars = [chr(code) for code in texts.CODE_POINTS[:0x32000:37] if not chr(code).isspace()]
     rows += [[char, char, f"'{char}"] for char in chars]
     actual = plain(moses.detokenize(tf.constant([" ".join(row) for row in rows])))

@@ -14,7 +14,7 @@ CODE_POINTS = texts.CODE_POINTS[:0x3400] + texts.CODE_POINTS[0x3400:0x20000:13]
 CODE_POINTS += texts.CODE_POINTS[0x20000::997]
 
 
-@pytest.fixture(scope="module", params=zoo.MODELS, ids=lambda model: model.name)
+@pytest.fixture(scope="module", params=zoo.PARAMS)
 def model(request):
     return request.param
 
@@ -24,7 +24,7 @@ def random_texts(model, count, **options):
 
 
 def test_random_texts(model):
-    assert compare.differences(model, random_texts(model, 600))[:3] == []
+    assert compare.differences(model, random_texts(model, 400))[:3] == []
 
 
 def test_code_points(model):

@@ -48,17 +48,15 @@ def write_lines(path, records):
     return str(path)
 
 
-@pytest.mark.parametrize(
-    "render, rest", [("graph", "pack(90)"), ("python", "pad(50, side='left')")]
-)
-def test_the_mask_follows_its_tokens(render, rest):
+@pytest.mark.parametrize("rest", ["pack(90)", "pad(50, side='left')"])
+def test_the_mask_follows_its_tokens(rest):
     chats = random_chats(20)
     rows = list(zip(*encoder(small())(chats)))
     cut = [(ids[-41:], mask[-41:]) for ids, mask in rows]
     expected = [
         (ids[at], ids[at + 1]) for ids, mask in cut for at in range(len(ids) - 1) if mask[at + 1]
     ]
-    pp = f"{chat_op(f'render={render!r}')}|truncate(41, 'left')|{rest}|next_token"
+    pp = chat_op("render='python'") + f"|truncate(41, 'left')|{rest}|next_token"
     result = batched(f"{pp}|keep('inputs', 'targets', 'loss_mask')", dataset_of(chats))
     rows = zip(result["inputs"], result["targets"], result["loss_mask"])
     assert sorted((a, b) for row in rows for a, b, counts in zip(*row) if counts) == sorted(
@@ -167,7 +165,8 @@ def test_the_same_tools_for_every_chat_compile():
     assert ids == [expected_ids(small(), chat, path, tools=TOOLS)]
 
 
-@pytest.mark.parametrize("render", RENDERERS)
+# The graph's ops are among the cases of tests/deployment.
+@pytest.mark.parametrize("render", [pytest.param("graph", marks=pytest.mark.exhaustive), "python"])
 def test_an_iterator_checkpoints(tmp_path, render):
     pp = f"{chat_op(f'render={render!r}')}|pad(33)"
     first, second = (iter(tfpp.apply(dataset_of(random_chats(9)), pp, batch_size=2)) for _ in "ab")

@@ -59,6 +59,17 @@ ENDINGS = {
     "smollm3": "<|im_end|>\n",
 }
 UNUSUAL = ("deepseekv3", "llama-2-chat", "mistralai-Mistral-Nemo-Instruct-2407", "qwen3")
+# The others are laid out like one of these.
+DISTINCT = (
+    *UNUSUAL,
+    *"GLM-5.2 chatglm3 falcon-instruct gemma google-gemma-4-31B-it gptoss llama3_1 smollm3".split(),
+)
+
+
+def names(in_ci):
+    return [pytest.param(n, marks=() if n in in_ci else pytest.mark.exhaustive) for n in ENDINGS]
+
+
 TOOLS = [
     {
         "type": "function",
@@ -112,7 +123,7 @@ def test_every_template_is_listed():
     assert sorted(ENDINGS) == sorted(path.stem for path in templates().iterdir())
 
 
-@pytest.mark.parametrize("name", ENDINGS)
+@pytest.mark.parametrize("name", names(DISTINCT))
 def test_plain_chats_compile(model, name):
     path = templates() / f"{name}.jinja"
     graph, python = (encoder(model, template=path, render=how) for how in ("graph", "python"))
@@ -128,10 +139,7 @@ def test_plain_chats_compile(model, name):
     assert counted == [f"{header}Tell{ENDINGS[name]}"]
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=() if name in UNUSUAL else pytest.mark.slow) for name in ENDINGS],
-)
+@pytest.mark.parametrize("name", names(UNUSUAL))
 def test_any_other_chat_is_exact_or_an_error(model, name):
     path = templates() / f"{name}.jinja"
     graph = encoder(model, template=path)
@@ -148,7 +156,7 @@ def test_any_other_chat_is_exact_or_an_error(model, name):
             assert actual[0] == [expected]
 
 
-@pytest.mark.parametrize("name", ENDINGS)
+@pytest.mark.parametrize("name", names(DISTINCT))
 def test_python_renders_tools_and_reasoning(model, name):
     path = templates() / f"{name}.jinja"
     python = encoder(model, template=path, render="python", add_generation_prompt=True)
@@ -235,10 +243,10 @@ def test_the_date_and_variables_reach_the_template(model, render):
     "name, boundary",
     [
         ("phi-3-mini", "<|end|>"),
-        pytest.param("qwen-3", "<|im_end|>", marks=pytest.mark.slow),
+        pytest.param("qwen-3", "<|im_end|>", marks=pytest.mark.exhaustive),
         ("deepseek-v3", "<｜User｜>"),
-        pytest.param("llama-3.1", "<|eot_id|>", marks=pytest.mark.slow),
-        pytest.param("mistral-nemo", "[/INST]", marks=pytest.mark.slow),
+        pytest.param("llama-3.1", "<|eot_id|>", marks=pytest.mark.exhaustive),
+        pytest.param("mistral-nemo", "[/INST]", marks=pytest.mark.exhaustive),
         pytest.param("gemma-3", "<end_of_turn>", marks=pytest.mark.slow),
     ],
 )

@@ -16,15 +16,17 @@ def test_every_model_is_enrolled():
 
 
 # Large, and of a kind that another model covers.
-SLOW = ("gpt-oss", "llama-3.1", "llama-4-ranks", "mistral-nemo", "qwen-2.5-slow", "qwen-3")
+MARKS = {
+    **dict.fromkeys(("llama-3.1", "qwen-3"), pytest.mark.slow),
+    **dict.fromkeys(
+        ("gpt-oss", "llama-4-ranks", "mistral-nemo", "qwen-2.5-slow"), pytest.mark.exhaustive
+    ),
+}
 
 
 @pytest.mark.parametrize(
     "model",
-    [
-        pytest.param(m, id=m.name, marks=[pytest.mark.slow] * (m.name in SLOW))
-        for m in archive.MODELS
-    ],
+    [pytest.param(m, id=m.name, marks=MARKS.get(m.name, ())) for m in archive.MODELS],
 )
 def test_ids_and_texts_equal_the_oracles(model):
     sample = [case["text"] for case in texts.hard_cases()] + support.corpus("documents")[:5]

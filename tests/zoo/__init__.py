@@ -7,6 +7,8 @@ import dataclasses
 import functools
 from typing import Callable
 
+import pytest
+
 from tests.support import hub, shared
 from tests.zoo import made, oracles
 
@@ -141,3 +143,13 @@ MODELS = [
     from_json("small-flags.json", BPE, made.small_json_with_flags),
 ]
 BY_NAME = {model.name: model for model in MODELS}
+# These have the same components as a model that stays in CI.
+_ALIKE = """
+    bert-base-cased bert-base-multilingual-cased all-mpnet-base-v2 whisper-tiny flan-t5-small
+    xlm-roberta-base roberta-base-vocab.json t5.model siglip.model xlm-r.model spm_example.model
+    cl100k.tiktoken o200k.tiktoken clip-merges-alone biogpt-whitespace
+""".split()
+PARAMS = [
+    pytest.param(model, id=model.name, marks=[pytest.mark.exhaustive] * (model.name in _ALIKE))
+    for model in MODELS
+]
