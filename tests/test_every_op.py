@@ -43,18 +43,26 @@ def test_apply_equals_map_then_batch(case):
     if any(step.changes_count for step in build_plan(pp).steps):
         # No function of one example can do these, so `apply` is compared with itself.
         expected = tfpp.apply(examples, pp, batch_size=1).unbatch().map(lambda data: data)
+        rows = list(map(plain, expected))
     else:
         preprocess = tfpp.get_preprocess_fn(pp)
         expected = examples.map(preprocess)
-        assert [plain(preprocess(data)) for data in examples] == list(map(plain, expected))
+        rows = list(map(plain, expected))
+        assert [plain(preprocess(data)) for data in examples] == rows
+
+    batches = tfpp.apply(examples, pp, batch_size=3)
+    assert list(map(plain, batches)) == [stacked(rows[n : n + 3]) for n in range(0, len(rows), 3)]
+    assert shapes(batches) == shapes(expected.ragged_batch(3))
 
     one_by_one = tfpp.apply(examples, pp)
-    assert list(map(plain, one_by_one)) == list(map(plain, expected))
+    assert list(map(plain, one_by_one)) == rows
     assert shapes(one_by_one) == shapes(expected)
 
-    batches, expected_batches = tfpp.apply(examples, pp, batch_size=3), expected.ragged_batch(3)
-    assert list(map(plain, batches)) == list(map(plain, expected_batches))
-    assert shapes(batches) == shapes(expected_batches)
+
+def stacked(rows):
+    if not isinstance(rows[0], dict):
+        return rows
+    return {key: stacked([row[key] for row in rows]) for key in rows[0]}
 
 
 def shapes(dataset):

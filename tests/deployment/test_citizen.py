@@ -183,10 +183,10 @@ def test_cardinality(name):
 
 def restores_at_every_step(dataset, path, steps):
     whole = list(map(plain, itertools.islice(dataset, steps)))
-    iterator = iter(dataset)
+    iterator, other = iter(dataset), iter(dataset)
     for wanted in whole:
         tf.train.Checkpoint(iterator=iterator).write(str(path))
-        iterator = iter(dataset)
+        iterator, other = other, iterator  # which is a step behind
         tf.train.Checkpoint(iterator=iterator).read(str(path))
         assert plain(next(iterator)) == wanted
     return whole

@@ -12,6 +12,7 @@ from tests.deployment.processes import run_python
 
 # test_portable.py shows for every model that the portable engine has no state to lose.
 RUNS = [*((name, "native") for name in BY_NAME), ("clip_text", "portable")]
+RUNS.remove(("pretrain_mixture", "native"))  # It has the ops of gpt2_packed.
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +33,8 @@ def batches(tmp_path_factory):
 
 def test_every_config_is_enrolled():
     assert {path.stem for path in (support.ROOT / "configs").glob("[!_]*.py")} == set(BY_NAME)
+    mixture, packed = (BY_NAME[name].config() for name in ("pretrain_mixture", "gpt2_packed"))
+    assert mixture.input.pp == packed.input.pp
 
 
 @pytest.mark.parametrize(("name", "engine"), RUNS)

@@ -126,6 +126,9 @@ def test_chain(seed):
     dataset = tf.data.Dataset.from_tensor_slices(columns).map(lambda example: example)
 
     with tfpp.temporary_ops(looks=lambda: tfpp.batchable(lambda data: data)):
-        assert list(map(plain, tfpp.apply(dataset, pp))) == expected, pp
+        # The kernel's ops trace far faster, so graph ops take one turn at each kind.
+        engine = "portable" if seed in (0, 1, 2) else "native"
+        assert list(map(plain, tfpp.apply(dataset, pp, engine=engine))) == expected, pp
         if kind != "counts":
-            assert list(map(plain, dataset.map(tfpp.get_preprocess_fn(pp)))) == expected, pp
+            function = tfpp.get_preprocess_fn(pp, engine="portable" if seed in (3, 4) else "native")
+            assert list(map(plain, dataset.map(function))) == expected, pp

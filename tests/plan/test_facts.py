@@ -48,6 +48,14 @@ def test_padding_that_was_packed_warns_and_is_not_masked():
     assert result["mlm_mask"] == [[1, 0, 1, 1, 0]]
 
 
+@pytest.mark.parametrize("pad_id", [0, -1])
+def test_packed_rows_lose_their_padding_at_either_end(pad_id):
+    pp = f"pack(3, pad_value={pad_id})|pad(4, {pad_id}, side='left')|prefix_split(0)"
+    dataset = dataset_of(labels=[[0, 5, 0], [6, 0]])
+    assert batched(pp, dataset)["inputs"] == [[0, 5], [6]]
+    assert batched(pp.replace("pad(4", "pad(3"), dataset)["inputs"] == [[0, 5], [6]]
+
+
 @pytest.mark.parametrize("padding", ["", "pad(9, 50256)", "pad(9, 50256)|own"])
 def test_an_eos_that_also_pads_is_kept(padding):
     own = tfpp.InKeyOutKey("labels", "labels")(lambda: tf.identity)
@@ -141,7 +149,7 @@ def test_an_aligned_feature_that_was_cut_alone_is_an_error(ops):
 def test_aligned_tokens_know_their_padding(ops):
     pp = f"align('labels', other=0)|{ops}|span_corrupt(0, sentinel_id=99, key='other')"
     wanted = [0, 5, 0] if "shift" in ops else [5, 0]
-    assert results(pp, labels=[[5, 6]], other=[[5, 0]])["inputs"] == [wanted]
+    assert run(pp, labels=[5, 6], other=[5, 0])["inputs"] == wanted
 
 
 def test_a_mask_that_drifts_into_next_token_warns():
@@ -183,16 +191,16 @@ def test_a_factory_may_build_on_a_tokenizer_op(tiny_vocab):
 @pytest.mark.parametrize(
     "nested",
     [
-        lambda: tfpp.get_preprocess_fn(MASK),
-        lambda: tfpp.batchable(tfpp.get_preprocess_fn(MASK)),
-        lambda: lambda data: tfpp.get_preprocess_fn(MASK)(data),
+        lambda: tfpp.get_preprocess_fn("prefix_split"),
+        lambda: tfpp.batchable(tfpp.get_preprocess_fn("prefix_split")),
+        lambda: lambda data: tfpp.get_preprocess_fn("prefix_split")(data),
     ],
 )
 def test_a_nested_pipeline_follows_the_seed(nested):
     dataset = dataset_of(labels=[list(range(5, 45))] * 3)
     with tfpp.temporary_ops(nested=nested):
         runs = [batched("nested", dataset, size, seed=s) for size, s in [(3, 0), (2, 0), (3, 1)]]
-    first, again, other = (result["mlm_mask"] for result in runs)
+    first, again, other = (result["inputs"] for result in runs)
     assert first == again != other and first[0] != first[1]
 
 
@@ -208,8 +216,8 @@ def test_a_nested_pipeline_follows_the_seed(nested):
 def test_random_ops_follow_the_latest_seed_feature(ops):
     rows = [list(range(5, 45))] * 2
     with tfpp.temporary_ops(own=lambda: lambda data: data):
-        result = batched(f"{ops}|{MASK}", dataset_of(labels=rows, id=[7, 8]), seed=5)
-    assert result["mlm_mask"] == results(MASK, labels=rows, _seed=[7, 8])["mlm_mask"]
+        result = batched(f"{ops}|prefix_split", dataset_of(labels=rows, id=[7, 8]), seed=5)
+    assert result["inputs"] == results("prefix_split", labels=rows, _seed=[7, 8])["inputs"]
     assert not any(key.startswith("_tfpp") for key in result)
 
 

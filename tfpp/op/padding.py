@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Callable
+
 import tensorflow as tf
 
 from tfpp.graph import rows
 from tfpp.graph.runs import count_up, nonzero
-from tfpp.graph.tensors import Features, Tensor, is_ragged, like, map_values, to_tensor
+from tfpp.graph.tensors import Features, Tensor, flat_values, is_ragged, like, map_values, to_tensor
 from tfpp.op.facts import Facts
 
 
@@ -59,13 +61,15 @@ class Padding:
         if not facts.may_be_padded:
             return values, splits[:-1], splits[1:] - splits[:-1]
         known = self.by_position(data, tokens)
-        real = nonzero(self._is_no_pad(values) if known is None else rows.end_to_end(known)[0])
-        ranks = tf.searchsorted(real, splits)
-        real = tf.pad(real, [[1, 1]])
-        starts, ends = tf.gather(real, ranks[:-1] + 1), tf.gather(real, ranks[1:]) + 1
+        marks, is_real = (values, self._is_no_pad) if known is None else (known, tf.identity)
+        if facts.is_packed and not is_ragged(tokens) and tokens.shape[-1]:
+            starts, lengths = _mostly_full(tf.reshape(marks, [-1, tokens.shape[-1]]), is_real)
+        else:
+            starts, lengths = _trimmed(is_real(tf.reshape(flat_values(marks), [-1])), splits)
         if known is None and ("eos", facts.roles.get("pad")) in facts.ids:
-            ends = tf.minimum(ends + 1, splits[1:])  # the first of the run is the EOS
-        return values, starts, tf.where(ranks[1:] > ranks[:-1], ends - starts, 0)
+            # The first of the run is the EOS.
+            lengths = tf.where(lengths > 0, tf.minimum(lengths + 1, splits[1:] - starts), 0)
+        return values, starts, lengths
 
     def _is_no_pad(self, values: tf.Tensor) -> tf.Tensor:
         tokenizer, pad = self._facts.tokenizer, self._facts.roles.get("pad")
@@ -73,3 +77,27 @@ class Padding:
             return tf.cast(values, tf.int32) != (-1 if pad is None else pad)
         names = tokenizer.description.tokens if tokenizer else ()
         return values != (names[pad] if pad is not None and 0 <= pad < len(names) else "")
+
+
+def _trimmed(is_real: tf.Tensor, splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the start and the length of each row's span from its first real item to its last."""
+    real = nonzero(is_real)
+    ranks = tf.searchsorted(real, splits)
+    real = tf.pad(real, [[1, 1]])
+    starts, ends = tf.gather(real, ranks[:-1] + 1), tf.gather(real, ranks[1:]) + 1
+    return starts, tf.where(ranks[1:] > ranks[:-1], ends - starts, 0)
+
+
+def _mostly_full(
+    matrix: tf.Tensor, is_real: Callable[[tf.Tensor], tf.Tensor]
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Like `_trimmed`, but looks inside only the rows that start or end with padding."""
+    count, width = tf.shape(matrix)[0], matrix.shape[1]
+    short = nonzero(~(is_real(matrix[:, 0]) & is_real(matrix[:, -1])))
+    splits = tf.range(tf.size(short) + 1) * width
+    starts, lengths = _trimmed(tf.reshape(is_real(tf.gather(matrix, short)), [-1]), splits)
+    skipped = tf.where(lengths > 0, starts - splits[:-1], 0)
+    skipped, missing = (
+        tf.math.unsorted_segment_sum(sizes, short, count) for sizes in (skipped, width - lengths)
+    )
+    return tf.range(count) * width + skipped, width - missing

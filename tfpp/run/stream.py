@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tfpp.graph.batches import set_size, size_of
 from tfpp.graph.random import position_seeds
-from tfpp.graph.tensors import Features, flat_values, map_values, with_flat_values
+from tfpp.graph.tensors import Features, flat_values, is_ragged, map_values, with_flat_values
 from tfpp.op.facts import is_hidden
 from tfpp.op.kinds import Expand, Filter, NewRows, Stage
 from tfpp.plan import needs, ordering
@@ -223,8 +223,12 @@ def _on_features(function: Callable[[Features], Any], element: Any) -> Any:
 
 def _dismount(data: Features, riders: Mapping[str, tuple[str, int]]) -> Features:
     for key, (host, bit) in riders.items():
-        codes = tf.bitwise.right_shift(flat_values(data[host]) + 1, bit)
-        values = flat_values(data[host]) - codes * 2**bit
+        values = flat_values(data[host])
+        # The items of a row all carry the same code.
+        codes = tf.bitwise.right_shift(
+            (values if is_ragged(data[host]) else values[..., :1]) + 1, bit
+        )
+        values -= codes * 2**bit
         data = {**data, key: with_flat_values(data[host], codes)}
         data[host] = with_flat_values(data[host], values)
     return data

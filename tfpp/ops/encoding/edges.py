@@ -50,7 +50,7 @@ def split_words(texts: Sequence[Text], wholes: Sequence[Text]) -> tf.Tensor:
 
 
 def for_each_token(ids: Tensor, numbers: tf.Tensor) -> Tensor:
-    """Repeats each row's number along the row."""
+    """Repeats each row's number along a ragged row. For dense rows, a column broadcasts."""
     if not is_ragged(ids):
-        return numbers[:, None] + tf.zeros_like(ids)
+        return numbers[:, None]
     return ids.with_values(tf.gather(numbers, owners_and_places(ids.row_lengths())[0]))
