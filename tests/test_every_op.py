@@ -37,25 +37,41 @@ def test_every_op_is_enrolled():
     assert set(BUILT_IN_OPS) <= enrolled
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.pp[:70])
-def test_apply_equals_map_then_batch(case):
-    pp, examples = config_of(case), examples_of(case)
+def name_of(case):
+    return case.pp[:70]
+
+
+def one_at_a_time(pp, examples):
+    """Returns the dataset of the expected examples, and their values."""
     if any(step.changes_count for step in build_plan(pp).steps):
         # No function of one example can do these, so `apply` is compared with itself.
         expected = tfpp.apply(examples, pp, batch_size=1).unbatch().map(lambda data: data)
-        rows = list(map(plain, expected))
-    else:
-        preprocess = tfpp.get_preprocess_fn(pp)
-        expected = examples.map(preprocess)
-        rows = list(map(plain, expected))
-        assert [plain(preprocess(data)) for data in examples] == rows
+        return expected, list(map(plain, expected))
+    preprocess = tfpp.get_preprocess_fn(pp)
+    return examples.map(preprocess), [plain(preprocess(data)) for data in examples]
 
+
+@pytest.mark.parametrize("case", CASES, ids=name_of)
+def test_apply_equals_map_then_batch(case):
+    pp, examples = config_of(case), examples_of(case)
+    expected, rows = one_at_a_time(pp, examples)
     batches = tfpp.apply(examples, pp, batch_size=3)
     assert list(map(plain, batches)) == [stacked(rows[n : n + 3]) for n in range(0, len(rows), 3)]
     assert shapes(batches) == shapes(expected.ragged_batch(3))
 
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, marks=pytest.mark.exhaustive if index % 10 else (), id=name_of(case))
+        for index, case in enumerate(CASES)
+    ],
+)
+def test_apply_without_a_batch_size_equals_map(case):
+    pp, examples = config_of(case), examples_of(case)
+    expected, rows = one_at_a_time(pp, examples)
     one_by_one = tfpp.apply(examples, pp)
-    assert list(map(plain, one_by_one)) == rows
+    assert list(map(plain, one_by_one)) == list(map(plain, expected)) == rows
     assert shapes(one_by_one) == shapes(expected)
 
 

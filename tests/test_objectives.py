@@ -93,7 +93,7 @@ def test_what_next_token_writes_is_padded_and_packed_together():
 
 def test_next_token_refuses_a_mask_of_another_length_and_the_fix_works():
     example = {"labels": [5, 6, 7], "loss_mask": [0, 0, 1]}
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"align\(`labels`, loss_mask=0\)"):
+    with pytest.raises(tfpp.ConfigError, match=r"align\('labels', loss_mask=0\)"):
         support.run("add_token(1)|next_token", **example)
     fixed = support.run("align('labels', loss_mask=0)|add_token(1)|next_token", **example)
     assert fixed["loss_mask"] == [0, 0, 1]
@@ -296,3 +296,23 @@ def test_padding_from_before_one_of_reaches_a_plain_function_and_beyond():
     with tfpp.temporary_ops(own=lambda: lambda data: data):
         result = results(pp, labels=[[5, 6, 0]])
     assert (result["inputs"], result["targets"]) == ([[5, 6]], [[0]])
+
+
+@pytest.mark.filterwarnings("error::tfpp.ConfigWarning")
+@pytest.mark.parametrize(
+    "ops",
+    [
+        "rename('segment_ids', 'ids')|next_token|pad(4)",
+        "align('labels', segment_ids=0, positions=0)|pad(5)|next_token|rename(ids='segment_ids')",
+    ],
+)
+def test_segment_ids_and_positions_stay_with_the_inputs(ops):
+    result = batched(f"pack(4)|{ops}", dataset_of(labels=[[5, 6], [7]]), engine="native")
+    assert (result["inputs"], result["ids"]) == ([[5, 6, 7, 0]], [[1, 1, 2, 0]])
+    assert (result["positions"], result["loss_mask"]) == ([[0, 1, 0, 0]], [[1, 0, 0, 0]])
+
+
+@pytest.mark.filterwarnings("ignore::tfpp.ConfigWarning")
+def test_next_token_names_segment_ids_that_were_left_behind():
+    with pytest.raises(tfpp.ConfigError, match=r"put align\('labels', segment_ids=0\)"):
+        batched("pack(4)|pad(5)|next_token", dataset_of(labels=[[5, 6], [7]]))

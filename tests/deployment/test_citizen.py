@@ -13,7 +13,6 @@ from tests.support import plain
 SERVICE = tf.data.experimental.service
 POLICIES = tf.data.experimental.AutoShardPolicy
 NUMBERS = range(10, 22)
-MASK = "mask_tokens(0.5, mask_id=1, vocab_size=99)"
 PICK = "choice(inkey='labels', outkey='pick')"
 # Example n is n % 3 + 1 tokens, each n. Each string also has the lengths that it lets through.
 STRINGS = {
@@ -24,7 +23,16 @@ STRINGS = {
     "split": (f"pack(4, split=True)|{PICK}", {1, 2, 3}),
     "pack": (f"pack(4, buffer_rows=2)|{PICK}", {1, 2, 3}),
 }
-each_string = pytest.mark.parametrize("name", STRINGS)
+
+
+def usually(*names):
+    """Runs a test on these strings, and on the others too under `-m exhaustive`."""
+    cases = [pytest.param(n, marks=() if n in names else pytest.mark.exhaustive) for n in STRINGS]
+    return pytest.mark.parametrize("name", cases)
+
+
+each_string = usually(*STRINGS)
+each_kind = usually("random", "filter", "windows", "pack")
 
 
 def example(line):
@@ -65,7 +73,7 @@ def auto_sharded(dataset, policy):
     return [distribute._AutoShardDataset(dataset.with_options(options), 2, i) for i in range(2)]
 
 
-@each_string
+@each_kind
 @pytest.mark.parametrize("policy", [POLICIES.AUTO, POLICIES.FILE, POLICIES.DATA])
 def test_auto_sharding(batches, name, policy):
     if (name, policy) == ("pack", POLICIES.FILE):  # TensorFlow looks for files through no `scan`
@@ -94,7 +102,7 @@ def service():
 
 
 @pytest.mark.slow
-@each_string
+@usually("random", "pack")
 @pytest.mark.parametrize("policy", ["FILE", "DATA", "FILE_OR_DATA", "HINT", "DYNAMIC"])
 def test_the_service(files, service, name, policy):
     lines = tf.data.Dataset.from_tensor_slices(files).flat_map(tf.data.TextLineDataset)
@@ -108,14 +116,14 @@ def test_the_service(files, service, name, policy):
         assert tokens(served) == expected(name)
 
 
-@each_string
+@usually("random", "windows")
 def test_shard_cache_and_sampling(batches, name):
     halves = [batches[name].shard(2, index) for index in range(2)]
     cached = tf.data.Dataset.sample_from_datasets(halves, seed=0).cache()
     assert tokens(cached) == tokens(cached) == expected(name)
 
 
-@each_string
+@usually("random", "split")
 def test_inside_interleave(files, name):
     shards = tf.data.Dataset.from_tensor_slices(files).enumerate()
     mixed = shards.interleave(
@@ -126,16 +134,16 @@ def test_inside_interleave(files, name):
 
 @pytest.mark.parametrize("argument", ["seed", "host_index"])
 def test_a_tensor_seeds_as_its_value_does(argument):
-    def masks(value):
-        same = tf.data.Dataset.from_tensors({"labels": list(range(5, 45))})
-        return tfpp.apply(same, MASK, **{argument: value}).map(lambda data: data["mlm_mask"])
+    def picks(value):
+        same = tf.data.Dataset.from_tensors({"labels": tf.range(10_000)})
+        return tfpp.apply(same, PICK, **{argument: value}).map(lambda data: data["pick"])
 
-    traced = list(map(plain, tf.data.Dataset.range(2).flat_map(masks)))
-    assert traced == [plain(next(iter(masks(value)))) for value in range(2)]
+    traced = list(map(plain, tf.data.Dataset.range(2).flat_map(picks)))
+    assert traced == [plain(next(iter(picks(value)))) for value in range(2)]
     assert traced[0] != traced[1]
 
 
-@each_string
+@usually("random", "windows")
 def test_ignore_errors_loses_only_the_bad_examples(name):
     lines = tf.data.Dataset.from_tensor_slices(
         [*map(str, NUMBERS[:5]), "x", *map(str, NUMBERS[5:])]
@@ -157,7 +165,7 @@ def test_ignore_errors_keeps_999_of_1000():
     assert whole.element_spec["labels"].shape == [333] and len(list(whole)) == 3
 
 
-@each_string
+@each_kind
 @pytest.mark.parametrize("batch_size", [None, 2])
 def test_tuples(name, batch_size):
     pairs = tf.data.Dataset.range(10, 14).map(lambda n: (example(tf.as_string(n)), n))
@@ -171,7 +179,7 @@ def test_tuples(name, batch_size):
     assert tokens(x for x, _ in result) == expected(name, range(10, 14))
 
 
-@each_string
+@usually("random", "filter")
 def test_cardinality(name):
     examples = tf.data.Dataset.range(10, 15).map(lambda n: example(tf.as_string(n)))
     result = tfpp.apply(examples, STRINGS[name][0])

@@ -17,7 +17,8 @@ def main(pp, *files):
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     examples = tf.data.TextLineDataset(list(files)).map(example)
     batches = strategy.experimental_distribute_dataset(tfpp.apply(examples, pp, batch_size=64))
-    print(json.dumps([number for batch in batches for number in batch["number"].numpy().tolist()]))
+    parts = [part for batch in batches for part in strategy.experimental_local_results(batch)]
+    print(json.dumps([number for part in parts for number in part["number"].numpy().tolist()]))
 
 
 if __name__ == "__main__":

@@ -87,7 +87,14 @@ def features(row):
     }
 
 
-@pytest.mark.parametrize("seed", range(12))
+# These have each kind of example, each pad id, and counts with and without packing.
+USUAL_SEEDS = (0, 1, 2, 3, 4, 11)
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [pytest.param(n, marks=() if n in USUAL_SEEDS else pytest.mark.exhaustive) for n in range(12)],
+)
 def test_chain(seed):
     rng = random.Random(seed)
     pad_id, kind = (0, EOS)[seed % 2], ("flat", "nested", "counts")[seed % 3]
@@ -126,9 +133,11 @@ def test_chain(seed):
     dataset = tf.data.Dataset.from_tensor_slices(columns).map(lambda example: example)
 
     with tfpp.temporary_ops(looks=lambda: tfpp.batchable(lambda data: data)):
-        # The kernel's ops trace far faster, so graph ops take one turn at each kind.
-        engine = "portable" if seed in (0, 1, 2) else "native"
+        # The kernel's ops trace far faster, so graph ops take few turns.
+        engine = "portable" if seed in (2, 6, 7) else "native"
         assert list(map(plain, tfpp.apply(dataset, pp, engine=engine))) == expected, pp
         if kind != "counts":
-            function = tfpp.get_preprocess_fn(pp, engine="portable" if seed in (3, 4) else "native")
+            function = tfpp.get_preprocess_fn(
+                pp, engine="portable" if seed in (0, 10) else "native"
+            )
             assert list(map(plain, dataset.map(function))) == expected, pp

@@ -48,12 +48,11 @@ def test_padding_that_was_packed_warns_and_is_not_masked():
     assert result["mlm_mask"] == [[1, 0, 1, 1, 0]]
 
 
-@pytest.mark.parametrize("pad_id", [0, -1])
-def test_packed_rows_lose_their_padding_at_either_end(pad_id):
-    pp = f"pack(3, pad_value={pad_id})|pad(4, {pad_id}, side='left')|prefix_split(0)"
-    dataset = dataset_of(labels=[[0, 5, 0], [6, 0]])
-    assert batched(pp, dataset)["inputs"] == [[0, 5], [6]]
-    assert batched(pp.replace("pad(4", "pad(3"), dataset)["inputs"] == [[0, 5], [6]]
+@pytest.mark.parametrize(("pad_id", "width"), [(0, 4), (-1, 3)])
+def test_packed_rows_lose_their_padding_at_either_end(pad_id, width):
+    padding = f"pack(3, pad_value={pad_id})|keep('labels')|pad({width}, {pad_id}, side='left')"
+    result = batched(f"{padding}|prefix_split(0)", dataset_of(labels=[[0, 5, 0], [6, 0]]))
+    assert result["inputs"] == [[0, 5], [6]]
 
 
 @pytest.mark.parametrize("padding", ["", "pad(9, 50256)", "pad(9, 50256)|own"])
@@ -135,7 +134,7 @@ def test_aligned_items_may_be_pairs(tiny_vocab):
     ],
 )
 def test_an_aligned_feature_goes_on_following(ops, wanted):
-    assert results(f"{ops}|add_bos(1)|pad(4)", labels=[[5, 6]], w=[[1, 2]])["w"] == [wanted]
+    assert run(f"{ops}|add_bos(1)|pad(4)", labels=[5, 6], w=[1, 2])["w"] == wanted
 
 
 @pytest.mark.parametrize("ops", ["pad(4)", "shift_right(1)", "add_eos(1)"])
@@ -152,6 +151,15 @@ def test_aligned_tokens_know_their_padding(ops):
     assert run(pp, labels=[5, 6], other=[5, 0])["inputs"] == wanted
 
 
+def test_a_converted_feature_needs_a_new_filler():
+    pp = "align('labels', tags='O')|label_to_index(['O', 'a'], key='tags')"
+    with pytest.raises(
+        ConfigError, match=r"'O' cannot fill it\. Give it another filler with align"
+    ):
+        run(f"{pp}|pad(2)", labels=[5], tags=["a"])
+    assert run(f"{pp}|align('labels', tags=-1)|pad(2)", labels=[5], tags=["a"])["tags"] == [1, -1]
+
+
 def test_a_mask_that_drifts_into_next_token_warns():
     concat = CONCAT.replace("loss=", "loss_mask=")
     with pytest.warns(ConfigWarning, match=r"align\('ids', loss_mask=0\)"):
@@ -159,7 +167,7 @@ def test_a_mask_that_drifts_into_next_token_warns():
 
 
 def test_align_and_rename_name_their_mistakes():
-    with pytest.raises(tf.errors.InvalidArgumentError, match="`loss` is not as long as `labels`"):
+    with pytest.raises(ConfigError, match="'loss' is not as long as 'labels'"):
         run("align('labels', loss=0)", labels=[1, 2], loss=[1])
     with pytest.warns(ConfigWarning, match="cannot do the same to 'loss'"):
         build_plan("align('labels', loss=0)|concat(['labels', 'more'])")
@@ -217,7 +225,9 @@ def test_random_ops_follow_the_latest_seed_feature(ops):
     rows = [list(range(5, 45))] * 2
     with tfpp.temporary_ops(own=lambda: lambda data: data):
         result = batched(f"{ops}|prefix_split", dataset_of(labels=rows, id=[7, 8]), seed=5)
-    assert result["inputs"] == results("prefix_split", labels=rows, _seed=[7, 8])["inputs"]
+    assert result["inputs"] == [
+        run("prefix_split", labels=rows[0], _seed=s)["inputs"] for s in (7, 8)
+    ]
     assert not any(key.startswith("_tfpp") for key in result)
 
 
@@ -248,8 +258,12 @@ def test_a_value_that_does_not_fit_is_an_error(ops):
 def test_too_many_tokens_are_refused(tiny_vocab, ops, monkeypatch):
     monkeypatch.setattr(runs, "_MOST_ITEMS", 5)
     with pytest.raises(tf.errors.InvalidArgumentError, match="Lower the batch size"):
-        dataset = dataset_of(labels=[[5, 6, 7]] * 2, text=["a cat sat"] * 2)
-        batched(ops.replace("(V)", f"({tiny_vocab!r})"), dataset, engine="portable")
+        pp, columns = ops.replace("(V)", f"({tiny_vocab!r})"), {"text": ["a cat sat"] * 2}
+        batch = {"labels": tf.ragged.constant([[5, 6, 7]] * 2), **columns}
+        if ops.startswith(("pack", "windows")):
+            batched(pp, dataset_of(**batch), engine="portable")
+        else:
+            tfpp.get_preprocess_fn(pp, batched=True, engine="portable")(batch)
 
 
 @pytest.mark.parametrize(
@@ -315,14 +329,11 @@ def test_pack_keeps_a_value_for_each_segment():
 
 
 @pytest.mark.parametrize("ops", ["pack(4)", "pack(4, split=True)"])
-@pytest.mark.parametrize("count", [0, 3])
-def test_a_block_gives_the_rows_of_apply(ops, count):
-    rows = tf.ragged.constant([[5, 6, 7, 8, 9], [3], [4, 4]])[:count]
+def test_a_block_gives_the_rows_of_apply(ops):
+    rows = tf.ragged.constant([[5, 6, 7, 8, 9], [3], [4, 4]])
     pp = f"filter_length(2)|windows(3)|{ops}|shift_right(1)"
-    plan, seeds = build_plan(pp), tf.range(count, dtype=tf.int64)
+    plan, seeds = build_plan(pp), tf.range(3, dtype=tf.int64)
     specs = tf.RaggedTensorSpec([None, None], tf.int32), tf.TensorSpec([None], tf.int64)
-    block = tf.function(lambda ids, seeds: run_block(plan, {"labels": ids}, seeds), specs)(
-        rows, seeds
-    )
-    wanted = batched(pp, dataset_of(labels=rows))["labels"] if count else []
-    assert plain(block["labels"]) == wanted
+    block = tf.function(lambda ids, seeds: run_block(plan, {"labels": ids}, seeds), specs)
+    assert plain(block(rows, seeds)["labels"]) == batched(pp, dataset_of(labels=rows))["labels"]
+    assert plain(block(rows[:0], seeds[:0])["labels"]) == []

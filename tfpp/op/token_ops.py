@@ -164,6 +164,11 @@ def moving(
 
 def follow(feature: Tensor, filler: Any, tokens: Tensor, move: Move) -> Tensor:
     """Moves an aligned feature as the tokens move. Its items may be tensors, as offsets are."""
+    if isinstance(filler, str) != (feature.dtype == tf.string):
+        raise ConfigError(
+            f"an aligned feature holds {feature.dtype.name} values, so {filler!r} cannot fill it. "
+            "Give it another filler with align, after any op that converts it."
+        )
     if feature.shape.rank == tokens.shape.rank:
         return move(feature, filler)
     items = flat_values(feature)
@@ -184,7 +189,9 @@ def read_aligned(data: Features, name: str, tokens: Tensor, key: str, fix: str =
     if is_ragged(feature) and is_ragged(tokens):
         if tokens.shape.rank == 2 and feature.row_splits is tokens.row_splits:
             return feature
-    elif tokens.shape[-1] is not None and feature.shape[tokens.shape.rank - 1] == tokens.shape[-1]:
+    elif None not in (widths := {feature.shape[tokens.shape.rank - 1], tokens.shape[-1]}):
+        if len(widths) > 1:
+            raise ConfigError(message)
         return feature
     outline = feature
     for _ in range(feature.shape.rank - tokens.shape.rank):

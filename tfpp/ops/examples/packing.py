@@ -66,7 +66,8 @@ def pack(
     `pack(6)` turns [5, 6, 7] and [8, 9] into the row [5, 6, 7, 8, 9, 0], with the segment ids
     [1, 1, 1, 2, 2, 0] and the positions [0, 1, 2, 0, 1, 0]. Whole examples are placed by first fit,
     longest first, within a buffer of `buffer_rows` rows' worth of tokens. With `split` they are
-    joined in order and cut, and only the last row has padding.
+    joined in order and cut, and only the last row has padding; without it, an example longer than
+    a row is an error. No token is lost or repeated, and the rows do not depend on `batch_size`.
 
     Every other numeric sequence, such as a loss mask, is packed along with the tokens and must be
     as long as they are; `keys` names the features to pack instead. The rest are dropped.
@@ -78,7 +79,7 @@ def pack(
 
     `max_segments` limits the examples in a row. `per_segment` names features with one value for
     each example, such as an id or a weight; each becomes a list with an entry for each segment,
-    which `max_segments` pads to that length.
+    which `max_segments` pads to that length. An example with no tokens gets no segment.
     """
     check_flags(split=split)
     groups = _groups(length, split, keys, key)

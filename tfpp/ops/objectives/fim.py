@@ -55,7 +55,8 @@ def fim(
     It follows a tokenizer op, and tokenizes each part anew. The order is PSM, "<PRE> prefix <SUF>
     suffix <MID> middle", or for a share `spm_rate` of these SPM, "<PRE> <SUF> suffix <MID> prefix
     middle". `tokens` gives those three tokens, in that order or as a dict with the keys "prefix",
-    "suffix" and "middle"; by default they are the model's own.
+    "suffix" and "middle"; by default they are the model's own, spelt like `<|fim_prefix|>`,
+    `<fim_prefix>` or `<fim-prefix>`, or as Code Llama or DeepSeek spell them.
 
     Special tokens at a document's ends, such as its EOS, stay there. A document with one inside,
     or with no text, is left as it is.

@@ -63,6 +63,8 @@ def mask_tokens(
     none fits, it takes the shortest that `max_predictions` allows, or if that has over 16 tokens,
     single tokens. Words are WordPiece's own, and for other models what stands between whitespace.
     In scripts without spaces, such as Chinese, a word is a token or the tokens of one character.
+    SentencePiece's `<unk>` stays inside its word. With CLIP and BioGPT, whose vocabularies mark the
+    ends of words, a word runs to its mark.
 
     `max_predictions` caps the count and adds BERT's `masked_lm_positions`, `masked_lm_ids` and
     `masked_lm_weights`, in order of position and padded with 0.

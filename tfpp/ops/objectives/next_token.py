@@ -30,6 +30,7 @@ from tfpp.op import (
     read_tokens,
     register,
 )
+from tfpp.op.facts import OTHERS, is_hidden
 from tfpp.op.padding import read_segments
 from tfpp.op.token_ops import follow, read_aligned
 from tfpp.ops.sequences.shifting import as_input, embeddable, input_pad_id
@@ -48,7 +49,8 @@ def next_token(style: str | None = None, *, key: str | None = None, prefix: str 
 
     [5, 6, 7] gives the inputs [5, 6] and the targets [6, 7]. The mask is 0 on padding, where the
     target lies in another segment, and where a `loss_mask` was 0 at the target. Segment ids,
-    positions and other aligned features follow `inputs`. `prefix` starts each name written.
+    positions and other aligned features follow `inputs`, and later ops on `targets` move them all.
+    `prefix` starts each name written.
 
     `style="maxtext"` writes what MaxText's own pipeline does: `inputs` and `targets`, each with a
     `_segmentation` and a `_position`, all as long as the tokens. The targets end with the pad id.
@@ -77,7 +79,10 @@ class _Row:
             if facts.is_packed and facts.segments == self.facts.segments
         )
         names = [*self.facts.aligned, *(name for others in described for name in others), *packed]
-        self.beside = [name for name in dict.fromkeys(names) if name not in (key, self.loss, "*")]
+        names += [packed_as] if packed_as and not is_hidden(packed_as) else []
+        self.beside = [
+            name for name in dict.fromkeys(names) if name not in (key, self.loss, OTHERS)
+        ]
         self.padding = Padding(self.facts)
         self.reads = [key, self.loss, self.segments, self.positions, self.facts.segments]
 
@@ -130,7 +135,7 @@ def _shifted(row: _Row, prefix: str) -> Map:
         return result
 
     kept = facts.vocabulary().replace(is_packed=facts.is_packed, may_be_padded=facts.may_be_padded)
-    aligned = (inputs, loss, *(name for name in facts.aligned if name in following))
+    beside = {name: _as_follower(facts_of(name)) for name in following}
     return Map(
         shift,
         reads=row.reads,
@@ -138,16 +143,23 @@ def _shifted(row: _Row, prefix: str) -> Map:
         carries={**{name: name for name in following}, **dict.fromkeys(segments.values())},
         drops={row.key, row.loss} - {inputs, targets, loss},
         facts={
-            **{name: facts_of(name).vocabulary() for name in row.beside if name in following},
+            **beside,
             inputs: as_input(kept).replace(
                 segments=segments.get(inputs), filler=input_pad_id(facts)
             ),
-            targets: kept.replace(segments=segments.get(targets), aligned=aligned, loss=loss),
+            targets: kept.replace(
+                segments=segments.get(targets), aligned=(inputs, loss, *beside), loss=loss
+            ),
             loss: Facts(filler=0),
         },
         batchable=True,
         token_key=targets,
     )
+
+
+def _as_follower(facts: Facts) -> Facts:
+    filler = facts.roles.get("pad", 0) if facts.filler is None else facts.filler
+    return facts.vocabulary().replace(filler=filler)
 
 
 def _maxtext(row: _Row, prefix: str) -> Map:
