@@ -33,7 +33,6 @@ _COPIES = flags.DEFINE_integer("copies", 10, "Shuffled copies of the corpus.", l
 
 _RELEASE_COMMIT = "8e0b24a"
 _PEER_PACKAGES = ["datasets==5.2.0", "transformers==5.27.1"]
-_ROUNDS = 2
 _PACK = "pack(2048, split=True, pad_value=0)"
 
 _COMMAND = "import sys; sys.argv[0] = 'tfpp'; from tfpp.cli.main import main; sys.exit(main())"
@@ -94,9 +93,9 @@ def main(_: list[str]) -> None:
 
         small = prepare(f"{scratch}/0.jsonl", pp, ids)
         one_core = prepare(files, pp, ids, {min(os.sched_getaffinity(0))})
-        ours = min(prepare(files, pp, ids) for _ in range(_ROUNDS))
+        ours = prepare(files, pp, ids)
         run = ["run", "--pp", pp, files, "--output", f"{scratch}/run.tfrecord", "--overwrite"]
-        before = min(_run([released, "-c", _COMMAND, *run], cwd=scratch) for _ in range(_ROUNDS))
+        before = _run([released, "-c", _COMMAND, *run], cwd=scratch)
         theirs = _run([peer, "-c", _DATASETS, files, model, f"{scratch}/cache"], offline=True)
         tokens = json.loads(pathlib.Path(ids, "_manifest.json").read_text())["tokens"]
         if int(theirs.printed) != tokens:
@@ -131,7 +130,7 @@ def main(_: list[str]) -> None:
 
 
 def _write_corpus(folder: pathlib.Path) -> int:
-    """Returns the bytes of text. A child reads them: peak memory is inherited, so ours stays low."""
+    """Returns the bytes of text. A child reads them, since peak memory is inherited."""
     texts = json.loads(_run([sys.executable, "-c", _TEXTS, _DOCUMENTS.value]).printed)
     for copy in range(_COPIES.value):
         random.Random(copy).shuffle(texts)

@@ -48,7 +48,12 @@ def test_the_sample_gives_the_models_ids(command):
 
 @pytest.mark.parametrize(
     "ops",
-    ["mask_tokens", "pad()", "filter_length(max=14)|pack(32)|mask_tokens", "slow|mask_tokens"],
+    [
+        pytest.param("mask_tokens", marks=pytest.mark.exhaustive),
+        "pad()",
+        "filter_length(max=14)|pack(32)|mask_tokens",
+        "slow|mask_tokens",
+    ],
 )
 def test_run_gives_what_apply_gives(command, write, tiny_vocab, ops):
     pp = f"bert_tokenize({tiny_vocab!r})|{ops}|drop('text')"
@@ -104,6 +109,11 @@ def test_config_files(command, write, tiny_vocab):
 def test_a_mistake_is_one_message(command, write, tiny_vocab, arguments, message):
     write("a.txt", "the cat"), write("empty.py", ""), write("broken.py", "def get_config():\n 1/0")
     assert message in command(*arguments).error
+
+
+@pytest.mark.parametrize("name", ["run", "prepare", "export"])
+def test_every_output_has_the_short_flag(command, name):
+    assert "--output, -o" in command(name, "--help").out
 
 
 def test_json_output_is_safe_for_a_terminal(command, write):
@@ -216,6 +226,7 @@ def start(*arguments, **options):
     )
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_one_line_and_leaves_nothing(tmp_path):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500)); "
     # The limit would also cut short any bytecode that Python caches, and break later imports.
@@ -226,6 +237,7 @@ def test_a_full_disk_is_one_line_and_leaves_nothing(tmp_path):
     assert os.listdir(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_a_signal_leaves_no_file_that_looks_finished(tmp_path):
     arguments = ["run", "--pp=", "--format=txt", "--output=out.tfrecord"]
     with start(*arguments, cwd=tmp_path, stdin=subprocess.PIPE) as run:

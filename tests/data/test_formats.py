@@ -172,6 +172,13 @@ def test_messages_keep_what_only_some_of_them_have(tmp_path, kind, before):
         assert json.loads(examples(path, fields="messages:json")[-1]["messages"])[1]["tool_calls"]
 
 
+def test_a_message_without_content_is_not_an_empty_text(tmp_path):
+    odd = {"role": "assistant", "text": "yes"}
+    path = save(tmp_path / "a.jsonl", [{"messages": PLAIN}, {"messages": [odd]}])
+    found = examples(path, needs=Needs(read={"messages"}))
+    assert restored(found[1]["messages"]) == [{**odd, "content": None}]
+
+
 def test_tools_beside_messages_are_json(tmp_path):
     tools = [{"name": "f", "parameters": {"x": {"type": "int"}}}, {"name": "g"}]
     path = save(tmp_path / "a.jsonl", [{"messages": PLAIN}, {"messages": PLAIN, "tools": tools}])

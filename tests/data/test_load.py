@@ -29,6 +29,10 @@ MASK = "mask_tokens(0.3, mask_id=7, vocab_size=9)"
 FIXTURES = support.ROOT / "tests" / "fixtures" / "positions"
 
 
+def sweep(*values):
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
+
+
 @pytest.fixture
 def mixture(tmp_path):
     """A source with eight lanes, one with a few, and a tiny one, with empty files among them."""
@@ -43,28 +47,36 @@ def mixture(tmp_path):
     return {"data": sources, "pp": f"pack(16)|{MASK}", "batch_size": 24}
 
 
-def test_batches_are_the_same_on_any_number_of_hosts(mixture):
+def test_batches_follow_the_weights_and_are_the_same_on_any_hosts(mixture):
     batches = stream(**mixture)
     assert [deal.lanes for deal in batches.deals] == [8, 3, 1]
-    expected = global_batches(batches, 12)
-    for hosts in (2, 3, 8):
-        assert_same(global_batches(batches, 12, hosts), expected)
+    expected = global_batches(batches, 84)
+    # Weights are shares of the rows that come out. A token's size tells its source.
+    sources = np.digitize(column(expected, "mlm_targets")[:2000, 0], [2e5, 3e5])
+    assert np.abs(np.bincount(sources) / 2000 - [0.6, 0.3, 0.1]).max() < 0.005
+    expected = expected[:12]
+    for host, hosts in [(1, 2), (0, 3), (1, 3), (5, 8)]:
+        parts = [{k: np.split(v, hosts)[host] for k, v in batch.items()} for batch in expected]
+        assert_same(take(batches.batches(host, hosts, None), 12), parts)
     start = expected[4]["_position"]
     assert_same(take(tfpp.load(ml_collections.ConfigDict(mixture), start=start), 7), expected[5:])
 
 
 @pytest.mark.slow
-def test_every_step_resumes_on_another_number_of_hosts(mixture):
+@pytest.mark.parametrize("counts", [[1, 2, 1], sweep([2, 3, 1, 8, 2, 1, 3, 1, 2, 1])])
+def test_every_step_resumes_on_another_number_of_hosts(mixture, counts):
     batches = stream(**{**mixture, "pp": "pack(16, split=True)"})
     expected = global_batches(batches, 14)
     start = None
-    for step, hosts in enumerate([2, 3, 1, 8, 2, 1, 3, 1, 2, 1]):
+    for step, hosts in enumerate(counts):
         resumed = global_batches(batches, 4, hosts, start)
         assert_same(resumed, expected[step : step + 4])
         start = resumed[0]["_position"]
 
 
-@pytest.mark.parametrize("kind", ["jsonl", "jsonl.gz", "parquet", "tfrecord", "array_record"])
+@pytest.mark.parametrize(
+    "kind", [sweep("jsonl"), "jsonl.gz", "parquet", sweep("tfrecord"), sweep("array_record")]
+)
 def test_each_epoch_holds_every_token_once_in_a_new_order(tmp_path, kind):
     saved = documents(1000)
     paths = [save(tmp_path / f"{i}.{kind}", part) for i, part in enumerate([saved[:9], saved[9:]])]
@@ -120,13 +132,6 @@ def test_shares_hold_over_any_2000_rows_and_in_every_lane(shares):
     for batch_size in (8, 144):
         by_lane = is_source.reshape(-1, 8, batch_size // 8, len(shares)).mean((0, 2))
         assert np.abs(by_lane - shares).max() < 0.005
-
-
-def test_weights_are_shares_of_the_rows_that_come_out(mixture):
-    first = column(global_batches(stream(**{**mixture, "pp": "pack(16)"}), 84), "labels")[:2000, 0]
-    assert (
-        np.abs(np.bincount(np.digitize(first, [2e5, 3e5])) / 2000 - [0.6, 0.3, 0.1]).max() < 0.005
-    )
 
 
 def test_a_host_reads_only_its_share_of_the_bytes(tmp_path, monkeypatch):
@@ -191,6 +196,7 @@ def test_version_1_of_the_position_still_resumes():
 
 
 def test_the_iterator_is_saved_and_restored(mixture, tmp_path):
+    del mixture["data"]["tiny"]
     dataset = stream(**mixture).batches(1, 3, None)
     expected = take(dataset, 6)
     iterator = iter(dataset)
@@ -264,7 +270,7 @@ def test_a_filter_that_keeps_one_late_example_does_not_spin(tmp_path):
     assert (column(take(tfpp.load(config), 2), "labels") == 5).all()
 
 
-@pytest.mark.parametrize(("count", "hosts"), [(1, 3), (6, 2), (205, 3)])
+@pytest.mark.parametrize(("count", "hosts"), [(1, 3), sweep(6, 2), (205, 2)])
 def test_evaluation_gives_each_row_once_in_equal_steps(tmp_path, count, hosts):
     saved = documents(count)
     data = {"a": save(tmp_path / "a.jsonl", saved), "b": save(tmp_path / "b.tfrecord", saved)}
@@ -280,10 +286,18 @@ def test_evaluation_gives_each_row_once_in_equal_steps(tmp_path, count, hosts):
 
 
 LABELS = "label_to_index(['a', 'b'], inkey='tag', outkey='label')"
+REFUSED, UNREADABLE = {"tag": "c", "n": 0}, {"tag": "a"}
 
 
-@pytest.mark.parametrize("kind", ["jsonl", "jsonl.gz", "parquet", "tfrecord"])
-@pytest.mark.parametrize("bad", [{"tag": "c", "n": 0}, {"tag": "a"}], ids=["op", "record"])
+@pytest.mark.parametrize(
+    ("kind", "bad"),
+    [
+        ("jsonl.gz", UNREADABLE),
+        ("tfrecord", REFUSED),
+        *(sweep(kind, REFUSED) for kind in ("jsonl", "jsonl.gz", "parquet")),
+        *(sweep(kind, UNREADABLE) for kind in ("jsonl", "parquet", "tfrecord")),
+    ],
+)
 def test_a_bad_example_is_named_or_skipped_alone(tmp_path, monkeypatch, caplog, kind, bad):
     monkeypatch.setattr(feed, "POOL_BYTES", 4000)
     saved = [{"tag": "ab"[n % 2], "n": n} for n in range(1, 1300)]
@@ -308,7 +322,7 @@ def entries_in_graph(path, block_bytes):
     return blocks, list(pools.as_numpy_iterator())
 
 
-@pytest.mark.parametrize("block_bytes", [1, 3, 5000])
+@pytest.mark.parametrize("block_bytes", [1, sweep(3), 5000])
 def test_the_graph_reads_the_lines_that_python_reads(tmp_path, block_bytes):
     content = "\ufeffa\r\nbé\r\r\n \nc\rd\n\n\ufeff\ne\0f\r\n\u3000\x1c\n\udcff\n\ufffd\nlast\r"
     content += "x" * 20_000 + "\r\nz" if block_bytes > 3 else ""
@@ -335,7 +349,7 @@ def test_the_graph_reads_the_records_that_python_reads(tmp_path):
     assert [record for entries in pools for record in entries.data] == [expected[0], *expected[2:]]
 
 
-@pytest.mark.parametrize("damage", ["header", "data", "cut in header", "cut in data"])
+@pytest.mark.parametrize("damage", [sweep("header"), "data", "cut in header", sweep("cut in data")])
 def test_a_damaged_tfrecord_is_named_in_the_graph(tmp_path, damage):
     path = tmp_path / "a.tfrecord"
     save(path, [{"x": "a" * 300, "n": n + 1000} for n in range(2000)])

@@ -115,7 +115,13 @@ def test_mistakes_on_beam_are_one_message(beam, prepare, corpus):
     assert not os.path.exists("out/_manifest.json")
 
 
-@pytest.mark.parametrize("flags", [IN_MEMORY, pytest.param(TWO_PROCESSES, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        pytest.param(IN_MEMORY, marks=pytest.mark.exhaustive),
+        pytest.param(TWO_PROCESSES, marks=pytest.mark.slow),
+    ],
+)
 def test_preprocess_needs_no_file_on_the_workers(transformed, command, corpus, flags):
     transform = tfpp.beam.Preprocess(f"{TOKENIZE}|filter_length(3)|drop('text')", batch_size=64)
     os.remove("vocab.txt")

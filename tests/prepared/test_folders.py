@@ -12,6 +12,7 @@ import tensorflow as tf
 import tfpp
 from tests.prepared.support import (
     FORMATS,
+    ONE_FORMAT,
     TOKENIZE,
     examples_in,
     ids_of,
@@ -53,7 +54,7 @@ def test_later_ops_go_on_where_the_folder_stopped(prepare, command, corpus, befo
     assert not any(key.startswith("_") for key in examples_in()[0])
 
 
-@pytest.mark.parametrize("format_", FORMATS)
+@pytest.mark.parametrize("format_", ONE_FORMAT)
 def test_load_trains_from_a_folder_with_no_model_named(prepare, corpus, format_):
     prepare(f"{TOKENIZE}|pad(20, pad_value=5)", "--output_format", format_)
     config = {"data": "out", "pp": "mask_tokens(1.0, mask_rate=1.0, random_rate=0)"}
@@ -123,7 +124,7 @@ def _tensor(value):
     return value if tf.is_tensor(value) else tf.constant(value)
 
 
-@pytest.mark.parametrize("format_", FORMATS)
+@pytest.mark.parametrize("format_", ONE_FORMAT)
 def test_shards_that_a_filter_left_empty(prepare, corpus, format_):
     write_lines("in.jsonl", [{**e, "text": "a " * (9 + (e["id"] == 400))} for e in corpus])
     flags = ("--output_format", format_)

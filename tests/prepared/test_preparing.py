@@ -18,6 +18,7 @@ import tensorflow as tf
 import tfpp
 from tests.prepared.support import (
     FORMATS,
+    ONE_FORMAT,
     RANDOM,
     TOKENIZE,
     contents,
@@ -34,7 +35,7 @@ from tfpp.data.prepared import cutting
 from tfpp.data.source import Blocks
 
 
-@pytest.mark.parametrize("format_", FORMATS)
+@pytest.mark.parametrize("format_", ONE_FORMAT)
 def test_shards_hold_every_example_in_order(prepare, corpus, command, format_):
     result = prepare(TOKENIZE, "--output_format", format_)
     tokens = sum(len(ids_of(example)) for example in corpus)

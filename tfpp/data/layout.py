@@ -1,4 +1,4 @@
-"""How features are laid out in tf.train.Example. This is a released format: see docs/data.md.
+"""How features are laid out in tf.train.Example. This is a released format: see docs/stored.md.
 
 Each feature is a flat list under its own name. The first record of a file also holds, under
 LAYOUT_KEY, the JSON that gives every feature its dtype and shape back.

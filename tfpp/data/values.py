@@ -80,7 +80,8 @@ def _message(message: dict[str, Any], path: Path) -> dict[str, Any]:
     content = message.get("content")
     is_plain = isinstance(content, (str, bytes))
     others = {k: v for k, v in message.items() if v is not None and k not in ("role", "content")}
-    if not is_plain and "content" in message:
+    # Missing counts as null, so that it cannot pass for an empty text.
+    if not is_plain:
         others["content"] = content
     extra = _json(others or None, path)
     return {**message, "content": content if is_plain else "", "extra": extra}

@@ -18,7 +18,9 @@ from tfpp_registry import ConfigError
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     pipeline_flags.define(flags, batches=False)
-    absl_flags.DEFINE_string("output", None, "The folder to write.", flag_values=flags)
+    absl_flags.DEFINE_string(
+        "output", None, "The folder to write.", short_name="o", flag_values=flags
+    )
     absl_flags.DEFINE_list(
         "fields",
         "text",

@@ -110,14 +110,14 @@ def _lane_opener(feed: Feed, deal: Deal, source: int, seed: tf.Tensor) -> Any:
         same = tf.zeros_like(after)
         return rows, tf.cast(tf.stack([same + source, same + number, after], 1), tf.int32)
 
-    # One trace serves every lane.
-    @tf.function(input_signature=[tf.TensorSpec([3], tf.int64)], autograph=False)
     def open_lane(start: tf.Tensor) -> tf.data.Dataset:
         lane, pool, row = tf.unstack(start)
         pools = feed.rows(deal.pools_from(seed, lane, pool), ahead)
         return pools.map(plain(with_cursors)).unbatch().skip(row)
 
-    return open_lane
+    # One trace serves every lane. Left to the first call, five sources would warn of retracing.
+    traced = tf.function(open_lane, autograph=False)
+    return traced.get_concrete_function(tf.TensorSpec([3], tf.int64))
 
 
 def _mixed(
