@@ -109,7 +109,7 @@ def _loaded(path: str, tokens: int) -> list[float]:
     iterator = tfpp.load(_config(path)).as_numpy_iterator()
     times, taken = [time.perf_counter()], 0
     while len(times) <= 1 + _LATER_EPOCHS:
-        taken += np.count_nonzero(next(iterator)["segment_ids"])
+        taken += int(np.count_nonzero(next(iterator)["segment_ids"]))
         if taken >= tokens * len(times):
             times.append(time.perf_counter())
     return _first_and_later(times)
@@ -153,7 +153,8 @@ def speed(folder: pathlib.Path, texts: list[str]) -> None:
         seconds[f"tfpp, {kind}"] = _in_new_process(_loaded, paths[kind], tokens)
     script = str(pathlib.Path(__file__).with_name("loading_peers.py"))
     for name, kind in _PEER_FILES.items() if _PEERS.value else ():
-        rate = float(_last_line(_PEERS.value, "-I", script, name, paths[kind], flags.FLAGS.mistral))
+        command = [str(_PEERS.value), "-I", script, name, paths[kind], flags.FLAGS.mistral]
+        rate = float(_last_line(*command))
         seconds[name] = [tokens / rate] * 2
     peers = [seconds[name][0] for name in _PEER_FILES if name in seconds]
     megabytes = sum(len(text.encode()) for text in texts) / 1e6

@@ -147,7 +147,7 @@ def _is_piped() -> bool:
     """Whether standard input has something to read. An idle pipe may stay open for ever."""
     with contextlib.suppress(OSError, ValueError, AttributeError):
         is_ready = not sys.stdin.isatty() and select.select([sys.stdin], [], [], 0)[0]
-        if is_ready and sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+        if is_ready and sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
             return True
         if stat.S_ISFIFO(os.fstat(sys.stdin.fileno()).st_mode):
             terminal.note("Reading the config's data, as the pipe is empty. Name - to wait for it.")

@@ -214,7 +214,8 @@ class ShardMaker:
         if not runs_ops:
             return _Made(checksum)
         starts = np.cumsum([0, *(len(chunk.numbers) for chunk in chunks)])
-        kept, failed = np.arange(starts[-1]), []
+        kept = np.arange(starts[-1])
+        failed: list[tuple[int, str]] = []
 
         def first_bad() -> ConfigError:
             """Takes a pass over the file, for the number of the line."""
