@@ -138,8 +138,14 @@ def word_models():
     }
 
 
-@pytest.mark.parametrize("name", ["wordpiece", "bytes", "unigram", "sentencepiece", "word ends"])
-@pytest.mark.parametrize("cap", [None, 3])
+@pytest.mark.parametrize(
+    ("name", "cap"),
+    [
+        pytest.param(name, cap, marks=pytest.mark.exhaustive if cap and name != "bytes" else ())
+        for name in ["wordpiece", "bytes", "unigram", "sentencepiece", "word ends"]
+        for cap in [None, 3]
+    ],
+)
 def test_whole_words_are_masked_together(name, cap):
     tokenize, oracle = word_models()[name]
     # Scripts without spaces have their own tests.

@@ -12,7 +12,7 @@ from tests.deployment.processes import run_python
 
 # Between them these have each kind of dataset stage. test_portable.py shows for every model that
 # the portable engine has no state to lose.
-USUAL = ["bert_mlm", "extractive_qa", "chat_sft", "ul2", "clip_text"]
+USUAL = ["bert_mlm", "extractive_qa", "chat_sft", "t5_span_corruption", "clip_text"]
 OTHERS = [name for name in BY_NAME if name not in USUAL]
 
 

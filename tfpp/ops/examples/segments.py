@@ -85,12 +85,7 @@ def row_count(rows: tf.Tensor) -> tf.Tensor:
 
 
 def extended(values: tf.Tensor, count: int | tf.Tensor, filler: Any) -> tf.Tensor:
-    # Unlike tf.concat, tf.pad copies nothing where there is nothing to add.
-    value = tf.zeros([], values.dtype) if filler is None else scalar(filler, values.dtype)
-    padded = tf.raw_ops.PadV2(
-        input=values,
-        paddings=[[0, count], *[[0, 0]] * (values.shape.rank - 1)],
-        constant_values=value,
-    )
-    padded.set_shape([None, *values.shape[1:]])
-    return padded
+    shape = [count, *values.shape[1:]]
+    if filler is None:
+        return tf.concat([values, tf.zeros(shape, values.dtype)], 0)
+    return tf.concat([values, tf.fill(shape, scalar(filler, values.dtype))], 0)
