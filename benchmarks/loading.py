@@ -15,7 +15,6 @@ import itertools
 import json
 import os
 import pathlib
-import resource
 import subprocess
 import sys
 import tempfile
@@ -119,13 +118,18 @@ def _first_and_later(times: list[float]) -> list[float]:
     return [times[1] - times[0], (times[-1] - times[1]) / _LATER_EPOCHS]
 
 
+def _peak_kib() -> int:
+    """Unlike ru_maxrss, this does not start at the parent's peak."""
+    return int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
 def _peak_mib(data: Any) -> float:
     """Above that of a process that has run one TensorFlow op."""
     next(iter(tf.data.Dataset.range(1).map(lambda number: number + 1)))
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = _peak_kib()
     for _ in tfpp.load(_config(data, 8193, "|next_token")).take(400):
         pass
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    return (_peak_kib() - before) / 1024
 
 
 def _first_batch(data: Any, step: int) -> list[float]:
