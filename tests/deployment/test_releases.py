@@ -10,10 +10,12 @@ import tensorflow as tf
 from tests import support
 from tests.deployment import layouts, released
 
+RELEASES = ["0.1.0", "0.2.0"]
+
 each_engine = pytest.mark.parametrize("engine", ["native", "portable"])
 
 
-@pytest.fixture(scope="module", params=["0.1.0"])
+@pytest.fixture(scope="module", params=RELEASES)
 def release(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("release")
     shutil.unpack_archive(released.ARCHIVES / f"{request.param}.zip", folder)
@@ -44,10 +46,10 @@ def test_the_checkpoint_continues(release, engine, tmp_path):
     assert [batch["labels"] for batch in batches] == masked != after_first_batch.tolist()
 
 
-@pytest.fixture(scope="module")
-def stored_layouts(tmp_path_factory):
+@pytest.fixture(scope="module", params=RELEASES)
+def stored_layouts(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("layouts")
-    shutil.unpack_archive(layouts.ARCHIVES / "0.1.0-layouts.zip", folder)
+    shutil.unpack_archive(layouts.ARCHIVES / f"{request.param}-layouts.zip", folder)
     return folder
 
 
@@ -60,6 +62,7 @@ def test_each_layout_of_stages_continues(stored_layouts, name, tmp_path, monkeyp
     assert layouts.digest_of_next(iterator) == digests[name]
 
 
+@pytest.mark.parametrize("stored_layouts", ["0.1.0"], indirect=True)
 def test_layout_1_restores_inside_any_dataset(stored_layouts, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     iterator = layouts.iterator_of("filter", stage_layout=1)

@@ -1,4 +1,5 @@
-// The ops on rows of ids. docs/kernel.md describes them.
+// The ops on rows of ids. Their results are the bytes of the graph ops that they stand for.
+// Exports store the signatures below and the codes in rows/, so neither may change.
 #include "rows/answers.h"
 #include "rows/corruption.h"
 #include "rows/first_fit.h"
