@@ -39,6 +39,12 @@ Merges listed_merges(const Fields& fields, size_t piece_count) {
   return merges;
 }
 
+bool is_in_merges(const Fields& fields, int32_t id) {
+  if (id == kNoId) return false;
+  const auto triples = fields.ints("merges", 0, kFrozen);
+  return std::find(triples.begin(), triples.end(), id) != triples.end();
+}
+
 // tiktoken and SentencePiece merge any two pieces that spell a third, at the rank of that one.
 Merges spelled_merges(const Fields& fields, const std::vector<std::string_view>& pieces,
                       const Trie& trie) {
@@ -98,7 +104,8 @@ class Bpe : public Model {
                            : listed_merges(fields, pieces.size())),
         table_(std::move(merges_.entries)),
         id_offset_(offset_of_ids(merges_.results)),
-        fallback_(fields, id_count_) {
+        fallback_(fields, id_count_),
+        merges_unk_(!has_ranks_ && !fallback_.exists() && is_in_merges(fields, unk_id_)) {
     const std::string_view end_of_word = fields.bytes("end_of_word");
     const std::string_view prefix = fields.has("prefix") ? fields.bytes("prefix") : "";
     for (size_t id = 0; id < pieces.size(); ++id) {
@@ -114,7 +121,9 @@ class Bpe : public Model {
     }
     const auto is_known = [&](int32_t unit) { return unit > 0 && unit <= id_count_; };
     has_affixes_ = has_prefix_ || !end_of_word.empty();
-    if (!merges_in_rounds_ && !has_affixes_ && !has_frozen_) drop_idle_merges(pieces);
+    if (!merges_in_rounds_ && !has_affixes_ && !has_frozen_ && !merges_unk_) {
+      drop_idle_merges(pieces);
+    }
     if (is_byte_level_ && !has_affixes_ && std::all_of(byte_units_, byte_units_ + 256, is_known)) {
       byte_pair_ranks_.resize(1 << 16);
       for (uint32_t pair = 0; pair < 1 << 16; ++pair) {
@@ -128,12 +137,14 @@ class Bpe : public Model {
     };
     bool has_all_bytes = is_byte_level_;
     for (uint32_t byte = 0; byte < 256; ++byte) has_all_bytes &= has_unit(byte);
-    if (unk_id_ != kNoId || (has_all_bytes && pieces.size() == size_t(id_count_))) {
+    merges_unk_ &= !has_all_bytes;
+    if (!merges_unk_ &&
+        (unk_id_ != kNoId || (has_all_bytes && pieces.size() == size_t(id_count_)))) {
       piece_sizes_ = PieceSizes(pieces, prefix.size(), unk_id_, fallback_.ids());
     }
     if (fields.flag("whole_words")) find_whole_words(pieces);
     // Words stay whole where their ends matter, or a dropped unit makes neighbours of two others.
-    if (takes_whole_words_ || has_affixes_) return;
+    if (takes_whole_words_ || has_affixes_ || merges_unk_) return;
     if (!is_byte_level_ && keeps_unknowns()) letter_cuts_ = LetterCuts(pieces, id_count_);
     if (!byte_pair_ranks_.empty()) char_cuts_ = CharCuts(pieces);
   }
@@ -299,10 +310,16 @@ class Bpe : public Model {
   uint32_t split_into_units(std::string_view word, Symbol* symbols) const {
     symbols[0] = {kUnknown, 0, 0, 0, 1};
     uint32_t count = 1;
+    bool fuses = false;
     for (uint32_t at = 0; at < word.size();) {
       const Trie::Match unit = unit_of(word, at);
-      symbols[count] = {unit.id, at, at + unit.size, count - 1, count + 1};
-      count += unit.id != kNoId;
+      const bool is_unk = merges_unk_ && unit.id == kUnknown;
+      if (std::exchange(fuses, is_unk && fuses_unk_) && is_unk) {
+        symbols[count - 1].end = at + unit.size;
+      } else {
+        symbols[count] = {is_unk ? unk_id_ : unit.id, at, at + unit.size, count - 1, count + 1};
+        count += unit.id != kNoId;
+      }
       at += unit.size;
     }
     symbols[count] = {kUnknown, 0, 0, count - 1, count};
@@ -344,6 +361,9 @@ class Bpe : public Model {
   MergeTable table_;
   std::optional<int32_t> id_offset_;
   ByteFallback fallback_;
+  // Training on text that spells the unknown token gives it merges. An unknown character then takes
+  // part in them, so a piece's spelling no longer tells what text it covers.
+  bool merges_unk_;
   LetterCuts letter_cuts_;
   CharCuts char_cuts_;
   bool has_prefix_, has_affixes_;

@@ -183,21 +183,20 @@ def _bpe(spec: Json, tokens: list[str], is_byte_level: bool, file: File) -> step
         byte_ids=components.byte_fallback_ids(ids) if falls_back else (),
         prefix=prefix,
     )
-    _check_stand_ins(model, tokens, ids, file)
+    _check_fallback(model, tokens, file)
     return model
 
 
-def _check_stand_ins(model: steps.Bpe, tokens: list[str], ids: dict[str, int], file: File) -> None:
-    """The oracle merges the tokens that stand for an unknown character like any others."""
-    has_every_byte = model.byte_level and all(char in ids for char in byte_level.ALPHABET)
-    if has_every_byte and not (model.prefix or model.end_of_word):
+def _check_fallback(model: steps.Bpe, tokens: list[str], file: File) -> None:
+    """The oracle would merge the bytes of an unknown character like any other tokens."""
+    if not model.byte_ids:
         return
-    stand_ins = set(model.byte_ids or [model.unk_id])
+    stand_ins = {model.unk_id if id_ == steps.NO_ID else id_ for id_ in model.byte_ids}
     if merged := stand_ins.intersection(model.merges[0::3] + model.merges[1::3]):
         token = tokens[min(merged)]
         raise file.error(
-            f"merges {token!r}, which stands for unknown characters, with other tokens; tfpp does "
-            f"not support that. Train it again on text that does not spell {token!r}."
+            f"has byte_fallback and merges {token!r} with other tokens; tfpp does not support "
+            f"that. Train it again on text that does not spell {token!r}."
         )
 
 
