@@ -181,6 +181,23 @@ def test_batches_are_static_and_numeric(case):
         assert first[key].shape == spec.shape
 
 
+@pytest.mark.parametrize("name", BY_NAME)
+def test_a_strict_check_passes(name, monkeypatch):
+    monkeypatch.chdir(support.ROOT)
+    assert main(["check", "--strict", "--config", BY_NAME[name].flag]) == 0
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", BY_NAME)
+def test_the_config_alone_is_enough(name, monkeypatch):
+    monkeypatch.chdir(support.ROOT)
+    for command in ("run", "show", "stats"):
+        assert main([command, "--config", BY_NAME[name].flag]) == 0
+    config = BY_NAME[name].config().input
+    for feature in next(iter(tfpp.load(config))).values():
+        assert feature.dtype != tf.string and len(feature) == config.batch_size
+
+
 def test_t5_lengths_are_the_papers():
     pp = runpy.run_path(BY_NAME["t5_span_corruption"].path)["get_config"]().input.pp
     assert "pack(568," in pp and "pad(114," in pp

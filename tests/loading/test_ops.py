@@ -8,12 +8,11 @@ import tokenizers
 import transformers
 
 import tfpp
-from tests import config_cases, support, zoo
+from tests import support, zoo
 from tests.loading import folders
 from tests.support import plain, run
 from tests.zoo import made, oracles, texts
 from tfpp import ConfigError
-from tfpp.cli.main import main
 
 OWN = "special_tokens={'<go>': 2000, '<no>': 2001}, bos_token='<go>', pad_token='<no>'"
 
@@ -177,8 +176,3 @@ def test_a_bos_that_the_model_never_uses_warns():
         assert run(f"{biogpt}|add_token('</s>')", text="the")["labels"] == expected
         for model in (support.gpt2(), support.roberta()):
             tfpp.get_preprocess_fn(f"bpe_tokenize({model!r})|add_bos")
-
-
-def test_the_biogpt_config_passes_a_strict_check():
-    case = config_cases.BY_NAME["biogpt"]
-    assert main(["check", "--strict", "--config", case.flag, case.sample_path]) == 0

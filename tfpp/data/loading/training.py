@@ -67,7 +67,10 @@ class Stream:
         rows = _mixed(lanes, lane_table, [source.share for source in config.sources], places, step)
         ours = cursors[places.start : places.stop]
         batches = _with_positions(rows, self._header, places, step, ours)
-        return finished(batches, self.feeds, host_count)
+        dataset = finished(batches, self.feeds, host_count)
+        # The lanes call Python, and TensorFlow drops such callbacks with the functions traced here.
+        dataset._stream = self
+        return dataset
 
 
 def _deal(feed: Feed, config: InputConfig) -> Deal:
