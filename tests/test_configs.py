@@ -162,6 +162,7 @@ CHECKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CHECKS)
 def test_the_command_runs_the_config(name, tmp_path):
     case, output = BY_NAME[name], tmp_path / "out.jsonl"
@@ -169,6 +170,7 @@ def test_the_command_runs_the_config(name, tmp_path):
     CHECKS[name](list(map(json.loads, output.read_text().splitlines())), case.records())
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("case", CONFIG_CASES, ids=lambda case: case.name)
 def test_batches_are_static_and_numeric(case):
     config = case.config()
@@ -181,6 +183,7 @@ def test_batches_are_static_and_numeric(case):
         assert first[key].shape == spec.shape
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BY_NAME)
 def test_a_strict_check_passes(name, monkeypatch):
     monkeypatch.chdir(support.ROOT)
@@ -203,6 +206,7 @@ def test_t5_lengths_are_the_papers():
     assert "pack(568," in pp and "pad(114," in pp
 
 
+@pytest.mark.exhaustive
 def test_keras_trains_with_one_trace(tiny_vocab, monkeypatch):
     example = runpy.run_path(str(support.ROOT / "examples" / "train_mlm.py"))
     arg = f"model={tiny_vocab},seq_len=12,batch_size=8"

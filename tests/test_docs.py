@@ -25,6 +25,7 @@ def page_name(page):
     return page.name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=page_name)
 def test_examples_run(page, tmp_path, monkeypatch):
     for folder in ("configs", "examples"):

@@ -19,6 +19,7 @@ def labels(dataset):
     return [plain(data["labels"]) for data in dataset]
 
 
+@pytest.mark.slow
 def test_runs_eagerly_traced_and_mapped(tiny_vocab):
     pp = f"bert_tokenize({tiny_vocab!r})"
     preprocess = tfpp.get_preprocess_fn(pp)

@@ -53,7 +53,7 @@ def hard_texts(model):
 
 
 def is_usual(model):
-    return model.name in FAMILIES or model.name.startswith("small-")
+    return model.name in (*FAMILIES, "small-bpe.model", "small-clip", "small-cl100k.tiktoken")
 
 
 @pytest.mark.parametrize(
@@ -100,6 +100,7 @@ def test_rarer_components(tmp_path):
     assert ids_of(f"bpe_tokenize({path!r})", sample) == expected
 
 
+@pytest.mark.exhaustive
 def test_running_score_of_long_texts():
     """Long enough for sentencepiece's running score to lose precision, and to start again."""
     rng = random.Random(0)
@@ -108,6 +109,7 @@ def test_running_score_of_long_texts():
     assert differences(zoo.BY_NAME["t5.model"], [*sample, "zq" * 6000]) == []
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["bert-base-uncased", "gpt2", "small-cl100k.tiktoken"])
 def test_a_megabyte_of_one_character(name):
     model, size = zoo.BY_NAME[name], 2**20

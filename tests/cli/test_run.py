@@ -15,6 +15,7 @@ import tokenizers
 
 import tfpp
 from tests import support
+from tests.deployment.processes import run_python
 from tfpp.cli import process
 from tfpp.cli.commands import COMMANDS
 from tfpp.data import writers
@@ -265,3 +266,17 @@ def test_help_does_not_wait_for_tensorflow():
     assert all(f"Usage: tfpp {name} ".encode() in shown for name in COMMANDS)
     version = subprocess.run([sys.executable, "-m", "tfpp", "--version"], capture_output=True)
     assert version.stdout.decode() == f"tfpp {tfpp.__version__}\n"
+
+
+@pytest.mark.exhaustive
+def test_a_config_may_import_what_the_command_starts_without(tmp_path):
+    (tmp_path / "config.py").write_text(
+        "import sys\n"
+        "assert not {'jax', 'keras'} & set(sys.modules)\n"
+        "import jax, tensorflow as tf\n"
+        "from tensorflow.keras import optimizers\n"
+        "assert tf.keras.optimizers.SGD is optimizers.SGD\n"
+        "def get_config():\n"
+        "    return {'input': {'pp': 'lower'}}\n"
+    )
+    assert "text" in run_python("-m", "tfpp", "check", "--config=config.py", cwd=tmp_path)

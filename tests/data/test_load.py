@@ -47,6 +47,7 @@ def mixture(tmp_path):
     return {"data": sources, "pp": f"pack(16)|{MASK}", "batch_size": 24}
 
 
+@pytest.mark.slow
 def test_batches_follow_the_weights_and_are_the_same_on_any_hosts(mixture):
     batches = stream(**mixture)
     assert [deal.lanes for deal in batches.deals] == [8, 3, 1]
@@ -144,6 +145,7 @@ def test_a_host_reads_only_its_share_of_the_bytes(tmp_path, monkeypatch):
     assert file.bytes_read < file.size / 8 * 2
 
 
+@pytest.mark.slow
 def test_a_position_from_another_run_is_refused(tmp_path, tiny_vocab):
     def config(folder, pp="pad(4)", weight=1, **others):
         data = {name: {"files": str(folder / "a.txt"), "weight": 1} for name in "ab"}
@@ -187,6 +189,7 @@ def stored_config():
     return {"data": data, "pp": f"pack(16, split=True)|{MASK}", "batch_size": 4}
 
 
+@pytest.mark.slow
 def test_version_1_of_the_position_still_resumes():
     """The fixture was written by the first release with `load`. Never remake it."""
     stored = json.loads((FIXTURES / "version1.json").read_text())
@@ -195,6 +198,7 @@ def test_version_1_of_the_position_still_resumes():
     assert stored["start"][0][0] == position.VERSION
 
 
+@pytest.mark.slow
 def test_the_iterator_is_saved_and_restored(mixture, tmp_path):
     del mixture["data"]["tiny"]
     dataset = stream(**mixture).batches(1, 3, None)
@@ -264,6 +268,7 @@ def test_a_mistake_fails_at_once(tmp_path, monkeypatch, changes, message):
         tfpp.load({"data": "a.jsonl", "pp": "pad(4)", "batch_size": 2, **changes}, host_count=2)
 
 
+@pytest.mark.exhaustive
 def test_a_filter_that_keeps_one_late_example_does_not_spin(tmp_path):
     path = save(tmp_path / "a.jsonl", [*documents(300), {"labels": [5] * 20}])
     config = {"data": path, "pp": "filter_length(min=20)|pad(20)", "batch_size": 2}
@@ -289,6 +294,7 @@ LABELS = "label_to_index(['a', 'b'], inkey='tag', outkey='label')"
 REFUSED, UNREADABLE = {"tag": "c", "n": 0}, {"tag": "a"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "bad"),
     [
@@ -349,6 +355,7 @@ def test_the_graph_reads_the_records_that_python_reads(tmp_path):
     assert [record for entries in pools for record in entries.data] == [expected[0], *expected[2:]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [sweep("header"), "data", "cut in header", sweep("cut in data")])
 def test_a_damaged_tfrecord_is_named_in_the_graph(tmp_path, damage):
     path = tmp_path / "a.tfrecord"
@@ -363,6 +370,7 @@ def test_a_damaged_tfrecord_is_named_in_the_graph(tmp_path, damage):
         list(tfpp.load_eval(config))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["txt", "tfrecord"])
 def test_text_and_tfrecord_sources_are_pure(tmp_path, tiny_vocab, kind):
     path = save(tmp_path / f"a.{kind}", [{"text": "the cat"}, {"text": "a dog ran"}])

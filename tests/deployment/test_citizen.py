@@ -93,9 +93,9 @@ def service():
     config = SERVICE.DispatcherConfig(worker_addresses=["localhost:%port%"] * 2)
     dispatcher = SERVICE.DispatchServer(config)
     address = dispatcher.target.split("://")[1]
-    workers = [
-        SERVICE.WorkerServer(SERVICE.WorkerConfig(address, "localhost:%port%")) for _ in "ab"
-    ]
+    # Stopping a worker waits for its next heartbeat.
+    settings = SERVICE.WorkerConfig(address, "localhost:%port%", heartbeat_interval_ms=500)
+    workers = [SERVICE.WorkerServer(settings) for _ in "ab"]
     yield dispatcher.target
     for server in (*workers, dispatcher):
         server.stop()
@@ -200,6 +200,7 @@ def restores_at_every_step(dataset, path, steps):
     return whole
 
 
+@pytest.mark.slow
 @each_string
 def test_restore_at_every_step(batches, name, tmp_path):
     assert tokens(restores_at_every_step(batches[name], tmp_path / "c", 99)) == expected(name)

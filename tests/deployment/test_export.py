@@ -65,6 +65,7 @@ def loaded(tmp_path_factory):
     return json.loads(run_python(load_exports.__file__, json.dumps(TEXTS), *names, cwd=folder))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("engine", "imported"), [("portable", []), ("native", ["tfpp"])])
 def test_export_needs_no_files(loaded, engine, imported):
     assert loaded[engine]["imported"] == imported
@@ -79,12 +80,14 @@ def test_export_needs_no_files(loaded, engine, imported):
         assert rows.to_list() == ids
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["portable", "native"])
 def test_the_function_saves_inside_a_module(loaded, engine):
     embedded = [[50, 60, 100, 70], [0, 0, 0, 0], [120, 130, 140, 80]]
     assert loaded[f"{engine}-module"]["result"] == {"embedded": embedded}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "cause"), [("not-tfpp", "damaged"), ("newer", "newer"), ("damaged", "damaged")]
 )

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tfpp
@@ -43,6 +44,7 @@ def print_replicas_batches():
     print(json.dumps(steps))
 
 
+@pytest.mark.slow
 def test_replicas_get_their_own_examples_and_masks(tmp_path):
     steps = json.loads(run_python("-m", __name__, cwd=tmp_path))
     assert {len(step) for step in steps} == {DEVICES // HOSTS}

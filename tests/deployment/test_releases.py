@@ -32,6 +32,7 @@ def test_the_export_loads(release, engine):
     }
 
 
+@pytest.mark.slow
 @each_engine
 def test_the_checkpoint_continues(release, engine, tmp_path):
     iterator = released.training_iterator(tmp_path, engine)
@@ -53,6 +54,7 @@ def stored_layouts(request, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", layouts.LAYOUTS)
 def test_each_layout_of_stages_continues(stored_layouts, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

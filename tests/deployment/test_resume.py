@@ -20,6 +20,7 @@ def test_every_config_is_enrolled():
     assert {path.stem for path in (support.ROOT / "configs").glob("[!_]*.py")} == set(BY_NAME)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [USUAL, pytest.param(OTHERS, marks=pytest.mark.exhaustive)])
 def test_resumed_batches_are_the_same(names, tmp_path):
     runs = [(name, "native") for name in names]

@@ -13,6 +13,8 @@ from tests import support
 from tests.deployment.processes import start_command
 from tfpp.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 SERVERS = tf.data.experimental.service
 SHARDING = SERVERS.ShardingPolicy
 TEXT = "the cat sat on the mat . a dog ran " * 10

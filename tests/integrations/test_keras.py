@@ -206,7 +206,9 @@ def test_the_layer_fails_when_it_is_built(tiny_vocab):
         text_model(Preprocess(f"encode({tiny_vocab!r}, 5)", outputs="input_id"))
 
 
-@pytest.mark.parametrize("engine", ["native", pytest.param("portable", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "engine", ["native", pytest.param("portable", marks=pytest.mark.exhaustive)]
+)
 def test_a_model_trains_saves_loads_and_exports_without_its_files(tiny_vocab, tmp_path, engine):
     layers = [
         keras.Input((), dtype="string"),

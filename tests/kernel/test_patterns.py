@@ -49,6 +49,7 @@ def texts_for(pattern, seed, count=12):
     return fixed + texts.random_texts(count, seed, fragments, longest=30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("behavior", BEHAVIORS)
 def test_published_patterns_split_as_in_tokenizers(behavior):
     for seed, pattern in enumerate(published("must_work")):

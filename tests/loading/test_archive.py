@@ -24,6 +24,7 @@ MARKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [pytest.param(m, id=m.name, marks=MARKS.get(m.name, ())) for m in archive.MODELS],

@@ -37,7 +37,7 @@ def ids(model, text, **options):
     "name",
     [
         # The kin share their row with a class that is compared anyway.
-        pytest.param(name, marks=[pytest.mark.slow] * (name in folders.KIN))
+        pytest.param(name, marks=[pytest.mark.exhaustive] * (name in folders.KIN))
         for name in [*folders.REAL, *folders.ASSEMBLED]
         if name != "MT5"  # Only version 4 loads that folder.
     ],
@@ -152,7 +152,9 @@ def test_where_llama_puts_a_space(settings, pieces, engine):
     assert tokenizer.to_str(tokenizer.to_int("the cat")) == "the cat"
 
 
-@pytest.mark.parametrize("engine", ["native", pytest.param("portable", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "engine", ["native", pytest.param("portable", marks=pytest.mark.exhaustive)]
+)
 def test_sentinels_of_a_bare_model_are_seqios(engine):
     t5 = tfpp.get_tokenizer(zoo.t5_model(), extra_ids=100, parse_special=True, engine=engine)
     assert t5.to_int("The <extra_id_0>. Tea") == [37, 32099, 5, 8250]

@@ -122,7 +122,9 @@ def test_an_ordinary_token_that_pads_stays_text():
     assert (gpt2.pad_token, gpt2.to_int("!!"), gpt2.to_str([0])) == (0, [3228], "!")
 
 
-@pytest.mark.parametrize("engine", ["native", pytest.param("portable", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "engine", ["native", pytest.param("portable", marks=pytest.mark.exhaustive)]
+)
 @pytest.mark.parametrize(
     "name", ["small-bpe.model", "small-llama2.json", "mistral.json", "t5.model", "t5-small"]
 )

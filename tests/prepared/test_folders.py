@@ -26,6 +26,7 @@ from tests.support import ROOT, plain
 ENCODE = "encode('vocab.txt', max_length=12, truncation=True"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after"),
     [
@@ -158,6 +159,7 @@ def test_damage_is_found_on_opening_and_by_check(prepare, command):
     assert "is not a folder that" in command("check", "in.jsonl").error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format_", FORMATS)
 def test_a_changed_byte_is_never_read_and_can_be_repaired(prepare, command, corpus, format_):
     noise = np.random.default_rng(0).bytes
@@ -175,6 +177,7 @@ def test_a_changed_byte_is_never_read_and_can_be_repaired(prepare, command, corp
     assert shards()[0].read_bytes() == whole
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format_", FORMATS)
 def test_version_1_still_opens(command, format_):
     """Made from "the cat sat" and "a dog", with the tags [5, 6, 7] and [12, 13], by

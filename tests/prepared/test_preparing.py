@@ -117,8 +117,8 @@ def test_a_full_disk_costs_only_the_shard_being_written(prepare, corpus, format_
 @pytest.mark.slow
 def test_a_killed_process_ends_with_the_same_bytes(command, tiny_vocab):
     write_lines("in.jsonl", documents(2000) * 200)
-    arguments = ["prepare", "--pp", RANDOM, "in.jsonl", "--shards", "24", "--output"]
-    command(*arguments, "whole")
+    arguments = ["prepare", "--pp", RANDOM, "in.jsonl", "--shards", "20", "--output"]
+    assert command(*arguments, "whole").status == 0
     with subprocess.Popen([sys.executable, "-m", "tfpp", *arguments, "out"]) as process:
         while len(shards()) < 2 and process.poll() is None:
             time.sleep(0.005)

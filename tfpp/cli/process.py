@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -60,20 +61,37 @@ def finish(status: int) -> int:
 def import_tensorflow_quietly() -> ModuleType:
     """Imports TensorFlow and tfpp's ops. TF_CPP_MIN_LOG_LEVEL=0 brings the logs back."""
     if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
-        importlib.import_module("tfpp._interface")
+        _import_ops()
         return sys.modules["tensorflow"]
     # Some lines are written from C++ before it reads that variable.
     standard_error = os.dup(2)
     try:
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), 2)
-        importlib.import_module("tfpp._interface")
+        _import_ops()
         sys.modules["tensorflow"].config.list_logical_devices()
     finally:
         os.dup2(standard_error, 2)
         os.close(standard_error)
     sys.modules["tensorflow"].get_logger().setLevel("ERROR")
     return sys.modules["tensorflow"]
+
+
+def _import_ops() -> None:
+    """Starting is most of a short job, so TensorFlow is imported without the costs it can spare."""
+    if "tensorflow" not in sys.modules:
+        # It loads these if it can, though no command uses them. A config may still import them.
+        unused = [name for name in ("keras.src.optimizers", "jax") if name not in sys.modules]
+        sys.modules.update(dict.fromkeys(unused))  # type: ignore[arg-type]
+        gc.disable()
+        try:
+            importlib.import_module("tensorflow")
+        finally:
+            gc.freeze()
+            gc.enable()
+            for name in unused:
+                del sys.modules[name]
+    importlib.import_module("tfpp._interface")
 
 
 def interruptibly(items: Iterable[_Item]) -> Generator[_Item, None, None]:
