@@ -35,7 +35,7 @@ class _Objects(Lines):
         return _Objects(b"".join(parts), 0, self._encoding)
 
     def _columns(self, types: Object) -> tuple[Columns, Sequence[int]] | None:
-        is_suitable = 0 < len(self.data) < _MOST_FAST_BYTES and not self.has_lone_cr
+        is_suitable = 0 < len(self.data) < _MOST_FAST_BYTES and not self.lone_crs
         if not (is_suitable and _has_arrow() and _suits_arrow(types, types.closed)):
             return None
         import pyarrow as pa

@@ -7,6 +7,7 @@ file belongs to the stretch that completes it.
 from __future__ import annotations
 
 import codecs
+import functools
 import itertools
 import re
 from collections.abc import Iterator
@@ -30,11 +31,15 @@ class Lines(Block):
 
     def __init__(self, data: bytes, before: int, encoding: str) -> None:
         self.data, self.before, self._encoding = data, before, encoding
-        line_feeds = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-        self.count = int(line_feeds) + (data[-1:] not in b"\r\n")
-        self.has_lone_cr = b"\r" in data and data.count(b"\r") > data.count(b"\r\n")
-        if self.has_lone_cr:
-            self.count += data.count(b"\r") - data.count(b"\r\n")
+
+    @functools.cached_property
+    def lone_crs(self) -> int:
+        return self.data.count(b"\r") - self.data.count(b"\r\n") if b"\r" in self.data else 0
+
+    @functools.cached_property
+    def count(self) -> int:
+        line_feeds = np.count_nonzero(np.frombuffer(self.data, np.uint8) == ord("\n"))
+        return int(line_feeds) + self.lone_crs + (self.data[-1:] not in b"\r\n")
 
     def lines(self, *, keepends: bool = False) -> Iterator[tuple[int, str | Exception]]:
         for number, raw in enumerate(self.data.splitlines(keepends), self.before + 1):
@@ -86,8 +91,8 @@ class LineReader(Reader):
                 if is_start and before < 2:
                     self._check_for_utf16(file, data, before)
                 block = self._block(data, before, self.options.encoding)
-                before += block.count
                 yield block
+                before += block.count
         except DamagedError as error:
             raise file.error(before + 1, error) from None
 
@@ -117,6 +122,14 @@ def _ranges(file: File, count: int, first: int) -> Iterator[bytes]:
             yield _lines_starting_in(stream, *file.bounds(index, count))
 
 
+def _next_line_end(data: bytes, place: int) -> re.Match[bytes] | None:
+    """The pattern's own search takes as long as parsing the line."""
+    line_feed = data.find(b"\n", place)
+    first_cr = data.find(b"\r", place, None if line_feed < 0 else line_feed)
+    start = line_feed if first_cr < 0 else first_cr
+    return None if start < 0 else _LINE_END.match(data, start)
+
+
 def _lines_starting_in(stream: IO[bytes], start: int, end: int) -> bytes:
     # The byte before the range tells whether a line starts with it, and the one after whether a
     # last CR is half of a CRLF.
@@ -125,13 +138,13 @@ def _lines_starting_in(stream: IO[bytes], start: int, end: int) -> bytes:
     data = stream.read(end + 1 - origin)
     begin = 0
     if start:
-        found = _LINE_END.search(data)
+        found = _next_line_end(data, 0)
         begin = found.end() if found else len(data)
     if origin + begin >= end:
         return b""
     place, size = end - 1 - origin, _FIRST_SEARCH_BYTES
     while True:
-        found = _LINE_END.search(data, place)
+        found = _next_line_end(data, place)
         if found and found.end() < len(data):
             return data[begin : found.end()]
         if len(data) > 4 * MAX_LINE_CHARACTERS + end - start:
