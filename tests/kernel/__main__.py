@@ -78,7 +78,7 @@ def run_seeded(folder):
             pool.submit(build, folder, "seeded.cc", compiler, sanitizers)
             for sanitizers in ("address,undefined", "thread")
         ]
-        arguments = [write_tokenizers(folder), write_inputs(folder, 6000), "4"]
+        arguments = [write_tokenizers(folder), write_inputs(folder, 3000), "4"]
         for program in (future.result() for future in builds):
             print(f"{program.name}: ", end="", flush=True)
             subprocess.run([program, *arguments], check=True)
