@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+import re
 import sys
 
 import pyarrow as pa
@@ -194,6 +195,43 @@ def test_fields_that_no_op_reads_need_no_fixed_type(tmp_path):
     assert len(warnings) == 1
     assert "['meta', 'url'] are left out" in warnings[0]
     assert examples(path, fields="text,id,meta:json")[1]["meta"] == b"[null]"
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet"])
+@pytest.mark.parametrize("place", [0, 2, 1500])
+@pytest.mark.parametrize(("value", "default"), [("dog", b""), (2.5, 0), ([7], [])])
+def test_a_rare_field_that_an_op_reads_is_never_dropped(tmp_path, kind, place, value, default):
+    saved = [{"text": "a", **({"b": None} if kind == "parquet" else {})} for _ in range(1501)]
+    saved[place]["b"] = value
+    path, needs = save(tmp_path / f"a.{kind}", saved, group=400), Needs(read={"text", "b"})
+    with pytest.raises(tfpp.ConfigError, match="'b'") as error:
+        examples(path, needs=needs)
+    fix = re.search(r"b:\S+=0?", str(error.value))[0]
+    expected = [default] * 1501
+    expected[place] = b"dog" if value == "dog" else value
+    assert [row["b"] for row in examples(path, needs=needs, fields=["text", fix])] == expected
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "csv", "tfrecord", "parquet"])
+def test_a_default_fills_gaps_under_load(tmp_path, tiny_vocab, kind):
+    saved = [{"text": "cat", "b": "dog", "w": 5.0}, {"text": "cat"}, {"text": "cat"}]
+    path = save(tmp_path / f"a.{kind}", saved)
+    pp = f"encode({tiny_vocab!r}, 5, second='b', second_optional=True)"
+    data = {"a": {"files": path, "fields": ["text", "b:string=", "w:float32=1.5"]}}
+    (batch,) = tfpp.load_eval({"data": data, "pp": pp, "batch_size": 3}).as_numpy_iterator()
+    assert batch["input_ids"].tolist() == [[2, 6, 3, 13, 3], [2, 6, 3, 0, 0], [2, 6, 3, 0, 0]]
+    assert batch["w"].tolist() == [5, 1.5, 1.5]
+
+
+def test_a_rare_feature_of_records_is_a_list(tmp_path):
+    path = save(tmp_path / "a.tfrecord", [{"text": "a"}, {"text": "b"}, {"text": "c", "w": 5}])
+    assert [row["w"] for row in examples(path, needs=Needs(read={"text", "w"}))] == [[], [], [5]]
+
+
+def test_load_warns_of_a_rare_number_that_it_leaves_out(tmp_path, caplog):
+    path = save(tmp_path / "a.jsonl", [{"labels": [1], "w": 2}, *[{"labels": [2]}] * 3])
+    tfpp.load_eval({"data": path, "pp": "pad(2, 0)", "batch_size": 1})
+    assert "['w'] are left out" in caplog.text
 
 
 @pytest.mark.parametrize("fields", [(), ("a", "b")])

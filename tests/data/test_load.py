@@ -392,3 +392,18 @@ def test_inside_a_distribution_strategy(mixture):
     iterator = iter(strategy.distribute_datasets_from_function(batches))
     step = tf.function(lambda: strategy.run(lambda batch: batch, (next(iterator),)))
     assert_same([step(), step()], take(tfpp.load(config), 2))
+
+
+def test_a_mixture_of_vocabularies_is_refused(tmp_path, tiny_vocab):
+    path = save(tmp_path / "a.jsonl", [{"text": "the cat"}])
+
+    def load(*second):
+        ops = [f"bert_tokenize({tiny_vocab!r})", "{}({!r})".format(*second)]
+        data = {name: {"files": path, "pp": pp} for name, pp in zip("ab", ops)}
+        return tfpp.load_eval({"data": data, "pp": "pad(2, 0)", "batch_size": 2})
+
+    with pytest.raises(tfpp.ConfigError, match="'a' and 'b' give 'labels' in different vocab"):
+        load("bpe_tokenize", support.gpt2())
+    longer = shutil.copy(tiny_vocab, tmp_path / "longer.txt")
+    longer.write_text(longer.read_text().rstrip("\n") + "\nzebra\n")
+    assert column(take(load("bert_tokenize", str(longer)), 1), "labels").tolist() == [[5, 6]] * 2

@@ -337,3 +337,46 @@ def test_a_block_gives_the_rows_of_apply(ops):
     block = tf.function(lambda ids, seeds: run_block(plan, {"labels": ids}, seeds), specs)
     assert plain(block(rows, seeds)["labels"]) == batched(pp, dataset_of(labels=rows))["labels"]
     assert plain(block(rows[:0], seeds[:0])["labels"]) == []
+
+
+MASK_WITH_PLACES = "mask_tokens(0.3, max_predictions=2)"
+ENCODE = "encode({vocab!r}, padding=False, return_offsets_mapping=True, return_sequence_ids=True)"
+
+
+def stale_places(pp):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        build_plan(pp)
+    return [str(each.message) for each in caught if "holds places" in str(each.message)]
+
+
+@pytest.mark.parametrize(
+    "move", ["add_cls", "pad(200, side='left')", "truncate(3)", "add_sep|pad(4)"]
+)
+@pytest.mark.parametrize(
+    ("start", "locate", "key"),
+    [
+        ("bert_tokenize({vocab!r})", MASK_WITH_PLACES, "masked_lm_positions"),
+        (ENCODE, "answer_span", "start_positions"),
+    ],
+)
+def test_places_that_a_later_op_outdates_are_warned_of(tiny_vocab, start, locate, key, move):
+    start = start.format(vocab=tiny_vocab)
+    (message,) = stale_places(f"{start}|{locate}|{move}")
+    assert message.startswith(repr(key))
+    assert f"Put {locate.partition('(')[0]} after" in message
+    assert not stale_places(f"{start}|{move}|{locate}")
+    assert not stale_places(f"{start}|{locate}|{move}|keep('labels', 'input_ids')")
+
+
+def test_places_stay_right_when_tokens_are_only_appended(tiny_vocab):
+    start = f"bert_tokenize({tiny_vocab!r})|truncate(6)|{MASK_WITH_PLACES}"
+    assert not stale_places(f"{start}|add_sep|pad(8)|pad(8, side='left')")
+    assert stale_places(f"{start}|pad(8, side='left')")
+
+
+def test_a_missing_key_inside_a_dict_names_flatten():
+    answers = {"labels": {"ids": tf.constant([1, 2])}}
+    with pytest.raises(ConfigError, match="put `flatten` first"):
+        run("truncate(1, key='a/labels/ids')", a=answers)
+    assert run("flatten|truncate(1, key='a/labels/ids')", a=answers)["a/labels/ids"] == [1]

@@ -45,7 +45,7 @@ def define(flags: absl_flags.FlagValues) -> None:
         "fields",
         [],
         "The fields to read, each with a dtype if you wish: text,label:int64,words:string[]. "
-        "Default: all.",
+        "weight:float32=1 also fills the field's gaps. Default: all.",
         flag_values=flags,
     )
     absl_flags.DEFINE_string("encoding", "utf-8", "The encoding of text files.", flag_values=flags)

@@ -21,6 +21,9 @@ class _IrregularError(Exception):
 
 def columns(table: Any, types: Object) -> Columns | None:
     """Converts a Table or RecordBatch, or returns None unless all of it is plainly right."""
+    unseen = [table.column(name) for name in types.unseen if name in table.schema.names]
+    if any(column.null_count < len(column) for column in unseen):
+        return None
     try:
         leaves = [
             leaf

@@ -18,9 +18,15 @@ def choose_types(
     found = schema.infer(sample) or Object()
     if stored is not None:
         found = _where_filled(copy.deepcopy(stored), found)
+    read = set(needs.read or ())
+    # An op may do without a field, as setdefault does, so leaving it out would go unnoticed.
+    for name in sorted(read - set(found) - {"tools"}):
+        if any(item.get(name) is not None for item in sample):
+            found[name] = (stored or Object()).get(name) or schema.infer(
+                _column(sample, name), name
+            )
     declared = schema.parse_fields(options.fields)
     types = schema.select(found, declared, sample) if declared else found
-    read = set(needs.read or ())
     whole = [name for name in types if not declared or declared.get(name, ...) is None]
     chats = [name for name in whole if _is_chat(types[name])]
     for name in chats:
@@ -29,16 +35,36 @@ def choose_types(
     if chats and has_tools and (not declared or "tools" in whole):
         types["tools"] = "json"
 
-    if declared:
-        return types
+    if not declared:
+        types = _in_use(types, sample, options, needs, is_stored=stored is not None)
+        types.unseen = frozenset(read - set(types))
+    return types
+
+
+def _column(sample: Sequence[dict[str, Any]], name: str) -> list[Any]:
+    """A record that lacks a feature has an empty list of it."""
+    is_record = any(type(item.get(name)) is schema.Values for item in sample)
+    return [item[name] if is_record else item.get(name) for item in sample]
+
+
+def _in_use(
+    types: Object,
+    sample: Sequence[dict[str, Any]],
+    options: ReadOptions,
+    needs: Needs,
+    *,
+    is_stored: bool,
+) -> Object:
+    read = set(needs.read or ())
     if needs.read is None or not read & set(types):
         # An op that lacks its field lists those that there are, so none is hidden from it.
         wanted = {k: v for k, v in types.items() if read or needs.passes(k, v)} or types
-        if len(wanted) == len(types) and stored is None:
+        if len(wanted) == len(types) and not is_stored:
             schema.close(types)
         return types if len(wanted) == len(types) else Object(wanted)
     left_out = {key for item in sample for key, value in item.items() if value is not None}
-    left_out = {name for name in left_out - set(types) if needs.passes(name, None)}
+    rare = {name: schema.infer(_column(sample, name), name) for name in left_out - set(types)}
+    left_out = {name for name, type_ in rare.items() if needs.passes(name, type_)}
     for name in [name for name in types if name not in read]:
         if not needs.passes(name, types[name]):
             del types[name]

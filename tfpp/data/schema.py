@@ -22,6 +22,7 @@ MAX_DEPTH = 16
 
 _DTYPES = ("string", "bool", "int32", "int64", "uint8", "float32", "float64", "json")
 _ALIASES = {"str": "string", "int": "int64", "float": "float32"}
+_DECLARATION = re.compile(r"^(.*?)(?::(\w+)((?:\[\])*)(=.*)?)?$", re.DOTALL)
 
 Type = Any
 
@@ -34,6 +35,8 @@ class Object(dict):
     """The types of an object's fields. If it is closed, any other field is a mistake."""
 
     closed = False
+    # Fields that an op would read, but that the first examples lack. Having one is a mistake.
+    unseen: frozenset[str] = frozenset()
 
 
 class Message(Object):
@@ -58,13 +61,18 @@ class Needs:
 
 
 def parse_fields(declarations: Iterable[str]) -> dict[str, Type]:
-    """Reads "text", "label:int64" or "words:string[]". A name alone leaves its type to the data."""
+    """Reads "label:int64", "words:string[]", "weight:float32=1" or a name with no type."""
     fields = {}
     for declaration in declarations:
-        name, dtype, axes = re.findall(r"^(.*?)(?::(\w+)((?:\[\])*))?$", declaration, re.DOTALL)[0]
+        name, dtype, axes, default = _DECLARATION.findall(declaration)[0]
         type_: Type = _ALIASES.get(dtype, dtype) or None
         if type_ not in (None, *_DTYPES):
             raise ConfigError(f"--fields {declaration}: a dtype is one of {', '.join(_DTYPES)}.")
+        if default[1:] and (axes or type_ == "json"):
+            raise ConfigError(f"--fields {declaration}: only one value has a default; end at '='.")
+        if default:
+            type_ = Declared(type_)
+            type_.default = [] if axes else default[1:]
         for _ in range(len(axes) // 2):
             type_ = [type_]
         fields[name.strip()] = type_
@@ -77,7 +85,7 @@ def fields_in(type_: Type, path: Path = (), shape: tuple[int | None, ...] = ()) 
         return [f for name, item in type_.items() for f in fields_in(item, (*path, name), shape)]
     if isinstance(type_, list):
         return fields_in(type_[0], path, (*shape, type_[1] if len(type_) > 1 else None))
-    return [Field(path, "string" if type_ in (None, "json") else type_, shape)]
+    return [Field(path, "string" if type_ in (None, "json") else str(type_), shape)]
 
 
 def types_of(fields: Iterable[Field]) -> Object:
@@ -188,9 +196,14 @@ def select(
 class Declared(str):
     """A dtype that the user named, to which text and numbers are converted."""
 
+    # For the examples that lack the field: a value as text, or an empty list.
+    default: Any = None
+
     @classmethod
     def of(cls, type_: Type) -> Type:
-        return [cls.of(type_[0])] if isinstance(type_, list) else cls(type_)
+        if isinstance(type_, list):
+            return [cls.of(type_[0])]
+        return type_ if isinstance(type_, cls) else cls(type_)
 
 
 def close(type_: Type) -> None:

@@ -86,7 +86,7 @@ class Source:
         self.fields = schema.fields_in(self.types)
         self.spec = schema.batch_spec(self.fields)
         for reader in by_name.values():
-            reader.fields = list(self.types)
+            reader.fields = [*self.types, *sorted(self.types.unseen)]
 
     def close(self) -> None:
         """Removes the copies of pipes."""

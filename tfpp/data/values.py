@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.data.columns import Column, Columns, Path, column_name
-from tfpp.data.schema import Declared, Message, MisfitError, Object, Type, Values
+from tfpp.data.schema import Declared, Message, MisfitError, Object, Type, Values, infer, innermost
 from tfpp_registry.errors import did_you_mean
 
 MAX_TEXT_BYTES = 64 * 2**20
@@ -57,15 +57,29 @@ def _leaves(
 def _by_field(values: list[dict[str, Any]], types: Object, path: Path) -> dict[str, list[Any]]:
     result = {}
     for name, type_ in types.items():
+        default = getattr(innermost(type_)[0], "default", None)
         try:
-            result[name] = [v.get(name) if type_ == "json" else v[name] for v in values]
+            if type_ == "json":
+                result[name] = [v.get(name) for v in values]
+            elif default is None:
+                result[name] = [v[name] for v in values]
+            else:
+                result[name] = [default if _is_gap(v.get(name), type_) else v[name] for v in values]
         except KeyError:
             present = next(list(value) for value in values if name not in value)
             raise MisfitError(
                 f"the field {'/'.join([*path, name])!r} is missing; there are {present}."
                 f"{did_you_mean(name, present) or did_you_mean(column_name(name), present)} "
-                "If it is not needed, list those that are with --fields."
+                "If it is not needed, list those that are with --fields, where "
+                f"{_with_default((*path, name), type_)} would fill its gaps."
             ) from None
+    for name in types.unseen:
+        for value in (v[name] for v in values if v.get(name) is not None):
+            fields = ",".join([*types, _with_default((name,), infer([value]))])
+            raise MisfitError(
+                f"an op reads the field {name!r}, which is not in the first examples. Give it to "
+                f"every example, or declare it with a default, as in --fields {fields}."
+            )
     if types.closed and not set().union(*values) <= types.keys():
         for name in (k for v in values for k in v if k not in types and v[k] is not None):
             fix = f"{'/'.join(path)}:json" if path else "a,b"
@@ -74,6 +88,21 @@ def _by_field(values: list[dict[str, Any]], types: Object, path: Path) -> dict[s
                 f"every example, or list the fields to read, as in --fields {fix}."
             )
     return result
+
+
+def _is_gap(value: Any, type_: Type) -> bool:
+    """A table shows a gap as an empty cell, and a record as a feature with no values."""
+    is_empty = type(value) is Values or (type(value) is str and type_ != "string")
+    return value is None or (is_empty and not value)
+
+
+def _with_default(path: Path, type_: Type) -> str:
+    """Returns a declaration that lets examples lack the field."""
+    item, rank = innermost(type_)
+    if isinstance(item, dict):
+        return f"{'/'.join(path)}:json"
+    default = "" if rank or item in (None, "string") else "0"
+    return f"{'/'.join(path)}:{item or 'string'}{'[]' * rank}={default}"
 
 
 def _message(message: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -111,7 +140,7 @@ def _expect(
     if value is None:
         raise MisfitError(
             f"{name!r} is null. Give it a value, or if it is not needed, list the fields that are "
-            "with --fields."
+            f"with --fields, where {_with_default(path, expected)} would fill its gaps."
         )
     if isinstance(value, Twice):
         raise MisfitError(f"the field {name!r} appears twice in one object.")

@@ -12,7 +12,7 @@ from tfpp.op.building import (
     warn,
 )
 from tfpp.op.context import batch_size, is_batched, is_needed, token_limit
-from tfpp.op.effects import Adds, Bounds, Cuts, Describes, Divides, Effect, Pads, Tokenizes
+from tfpp.op.effects import Adds, Bounds, Cuts, Describes, Divides, Effect, Locates, Pads, Tokenizes
 from tfpp.op.examples import each_example, for_every_example, on_feature, vocabulary_of
 from tfpp.op.facts import Facts
 from tfpp.op.kinds import Expand, Filter, Map, NewRows, Op, Stage
@@ -34,6 +34,7 @@ __all__ = [
     "Features",
     "Filler",
     "Filter",
+    "Locates",
     "Map",
     "NewRows",
     "Op",

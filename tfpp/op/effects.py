@@ -81,6 +81,13 @@ class Describes(Effect):
     others: tuple[str, ...]
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Locates(Effect):
+    """Writes the features `indices`, which hold places among these tokens."""
+
+    indices: tuple[str, ...]
+
+
 class Event(NamedTuple):
     """An effect, with the text of the op that had it."""
 

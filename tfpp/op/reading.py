@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tfpp.graph.tensors import Features, Tensor, is_ragged, to_tensor
 from tfpp.op.context import is_batched
+from tfpp.op.facts import is_hidden
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import missing_key
 
@@ -13,7 +14,9 @@ from tfpp_registry.errors import missing_key
 def read(data: Features, key: str) -> Tensor:
     """Returns one feature as a dense or ragged tensor."""
     if key not in data:
-        raise missing_key(key, data)
+        if isinstance(data.get(parent := str(key).partition("/")[0]), dict):
+            raise ConfigError(f"{key!r} lies inside the dict {parent!r}; put `flatten` first.")
+        raise missing_key(key, (name for name in data if not is_hidden(name)))
     if isinstance(data[key], dict):
         raise ConfigError(f"{key!r} is a dict of {sorted(data[key])}; `flatten` it first.")
     return to_tensor(data[key])

@@ -1,4 +1,4 @@
-"""Finds masks that no longer line up with their tokens."""
+"""Finds masks and positions that no longer line up with their tokens."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from tfpp.op.building import Known
-from tfpp.op.effects import Adds, Bounds, Cuts, Divides, Event, Pads, Tokenizes
+from tfpp.op.effects import Adds, Bounds, Cuts, Divides, Event, Locates, Pads, Tokenizes
 from tfpp.op.kinds import Stage
 from tfpp.plan.steps import Step
 
@@ -29,6 +29,26 @@ def drifts(steps: Sequence[Step]) -> Iterator[str]:
                     f"{later.text} changes {key!r} but cannot do the same to {left[0]!r}. "
                     "Put align after it."
                 )
+        for effect in step.op.effects:
+            if isinstance(effect, Locates):
+                yield from _stale(effect, step, steps[index + 1 :])
+
+
+def _stale(locates: Locates, step: Step, later: Sequence[Step]) -> Iterator[str]:
+    """Warns of the first op that moves or cuts tokens whose places are still in use."""
+    before, since = step.known[locates.key].history, []
+    names = list(filter(step.needs, locates.indices))
+    for each in later:
+        names = [name for name in names if each.op.passes(name) and each.needs(name)]
+        since += [Event(each.text, e) for e in each.op.effects if e.key == locates.key]
+        is_dealt = any(isinstance(event.effect, Divides) for event in since)
+        has_moved = any(_follow(since, size)[:2] != (0, size) for size in _sizes(before, since))
+        if names and (is_dealt or has_moved):
+            yield (
+                f"{names[0]!r} holds places in {locates.key!r}, whose tokens {each.text} then "
+                f"moves or cuts. Put {step.name} after that op."
+            )
+            return
 
 
 def _uses_up(step: Step, mask: str, known: Known) -> bool:
@@ -65,12 +85,19 @@ def _drift(mask: str, known: Known) -> Iterator[str]:
 
 
 def _move_alike(before: Sequence[Event], ours: Sequence[Event], theirs: Sequence[Event]) -> bool:
+    sizes = _sizes(before, ours, theirs)
+    return all(_follow(ours, size) == _follow(theirs, size) for size in sizes)
+
+
+def _sizes(
+    before: Sequence[Event], ours: Sequence[Event], theirs: Sequence[Event] = ()
+) -> set[int]:
+    """Returns some lengths that a sequence can have after `before`, around those that matter."""
     lengths = [getattr(event.effect, "length", None) or 0 for event in (*ours, *theirs)]
     bounds = [event.effect.length for event in ours if isinstance(event.effect, Bounds)]
-    sizes = {_follow(before, size)[2] for size in (1, *lengths, 2 * max(lengths) + 9)}
+    sizes = {_follow(before, size)[2] for size in (1, *lengths, 2 * max(lengths, default=0) + 9)}
     # Longer sequences are left out or refused, not cut.
-    sizes = {size for size in sizes if all(size < bound for bound in bounds)}
-    return all(_follow(ours, size) == _follow(theirs, size) for size in sizes)
+    return {size for size in sizes if all(size < bound for bound in bounds)}
 
 
 def _follow(history: Sequence[Event], size: int) -> tuple[int, int, int]:

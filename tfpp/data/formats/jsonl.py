@@ -51,7 +51,9 @@ class _Objects(Lines):
                 pa.BufferReader(self.data),
                 pyarrow.json.ReadOptions(use_threads=False, block_size=len(self.data) + 1),
                 pyarrow.json.ParseOptions(
-                    explicit_schema=pa.schema(_arrow_type(types)),
+                    explicit_schema=pa.schema(
+                        [*_arrow_type(types), *((name, pa.null()) for name in types.unseen)]
+                    ),
                     unexpected_field_behavior="error" if types.closed else "ignore",
                 ),
             )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -82,6 +82,12 @@ class Feed:
         self._reader = in_graph.GraphReader(self.blocks) if config.pure else None
         # Records are parsed much faster in the graph than from Python.
         self._takes_records = self.source.parses_in_graph()
+
+    @property
+    def tokens(self) -> dict[str, Sequence[str]]:
+        """The vocabulary of each feature that is known to hold ids."""
+        tokenizers = {key: self._plan.known[key].tokenizer for key in self.row_spec}
+        return {key: found.description.tokens for key, found in tokenizers.items() if found}
 
     @property
     def calls_python(self) -> bool:

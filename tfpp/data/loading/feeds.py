@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -17,6 +18,7 @@ from tfpp_registry import ConfigError
 
 # Threads that wait for a file or for Python's lock, beside one for each core.
 _WAITING_THREADS = 4
+_LEAST_SHARE_OF_SAME_IDS = 0.9
 _NO_PYTHON = (
     "these files are read by Python, which a worker of the tf.data service does not have. Set "
     "input.pure=True, and convert any format but plain text or TFRecord first."
@@ -41,6 +43,7 @@ def open_feeds(config: InputConfig, *, is_training: bool, reserved: str) -> list
                 f"{sorted(first - other)} and only {feed.name!r} gives {sorted(other - first)}. "
                 "End the ops with keep(...), or give a source ops of its own."
             )
+    _check_vocabularies(feeds)
     if reserved in feeds[0].row_spec:
         raise ConfigError(
             f"the ops give a feature {reserved!r}, which is tfpp's; drop or rename it."
@@ -51,6 +54,20 @@ def open_feeds(config: InputConfig, *, is_training: bool, reserved: str) -> list
 def _described(feed: Feed) -> set[str]:
     specs = columns.leaves(feed.row_spec).items()
     return {f"{'/'.join(path)}: {spec.dtype.name}{spec.shape.as_list()}" for path, spec in specs}
+
+
+def _check_vocabularies(feeds: Sequence[Feed]) -> None:
+    first: dict[str, Feed] = {}
+    for feed in feeds:
+        for key, tokens in feed.tokens.items():
+            other = first.setdefault(key, feed)
+            # A model's versions differ in a few added or reserved tokens.
+            same = list(map(operator.eq, tokens, other.tokens[key]))
+            if sum(same) < _LEAST_SHARE_OF_SAME_IDS * len(same):
+                raise ConfigError(
+                    f"the sources {other.name!r} and {feed.name!r} give {key!r} in different "
+                    "vocabularies, so an id would mean two tokens. Tokenize both with one model."
+                )
 
 
 class Skipped(Mapping):

@@ -14,6 +14,7 @@ from tfpp.op import (
     Describes,
     Facts,
     Features,
+    Locates,
     Map,
     Tensor,
     all_facts,
@@ -32,6 +33,7 @@ from tfpp.op.facts import Encoding
 from tfpp.ops.encoding import edges
 from tfpp_registry import ConfigError
 
+_POSITIONS = ("start_positions", "end_positions")
 _RETURNED_BY = {"offset_mapping": "offsets_mapping"}
 
 
@@ -73,12 +75,13 @@ def answer_span(
         find = _answers_in_kernel if fuses else _answers_in_graph
         positions = find(given, low, high, attention, no_answer or 0)
         first, last = (position if is_batched() else position[0] for position in positions)
-        return {"start_positions": first, "end_positions": last}
+        return dict(zip(_POSITIONS, (first, last)))
 
     return Map(
         op,
         reads=[start, text, end, *inputs, encoding.gaps],
-        writes=["start_positions", "end_positions"],
+        writes=_POSITIONS,
+        effects=[Locates(f"{prefix}input_ids", _POSITIONS)] if encoding.texts else [],
         batchable=True,
     )
 

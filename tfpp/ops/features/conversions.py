@@ -67,7 +67,7 @@ def vocab_lookup(
         check_int("default", default, minimum=-(2**31))
     keys = token_keys(key, inkey, outkey)
     unknown = ("vocab_lookup: the token '", "' is not in the vocabulary. Pass default=.")
-    reader = _read_digits if any(map(str.isdecimal, ids)) else _read_strings
+    reader = _read_digits if any(map(str.isdecimal, ids)) else _read_tokens_as_text
     return _looking_up(ids, default, unknown, keys.source, keys.target, reader)
 
 
@@ -207,6 +207,16 @@ def _read_strings(data: Features, key: str) -> Tensor:
             "Name another feature with key=."
         )
     return feature
+
+
+def _read_tokens_as_text(data: Features, key: str) -> Tensor:
+    feature = read(data, key)
+    if feature.dtype.is_integer and (is_ragged(feature) or feature.shape.num_elements() != 0):
+        raise ConfigError(
+            f"{key!r} must hold strings, since no entry of the vocabulary is an id such as '7'. "
+            "Pass return_tokens=True to the tokenizer op, or list the ids, one a line."
+        )
+    return _read_strings(data, key)
 
 
 def _read_digits(data: Features, key: str) -> Tensor:

@@ -13,6 +13,7 @@ from tfpp.op import (
     Describes,
     Facts,
     Features,
+    Locates,
     Map,
     Padding,
     Random,
@@ -107,12 +108,13 @@ def mask_tokens(
         }
 
     masked = keys.facts.replace(masked="mlm_mask")
+    places = [Locates(keys.target, _PREDICTION_OUTPUTS[:1])] if max_predictions else []
     return Map(
         op,
         reads=[keys.source, *(padding.reads if padding else ())],
         writes=[keys.target, *_OUTPUTS, *(_PREDICTION_OUTPUTS if max_predictions else ())],
         facts={**keys.written(masked), "mlm_targets": masked.replace(aligned=(), history=())},
-        effects=[Describes(keys.target, _OUTPUTS)],
+        effects=[Describes(keys.target, _OUTPUTS), *places],
         batchable=True,
     )
 
