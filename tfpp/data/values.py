@@ -70,8 +70,8 @@ def _by_field(values: list[dict[str, Any]], types: Object, path: Path) -> dict[s
             raise MisfitError(
                 f"the field {'/'.join([*path, name])!r} is missing; there are {present}."
                 f"{did_you_mean(name, present) or did_you_mean(column_name(name), present)} "
-                "If it is not needed, list those that are with --fields, where "
-                f"{_with_default((*path, name), type_)} would fill its gaps."
+                "If it is not needed, list those that are with --fields. To fill its gaps, "
+                f"put {_with_default((*path, name), type_)} in that list."
             ) from None
     for name in types.unseen:
         for value in (v[name] for v in values if v.get(name) is not None):
@@ -140,7 +140,7 @@ def _expect(
     if value is None:
         raise MisfitError(
             f"{name!r} is null. Give it a value, or if it is not needed, list the fields that are "
-            f"with --fields, where {_with_default(path, expected)} would fill its gaps."
+            f"with --fields. To fill its gaps, put {_with_default(path, expected)} in that list."
         )
     if isinstance(value, Twice):
         raise MisfitError(f"the field {name!r} appears twice in one object.")
