@@ -20,11 +20,8 @@ def choose_types(
         found = _where_filled(copy.deepcopy(stored), found)
     read = set(needs.read or ())
     # An op may do without a field, as setdefault does, so leaving it out would go unnoticed.
-    for name in sorted(read - set(found) - {"tools"}):
-        if any(item.get(name) is not None for item in sample):
-            found[name] = (stored or Object()).get(name) or schema.infer(
-                _column(sample, name), name
-            )
+    for name in sorted((read & _filled(sample)) - set(found) - {"tools"}):
+        found[name] = (stored or Object()).get(name) or _rare_type(sample, name)
     declared = schema.parse_fields(options.fields)
     types = schema.select(found, declared, sample) if declared else found
     whole = [name for name in types if not declared or declared.get(name, ...) is None]
@@ -41,10 +38,15 @@ def choose_types(
     return types
 
 
-def _column(sample: Sequence[dict[str, Any]], name: str) -> list[Any]:
+def _filled(sample: Sequence[dict[str, Any]]) -> set[str]:
+    return {key for item in sample for key, value in item.items() if value is not None}
+
+
+def _rare_type(sample: Sequence[dict[str, Any]], name: str) -> Type:
     """A record that lacks a feature has an empty list of it."""
     is_record = any(type(item.get(name)) is schema.Values for item in sample)
-    return [item[name] if is_record else item.get(name) for item in sample]
+    gap = schema.Values() if is_record else None
+    return schema.infer([item.get(name, gap) for item in sample], name)
 
 
 def _in_use(
@@ -62,9 +64,8 @@ def _in_use(
         if len(wanted) == len(types) and not is_stored:
             schema.close(types)
         return types if len(wanted) == len(types) else Object(wanted)
-    left_out = {key for item in sample for key, value in item.items() if value is not None}
-    rare = {name: schema.infer(_column(sample, name), name) for name in left_out - set(types)}
-    left_out = {name for name, type_ in rare.items() if needs.passes(name, type_)}
+    rare = _filled(sample) - set(types)
+    left_out = {name for name in rare if needs.passes(name, _rare_type(sample, name))}
     for name in [name for name in types if name not in read]:
         if not needs.passes(name, types[name]):
             del types[name]

@@ -70,8 +70,8 @@ def parse_fields(declarations: Iterable[str]) -> dict[str, Type]:
             raise ConfigError(f"--fields {declaration}: a dtype is one of {', '.join(_DTYPES)}.")
         if default[1:] and (axes or type_ == "json"):
             raise ConfigError(f"--fields {declaration}: only one value has a default; end at '='.")
+        type_ = type_ and Declared(type_)
         if default:
-            type_ = Declared(type_)
             type_.default = [] if axes else default[1:]
         for _ in range(len(axes) // 2):
             type_ = [type_]
@@ -174,7 +174,7 @@ def select(
             inside[parent][rest] = type_
             types[parent] = None
         elif type_ is not None:
-            types[name] = Declared.of(type_)
+            types[name] = type_
         else:
             types[name] = found.get(name) or infer([item.get(name) for item in sample], name)
     for parent, children in inside.items():
@@ -198,12 +198,6 @@ class Declared(str):
 
     # For the examples that lack the field: a value as text, or an empty list.
     default: Any = None
-
-    @classmethod
-    def of(cls, type_: Type) -> Type:
-        if isinstance(type_, list):
-            return [cls.of(type_[0])]
-        return type_ if isinstance(type_, cls) else cls(type_)
 
 
 def close(type_: Type) -> None:

@@ -57,15 +57,17 @@ def _described(feed: Feed) -> set[str]:
 
 
 def _check_vocabularies(feeds: Sequence[Feed]) -> None:
-    first: dict[str, Feed] = {}
+    first: dict[str, tuple[str, Sequence[str]]] = {}
     for feed in feeds:
         for key, tokens in feed.tokens.items():
-            other = first.setdefault(key, feed)
+            name, theirs = first.setdefault(key, (feed.name, tokens))
+            if theirs is tokens:
+                continue
             # A model's versions differ in a few added or reserved tokens.
-            same = list(map(operator.eq, tokens, other.tokens[key]))
+            same = list(map(operator.eq, tokens, theirs))
             if sum(same) < _LEAST_SHARE_OF_SAME_IDS * len(same):
                 raise ConfigError(
-                    f"the sources {other.name!r} and {feed.name!r} give {key!r} in different "
+                    f"the sources {name!r} and {feed.name!r} give {key!r} in different "
                     "vocabularies, so an id would mean two tokens. Tokenize both with one model."
                 )
 
