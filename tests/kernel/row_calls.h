@@ -15,6 +15,7 @@
 #include "rows/frame.h"
 #include "rows/masks.h"
 #include "rows/segments.h"
+#include "rows/stored_ids.h"
 
 namespace tfpp::testing {
 
@@ -53,7 +54,18 @@ class FakeCall {
   void set(const char* name, int64_t value) {
     numbers_[name] = rarely() ? extreme<int64_t>() : value;
   }
+  void add_text(std::string text) {
+    if (rarely()) text.resize(upto(text.size()));
+    while (!text.empty() && byte() >= 224) text[upto(text.size() - 1)] = byte();
+    texts_.emplace_back(text.begin(), text.end());
+  }
 
+  std::string text(const char*) const { return "ids"; }
+  std::vector<std::string_view> texts(int) const {
+    std::vector<std::string_view> views;
+    for (const auto& text : texts_) views.emplace_back(text.data(), text.size());
+    return views;
+  }
   int64_t integer(const char* name) const { return numbers_.at(name); }
   bool flag(const char* name) const { return integer(name); }
   float real(const char* name) const { return integer(name) / 10.0f; }
@@ -105,11 +117,32 @@ class FakeCall {
   size_t next_ = 0;
   char garbage_ = 0x55;
   std::vector<std::any> inputs_;
+  std::vector<std::vector<char>> texts_;
   std::map<std::string, int64_t> numbers_;
   mutable std::map<int, std::vector<char>> outputs_;
 };
 
-constexpr int kRowOps = 8;
+// A field of a protocol buffer, of the kind that has a length.
+inline std::string field(int number, const std::string& content) {
+  std::string bytes(1, number << 3 | 2);
+  size_t size = content.size();
+  for (; size >= 128; size >>= 7) bytes += char(size | 128);
+  return bytes + char(size) + content;
+}
+
+inline std::string example(FakeCall& call, int64_t most_ids) {
+  std::string entries;
+  for (const char* name : {"id", "ids"}) {
+    std::string list;
+    for (int64_t left = call.upto(most_ids); left > 0; --left) {
+      list += std::string(call.upto(9), char(call.upto(127) | 128)) + char(call.upto(127));
+    }
+    entries += field(1, field(1, name) + field(2, field(3, list.empty() ? "" : field(1, list))));
+  }
+  return field(1, entries);
+}
+
+constexpr int kRowOps = 9;
 
 inline bool run_row_op(int op, std::string_view bytes) {
   FakeCall call(bytes);
@@ -176,6 +209,9 @@ inline bool run_row_op(int op, std::string_view bytes) {
       for (int copy = 0; copy < 2; ++copy) call.add<int32_t>({count, width}, upto(2));
       call.set("start", 7);
       return call.run<rows::ShiftSegments>();
+    case 7:
+      for (int64_t row = 0; row < count; ++row) call.add_text(example(call, width / 2));
+      return call.run<rows::ParseIds>();
     default:
       call.add<int32_t>({count, width, 2}, upto(50));
       for (int copy = 0; copy < 2; ++copy) call.add<int32_t>({count, width}, upto(1));

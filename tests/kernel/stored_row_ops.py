@@ -1,4 +1,4 @@
-"""An export that holds each of the kernel's ops on rows, which every later version must run.
+"""An export with each op on rows that an export can hold, which every later version must run.
 
 It was written with the oldest supported TensorFlow, by `python -m tests.kernel.stored_row_ops`.
 """

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,9 @@ import tensorflow as tf
 
 from tfpp.data import wire
 from tfpp.data.columns import Column, Field, Path, assemble, nested
+from tfpp.graph import kernel
+from tfpp.graph.checks import require
+from tfpp.graph.tensors import ragged
 from tfpp_registry import ConfigError
 
 LAYOUT_KEY = "_tfpp_layout"
@@ -94,18 +98,34 @@ def stored_fields(first_record: tf.train.Features, path: str) -> list[Field] | N
 
 
 def parse(records: tf.Tensor, fields: Sequence[Field]) -> dict[str, Any]:
-    """Turns a vector of serialized examples into a batch of features."""
-    wanted = {}
+    """Turns a vector of serialized examples into a batch of features.
+
+    Where the kernel's ops are allowed, it may also fail on sound records of another writer's.
+    """
+    wanted, parsed = {}, {}
     for field in fields:
         name, dtype = _values_source(field)
         is_static = None not in field.shape and 0 not in field.shape
-        wanted[name] = (
-            tf.io.FixedLenFeature(field.shape, dtype) if is_static else _flat_feature(dtype)
-        )
+        if field.dtype == "int32" and kernel.ops_for():
+            parsed[name] = _ids(records, name, field.shape if is_static else None)
+        elif is_static:
+            wanted[name] = tf.io.FixedLenFeature(field.shape, dtype)
+        else:
+            wanted[name] = _flat_feature(dtype)
         for axis in _axes_with_lengths(field):
             wanted[_lengths_name(field, axis)] = _flat_feature(tf.int64)
-    parsed = tf.io.parse_example(records, wanted)
+    parsed.update(tf.io.parse_example(records, wanted) if wanted else {})
     return nested((field.path, _feature(field, parsed)) for field in fields)
+
+
+def _ids(records: tf.Tensor, name: str, shape: Sequence[Any] | None) -> Any:
+    """TensorFlow's parser takes about as long to read ids as the kernel takes to make them."""
+    values, splits = kernel.ops_for().tfpp_parse_ids(records, feature=name)
+    rows = ragged(tf.reshape(values, [-1]), tf.reshape(splits, [-1]))
+    if shape is None:
+        return rows
+    fits = tf.reduce_all(rows.row_lengths() == math.prod(shape))
+    return tf.reshape(require(fits, [f"{name!r} has another shape."], values), [-1, *shape])
 
 
 def _flat_feature(dtype: tf.DType) -> tf.io.RaggedFeature:

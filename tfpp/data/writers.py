@@ -14,13 +14,12 @@ import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import IO, Any
 
-import google_crc32c
 import numpy as np
 
 from tfpp.data import layout, wire
 from tfpp.data.columns import Column, Field, Path, nested
 from tfpp.data.extras import import_extra
-from tfpp.data.formats.tfrecord import MASK_DELTA, masked_checksum
+from tfpp.data.formats.tfrecord import masked_checksum, masked_checksums
 from tfpp.data.paths import STANDARD_STREAM
 from tfpp_registry import ConfigError
 
@@ -57,12 +56,10 @@ class TFRecordFile(_ExampleFile):
 
     def write(self, records: list[bytes]) -> None:
         records = self._with_layout(records)
-        checksums = np.fromiter(map(google_crc32c.value, records), np.uint32, len(records))
-        masked = (checksums >> 15 | checksums << 17) + np.uint32(MASK_DELTA)
         pieces = records * 3
         pieces[0::3] = wire.headers_of(_record_header, wire.sizes_of(records))[0]
         pieces[1::3] = records
-        pieces[2::3] = masked.astype("<u4").view("V4").tolist()
+        pieces[2::3] = masked_checksums(records).astype("<u4").view("V4").tolist()
         self._file.write(b"".join(pieces))
 
     def close(self) -> None:

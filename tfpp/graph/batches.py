@@ -7,6 +7,7 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
+from tfpp.graph import kernel
 from tfpp.graph.tensors import Tensor, is_ragged, map_values, ragged, row_count, to_tensor
 
 
@@ -39,7 +40,15 @@ def map_batches(batches: tf.data.Dataset, function: Callable[..., Any]) -> tf.da
 
 def take_examples(batch: Any, indices: tf.Tensor) -> Any:
     """Returns the batch of the examples at `indices`, which may repeat."""
-    return tf.nest.map_structure(lambda feature: tf.gather(feature, indices), batch)
+
+    def take(feature: Any) -> Any:
+        if is_ragged(feature) and feature.shape.as_list()[1:] == [None] and kernel.ops_for(feature):
+            values, *bounds = kernel.Spans.of(feature)
+            spans = kernel.Spans(values, *(tf.gather(each, indices) for each in bounds))
+            return kernel.frame([spans], [(kernel.FIRST, 0)])
+        return tf.gather(feature, indices)
+
+    return tf.nest.map_structure(take, batch)
 
 
 def emptied(feature: Any) -> Any:

@@ -6,9 +6,10 @@ belongs to the range of bytes in which it starts. A range's first record is foun
 
 from __future__ import annotations
 
+import functools
 import itertools
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, Any, Union
 
 import google_crc32c
@@ -84,28 +85,44 @@ def masked_checksum(data: bytes) -> int:
     return ((checksum >> 15 | checksum << 17) + MASK_DELTA) & 0xFFFFFFFF
 
 
+def masked_checksums(records: Sequence[bytes]) -> np.ndarray:
+    checksums = np.fromiter(map(google_crc32c.value, records), np.uint32, len(records))
+    return (checksums >> 15 | checksums << 17) + np.uint32(MASK_DELTA)
+
+
 def _length(data: bytes, place: int) -> int | None:
     """The length of the record whose header is at `place`, or None if there is none."""
-    if place + HEADER_BYTES > len(data):
-        return None
-    length, checksum = _HEADER.unpack_from(data, place)
-    return length if checksum == masked_checksum(data[place : place + 8]) else None
+    header = data[place : place + HEADER_BYTES]
+    return _length_in(header) if len(header) == HEADER_BYTES else None
+
+
+@functools.lru_cache(maxsize=2**14)
+def _length_in(header: bytes) -> int | None:
+    length, checksum = _HEADER.unpack(header)
+    return length if checksum == masked_checksum(header[:8]) else None
 
 
 def _split(data: bytes, place: int = 0, stop: int | None = None) -> tuple[list[_Record], int]:
     """Returns the whole records that start before `stop`, and where they end."""
-    records: list[_Record] = []
-    while place < (len(data) if stop is None else stop) and place + HEADER_BYTES <= len(data):
-        length = _length(data, place)
+    records: list[Any] = []
+    stored = []
+    size = len(data)
+    stop = min(size - HEADER_BYTES + 1, size if stop is None else stop)
+    while place < stop:
+        start = place + HEADER_BYTES
+        length = _length_in(data[place:start])
         if length is None:
             raise _BrokenError(len(records))
-        end = place + FRAME_BYTES + length
-        if end > len(data):
+        end = start + length
+        if end + 4 > size:
             break
-        record = data[place + HEADER_BYTES : end - 4]
-        is_intact = masked_checksum(record) == int.from_bytes(data[end - 4 : end], "little")
-        records.append(record if is_intact else ValueError(DAMAGED))
-        place = end
+        place = end + 4
+        records.append(data[start:end])
+        stored.append(data[end:place])
+    for index in np.flatnonzero(
+        masked_checksums(records) != np.frombuffer(b"".join(stored), "<u4")
+    ):
+        records[index] = ValueError(DAMAGED)
     return records, place
 
 

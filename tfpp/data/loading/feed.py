@@ -20,6 +20,7 @@ from tfpp.data.loading.config import InputConfig, SourceConfig
 from tfpp.data.loading.dealing import PLACES, Pool, shuffled
 from tfpp.data.loading.pieces import call_traced, nothing
 from tfpp.data.opening import known_facts, needs_of, open_source
+from tfpp.graph import kernel
 from tfpp.graph.batches import size_of, take_examples
 from tfpp.graph.random import child_seeds
 from tfpp.graph.tensors import Features
@@ -27,6 +28,7 @@ from tfpp.plan.build import build_plan
 from tfpp.plan.identity import without_paths
 from tfpp.run.block import run_block
 from tfpp.tokenizers.bundles import recording
+from tfpp.tokenizers.engines import native
 from tfpp_registry import ConfigError
 
 POOL_BYTES = 2**20
@@ -50,6 +52,8 @@ class Feed:
 
     def __init__(self, config: InputConfig, chosen: SourceConfig, *, shuffle: bool) -> None:
         self.name, self._config, self._shuffle = chosen.name, config, shuffle
+        # A pure graph may run where there is no kernel.
+        self._kernel_ops = None if config.pure or config.engine == "portable" else native.ops()
         with recording() as recorder:
             self._plan = build_plan(
                 chosen.pp, engine=config.engine, facts=known_facts(chosen.files)
@@ -151,7 +155,8 @@ class Feed:
         if self._shuffle:
             # So that other examples share a packed row in each epoch.
             order = tf.math.top_k(child_seeds(seeds, 1), tf.size(seeds)).indices
-            batch, seeds = take_examples(batch, order), tf.gather(seeds, order)
+            with kernel.using(self._kernel_ops):
+                batch, seeds = take_examples(batch, order), tf.gather(seeds, order)
         rows = {
             path: feature
             for path, feature in columns.leaves(run_block(self._plan, batch, seeds)).items()
@@ -167,7 +172,10 @@ class Feed:
     def _decode(self, raw: Any) -> Features:
         if self._reader is not None:
             return self._reader.decode(raw)
-        return layout.parse(raw["records"], self.source.fields) if self._takes_records else raw
+        if not self._takes_records:
+            return raw
+        with kernel.using(self._kernel_ops):
+            return layout.parse(raw["records"], self.source.fields)
 
     def _in_final_order(self, rows: Features, seed: tf.Tensor) -> Features:
         if not self._shuffle:

@@ -14,6 +14,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/error.h"
 #include "tensorflow/c_api.h"
@@ -115,10 +116,6 @@ class Input {
   size_t size_;
 };
 
-inline std::string_view view_of(const c_api::TString& text) {
-  return {c_api::tf.StringGetDataPointer(&text), c_api::tf.StringGetSize(&text)};
-}
-
 class OpCall {
  public:
   OpCall(c_api::Context* context, c_api::Status* status) : context_(context), status_(status) {}
@@ -130,6 +127,17 @@ class OpCall {
     c_api::OwnedTensor owned(tensor, c_api::tf.DeleteTensor);
     c_api::check(status_);
     return Input<T>(std::move(owned));
+  }
+
+  // An input of strings, which TensorFlow keeps until the call ends.
+  std::vector<std::string_view> texts(int index) const {
+    const auto strings = input<c_api::TString>(index);
+    std::vector<std::string_view> views(strings.size());
+    for (size_t place = 0; place < views.size(); ++place) {
+      const c_api::TString* const text = &strings[place];
+      views[place] = {c_api::tf.StringGetDataPointer(text), c_api::tf.StringGetSize(text)};
+    }
+    return views;
   }
 
   // Returns uninitialized memory that TensorFlow owns; perhaps null, if it is empty.

@@ -6,6 +6,7 @@
 #include "rows/frame.h"
 #include "rows/masks.h"
 #include "rows/segments.h"
+#include "rows/stored_ids.h"
 #include "tensorflow/op.h"
 
 namespace tfpp::rows {
@@ -51,6 +52,10 @@ const Registration<FindAnswers> answers_registration(
     {"offsets: int32", "sequence_ids: int32", "attention_mask: int32", "lows: int32",
      "highs: int32", "gaps_before: int32", "gaps_after: int32"},
     {"firsts: int32", "lasts: int32"}, {"sequence: int", "no_answer: int"});
+
+const Registration<ParseIds> parse_registration("TfppParseIds", {"records: string"},
+                                                {"values: int32", "row_splits: int64"},
+                                                {"feature: string"});
 
 }  // namespace
 }  // namespace tfpp::rows

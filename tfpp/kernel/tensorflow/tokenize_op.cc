@@ -17,14 +17,12 @@ class TokenizeKernel {
   }
 
   void compute(const OpCall& op) const {
-    const auto texts = op.input<c_api::TString>(0);
+    const auto texts = op.texts(0);
     const auto stored = op.input<char>(1);
     const auto tokenizer = SharedTokenizer::get(digest_, {stored.data(), stored.size()});
-    std::vector<std::string_view> views(texts.size());
-    std::transform(texts.data(), texts.data() + texts.size(), views.begin(), view_of);
     int64_t* const row_splits = op.output<int64_t>(1, {static_cast<int64_t>(texts.size()) + 1});
     Call call(*tokenizer, options_);
-    call.encode(views, row_splits);
+    call.encode(texts, row_splits);
     const int64_t count = row_splits[texts.size()], tracked = options_.with_offsets ? count : 0;
     call.copy_results(op.output<int32_t>(0, {count}),
                       reinterpret_cast<Span*>(op.output<int32_t>(2, {tracked, 2})),
