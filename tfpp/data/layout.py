@@ -18,7 +18,7 @@ import tensorflow as tf
 from tfpp.data import wire
 from tfpp.data.columns import Column, Field, Path, assemble, nested
 from tfpp.graph import kernel
-from tfpp.graph.checks import require
+from tfpp.graph.checks import checked
 from tfpp.graph.tensors import ragged
 from tfpp_registry import ConfigError
 
@@ -124,8 +124,8 @@ def _ids(records: tf.Tensor, name: str, shape: Sequence[Any] | None) -> Any:
     rows = ragged(tf.reshape(values, [-1]), tf.reshape(splits, [-1]))
     if shape is None:
         return rows
-    fits = tf.reduce_all(rows.row_lengths() == math.prod(shape))
-    return tf.reshape(require(fits, [f"{name!r} has another shape."], values), [-1, *shape])
+    fits = rows.row_lengths() == math.prod(shape)
+    return tf.reshape(checked(values, fits, f"{name!r} has another shape."), [-1, *shape])
 
 
 def _flat_feature(dtype: tf.DType) -> tf.io.RaggedFeature:

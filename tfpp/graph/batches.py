@@ -43,9 +43,10 @@ def take_examples(batch: Any, indices: tf.Tensor) -> Any:
 
     def take(feature: Any) -> Any:
         if is_ragged(feature) and feature.shape.as_list()[1:] == [None] and kernel.ops_for(feature):
+            # This takes about two thirds of the time of tf.gather, or of `take_rows`.
             values, *bounds = kernel.Spans.of(feature)
             spans = kernel.Spans(values, *(tf.gather(each, indices) for each in bounds))
-            return kernel.frame([spans], [(kernel.FIRST, 0)])
+            return kernel.frame([spans], [kernel.ITEMS])
         return tf.gather(feature, indices)
 
     return tf.nest.map_structure(take, batch)

@@ -16,6 +16,7 @@ from tfpp.graph.tensors import Tensor, is_ragged, ragged
 
 # The kinds of part that `frame` makes rows of. Stored graphs hold these numbers.
 VALUE, FIRST, SECOND, VALUE_FOR_FIRST, VALUE_FOR_SECOND = range(5)
+ITEMS = (FIRST, 0)
 
 _ops: contextvars.ContextVar[Any] = contextvars.ContextVar("tfpp_kernel", default=None)
 

@@ -20,8 +20,6 @@ from tfpp.graph.tensors import (
     take_rows,
 )
 
-_ITEMS = (kernel.FIRST, 0)
-
 
 def truncate(tensor: Tensor, length: int, side: str = "right") -> Tensor:
     """Keeps at most `length` items of each sequence, dropping from `side`."""
@@ -36,7 +34,7 @@ def truncate(tensor: Tensor, length: int, side: str = "right") -> Tensor:
     )
     if kernel.ops_for(rows):
         bounds = (starts, cuts) if side == "right" else (cuts, ends)
-        return restore(kernel.frame([kernel.Spans(rows.values, *bounds)], [_ITEMS]))
+        return restore(kernel.frame([kernel.Spans(rows.values, *bounds)], [kernel.ITEMS]))
     # The cuts make two rows of each.
     splits = tf.concat([tf.reshape(tf.stack([starts, cuts], 1), [-1]), rows.row_splits[-1:]], 0)
     kept = take_rows(rows.values, splits, 2 * tf.range(tf.size(starts)) + int(side == "left"))
@@ -53,7 +51,7 @@ def add(tensor: Tensor, value: Any, *, begin: bool) -> Tensor:
     if not is_ragged(rows):
         return restore(add(rows, value, begin=begin))
     if kernel.ops_for(rows, value):
-        parts = [(kernel.VALUE, value), _ITEMS]
+        parts = [(kernel.VALUE, value), kernel.ITEMS]
         return restore(kernel.frame([kernel.Spans.of(rows)], parts if begin else parts[::-1]))
     # `value` becomes one more row, which is then taken beside each of the others.
     splits = rows.row_splits
@@ -82,7 +80,7 @@ def pad(tensor: Tensor, length: int | None, value: Any, side: str = "right") -> 
     if not is_ragged(rows):
         return restore(pad(rows, length, value, side))
     if kernel.ops_for(rows, length, value):
-        return restore(kernel.frame([kernel.Spans.of(rows)], [_ITEMS], length, value, side))
+        return restore(kernel.frame([kernel.Spans.of(rows)], [kernel.ITEMS], length, value, side))
     if side == "left":
         rows = rows if length is None else truncate(rows, length)
         mirrored = ragged(tf.reverse(rows.values, [0]), rows.row_splits[-1] - rows.row_splits[::-1])
