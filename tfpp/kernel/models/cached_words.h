@@ -55,7 +55,7 @@ class CachedWords {
     const auto copy = [&](size_t index) {
       const WordCache::Key key = keys[index % kAhead];
       const WordCache::Slot* slot = slots[index % kAhead];
-      const size_t is_usable = (slot->key == key) & (slot->note() >= least_note);
+      const size_t is_usable = size_t{slot->key == key} & (slot->note() >= least_note);
       const size_t found = slot->inline_count() & -is_usable;
       WordCache::copy_inline(*slot, next);
       miss->word = list + index;

@@ -77,7 +77,8 @@ class Lockstep {
       }
       count = kept;
       for (size_t index = 0; index < count; ++index) {
-        const auto [start, blocks, best] = lanes[index];
+        // Not a structured binding, which a lambda may capture only from C++20 on.
+        const uint32_t start = lanes[index].start, best = lanes[index].best;
         Cell* const cells = all_cells + start;
         const uint32_t at = best & 0xFF, before = cells[at].previous, gone = cells[at].next;
         const uint32_t after = cells[gone].next;
