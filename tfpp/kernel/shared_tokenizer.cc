@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <atomic>
 #include <list>
 #include <random>
 #include <string>
@@ -16,6 +17,8 @@ constexpr size_t kAlwaysKept = 32, kBudgetBytes = size_t{2} << 30;
 constexpr size_t kBuiltPerStoredByte = 4, kWordCacheBytes = 16 << 20;
 // A workspace gives back the buffers that a larger text, or batch of tokens, made it grow.
 constexpr size_t kKeptTextBytes = 1 << 18, kKeptTokens = 1 << 22;
+
+std::atomic<size_t> usable_cores = std::max(1u, std::thread::hardware_concurrency());
 
 int current_core() {
 #ifdef __linux__
@@ -91,9 +94,11 @@ void SharedTokenizer::forget(std::string_view digest) {
   catalog().entries.remove_if([&](const auto& entry) { return entry.digest == digest; });
 }
 
+void SharedTokenizer::set_cores(size_t count) { usable_cores = count; }
+
 std::unique_ptr<Workspace> SharedTokenizer::take_workspace(bool waits) {
   // More calls at once than cores would only take turns, each with a colder cache.
-  static const size_t max_workspaces = std::max(1u, std::thread::hardware_concurrency());
+  const size_t max_workspaces = usable_cores;
   std::unique_lock lock(mutex_);
   if (idle_.empty() && workspace_count_ < max_workspaces) {
     idle_.reserve(max_workspaces);  // so that giving back cannot throw

@@ -18,6 +18,8 @@ class SharedTokenizer {
   static std::shared_ptr<SharedTokenizer> get(std::string_view digest, std::string_view stored);
   // Frees its tables once no call uses them. A later call builds them again.
   static void forget(std::string_view digest);
+  // Sets how many cores the process may use. Until then, all of the machine's count.
+  static void set_cores(size_t count);
 
   const Tokenizer& tokenizer() const { return *tokenizer_; }
 

@@ -47,3 +47,8 @@ const Registration<TokenizeKernel> tokenize_registration(
 extern "C" __attribute__((visibility("default"))) void tfpp_forget(const char* digest) {
   tfpp::SharedTokenizer::forget(digest);
 }
+
+// Python calls this when it loads the library, with a count that respects a container's CPU quota.
+extern "C" __attribute__((visibility("default"))) void tfpp_set_cores(int count) {
+  tfpp::SharedTokenizer::set_cores(count);
+}

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfpp.cores import usable_cores
 from tfpp.graph.tensors import constant
 from tfpp.tokenizers.description import Description
 from tfpp.tokenizers.engines import stored_format
@@ -40,6 +41,7 @@ def _load(library: str) -> tuple[Any, str]:
         return None, error.message
     if not hasattr(ops, "tfpp_tokenize"):
         return None, f"{library} registers no op in TensorFlow {tf.__version__}"
+    ctypes.CDLL(library).tfpp_set_cores(usable_cores())
     return ops, ""
 
 
