@@ -317,6 +317,15 @@ def test_a_declared_op_may_set_only_what_it_declares():
         run("sly", a=0)
 
 
+def test_a_function_of_one_feature_sees_one_example():
+    def mirror():
+        return op.on_feature(lambda image: image[:, ::-1], "image", "image")
+
+    with tfpp.temporary_ops(mirror=mirror):
+        images = tf.constant([[[1, 2], [3, 4]], [[5, 6], [7, 8]]])
+        assert results("mirror", image=images)["image"] == [[[2, 1], [4, 3]], [[6, 5], [8, 7]]]
+
+
 def test_pack_keeps_a_value_for_each_segment():
     dataset = dataset_of(labels=[[5], [6, 6], [7], [8]], id=["a", "b", "c", "d"], w=[1, 2, 3, 4])
     result = batched(

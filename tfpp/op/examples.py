@@ -76,15 +76,29 @@ def on_feature(
     target: str,
     facts: Facts | None = None,
     reader: Callable[[Features, str], Tensor] = read,
+    *,
+    batchable: bool = False,
 ) -> Map:
-    """Returns the batchable op that writes `function` of one feature to another."""
+    """Returns the op that writes `function` of one feature to another.
+
+    For example, `on_feature(lambda image: image[:, ::-1], "image", "image")` mirrors each image.
+
+    Args:
+        function: Takes the feature of one example, and returns the new feature.
+        source: The key that is read.
+        target: The key that is written.
+        facts: What later ops may assume about `target`.
+        reader: Fetches `source` from the features, and may check it, as `read_text` does.
+        batchable: Promises that `function` also takes a whole batch, which may be ragged, and
+            then returns the batch of its results for each example. That is faster.
+    """
     check_keys([source, target])
     return Map(
         lambda data: {target: traced(function)(reader(data, source))},
         reads=[source],
         writes=[target],
         facts={target: facts or Facts()},
-        batchable=True,
+        batchable=batchable,
     )
 
 

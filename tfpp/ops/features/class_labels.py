@@ -68,7 +68,7 @@ def onehot(
             return merged(labels)
         return map_values(lambda values: tf.one_hot(values, depth, on, off), labels)
 
-    return on_feature(encoded, key, key_result or key)
+    return on_feature(encoded, key, key_result or key, batchable=True)
 
 
 @register("lookup")
@@ -105,7 +105,9 @@ def lookup(
             raise ConfigError(f"{source!r} must hold text or integers, not {names.dtype.name}.")
         return tf.cast(table.lookup(names, -1), dtype)
 
-    return on_feature(lambda names: map_values(looked_up, names), source, key or outkey)
+    return on_feature(
+        lambda names: map_values(looked_up, names), source, key or outkey, batchable=True
+    )
 
 
 def _entries_of_array(file: File, name: str) -> list[tuple[Any, int]]:

@@ -160,7 +160,9 @@ def cast(
     check_choice("dtype", dtype, _DTYPES)
     keys = token_keys(key, inkey, outkey)
     facts = keys.written()[keys.target]
-    return on_feature(lambda x: _cast(x, dtype, keys.source), keys.source, keys.target, facts)
+    return on_feature(
+        lambda x: _cast(x, dtype, keys.source), keys.source, keys.target, facts, batchable=True
+    )
 
 
 def _cast(feature: Tensor, dtype: str, key: str) -> Tensor:
@@ -257,4 +259,6 @@ def _converting(
     """The values are new, so of the facts only those about places hold."""
     known = token_keys(inkey=source, outkey=target).written()[target]
     facts = known.replace(tokenizer=None, ids=(), filler=None)
-    return on_feature(lambda text: map_values(convert, text), source, target, facts, reader)
+    return on_feature(
+        lambda text: map_values(convert, text), source, target, facts, reader, batchable=True
+    )

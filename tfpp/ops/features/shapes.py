@@ -64,7 +64,7 @@ def reshape(
         values = checked(elements.values, elements.row_lengths() == known_size, message)
         return tf.reshape(values, [tf.cast(row_count(feature), tf.int32), *shape])
 
-    return on_feature(reshaped, source, target, vocabulary_of(source))
+    return on_feature(reshaped, source, target, vocabulary_of(source), batchable=True)
 
 
 @register("squeeze_last_dim")
@@ -80,7 +80,7 @@ def squeeze_last_dim(*, key: str | None = None, inkey: str = "image", outkey: st
         message = f"squeeze_last_dim: the last axis of `{source}` must have size 1."
         return restore(checked(rows.values, rows.row_lengths() == 1, message))
 
-    return on_feature(squeezed, source, target, vocabulary_of(source))
+    return on_feature(squeezed, source, target, vocabulary_of(source), batchable=True)
 
 
 @register("rag_tensor")
@@ -100,7 +100,7 @@ def rag_tensor(*, key: str | None = None, inkey: str = "image", outkey: str = "i
             return rows
         return tf.RaggedTensor.from_uniform_row_length(rows, 1, validate=False)
 
-    return on_feature(wrapped, source, target, vocabulary_of(source))
+    return on_feature(wrapped, source, target, vocabulary_of(source), batchable=True)
 
 
 @register("pad_to_shape")
@@ -168,7 +168,7 @@ def pad_to_shape(
             return pad_lists(feature)
         return each_example(lambda example: pad_dense(example, sizes), feature)
 
-    return on_feature(padded, source, target, vocabulary_of(source))
+    return on_feature(padded, source, target, vocabulary_of(source), batchable=True)
 
 
 def _checked_shape(shape: Any, wildcard: int | None) -> list[Any]:

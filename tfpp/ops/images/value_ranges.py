@@ -99,4 +99,4 @@ def _standardizing(
             return each_example(rescale, image)
         return map_values(rescale, image)
 
-    return on_feature(rescaled, source, target)
+    return on_feature(rescaled, source, target, batchable=True)

@@ -52,7 +52,9 @@ def tolen(
     if length is not None:
         check_int("length", length)
     if not length:
-        return on_feature(lambda x: x, keys.source, keys.target, keys.written()[keys.target])
+        return on_feature(
+            lambda x: x, keys.source, keys.target, keys.written()[keys.target], batchable=True
+        )
     filler = None
     if pad_key is None:
         pad_value = pad_value_of(keys, pad_value, "pad_value=")

@@ -19,4 +19,6 @@ def strong_hash(*, key: str | None = None, inkey: str = "tfds_id", outkey: str =
         return tf.strings.to_hash_bucket_strong(texts, tf.int64.max, _KEY)
 
     source, target = key or inkey, key or outkey
-    return on_feature(lambda texts: map_values(hashed, texts), source, target, reader=read_text)
+    return on_feature(
+        lambda texts: map_values(hashed, texts), source, target, reader=read_text, batchable=True
+    )

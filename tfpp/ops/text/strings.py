@@ -37,7 +37,9 @@ def lower(
     check_flags(unicode=unicode)
     source, target = key or inkey, key or outkey
     facts = token_keys(inkey=source, outkey=target).written()[target]
-    return on_feature(lambda text: lower_case(text, unicode), source, target, facts, read_text)
+    return on_feature(
+        lambda text: lower_case(text, unicode), source, target, facts, read_text, batchable=True
+    )
 
 
 def lower_case(text: Tensor, unicode: bool) -> Tensor:
