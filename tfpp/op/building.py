@@ -68,6 +68,7 @@ class Builder:
     engine: str = "auto"
     known: Known = dataclasses.field(default_factory=Known)
     name: str = ""
+    in_process: bool = False
     # Counters that keep the random numbers, and the hidden features, of two ops apart.
     random_streams: int = 0
     hidden_keys: int = 0
@@ -126,6 +127,11 @@ def default_key() -> str:
 
 def engine_name() -> str:
     return current().engine
+
+
+def runs_in_process() -> bool:
+    """Whether the ops will run in this Python process, as under `load`, and so may call Python."""
+    return current().in_process
 
 
 def hidden_key(meaning: str) -> str:

@@ -33,8 +33,14 @@ def build_plan(
     engine: str = "auto",
     facts: Mapping[str, Facts] | Known | None = None,
     after: Plan | None = None,
+    in_process: bool = False,
 ) -> Plan:
-    """`facts` is what is known of the input. `after` is a plan that this string continues."""
+    """Builds the ops of a config string.
+
+    `facts` is what is known of the input. `after` is a plan that this string continues.
+    `in_process` promises that the ops will run in this Python process, and so never in an export
+    or on the tf.data service. An op may then call Python for what its graph cannot do.
+    """
     check_engine(engine)
     calls = [] if pp is None else parse(pp)
     # Misspelt names are reported before any vocabulary is downloaded.
@@ -44,6 +50,7 @@ def build_plan(
     if after is not None:
         tokenizers = dict(after.builder.tokenizers)
         builder = dataclasses.replace(after.builder, known=after.known, tokenizers=tokenizers)
+    builder.in_process |= in_process or building.runs_in_process()
     start = builder.known
     with building.building(builder), tf.init_scope():
         steps = [_step(builder, *parts) for parts in zip(calls, factories, range(len(calls)))]
