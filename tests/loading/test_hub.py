@@ -1,9 +1,11 @@
 """Models named hf://, against a hub of the tests' own on the loopback interface."""
 
+import concurrent.futures
 import hashlib
 import http.server
 import json
 import os
+import re
 import threading
 import time
 import urllib.parse
@@ -14,6 +16,7 @@ from huggingface_hub import constants
 
 import tfpp
 from tfpp import ConfigError
+from tfpp.tokenizers.hub import _ask_hub, recording_commits
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is a cased vocabulary")
 
@@ -22,9 +25,10 @@ CASED = {
     "tokenizer_config.json": '{"do_lower_case": false}',
     "model.safetensors": "weights",
 }
+UNCASED = {**CASED, "tokenizer_config.json": '{"do_lower_case": true}'}
 GPT2 = {"vocab.json": '{"Ġ": 0, "a": 1, "aa": 2}', "merges.txt": "a a\n"}
 REPOS = {
-    "o/cased": {"main": CASED, "release/v1": {**CASED, "tokenizer_config.json": "{}"}},
+    "o/cased": {"main": CASED, "release/v1": UNCASED},
     "o/gated": {"main": CASED},
     "o/gpt2": {"main": GPT2},
     "o/nested": {
@@ -57,6 +61,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         path = urllib.parse.urlsplit(self.path).path
         is_api = path.startswith("/api/models/")
         owner, name, *rest = path.removeprefix("/api/models").strip("/").split("/")
+        self.server.requests.append(path)
+        if self.server.limited.get((self.command, is_api)):
+            self.server.limited[self.command, is_api] -= 1
+            return self.reply(429, RateLimit='"api";r=0;t=41')
         failure = self.server.failure if path.endswith(self.server.failing) else None
         if failure in ("drop", "offline"):
             return self.connection.close()
@@ -87,10 +95,17 @@ class Handler(http.server.BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
 
+def restart():
+    """Forgets what a new process would not know."""
+    _ask_hub.cache_clear()
+
+
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.repos, server.served, server.failure, server.failing = dict(REPOS), set(), None, ""
+    # How many more requests of each kind get a 429, by their method and whether they are the API's.
+    server.limited, server.requests, server.waits = {}, [], []
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     endpoint = f"http://127.0.0.1:{server.server_port}"
     template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
@@ -98,7 +113,8 @@ def hub(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    monkeypatch.setattr(time, "sleep", lambda _: None)  # between the client's retries
+    monkeypatch.setattr(time, "sleep", server.waits.append)  # between the client's retries
+    restart()
     yield server
     server.shutdown()
     server.server_close()
@@ -107,6 +123,7 @@ def hub(tmp_path, monkeypatch):
 @pytest.fixture(params=[429, "drop", "offline"])
 def cut_off(request, hub, monkeypatch):
     def cut():
+        restart()
         hub.failure = request.param
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", request.param == "offline")
         causes = {429: "status 429", "drop": "the download failed", "offline": "HF_HUB_OFFLINE"}
@@ -124,11 +141,52 @@ def test_only_tokenizer_files_are_fetched(hub):
     assert hub.served == {"vocab.txt", "tokenizer_config.json"}
 
 
-def test_a_whole_cache_needs_no_hub(cut_off):
+def test_a_whole_cache_serves_offline(hub, monkeypatch):
     models = "hf://o/cased", "hf://o/cased@release/v1", "hf://o/nested/tokenizer"
     assert list(map(hello, models)) == [[2], [1], [2]]
-    cut_off()
+    restart()
+    hub.requests.clear()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert list(map(hello, models)) == [[2], [1], [2]]
+    assert not hub.requests
+
+
+def test_a_cached_commit_needs_no_hub(cut_off):
+    hello("hf://o/cased")
+    cut_off()
+    assert hello(f"hf://o/cased@{commit_of(CASED)}") == [2]
+
+
+@pytest.mark.parametrize("failure", [429, 503, "drop"])
+def test_a_host_that_cannot_ask_does_not_use_its_older_cache(hub, failure):
+    assert hello("hf://o/cased") == [2]
+    restart()
+    hub.repos["o/cased"], hub.failure = {"main": UNCASED}, failure
+    with pytest.raises(ConfigError, match="cache may be older") as error:
+        hello("hf://o/cased")
+    assert hello(re.search(r"hf://\S+@\w+", str(error.value))[0]) == [2]
+
+
+@pytest.mark.parametrize("kind", [("GET", True), ("HEAD", False), ("GET", False)])
+def test_a_rate_limit_is_waited_out(hub, kind):
+    hub.limited[kind] = 2
+    assert hello("hf://o/cased") == [2]
+    assert hub.limited[kind] == 0 and max(hub.waits) >= 41
+
+
+def test_a_repository_is_listed_once(hub):
+    models = ["hf://o/cased", "hf://o/cased@main", "hf://o/gpt2", "hf://o/gpt2/vocab.json"] * 4
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(tfpp.get_tokenizer, models))
+    assert sum(path.startswith("/api/models") for path in hub.requests) == 2
+
+
+def test_the_commits_of_a_config_string_are_recorded(hub):
+    hello("hf://o/cased")
+    with recording_commits() as commits:
+        tfpp.get_preprocess_fn("bert_tokenize('hf://o/cased')|bpe_tokenize('hf://o/gpt2')")
+    hello("hf://o/nested/tokenizer")
+    assert commits == {"o/cased@main": commit_of(CASED), "o/gpt2@main": commit_of(GPT2)}
 
 
 @pytest.mark.parametrize("by_tfpp", [True, False])
@@ -138,13 +196,18 @@ def test_a_partial_cache_is_an_error(cut_off, by_tfpp):
     else:
         huggingface_hub.hf_hub_download("o/cased", "vocab.txt")
     with pytest.raises(ConfigError, match=f"{cut_off()}.*the cache lacks"):
-        hello("hf://o/cased")
+        hello(f"hf://o/cased@{commit_of(CASED)}")
 
 
-def test_a_download_by_the_hubs_own_client_serves_offline(cut_off):
-    huggingface_hub.snapshot_download("o/cased")
-    cut_off()
+def test_a_download_by_the_hubs_own_client_serves_offline(hub, monkeypatch):
     assert hello("hf://o/cased") == [2]
+    restart()
+    hub.repos["o/cased"] = {"main": UNCASED}
+    huggingface_hub.snapshot_download("o/cased")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with recording_commits() as commits:
+        assert hello("hf://o/cased") == [1]
+    assert commits == {"o/cased@main": commit_of(UNCASED)}
 
 
 def test_a_connection_that_drops_halfway(hub):
@@ -167,9 +230,11 @@ def test_subfolders_and_revisions(hub):
     assert hello(f"hf://o/cased@{commit_of(CASED)}") == [2]
 
 
-def test_a_new_commit_is_followed(hub):
+def test_only_a_new_process_follows_a_new_commit(hub):
     assert hello("hf://o/cased") == [2]
-    hub.repos["o/cased"] = {"main": {"vocab.txt": CASED["vocab.txt"]}}
+    hub.repos["o/cased"] = {"main": UNCASED}
+    assert hello("hf://o/cased") == [2]
+    restart()
     assert hello("hf://o/cased") == [1]
 
 
