@@ -312,7 +312,6 @@ def test_segment_ids_and_positions_stay_with_the_inputs(ops):
     assert (result["positions"], result["loss_mask"]) == ([[0, 1, 0, 0]], [[1, 0, 0, 0]])
 
 
-@pytest.mark.filterwarnings("ignore::tfpp.ConfigWarning")
 def test_next_token_names_segment_ids_that_were_left_behind():
-    with pytest.raises(tfpp.ConfigError, match=r"put align\('labels', segment_ids=0\)"):
+    with pytest.raises(tfpp.ConfigError, match=r"Put align\('labels', segment_ids=0, pos"):
         batched("pack(4)|pad(5)|next_token", dataset_of(labels=[[5, 6], [7]]))

@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import pickle
 import warnings
 
 import pytest
@@ -15,6 +16,7 @@ from tests.loading import folders, reference
 from tests.zoo import made, oracles
 from tfpp import ConfigError
 from tfpp.tokenizers import classes
+from tfpp_registry.refusals import tolerating
 
 # Texts on which transformers 4 and 5 agree.
 TEXTS = [
@@ -167,15 +169,42 @@ def test_sentinels_of_a_bare_model_are_seqios(engine):
     assert t5.to_str([37, 32099, 5, 8250], skip_special=False) == "The <extra_id_0>. Tea"
 
 
-def test_a_cased_vocabulary_that_is_lower_cased_warns():
+CASED, FOLDED = [8667, 1291], [19082, 1362]  # "Hello World" in bert-base-cased
+
+
+@pytest.mark.filterwarnings("error::tfpp.ConfigWarning")
+@pytest.mark.parametrize(
+    ("op", "fixed", "wanted"),
+    [
+        ("bert_tokenize({!r})", "bert_tokenize({!r}, lower_case=False)", CASED),
+        ("bert_tokenize({!r})", "bert_tokenize({!r}, lower_case=True)", FOLDED),
+        ("tok({!r})", 'tok("bert({!r}, lower_case=False)")', CASED),
+        ("encode({!r})", "encode({!r}, 4, lower_case=False)", [101, *CASED, 102]),
+    ],
+)
+def test_a_cased_vocabulary_needs_lower_case(op, fixed, wanted):
     path = support.hub("google-bert/bert-base-cased", "vocab.txt")
-    with pytest.warns(UserWarning, match="cased vocabulary.*lower_case=False"):
-        assert tfpp.get_tokenizer(path).to_int("Hello World") == [19082, 1362]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        assert tfpp.get_tokenizer(path, lower_case=False).to_int("Hello World") == [8667, 1291]
-        tfpp.get_tokenizer(path, lower_case=True)
-        tfpp.get_tokenizer(folders.bert()["vocab.txt"])
+    with pytest.raises(tfpp.ConfigError, match=r"cased vocabulary.*lower_case=False"):
+        tfpp.get_preprocess_fn(op.format(path))
+    result = support.run(fixed.format(path), text="Hello World")
+    assert result.get("labels", result.get("input_ids")) == wanted
+
+
+def test_big_visions_op_lower_cases_for_a_cased_vocabulary():
+    path = support.hub("google-bert/bert-base-cased", "vocab.txt")
+    with pytest.warns(tfpp.ConfigWarning, match="cased vocabulary"):
+        result = support.run(f"bert_tokenize({path!r}, 3)", text="Hello World")
+    assert result["labels"] == [101, *FOLDED]
+
+
+def test_a_tokenizer_that_was_stored_without_lower_case_still_opens(tmp_path):
+    path = support.hub("google-bert/bert-base-cased", "vocab.txt")
+    with pytest.warns(tfpp.ConfigWarning, match="cased vocabulary"):
+        with tolerating():  # as 0.2.0 did
+            earlier = tfpp.get_tokenizer(path)
+        earlier.save(tmp_path)
+        for tokenizer in (tfpp.get_tokenizer(tmp_path), pickle.loads(pickle.dumps(earlier))):
+            assert tokenizer.to_int("Hello World") == FOLDED
 
 
 # Settings beside a tokenizer.json.

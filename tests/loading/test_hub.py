@@ -18,8 +18,6 @@ import tfpp
 from tfpp import ConfigError
 from tfpp.tokenizers.hub import _ask_hub, recording_commits
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*is a cased vocabulary")
-
 CASED = {
     "vocab.txt": "[UNK]\nhello\nHello\n",
     "tokenizer_config.json": '{"do_lower_case": false}',
@@ -132,8 +130,8 @@ def cut_off(request, hub, monkeypatch):
     return cut
 
 
-def hello(model):
-    return tfpp.get_tokenizer(model).to_int("Hello")
+def hello(model, **options):
+    return tfpp.get_tokenizer(model, **options).to_int("Hello")
 
 
 def test_only_tokenizer_files_are_fetched(hub):
@@ -192,7 +190,7 @@ def test_the_commits_of_a_config_string_are_recorded(hub):
 @pytest.mark.parametrize("by_tfpp", [True, False])
 def test_a_partial_cache_is_an_error(cut_off, by_tfpp):
     if by_tfpp:
-        assert hello("hf://o/cased/vocab.txt") == [1]
+        assert hello("hf://o/cased/vocab.txt", lower_case=True) == [1]
     else:
         huggingface_hub.hf_hub_download("o/cased", "vocab.txt")
     with pytest.raises(ConfigError, match=f"{cut_off()}.*the cache lacks"):
@@ -221,12 +219,14 @@ def test_a_connection_that_drops_halfway(hub):
 def test_a_file_means_the_same_whatever_else_is_cached(hub):
     assert tfpp.get_tokenizer("hf://o/gpt2/vocab.json").to_int("aaa") == [2, 1]
     hello("hf://o/cased")
-    assert hello("hf://o/cased/vocab.txt") == [1]
+    with pytest.raises(ConfigError, match="nothing says whether its model lower-cases"):
+        hello("hf://o/cased/vocab.txt")
 
 
 def test_subfolders_and_revisions(hub):
     assert tfpp.get_tokenizer("hf://o/nested/tokenizer").chat_templates == {"tools": "tools"}
-    assert hello("hf://o/cased@release%2Fv1") == hello("hf://o/cased@release/v1/vocab.txt") == [1]
+    assert hello("hf://o/cased@release%2Fv1") == [1]
+    assert hello("hf://o/cased@release/v1/vocab.txt", lower_case=False) == [2]
     assert hello(f"hf://o/cased@{commit_of(CASED)}") == [2]
 
 

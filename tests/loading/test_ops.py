@@ -126,12 +126,28 @@ def test_an_optional_second_text(model, padding):
     pp = f"encode({model()!r}, 8, padding={padding!r}, {options})"
     names = {"input_ids": "ids", "token_type_ids": "type_ids", "attention_mask": "attention_mask"}
     for features in ({"text": firsts, "b": seconds}, {"text": firsts}):
+        fixed = pp if "b" in features else f"setdefault('b', '')|{pp}"
         given = features.get("b", [""] * 4)
         rows = backend.encode_batch([(a, b) if b else a for a, b in zip(firsts, given)])
-        (batch,) = tfpp.apply(tf.data.Dataset.from_tensor_slices(features), pp, batch_size=4)
+        (batch,) = tfpp.apply(tf.data.Dataset.from_tensor_slices(features), fixed, batch_size=4)
         for key, name in names.items():
             assert plain(batch[key]) == [getattr(row, name) for row in rows]
         assert plain(batch["offset_mapping"]) == [list(map(list, row.offsets)) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("second", "message"), [("repyl", "Did you mean 'reply'"), ("b", "no example has.*setdefault")]
+)
+def test_an_optional_second_text_that_no_example_can_have(tiny_vocab, tmp_path, second, message):
+    pp = f"encode({tiny_vocab!r}, second={second!r}, second_optional=True)"
+    examples = tf.data.Dataset.from_tensor_slices({"text": ["cat"], "reply": ["dog"]})
+    (tmp_path / "a.jsonl").write_text('{"text": "cat", "reply": "dog"}')
+    with pytest.raises(ConfigError, match=message):
+        tfpp.apply(examples, pp)
+    with pytest.raises(ConfigError, match=message):
+        examples.map(tfpp.get_preprocess_fn(pp))
+    with pytest.raises(ConfigError, match=repr(second)):
+        list(tfpp.load_eval({"data": str(tmp_path / "a.jsonl"), "pp": pp, "batch_size": 1}))
 
 
 def test_an_optional_second_text_from_python(tiny_vocab):
@@ -144,6 +160,8 @@ def test_an_optional_second_text_from_python(tiny_vocab):
     assert ids({"a": "cat cat cat"}, truncation=False) == [2, 6, 6, 6, 3]
     with pytest.raises(ConfigError, match="'b'"):
         ids({"a": "cat"}, second_optional=False)
+    with pytest.raises(ConfigError, match="Did you mean 'reply'"):
+        ids({"a": "cat", "reply": "dog"}, second="repyl")
 
 
 def test_a_tuple_is_a_list(tiny_vocab):

@@ -1,6 +1,7 @@
 """What one op knows about the features that another wrote."""
 
-import warnings
+import contextlib
+import re
 
 import pytest
 import tensorflow as tf
@@ -101,17 +102,33 @@ CONCAT = "masked_concat(['p', 'c'], outkey='ids', loss=[0, 1])"
         ("rename('loss', 'loss_mask')|next_token", False),
     ],
 )
-def test_a_drifting_mask_warns(ops, drifts):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+def test_a_drifting_mask_is_refused(ops, drifts):
+    refusal = pytest.raises(ConfigError, match=r"align\('ids', loss=0\)")
+    with refusal if drifts else contextlib.nullcontext():
         build_plan(f"{CONCAT}|{ops}")
-    assert ["align('ids', loss=0)" in str(w.message) for w in caught] == [True] * drifts
 
 
 @pytest.mark.filterwarnings("error::tfpp.ConfigWarning")
 def test_the_advice_to_align_works():
     result = results(f"{CONCAT}|align('ids', loss=0)|add_bos(1)|pad(6)", p=[[5]], c=[[6, 7]])
     assert (result["ids"], result["loss"]) == ([[1, 5, 6, 7, 0, 0]], [[0, 0, 1, 1, 0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("ops", "advised_ops", "mask"),
+    [
+        ("pad(6)", "pad(6)", [1, 1, 1, 0, 0, 0]),
+        ("add_sep|pad(6)", "add_sep|pad(6, mask_key='attention_mask')", [1, 1, 1, 1, 0, 0]),
+    ],
+)
+def test_the_advice_mends_all_of_encodes_masks_at_once(tiny_vocab, ops, advised_ops, mask):
+    encode = f"encode({tiny_vocab!r}, padding=False, return_word_ids=True)"
+    with pytest.raises(ConfigError) as error:
+        build_plan(f"{encode}|{ops}")
+    advice = re.findall(r"Put (.*?\)) after encode", str(error.value))
+    result = run("|".join([encode, *advice, advised_ops]), text="cat")
+    assert (result["attention_mask"], result["word_ids"]) == (mask, [-1, 0, -1, -1, -1, -1])
+    assert result["token_type_ids"] == [0] * 6
 
 
 def test_aligned_items_may_be_pairs(tiny_vocab):
@@ -160,16 +177,16 @@ def test_a_converted_feature_needs_a_new_filler():
     assert run(f"{pp}|align('labels', tags=-1)|pad(2)", labels=[5], tags=["a"])["tags"] == [1, -1]
 
 
-def test_a_mask_that_drifts_into_next_token_warns():
+def test_a_mask_that_drifts_into_next_token_is_refused():
     concat = CONCAT.replace("loss=", "loss_mask=")
-    with pytest.warns(ConfigWarning, match=r"align\('ids', loss_mask=0\)"):
+    with pytest.raises(ConfigError, match=r"align\('ids', loss_mask=0\)"):
         build_plan(f"{concat}|add_bos(1)|pad(6)|pad(6, key='loss_mask')|next_token")
 
 
 def test_align_and_rename_name_their_mistakes():
     with pytest.raises(ConfigError, match="'loss' is not as long as 'labels'"):
         run("align('labels', loss=0)", labels=[1, 2], loss=[1])
-    with pytest.warns(ConfigWarning, match="cannot do the same to 'loss'"):
+    with pytest.raises(ConfigError, match="cannot do the same to 'loss'"):
         build_plan("align('labels', loss=0)|concat(['labels', 'more'])")
     with pytest.raises(ConfigError, match="rename: there is no feature 'txt'"):
         run("rename('txt', 'a')", text="")
@@ -349,14 +366,11 @@ def test_a_block_gives_the_rows_of_apply(ops):
 
 
 MASK_WITH_PLACES = "mask_tokens(0.3, max_predictions=2)"
-ENCODE = "encode({vocab!r}, padding=False, return_offsets_mapping=True, return_sequence_ids=True)"
-
-
-def stale_places(pp):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        build_plan(pp)
-    return [str(each.message) for each in caught if "holds places" in str(each.message)]
+ENCODE = (
+    "encode({vocab!r}, padding=False, return_offsets_mapping=True, return_sequence_ids=True)"
+    "|align('input_ids', offset_mapping=0, sequence_ids=-1)"
+    "|drop('attention_mask', 'token_type_ids')"
+)
 
 
 @pytest.mark.parametrize(
@@ -369,19 +383,21 @@ def stale_places(pp):
         (ENCODE, "answer_span", "start_positions"),
     ],
 )
-def test_places_that_a_later_op_outdates_are_warned_of(tiny_vocab, start, locate, key, move):
+def test_places_that_a_later_op_outdates_are_refused(tiny_vocab, start, locate, key, move):
     start = start.format(vocab=tiny_vocab)
-    (message,) = stale_places(f"{start}|{locate}|{move}")
-    assert message.startswith(repr(key))
-    assert f"Put {locate.partition('(')[0]} after" in message
-    assert not stale_places(f"{start}|{move}|{locate}")
-    assert not stale_places(f"{start}|{locate}|{move}|keep('labels', 'input_ids')")
+    name = locate.partition("(")[0]
+    with pytest.raises(ConfigError, match=f"'{key}' holds places.*Put {name} after"):
+        build_plan(f"{start}|{locate}|{move}")
+    build_plan(f"{start}|{move}|{locate}")
+    build_plan(f"{start}|{locate}|{move}|keep('labels', 'input_ids')")
 
 
 def test_places_stay_right_when_tokens_are_only_appended(tiny_vocab):
     start = f"bert_tokenize({tiny_vocab!r})|truncate(6)|{MASK_WITH_PLACES}"
-    assert not stale_places(f"{start}|add_sep|pad(8)|pad(8, side='left')")
-    assert stale_places(f"{start}|pad(8, side='left')")
+    start += "|drop('mlm_mask', 'mlm_targets')"
+    build_plan(f"{start}|add_sep|pad(8)|pad(8, side='left')")
+    with pytest.raises(ConfigError, match="holds places"):
+        build_plan(f"{start}|pad(8, side='left')")
 
 
 def test_a_missing_key_inside_a_dict_names_flatten():

@@ -1,10 +1,11 @@
 """Labels and objectives at the edges: of words, of characters and of windows."""
 
 import pytest
+import tensorflow as tf
 
 from tests import support
 from tests.three_ways import batched, dataset_of
-from tfpp import ConfigWarning
+from tfpp import ConfigError
 from tfpp.plan.build import build_plan
 
 SPANS = "return_offsets_mapping=True, return_sequence_ids=True"
@@ -78,9 +79,22 @@ def test_shift_right_gives_barts_decoder_inputs():
 
 
 @pytest.mark.filterwarnings("error::tfpp.ConfigWarning")
-def test_too_few_sentinels_warn():
-    pp = "sp_tokenize({!r}{})|pack(4096, split=True)|span_corrupt(0.5, 3)"
+def test_too_few_sentinels_are_refused():
+    pp = "sp_tokenize({!r}{})|pack({}, split=True)|span_corrupt(0.5, 3)"
     model = support.hub("google-t5/t5-small", "spiece.model")
-    with pytest.warns(ConfigWarning, match="need 683 sentinels.*extra_ids=683"):
-        build_plan(pp.format(model, ""))
-    build_plan(pp.format(model, ", extra_ids=683"))
+    with pytest.raises(ConfigError, match=r"need 683 sentinels.*windows.602.*extra_ids=683"):
+        build_plan(pp.format(model, "", 4096))
+    build_plan(pp.format(model, ", extra_ids=683", 4096))
+    build_plan(pp.format(model, "", 602))
+
+
+@pytest.mark.parametrize("engine", ["native", "portable"])
+def test_a_row_of_unknown_length_may_not_run_out_of_sentinels(engine):
+    # Of 602 tokens 301 are dropped, in 100 spans. Of 603 it is 302, in 101.
+    pp = "span_corrupt(0.5, 3, sentinel_id=999)"
+    rows = dataset_of(labels=[[1] * 603, [1] * 5])
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"603 tokens.*truncate\(602\)"):
+        batched(pp, rows, engine=engine)
+    for fits, fix in [(rows, "truncate(602)|"), (dataset_of(labels=[[1] * 602]), "")]:
+        inputs = batched(fix + pp, fits, engine=engine)["inputs"][0]
+        assert [id_ for id_ in inputs if id_ != 1] == list(range(999, 899, -1))

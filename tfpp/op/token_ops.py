@@ -30,6 +30,7 @@ from tfpp.op.models import load_tokenizer
 from tfpp.op.padding import Padding, read_segments
 from tfpp.op.reading import read, read_tokens
 from tfpp_registry import ConfigError
+from tfpp_registry.refusals import tolerating
 
 # Rearranges the sequences along the last axis, with the given value in any new place.
 Move = Callable[[Tensor, Any], Tensor]
@@ -61,9 +62,11 @@ def token_keys(
     """Resolves a token op's `key`, `inkey`, `outkey` and `model`, while the op is built."""
     source = key or inkey or building.default_key()
     facts = building.facts_of(source)
-    own = (
-        facts if model is None else facts.replace(tokenizer=load_tokenizer(model, **model_options))
-    )
+    own = facts
+    if model is not None:
+        # These ops tokenize no text, so how the model would treat its case cannot matter.
+        with tolerating():
+            own = facts.replace(tokenizer=load_tokenizer(model, **model_options))
     return TokenKeys(source, key or outkey or source, facts if facts.tokenizer else own, own)
 
 

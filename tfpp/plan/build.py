@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import warnings
 from collections.abc import Mapping
 from typing import Any, Callable
 
@@ -20,9 +19,10 @@ from tfpp.plan.fusing import with_kernel
 from tfpp.plan.plan import Plan
 from tfpp.plan.steps import Step
 from tfpp.tokenizers.engines.choose import check_engine
-from tfpp_registry import ConfigError, ConfigWarning
+from tfpp_registry import ConfigError
 from tfpp_registry.errors import named
 from tfpp_registry.language import Call, parse
+from tfpp_registry.refusals import refuse
 from tfpp_registry.registry import OP_PREFIX, bind
 from tfpp_registry.traits import traits_of
 
@@ -56,7 +56,7 @@ def build_plan(
         steps = [_step(builder, *parts) for parts in zip(calls, factories, range(len(calls)))]
     plan = Plan(with_kernel(steps, builder.engine, start), builder, start)
     for message in dict.fromkeys(drifts(plan.steps)):
-        warnings.warn(message, ConfigWarning, stacklevel=3)
+        refuse(message)
     return plan
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from tfpp.op.building import Known
 from tfpp.op.effects import Adds, Bounds, Cuts, Divides, Event, Locates, Pads, Tokenizes
@@ -13,12 +14,26 @@ from tfpp.plan.steps import Step
 _LONGEST_OF_BATCH = 2**40
 
 
+class _Drift(NamedTuple):
+    """A mask that the op `writer` wrote beside the tokens of `key`, and that `moves` parted."""
+
+    mask: str
+    key: str
+    writer: str
+    moves: tuple[Event, ...]
+    filler: float | str
+
+
 def drifts(steps: Sequence[Step]) -> Iterator[str]:
-    """Yields a warning for each mask that is out of line at the end, or where it is used up."""
+    """Yields a message for each mask that is out of line at the end, or where it is used up."""
     for index, (step, later) in enumerate(itertools.zip_longest(steps, steps[1:])):
-        for key in filter(step.needs, step.known.features):
-            if later is None or isinstance(later.op, Stage) or _uses_up(later, key, step.known):
-                yield from _drift(key, step.known)
+        is_end = later is None or isinstance(later.op, Stage)
+        needed = filter(step.needs, step.known.features)
+        masks = [key for key in needed if is_end or _uses_up(later, key, step.known)]
+        found = [drift for mask in masks for drift in _drift(mask, step.known)]
+        # One `align` mends all the masks that an op wrote beside a key.
+        for cause in dict.fromkeys((drift.key, drift.writer) for drift in found):
+            yield _message([drift for drift in found if (drift.key, drift.writer) == cause])
         for key, facts in step.known.items() if later else ():
             # An op that rewrites tokens in place, and does not say how, leaves their masks behind.
             again = {name for each in steps[index + 1 :] for name in each.known[key].aligned}
@@ -35,7 +50,7 @@ def drifts(steps: Sequence[Step]) -> Iterator[str]:
 
 
 def _stale(locates: Locates, step: Step, later: Sequence[Step]) -> Iterator[str]:
-    """Warns of the first op that moves or cuts tokens whose places are still in use."""
+    """Names the first op that moves or cuts tokens whose places are still in use."""
     before, since = step.known[locates.key].history, []
     names = list(filter(step.needs, locates.indices))
     for each in later:
@@ -62,7 +77,7 @@ def _uses_up(step: Step, mask: str, known: Known) -> bool:
     return not is_traced and any(origin in known[str(key)].history for key in reads)
 
 
-def _drift(mask: str, known: Known) -> Iterator[str]:
+def _drift(mask: str, known: Known) -> Iterator[_Drift]:
     history = known[mask].history
     born = max((index for index, event in enumerate(history) if event.is_beside), default=None)
     if born is None:
@@ -76,12 +91,25 @@ def _drift(mask: str, known: Known) -> Iterator[str]:
             return
     for key, facts in list(holders.items())[:1]:
         moves = (*facts.history[facts.history.index(origin) :], *history[born:])
-        ops = ", ".join(dict.fromkeys(event.op for event in moves if event.op != origin.op))
-        yield (
-            f"{mask!r} no longer lines up with the tokens of {key!r} after {ops}. Put "
-            f"align({key!r}, {mask}={known[mask].filler or 0}) after {origin.op.split('(')[0]}, "
-            f"and those ops then treat {mask!r} as they treat the tokens."
+        moves = tuple(event for event in moves if event.op != origin.op)
+        yield _Drift(mask, key, origin.op.split("(")[0], moves, known[mask].filler or 0)
+
+
+def _message(found: Sequence[_Drift]) -> str:
+    mask, key, writer, moves, _ = found[0]
+    ops = ", ".join(dict.fromkeys(event.op for event in moves))
+    message = f"{mask!r} no longer lines up with the tokens of {key!r} after {ops}."
+    # An attention mask is 1 on an added token and 0 on padding, so no one filler is right.
+    adds = any(isinstance(event.effect, Adds) for event in moves)
+    anew = [drift.mask for drift in found if adds and drift.mask.endswith("attention_mask")]
+    if fillers := [f"{each.mask}={each.filler!r}" for each in found if each.mask not in anew]:
+        message += (
+            f" Put align({key!r}, {', '.join(fillers)}) after {writer}, and those ops then treat "
+            "these features as they treat the tokens."
         )
+    for name in anew:
+        message += f" Put drop({name!r}) after {writer}; pad(mask_key={name!r}) writes it anew."
+    return message
 
 
 def _move_alike(before: Sequence[Event], ours: Sequence[Event], theirs: Sequence[Event]) -> bool:

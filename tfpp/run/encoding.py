@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfpp.graph.tensors import Tensor
 from tfpp.op.building import Builder, building
 from tfpp.ops.encoding import encode as encode_op
+from tfpp.ops.encoding.encoder import check_absent_second
 from tfpp.tokenizers.python_values import refuse_surrogates, to_lists
 from tfpp.tokenizers.source import Model
 from tfpp.tokenizers.tokenizer import Tokenizer
@@ -52,6 +53,8 @@ def encode(
         op = encode_op.encode(cast(str, model), **options)
     first, second = options["first"], options["second"]
     is_absent = second is None or (options.get("second_optional") and given.get(second) is None)
+    if is_absent and second is not None and second not in given:
+        check_absent_second(second, given.keys() - {first})
     texts = {key: _as_text(given, key) for key in ([first] if is_absent else [first, second])}
     return {key: value.numpy() for key, value in op(texts).items() if key not in texts}
 

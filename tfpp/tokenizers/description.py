@@ -56,6 +56,8 @@ class Description:
     sentencepiece_model: bytes = b""  # the .model file, with any extra pieces
     whole_words: tuple[str, ...] = ()  # go to WordPiece as they are written
     doubts: tuple[str, ...] = ()  # why the ids may not be the model's; each becomes a warning
+    # Whether text is lower-cased for a cased vocabulary, only because nothing says otherwise.
+    is_casing_unknown: bool = False
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:

@@ -54,6 +54,7 @@ class Source:
     settings_files: tuple[File, ...] = ()  # only a model folder has these
     parse_special: bool = False  # as a saved tokenizer had it
     templates: tuple[tuple[str, File], ...] = ()  # chat templates, by name
+    is_saved: bool = False  # whether `save` wrote its folder
 
     def settings(self) -> dict[str, Any]:
         return settings.merged(self.settings_files)
@@ -201,4 +202,5 @@ def _saved_source(name: str, index: File, given: Options, merges: File | None) -
         content.settings_files,
         parse_special,
         content.templates,
+        is_saved=True,
     )

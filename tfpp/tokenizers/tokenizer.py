@@ -26,6 +26,7 @@ from tfpp.tokenizers.source import Source
 from tfpp.tokenizers.unknown_text import with_unknown_text
 from tfpp.tokenizers.whole_words import WholeWords
 from tfpp_registry import ConfigError, ConfigWarning
+from tfpp_registry.refusals import refuse, tolerating
 
 # Users call these methods in functions of their own, which AutoGraph would follow into.
 _plain_graph_code = tf.autograph.experimental.do_not_convert
@@ -71,6 +72,14 @@ class Tokenizer:
         self._build()
         for doubt in self.description.doubts:
             warnings.warn(doubt, ConfigWarning, stacklevel=1)
+        if self.description.is_casing_unknown:
+            with tolerating(source.is_saved):
+                refuse(
+                    f"{source.name} is a cased vocabulary, and nothing says whether its model "
+                    "lower-cases text. Pass lower_case=False to keep the case or lower_case=True "
+                    "to fold it, or name a folder whose tokenizer_config.json has do_lower_case. "
+                    "An op without that option takes \"bert('vocab.txt', lower_case=False)\"."
+                )
 
     def _build(self) -> None:
         self.description = describe(self.source)

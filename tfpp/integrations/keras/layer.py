@@ -15,6 +15,7 @@ from tfpp.integrations.keras.selection import Selection, check_names, checked, s
 from tfpp.run.function import get_preprocess_fn
 from tfpp.tokenizers import bundles
 from tfpp_registry import ConfigError
+from tfpp_registry.refusals import tolerating
 
 # Of the config: the constructor's arguments, and a bundle in base64 as "files". Keras's own place
 # for files is read only after the layers are connected, which needs the shapes that the ops give.
@@ -94,7 +95,7 @@ class Preprocess(keras.layers.Layer):
             bundle = base64.b64decode(arguments.pop("files", ""))
         except binascii.Error as error:
             raise ConfigError(f"the saved files are damaged: {error}") from None
-        with bundles.reading_from(bundle):
+        with bundles.reading_from(bundle), tolerating():
             return cls(**arguments)
 
     def _run(self, inputs: Any) -> Any:

@@ -40,6 +40,7 @@ def encode(
     `second` name the texts. `max_length=None` is the model's own limit. `padding` is "max_length",
     "longest" or False, and `truncation` is True, False, "only_first" or "only_second". With
     `second_optional`, an example whose second text is missing or empty is encoded as one text.
+    It is an error if no example of a dataset can have that feature.
 
     The further options, with their defaults:
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+import difflib
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -38,6 +39,7 @@ from tfpp.tokenizers.options import Options
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
+from tfpp_registry.refusals import refuse
 
 _PADDINGS = {
     "max_length": "max_length",
@@ -175,6 +177,7 @@ class Encoder:
         if self.keys[1] in data:
             (first, second), outer = self._read_all(data, limits)
         else:
+            check_absent_second(self.keys[1], data.keys() - {self.keys[0]})
             first, outer = self.read(data, self.keys[0], limits[0])
             second = first._replace(lengths=tf.zeros_like(first.lengths))
         return [first, second._replace(is_given=tf.minimum(second.lengths, 1))], outer
@@ -335,3 +338,16 @@ def _have_same_shape(first: Tensor, second: Tensor) -> tf.Tensor:
 
     same = tf.raw_ops.Equal(x=outline(first), y=outline(second), incompatible_shape_error=False)
     return tf.reduce_all(same)
+
+
+def check_absent_second(second: str, others: Collection[str]) -> None:
+    """Refuses an optional second text that is absent, unless other examples may well have it."""
+    names = [name for name in others if isinstance(name, str)]
+    if similar := difflib.get_close_matches(second, names, n=1, cutoff=0.8):
+        refuse(f"there is no feature {second!r} for second=. Did you mean {similar[0]!r}?")
+    elif not tf.executing_eagerly():
+        # A graph gets the same features for every example.
+        refuse(
+            f"no example has the feature {second!r} that second= names. Correct it or leave it "
+            f"out. If only some sources have it, put setdefault({second!r}, '') before this op."
+        )

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.graph import kernel, rows
+from tfpp.graph.checks import require
 from tfpp.graph.random import draw
 from tfpp.graph.runs import count_up, splits_of
 from tfpp.graph.tensors import as_rows, constant, gather_spans, ragged
@@ -24,12 +25,12 @@ from tfpp.op import (
     read_tokens,
     register,
     token_keys,
-    warn,
 )
 from tfpp.op.effects import longest
 from tfpp.ops.objectives.sampling import Spans, choose
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
+from tfpp_registry.refusals import refuse
 
 _T5_SENTINELS = 100
 
@@ -49,8 +50,8 @@ def span_corrupt(
     "a b c d e" may give the inputs "a <extra_id_0> d <extra_id_1>" and the targets
     "<extra_id_0> b c <extra_id_1> e". As in T5, round(noise_density × length) tokens are dropped,
     at least one and never all, in round(dropped / mean_span_length) spans; a row starts with kept
-    tokens and ends with dropped ones. There are no more spans than sentinels, and none in a row
-    of fewer than two tokens. Padding is left out, and no EOS is added.
+    tokens and ends with dropped ones. A row of fewer than two tokens has no span, and one that
+    needs more spans than there are sentinels is an error. Padding is left out, and no EOS is added.
 
     The sentinels are the model's; a bare SentencePiece model gets T5's 100 after its own pieces.
     `sentinel_id` instead names the first of 100 that count down.
@@ -67,13 +68,16 @@ def span_corrupt(
         check_int("sentinel_id", sentinel_id)
         sentinel_ids = list(range(sentinel_id, max(sentinel_id - _T5_SENTINELS, -1), -1))
     sentinels = constant(np.array(sentinel_ids, np.int32))
-    length = longest(keys.facts.history)
-    needed = round(round(length * noise_density) / mean_span_length) if length < math.inf else 0
-    if needed > len(sentinel_ids):
-        warn(
-            f"rows of {length:,} tokens need {needed:,} sentinels, and with {len(sentinel_ids)} "
-            f"the spans are longer than mean_span_length. Pass extra_ids={needed} to sp_tokenize, "
-            "use shorter rows, or raise mean_span_length."
+    noise, length = (noise_density, mean_span_length), longest(keys.facts.history)
+    limit = _longest_row(noise, len(sentinel_ids))
+    fix = f"Put windows({limit}) or truncate({limit}) before it, or raise mean_span_length."
+    if limit < length < math.inf:
+        needed = _span_count(int(length), *noise)
+        if sentinel_id is None and tokenizer and tokenizer.source.options.extra_ids:
+            fix = f"{fix} Or pass extra_ids={needed} to sp_tokenize."
+        refuse(
+            f"rows of {length:,} tokens need {needed:,} sentinels, and there are "
+            f"{len(sentinel_ids)}. {fix}"
         )
     padding = Padding(keys.own)
     stream = Random()
@@ -86,12 +90,34 @@ def span_corrupt(
         values, starts, lengths = padding.spans(data, tokens)
         lengths = tf.ensure_shape(lengths, id_rows.shape[:1])
         corrupt = _in_kernel if kernel.ops_for(values) else _in_graph
-        seeds, noise = stream.row_seeds(tokens), (noise_density, mean_span_length)
+        if length == math.inf:
+            most = tf.reduce_max(lengths)
+            cause = f" tokens needs more than the {len(sentinel_ids)} sentinels. {fix}"
+            lengths = require(most <= limit, ["span_corrupt: a row of ", most, cause], lengths)
+        seeds = stream.row_seeds(tokens)
         inputs, targets = corrupt(values, starts, lengths, seeds, sentinels, noise)
         return {"inputs": restore(inputs), "targets": restore(targets)}
 
     facts = dict.fromkeys(("inputs", "targets"), Facts(tokenizer, may_be_padded=False))
     return Map(op, [keys.source, *padding.reads], list(facts), facts, batchable=True)
+
+
+def _span_count(length: int, density: float, mean_length: float) -> int:
+    """How many spans a row has. `_counts` says the same in the graph."""
+    dropped = min(max(round(length * density), int(density > 0)), max(length - 1, 0))
+    return min(max(round(dropped / mean_length), 1), dropped, length - dropped)
+
+
+def _longest_row(noise: tuple[float, float], sentinel_count: int) -> int:
+    """Returns the greatest length that has no more spans than sentinels, by bisection."""
+    fits, too_long = 0, 2**31
+    while too_long - fits > 1:
+        middle = (fits + too_long) // 2
+        if _span_count(middle, *noise) <= sentinel_count:
+            fits = middle
+        else:
+            too_long = middle
+    return fits
 
 
 def _sentinels(tokenizer: Tokenizer) -> list[int]:

@@ -32,6 +32,7 @@ from tfpp.tokenizers.engines.choose import check_offsets
 from tfpp.tokenizers.loading import WrongOptionError
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
+from tfpp_registry.refusals import tolerating
 
 
 @register("bert_tokenize")
@@ -59,27 +60,31 @@ def bert_tokenize(
 
     With bert-base-uncased, "Sunflowers!" gives [3103, 14156, 2015, 999].
 
-    `lower_case` follows the model's files and is True for a bare vocab.txt; `strip_accents`
-    follows `lower_case`. The words in `never_split` go to WordPiece as they are written. A word
-    longer than `max_input_chars_per_word`, usually 100, is unknown.
+    `lower_case` follows the model's files. If they do not say, it is True for an uncased
+    vocabulary, and must be given for a cased one. `strip_accents` follows `lower_case`. The words
+    in `never_split` go to WordPiece as they are written. A word longer than
+    `max_input_chars_per_word`, usually 100, is unknown.
 
     With `max_len` this is big_vision's op: it takes one text of each example (a random one, the
     first if not `sample_if_multi`, "" if there is none) and gives [CLS] and its ids, cut or padded
     with 0 to `max_len`. `normalize` then defaults to "tf_text" (tf.text's folding and its limit of
-    100 bytes a word) in place of "bert" (Hugging Face's).
+    100 bytes a word) in place of "bert" (Hugging Face's), and `lower_case` to True even for a
+    cased vocab.txt.
     """
     if normalize is None and max_len is not None:
         normalize = "tf_text"
-    tokenizer = _load(
-        "bert_tokenize",
-        vocab_path,
-        lower_case=lower_case,
-        strip_accents=strip_accents,
-        never_split=never_split,
-        normalize=normalize,
-        max_input_chars_per_word=max_input_chars_per_word,
-        **options,
-    )
+    # big_vision's op lower-cases whatever the vocabulary, and models were trained with that.
+    with tolerating(max_len is not None):
+        tokenizer = _load(
+            "bert_tokenize",
+            vocab_path,
+            lower_case=lower_case,
+            strip_accents=strip_accents,
+            never_split=never_split,
+            normalize=normalize,
+            max_input_chars_per_word=max_input_chars_per_word,
+            **options,
+        )
     source, target = key or inkey, key or outkey
     if max_len is None:
         return _tokenizing(

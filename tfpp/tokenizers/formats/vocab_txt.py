@@ -40,13 +40,6 @@ def read(source: Source, row: TokenizerClass | None) -> Description:
         frame = special_tokens.roberta_layout if is_mpnet else special_tokens.bert_layout
         layout = frame(roles["cls"], roles["sep"])
     lower_case = settings.get("do_lower_case") if options.lower_case is None else options.lower_case
-    doubts: tuple[str, ...] = ()
-    if lower_case is None and _is_cased(tokens):
-        doubts = (
-            f"{source.name} is a cased vocabulary, but nothing says so, and text is lower-cased by "
-            "default. Pass lower_case=False, or name a folder with its tokenizer_config.json; "
-            "lower_case=True keeps these ids without a warning.",
-        )
     return Description(
         normalizers=components.bert_normalizers(
             lower_case is None or lower_case,
@@ -65,7 +58,7 @@ def read(source: Source, row: TokenizerClass | None) -> Description:
         decoder=WordPieceDecoder(),
         ops=("bert_tokenize",),
         layout=layout,
-        doubts=doubts,
+        is_casing_unknown=lower_case is None and _is_cased(tokens),
         **{**fields, "roles": roles},
     )
 
