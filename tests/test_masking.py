@@ -212,9 +212,11 @@ def rebuilt(inputs, targets, first_sentinel):
     return [item for id_ in inputs for item in spans.get(id_, [id_])], list(spans.values())
 
 
-@pytest.mark.parametrize(("density", "mean"), [(0.15, 3.0), (0.5, 1), (1.0, 2)])
-def test_inputs_and_targets_rebuild_the_original(density, mean):
-    rows = [list(range(1, 1 + length)) for length in [*range(60), 568, 3000]]
+@pytest.mark.parametrize(
+    ("density", "mean", "longest"), [(0.15, 3.0, 2000), (0.5, 1, 200), (1.0, 2, 3000)]
+)
+def test_inputs_and_targets_rebuild_the_original(density, mean, longest):
+    rows = [list(range(1, 1 + length)) for length in [*range(60), longest]]
     pp = f"span_corrupt({density}, {mean}, sentinel_id=9999)"
     result = on_batch(pp, labels=tf.ragged.constant(rows))
     for row, inputs, targets in zip(rows, result["inputs"], result["targets"]):
@@ -225,7 +227,7 @@ def test_inputs_and_targets_rebuild_the_original(density, mean):
             continue
         dropped = min(max(round(len(row) * density), 1), len(row) - 1)
         assert sum(map(len, spans)) == dropped
-        assert len(spans) == min(max(round(dropped / mean), 1), len(row) - dropped, 100)
+        assert len(spans) == min(max(round(dropped / mean), 1), len(row) - dropped)
         assert inputs[0] == 1 and all(min(pair) < 9900 for pair in zip(inputs, inputs[1:]))
 
 

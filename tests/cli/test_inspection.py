@@ -180,7 +180,9 @@ def test_check_warns_of_traps(command, ops, warning):
 
 
 def test_check_knows_the_last_token_of_encode(command):
-    result = command("check", "--pp=encode('vocab.txt', 16, padding=False)|pad(8)")
+    result = command(
+        "check", "--pp=encode('vocab.txt', 16, padding=False)|keep('input_ids')|pad(8)"
+    )
     assert "pad(8) cuts off the last token of encode" in result.err
 
 

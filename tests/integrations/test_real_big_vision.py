@@ -144,7 +144,7 @@ def test_replace_leaves_their_strings_results_as_they_were(imported_first):
         f"|tok(key='prefix', bos='yes', model={model!r})"
         f"|tok(key='suffix', eos='yes', model={model!r})"
         "|masked_concat(['prefix', 'suffix'], mask_ar=[0, 1])|tolen(24, pad_value=0, key='text')"
-        "|keep('text', 'mask_ar')"
+        "|tolen(24, pad_value=1, key='mask_ar')|keep('text', 'mask_ar')"
     )
     texts = support.texts_dataset(["The Cat sat.", "", "é 東京"])
     expected = list(map(plain, texts.map(theirs(*modules).get_preprocess_fn(pp))))

@@ -78,7 +78,7 @@ def assert_same_on_text(pp, batches, uses):
         (f"mask_tokens(1, {BARE}, mask_rate=0.1, random_rate=0.7)", "MaskTokens"),
         (f"pad(70, 9, side='left')|mask_tokens({BARE}, mask_bos=True, bos_id=2)", "MaskTokens"),
         ("pad(150)|span_corrupt(sentinel_id=999)", "CorruptSpans"),
-        ("span_corrupt(0.5, 1, sentinel_id=30)", "CorruptSpans"),
+        ("span_corrupt(0.5, 1, sentinel_id=99)", "CorruptSpans"),
         ("span_corrupt(1, 2.5, sentinel_id=999)", "CorruptSpans"),
         ("pack(200, pad_value=-1)|shift_right(8)", "FirstFit"),
         ("pack(31, split=True)|shift_right(8)", "ShiftSegments"),

@@ -57,6 +57,7 @@ CASES = [
         "strfmt('answer {text}', 'prefix')|tok({roberta}, key='prefix', bos='yes')"
         "|tok({roberta}, key='sep', text='\\n')|tok({roberta}, key='text', eos='yes')"
         "|masked_concat(['prefix', 'sep', 'text'], mask=[0, 0, 1])|tolen(12, sticky_end=True)"
+        "|tolen(12, sticky_end=True, key='mask', pad_value=0)"
         "|tolen(20, key='prefix', pad_key='sep')"
     ),
     Case(

@@ -21,7 +21,10 @@ CASES = [
     Case("bert_tokenize({bert}, 8, sample_if_multi=False)", text_pairs),
     Case("bert_tokenize({bert}, return_tokens=True)|add_cls|add_token('cat')|pad(9)|mask_tokens"),
     Case("bert_tokenize({bert})|add_sep|pad(6, sticky_end=True)|mask_tokens(0.5)", text_pairs),
-    Case("bert_tokenize({bert}, offsets_key='offsets')|truncate(3, 'left')", text_lists),
+    Case(
+        "bert_tokenize({bert}, offsets_key='at')|align('labels', at=0)|truncate(3, 'left')",
+        text_lists,
+    ),
     Case("bpe_tokenize({roberta})|add_bos|add_eos|mask_tokens(max_predictions=3)", text_lists),
     Case("bpe_tokenize({gpt2})|copy('labels', 'all')|pad(5, 0, side='left')|drop('text')"),
     Case("sp_tokenize({t5})|pad(4, sticky_end=True)|keep('labels')"),

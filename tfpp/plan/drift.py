@@ -37,6 +37,7 @@ def drifts(steps: Sequence[Step]) -> Iterator[str]:
         for key, facts in step.known.items() if later else ():
             # An op that rewrites tokens in place, and does not say how, leaves their masks behind.
             again = {name for each in steps[index + 1 :] for name in each.known[key].aligned}
+            again.update(map(str, later.op.writes or ()))
             left = [name for name in facts.aligned if later.needs(name) and name not in again]
             rewrites = key in (later.op.reads or ()) and key in (later.op.writes or ())
             if left and rewrites and later.needs(key):
