@@ -31,7 +31,7 @@ def _started_as_command() -> bool:
     program = os.path.basename(sys.argv[0]) if sys.argv else ""
     if program == "-m":
         return getattr(sys, "orig_argv", [""])[-len(sys.argv) :][0] == "tfpp"
-    return program == "tfpp"
+    return program in ("tfpp", "tfpp.exe")
 
 
 # `import tfpp` loads the kernel, which a native SavedModel relies on. The command alone waits, so

@@ -7,6 +7,8 @@ import tensorflow as tf
 
 from tfpp.run import service
 
+pytestmark = pytest.mark.listens
+
 EXAMPLES = [
     {"text": "the cat sat on a mat" + " ." * (n % 5), "meta": {"n": n, "rows": [[n], []]}}
     for n in range(2100)

@@ -102,6 +102,7 @@ def service():
 
 
 @pytest.mark.slow
+@pytest.mark.listens
 @usually("random", "pack")
 @pytest.mark.parametrize("policy", ["FILE", "DATA", "FILE_OR_DATA", "HINT", "DYNAMIC"])
 def test_the_service(files, service, name, policy):

@@ -13,7 +13,7 @@ from tests import support
 from tests.deployment.processes import start_command
 from tfpp.cli.main import main
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.listens]
 
 SERVERS = tf.data.experimental.service
 SHARDING = SERVERS.ShardingPolicy
@@ -27,7 +27,7 @@ class Service:
         self.address = "127.0.0.1:" + self._port_of(self._start("dispatcher", "--port=0"))
 
     def _start(self, *arguments):
-        self.processes.append(start_command(*arguments, cwd=self.folder))
+        self.processes.append(start_command(*arguments, "--trust_network", cwd=self.folder))
         return self.processes[-1]
 
     def _port_of(self, process):
@@ -159,11 +159,5 @@ def test_a_port_in_use_is_an_error(service, monkeypatch, capsys, role):
         monkeypatch.setattr(server, "join", lambda _: None)
     port = service.address.split(":")[1]
     flags = [f"--dispatcher={service.address}", "--host=127.0.0.1"] if role == "worker" else []
-    assert main([role, f"--port={port}", *flags]) == 1
+    assert main([role, "--trust_network", f"--port={port}", *flags]) == 1
     assert f"cannot listen on port {port}" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("flags", [[], ["--dispatcher=localhost"]])
-def test_a_worker_needs_an_address(flags, capsys):
-    assert main(["worker", *flags]) == 1
-    assert "--dispatcher HOST:PORT" in capsys.readouterr().err

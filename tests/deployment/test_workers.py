@@ -19,6 +19,7 @@ def free_address():
 
 
 @pytest.mark.slow
+@pytest.mark.listens
 def test_each_document_arrives_once(tmp_path):
     texts = support.corpus("documents") if support.SHARED.exists() else ["The cat sat."] * 400
     lines = [b"%d %s" % (n, base64.urlsafe_b64encode(t.encode())) for n, t in enumerate(texts)]

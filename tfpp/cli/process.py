@@ -16,8 +16,9 @@ from collections.abc import Generator, Iterable
 from types import ModuleType
 from typing import Any, TypeVar
 
+from tfpp.signals import STOP_SIGNALS
+
 _Item = TypeVar("_Item")
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Stopped(KeyboardInterrupt):
@@ -33,7 +34,7 @@ def take_over() -> None:
     def stop(number: int, _: object) -> None:
         raise Stopped(number)
 
-    for number in _STOP_SIGNALS:
+    for number in STOP_SIGNALS:
         # nohup, and a shell's background jobs, ignore some on purpose.
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, stop)
@@ -45,7 +46,7 @@ def take_over() -> None:
 
 def finish(status: int) -> int:
     """Returns the exit status, or ends the process where Python's own exit would go wrong."""
-    if status - 128 in _STOP_SIGNALS:
+    if status - 128 in STOP_SIGNALS:
         # Only a death by the signal makes a shell script stop too.
         signal.signal(status - 128, signal.SIG_DFL)
         signal.raise_signal(status - 128)

@@ -9,14 +9,20 @@ from typing import Any, Callable
 
 from absl import flags as absl_flags
 
-from tfpp.cli import terminal
+from tfpp.signals import STOP_SIGNALS
 from tfpp_registry import ConfigError
 
 
-def define_port(flags: absl_flags.FlagValues, default: int) -> None:
+def define_flags(flags: absl_flags.FlagValues, default_port: int) -> None:
+    absl_flags.DEFINE_bool(
+        "trust_network",
+        False,
+        "Required. Confirms that only machines that you trust can reach this one's ports.",
+        flag_values=flags,
+    )
     absl_flags.DEFINE_integer(
         "port",
-        default,
+        default_port,
         "The port to listen on; 0 picks a free one.",
         lower_bound=0,
         upper_bound=65535,
@@ -24,21 +30,27 @@ def define_port(flags: absl_flags.FlagValues, default: int) -> None:
     )
 
 
+def check_trust(role: str, flags: absl_flags.FlagValues) -> None:
+    """TensorFlow's servers can neither ask for a password nor listen on one interface alone."""
+    if not flags.trust_network:
+        raise ConfigError(
+            f"the {role} would listen on every network interface, with no authentication, and "
+            "whoever reaches it can run code on the workers and read their files. Put its port "
+            "behind a firewall, then pass --trust_network."
+        )
+
+
 def serve(role: str, start: Callable[[], Any], port: int, address_of: Callable[[Any], str]) -> None:
     """Starts a server, prints its address on standard output, and runs until a signal ends it."""
     _check_free(port)
     # Python cannot handle a signal while TensorFlow waits, and there is nothing to clean up.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
     try:
         server = start()
     except RuntimeError as error:
         raise ConfigError(f"the {role} did not start ({error}).") from None
-    terminal.warn(
-        f"this {role} listens on every network interface, with no authentication, and whoever "
-        "reaches it can run TensorFlow graphs on the workers. Keep its port behind a firewall."
-    )
     print(address_of(server), flush=True)
     server.join()
 

@@ -1,10 +1,10 @@
 """Starts a tf.data service dispatcher, and prints its address.
 
-It listens on every network interface, with no authentication or encryption. Run it only on a
-network that you trust.
+It listens on every network interface, with no authentication or encryption. So it starts only
+with --trust_network.
 
 Example:
-  tfpp dispatcher --port 5050
+  tfpp dispatcher --trust_network --port 5050
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from tfpp.cli import servers
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
-    servers.define_port(flags, 5050)
+    servers.define_flags(flags, 5050)
     absl_flags.DEFINE_string(
         "work_dir",
         None,
@@ -27,6 +27,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def main(flags: absl_flags.FlagValues) -> None:
     import tensorflow as tf
 
+    servers.check_trust("dispatcher", flags)
     service = tf.data.experimental.service
     config = service.DispatcherConfig(
         port=flags.port,

@@ -1,10 +1,10 @@
 """Starts a tf.data service worker with tfpp's kernel loaded, and prints its address.
 
 It waits for the dispatcher, and needs no vocabulary files. It listens on every network interface,
-with no authentication or encryption. Run it only on a network that you trust.
+with no authentication or encryption. So it starts only with --trust_network.
 
 Example:
-  tfpp worker --dispatcher head-node:5050 --port 5051
+  tfpp worker --trust_network --dispatcher head-node:5050 --port 5051
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from tfpp_registry import ConfigError
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_string("dispatcher", None, "The dispatcher's HOST:PORT.", flag_values=flags)
-    servers.define_port(flags, 0)
+    servers.define_flags(flags, 0)
     absl_flags.DEFINE_string(
         "host",
         None,
@@ -38,6 +38,7 @@ def main(flags: absl_flags.FlagValues) -> None:
     dispatcher = (flags.dispatcher or "").removeprefix("grpc://")
     if not re.fullmatch(r"[^\s/]+:\d+", dispatcher):
         raise ConfigError("give the dispatcher's address as --dispatcher HOST:PORT.")
+    servers.check_trust("worker", flags)
     if not native.is_installed():
         terminal.warn(
             f"{native.why_missing()}, so this worker can run only pipelines "
