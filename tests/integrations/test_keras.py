@@ -1,6 +1,7 @@
 """tfpp.keras: tuples for fit, and the layer with its saved form."""
 
 import base64
+import functools
 import gzip
 import io
 import json
@@ -61,20 +62,42 @@ def test_tuples_hold_the_named_parts(parts, expected):
     assert first(as_tuples(batches_of(a=[1], b=[2], c=[3], text=["t"]), *parts)) == expected
 
 
-def test_filler_rows_do_not_count_in_evaluate():
+def identity_model():
+    return keras.Sequential([keras.Input((1,)), keras.layers.Identity()])
+
+
+def test_filler_rows_do_not_count_in_evaluate_or_predict(tmp_path):
+    xs, ys = [1.0, 2.0, 9.0, 4.0, 7.0], [1.0, 0.0, 5.0, 3.0, 1.0]
+    lines = (json.dumps({"x": [x], "y": y}) + "\n" for x, y in zip(xs, ys))
+    (tmp_path / "a.jsonl").write_text("".join(lines))
+    pp = "reshape([1], key='x')"
+    batches = tfpp.load_eval({"data": str(tmp_path / "a.jsonl"), "pp": pp, "batch_size": 4})
+    model, errors = identity_model(), np.subtract(xs, ys)
+    model.compile(loss="mse", metrics=["mae"])
+    wanted = [np.mean(errors**2), np.mean(abs(errors))]
+    assert model.evaluate(as_tuples(batches, "x", "y"), verbose=0) == pytest.approx(wanted)
+    assert model.predict(as_tuples(batches, "x"), verbose=0)[:, 0].tolist() == xs
+
+
+def test_devices_that_need_whole_batches_keep_the_filler_rows(monkeypatch):
     batches = batches_of(
         x=[[1.0], [2.0], [9.0]],
         y=[1.0, 0.0, 0.0],
         w=[[1, 0], [1, 1], [1, 1]],
         _mask=[True, True, False],
     )
-    assert first(as_tuples(batches, "x", "w", "w"))[2] == [[1, 0], [1, 1], [0, 0]]
-    assert first(as_tuples(batches, "x", "w", "_mask"))[2] == [1, 1, 0]
-    model = keras.Sequential([keras.Input((1,)), keras.layers.Identity()])
-    model.compile(loss=keras.losses.MeanSquaredError(reduction="mean_with_sample_weight"))
-    assert model.evaluate(as_tuples(batches, "x", "y"), verbose=0) == pytest.approx(2.0)
+    monkeypatch.setattr(keras.distribution, "distribution", object)
+    with pytest.raises(tfpp.ConfigError, match=r"keep_filler=True.*weighted_metrics"):
+        as_tuples(batches, "x", "y")
+    kept = functools.partial(as_tuples, batches, keep_filler=True)
+    assert first(kept("x", "w", "w"))[2] == [[1, 0], [1, 1], [0, 0]]
+    assert first(kept("x", "w", "_mask"))[2] == [1, 1, 0]
+    model = identity_model()
+    loss = keras.losses.MeanSquaredError(reduction="mean_with_sample_weight")
+    model.compile(loss=loss, weighted_metrics=["mae"])
+    assert model.evaluate(kept("x", "y"), verbose=0) == pytest.approx([2.0, 1.0])
     with pytest.raises(tfpp.ConfigError, match=r"filler rows.*sample_weight='_mask'"):
-        as_tuples(batches, "x", "w")
+        kept("x", "w")
 
 
 @pytest.mark.parametrize(
@@ -304,7 +327,7 @@ def test_a_saved_layer_reads_nothing_outside_its_file(tiny_vocab):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        ({"version": 2}, "version 2.*Upgrade"),
+        ({"version": 3}, "version 3.*Upgrade"),
         ({"files": "UEs="}, "damaged"),
         ({"files": "U"}, "damaged"),
     ],
@@ -329,8 +352,74 @@ def test_random_ops_follow_a_seed_feature(tiny_vocab):
     assert support.plain(layer(seeded)) == support.plain(reloaded(layer)(seeded))
 
 
-def test_version_1_loads():
-    model = keras.saving.load_model(FIXTURES / "version1.keras", safe_mode=True)
+MASK_ALL = "mask_tokens(1.0, mask_rate=1.0, random_rate=0.0)"
+MASKED = [[2, 4, 4, 4, 3], [2, 4, 3, 0, 0]]
+
+
+def test_masks_are_for_training_as_in_keras_own_layers(tiny_vocab, tmp_path):
+    layer = Preprocess(f"encode({tiny_vocab!r}, 5)|{MASK_ALL}", outputs="input_ids")
+    text_model(layer).save(tmp_path / "model.keras")
+    model, texts = keras.saving.load_model(tmp_path / "model.keras"), tf.constant(TEXTS)
+    assert first(tf.data.Dataset.from_tensors(texts).map(layer)) == MASKED
+    assert support.plain(model(texts, training=True)) == MASKED
+    assert support.plain(model(texts, training=False)) == IDS
+    assert model.predict(texts, verbose=0).tolist() == IDS
+    model.compile(loss=lambda y, ids: keras.ops.mean(abs(y - keras.ops.cast(ids, "float32"))))
+    tuples = tf.data.Dataset.from_tensors((texts, tf.constant(IDS, tf.float32)))
+    assert model.evaluate(tuples, verbose=0) == 0
+    model.export(str(tmp_path / "served"), verbose=False)
+    assert support.plain(tf.saved_model.load(str(tmp_path / "served")).serve(texts)) == IDS
+
+
+IMAGE = np.arange(4 * 6 * 3, dtype=np.uint8).reshape(4, 6, 3)
+HALVED = tf.image.resize(IMAGE, [2, 3]).numpy().astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("pp", "wanted"),
+    [
+        ("decode|flip_lr|randaug(2, 20)|rename('image', 'x')", IMAGE),
+        ("decode|flip_lr(outkey='x')", IMAGE),
+        ("decode|random_crop(2, outkey='x')", IMAGE[1:3, 2:4]),
+        ("decode|inception_crop([2, 3], outkey='x')", HALVED),
+        ("decode_jpeg_and_inception_crop([2, 3], outkey='x')", HALVED),
+        ("bert_tokenize(VOCAB)|span_corrupt(sentinel_id=99)|rename('inputs', 'x')", [5, 6, 10]),
+        ("bpe_tokenize(GPT2, outkey='x')|fim(1, tokens=[1, 2, 3])", [1169, 11875]),
+    ],
+)
+def test_no_op_augments_at_inference(tiny_vocab, pp, wanted):
+    pp = pp.replace("VOCAB", repr(tiny_vocab)).replace("GPT2", repr(support.gpt2()))
+    layer = Preprocess(pp, outputs="x")
+    batch = {"image": tf.stack([tf.io.encode_png(IMAGE)] * 8), "text": tf.fill([8], "the cats")}
+    assert support.plain(layer(batch, training=False)) == [np.array(wanted).tolist()] * 8
+
+
+def test_a_choice_is_the_same_in_every_call_at_inference():
+    layer, batch = Preprocess("choice(key='n')"), {"n": [list(range(100))] * 8}
+    once, again = (support.plain(layer(batch, training=False)) for _ in range(2))
+    assert once == again and list(once) == ["n"] and len(set(once["n"])) == 1
+
+
+def test_a_random_op_with_no_form_for_inference_is_refused_there():
+    layer = reloaded(Preprocess("prefix_split", inkey="labels", outputs="targets"))
+    with pytest.raises(tfpp.ConfigError, match=r"prefix_split is random.*training=True"):
+        layer([[5, 6]], training=False)
+    assert support.plain(layer([[5, 6]], training=True)) == [[6]]
+
+
+def test_version_1_may_hold_a_string_that_is_now_refused(tiny_vocab):
+    config = Preprocess(f"encode({tiny_vocab!r})", outputs="input_ids").get_config()
+    pp = f"encode({tiny_vocab!r}, padding=False, second='b', second_optional=True)|pad(5)"
+    with pytest.raises(tfpp.ConfigError, match="no longer lines up"):
+        Preprocess.from_config({**config, "pp": pp})
+    with pytest.warns(tfpp.ConfigWarning):
+        layer = reloaded(Preprocess.from_config({**config, "pp": pp, "version": 1}))
+        assert text_model(layer).predict(tf.constant(TEXTS), verbose=0).tolist() == IDS
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_loads(version):
+    model = keras.saving.load_model(FIXTURES / f"version{version}.keras", safe_mode=True)
     assert support.plain(model(tf.constant(["the cats", ""]))) == {
         "wordpiece": [[2, 5, 6, 10, 0, 0], [2, 0, 0, 0, 0, 0]],
         "bpe": [[8, 11, 5, -1, -1, -1], [-1] * 6],

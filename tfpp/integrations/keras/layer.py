@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import binascii
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,15 +12,21 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfpp.graph.tensors import Features, row_count
+from tfpp.integrations.keras.inference import for_inference
 from tfpp.integrations.keras.selection import Selection, check_names, checked, select
-from tfpp.run.function import get_preprocess_fn
+from tfpp.plan.build import build_plan
+from tfpp.plan.steps import SEED_KEY
+from tfpp.run.function import function_of
 from tfpp.tokenizers import bundles
 from tfpp_registry import ConfigError
-from tfpp_registry.refusals import tolerating
+from tfpp_registry.refusals import refuse, tolerating
 
 # Of the config: the constructor's arguments, and a bundle in base64 as "files". Keras's own place
 # for files is read only after the layers are connected, which needs the shapes that the ops give.
-_VERSION = 1
+# Version 1 has the same fields, but may hold a string that is refused since.
+_VERSION = 2
+_EXPORTERS = ("keras.src.export", "tensorflow.python.saved_model.save")
 
 
 @keras.saving.register_keras_serializable(package="tfpp")
@@ -29,6 +36,9 @@ class Preprocess(keras.layers.Layer):
     It gives a dict of all features, or `outputs`: a key, a list of keys or a dict from names to
     keys. `names="keras_hub"` gives keras-hub's inputs. The layer's config, and so a `.keras` file,
     holds every file that the ops read.
+
+    Random ops act as Keras' own random layers do: in `fit` and in a plain call, as in
+    `dataset.map`, but not in `predict`, in `evaluate`, in an export or with `training=False`.
     """
 
     def __init__(
@@ -46,7 +56,13 @@ class Preprocess(keras.layers.Layer):
         self.pp, self.inkey, self.names, self.engine = pp, inkey, names, engine
         self._selection = checked("outputs", outputs)
         with bundles.recording() as recorder:
-            self._preprocess = get_preprocess_fn(pp, batched=True, engine=engine)
+            plan = build_plan(pp, engine=engine)
+            self._in_training = self._in_inference = function_of(plan, batched=True)
+            self._inference = for_inference(pp or "", plan)
+            if any(step.is_random for step in plan.steps):
+                plan = build_plan(self._inference.pp, engine=engine)
+                self._in_inference = function_of(plan, batched=True)
+        self._version = _VERSION
         self._recorder = recorder
         self._files: str | None = None
         # Keras would turn the inputs into its back end's tensors, and JAX has none for text.
@@ -56,13 +72,14 @@ class Preprocess(keras.layers.Layer):
         self.built = True
 
     @tf.autograph.experimental.do_not_convert
-    def call(self, inputs: Any) -> Any:
-        result = self._run(_to_tensorflow(inputs))
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        training = not _is_exporting() if training is None else training
+        result = self._run(_to_tensorflow(inputs), training)
         if keras.backend.backend() == "tensorflow" or not tf.executing_eagerly():
             return result
         return tf.nest.map_structure(_to_back_end, result)
 
-    def compute_output_spec(self, inputs: Any) -> Any:
+    def compute_output_spec(self, inputs: Any, training: bool | None = None) -> Any:
         specs = keras.tree.map_structure(_tensorflow_spec, inputs)
         traced = tf.function(self._run, autograph=False).get_concrete_function(specs)
         return tf.nest.map_structure(_symbolic, traced.structured_outputs)
@@ -72,7 +89,7 @@ class Preprocess(keras.layers.Layer):
             self._files = base64.b64encode(self._recorder.bundle()).decode()
         return {
             **super().get_config(),
-            "version": _VERSION,
+            "version": self._version,
             "pp": self.pp,
             "inkey": self.inkey,
             "outputs": checked("outputs", self._selection),
@@ -86,19 +103,21 @@ class Preprocess(keras.layers.Layer):
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Preprocess:
         arguments = {name: value for name, value in config.items() if name != "before_loading"}
-        if (version := arguments.pop("version", None)) != _VERSION:
+        if (version := arguments.pop("version", None)) not in (1, _VERSION):
             raise ConfigError(
-                f"this Preprocess layer has version {version!r}, and this tfpp reads {_VERSION}. "
-                "Upgrade tfpp."
+                f"this Preprocess layer has version {version!r}, and this tfpp reads up to "
+                f"{_VERSION}. Upgrade tfpp."
             )
         try:
             bundle = base64.b64decode(arguments.pop("files", ""))
         except binascii.Error as error:
             raise ConfigError(f"the saved files are damaged: {error}") from None
-        with bundles.reading_from(bundle), tolerating():
-            return cls(**arguments)
+        with bundles.reading_from(bundle), tolerating(version == 1):
+            layer = cls(**arguments)
+        layer._version = version
+        return layer
 
-    def _run(self, inputs: Any) -> Any:
+    def _run(self, inputs: Any, training: bool = True) -> Any:
         if not isinstance(inputs, Mapping):
             # keras.Input(shape=(1,), dtype="string") is the usual way to declare one text.
             is_column = inputs.dtype == tf.string and inputs.shape[1:] == [1]
@@ -109,7 +128,27 @@ class Preprocess(keras.layers.Layer):
                     f"Preprocess takes a batch, but {key!r} is one value. "
                     "Put it in a list, or batch the dataset first."
                 )
-        return select(self._preprocess(dict(inputs)), self._selection, self.names)
+        with tolerating(self._version == 1):
+            result = self._in_training(dict(inputs)) if training else self._infer(dict(inputs))
+        return select(result, self._selection, self.names)
+
+    def _infer(self, batch: Features) -> Features:
+        if self._inference.unknown:
+            refuse(
+                f"{self._inference.unknown[0]} is random, and has no form for inference. Use a "
+                "layer without it there, or call this one with training=True."
+            )
+        if not self._inference.picks or SEED_KEY in batch:
+            return self._in_inference(batch)
+        seeds = tf.zeros([row_count(tf.nest.flatten(batch)[0])], tf.int64)
+        result = self._in_inference({**batch, SEED_KEY: seeds})
+        return {key: feature for key, feature in result.items() if key != SEED_KEY}
+
+
+def _is_exporting() -> bool:
+    """Whether a model is traced for serving. Keras passes no `training` then, and has no flag."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    return any(name.startswith(_EXPORTERS) for name in modules)
 
 
 def _to_tensorflow(value: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from tfpp.integrations.keras.selection import Selection, check_names, checked, select
@@ -20,12 +21,23 @@ def as_tuples(
     sample_weight: Selection | None = None,
     *,
     names: str | None = None,
+    keep_filler: bool | None = None,
 ) -> tf.data.Dataset:
     """Returns a dataset of `(x, y, sample_weight)`, without the parts that are not named.
 
-    Each is a key, a list of keys, which gives a dict, or a dict from the model's names to keys.
-    `names="keras_hub"` gives `x` keras-hub's names, and by default all of its inputs that the
-    batches hold. The filler rows of `tfpp.load_eval` get the weight 0.
+    For example, `as_tuples(batches, "input_ids", "mlm_targets", "mlm_mask")` suits `model.fit`.
+
+    Args:
+        batches: A dataset of batched feature dicts.
+        x: The model's inputs: a key, a list of keys, which gives a dict, or a dict from the model's
+            names to keys.
+        y: The targets, named in the same ways.
+        sample_weight: The weights, named in the same ways.
+        names: "keras_hub" gives `x` keras-hub's names, and by default all of its inputs that the
+            batches hold.
+        keep_filler: The filler rows that end `tfpp.load_eval` are dropped, so that every loss and
+            metric is over the real rows. True keeps them with the weight 0, for devices that need
+            whole batches. On several hosts or under a Keras distribution it must be given.
     """
     check_names(names)
     x, y, weights = checked("x", x), checked("y", y), checked("sample_weight", sample_weight)
@@ -37,17 +49,37 @@ def as_tuples(
         raise ConfigError(
             "as_tuples takes a tf.data.Dataset of feature dicts, as tfpp.apply gives."
         )
+    has_filler = _REAL_ROWS in batches.element_spec
+    is_distributed = keras.distribution.distribution() or getattr(batches, "host_count", 1) > 1
+    if has_filler and is_distributed and keep_filler is None:
+        raise ConfigError(
+            "these batches end with filler rows, which Keras would count, and devices that work "
+            "together need whole batches. Pass keep_filler=True, and compile the model with "
+            "weighted_metrics= and a loss with reduction='mean_with_sample_weight'. Or pass "
+            "keep_filler=False if this process evaluates alone."
+        )
+    drops_filler = has_filler and not keep_filler
 
     def as_tuple(batch: Mapping[str, Any]) -> Any:
         inputs = _dense(select(batch, x, names), x)
         if y is None:
             return inputs
         targets = _dense(select(batch, y), y)
-        if weights is None and _REAL_ROWS not in batch:
+        if weights is None and not (has_filler and keep_filler):
             return inputs, targets
         return inputs, targets, _weights(batch, targets, weights)
 
-    return batches.map(tf.autograph.experimental.do_not_convert(as_tuple))
+    def without_filler(batch: Mapping[str, Any]) -> Any:
+        is_real = tf.cast(batch[_REAL_ROWS], tf.bool)
+        return tf.nest.map_structure(lambda part: tf.boolean_mask(part, is_real), as_tuple(batch))
+
+    def has_real_row(batch: Mapping[str, Any]) -> tf.Tensor:
+        return tf.reduce_any(tf.cast(batch[_REAL_ROWS], tf.bool))
+
+    plain = tf.autograph.experimental.do_not_convert
+    if drops_filler:
+        return batches.filter(plain(has_real_row)).map(plain(without_filler))
+    return batches.map(plain(as_tuple))
 
 
 def _weights(batch: Mapping[str, Any], targets: Any, selection: Selection | None) -> Any:
