@@ -1,6 +1,7 @@
 """Compares random patterns with both oracles: `python -m tests.kernel.random_patterns COUNT`."""
 
 import collections
+import contextlib
 import dataclasses
 import random
 import re
@@ -79,6 +80,24 @@ def compare_with_tokenizers(seed):
     return True
 
 
+def compare_chain_with_tokenizers(seed):
+    """Each of several splits must see the words of the one before as texts of their own."""
+    rng = random.Random(seed)
+    chain = []
+    while len(chain) < 3:
+        pattern = random_pattern(rng)
+        if _is_refused(pattern, "tokenizers") or tree.may_be_empty(
+            parser.parse(pattern, "tokenizers")
+        ):
+            continue
+        with contextlib.suppress(Exception):
+            tokenizers.Regex(pattern)
+            chain.append(specs.split(pattern, rng.choice(building.BEHAVIORS), rng.random() < 0.3))
+    texts = ["".join(random_texts(rng))[: rng.choice([30, 100, 600])] for _ in range(6)]
+    specs.assert_exact(specs.around(*chain), texts, (seed, chain), limits=())
+    return True
+
+
 def assert_splits_as_tiktoken(pattern, texts):
     """With each pair of bytes as a token, the ids show nearly every cut."""
     used = sorted(set("".join(texts).encode()))
@@ -109,7 +128,7 @@ def compare_with_tiktoken(seed):
 
 def main(count):
     outcomes = collections.Counter()
-    for compare in (compare_with_tokenizers, compare_with_tiktoken):
+    for compare in (compare_with_tokenizers, compare_chain_with_tokenizers, compare_with_tiktoken):
         for seed in range(count):
             try:
                 outcomes[compare.__name__, "equal" if compare(seed) else "refused"] += 1

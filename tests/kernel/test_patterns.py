@@ -83,6 +83,20 @@ def test_random_patterns(compare):
     assert sum(map(compare, range(150))) > 40
 
 
+def test_chains_of_random_patterns():
+    for seed in range(40):
+        random_patterns.compare_chain_with_tokenizers(seed)
+
+
+@pytest.mark.parametrize("name", ["llama3", "o200k"])
+def test_a_match_that_depends_on_text_far_ahead(name):
+    """The sweep cuts a text into parts, and these runs are longer than a part."""
+    rng = random.Random(name)
+    runs = [" " * 900, "\u2003" * 400, "7" * 1000, "A" * 700, "\n", "\r", "a", "'s", "."]
+    sample = ["".join(rng.choices(runs, k=rng.randint(1, 9))) for _ in range(40)]
+    specs.assert_exact(specs.around(specs.split(components.PATTERNS[name])), sample, limits=())
+
+
 @pytest.mark.parametrize("pattern", [KIMI_K2, *(f"(?:{p})" for p in components.PATTERNS.values())])
 def test_tiktokens_patterns(pattern):
     assert isinstance(patterns.splitter(pattern, "tiktoken"), steps.SplitRegex)

@@ -14,7 +14,7 @@ namespace {
 // These bound a process that is never told to forget, such as a tf.data service worker. It keeps
 // this many tokenizers of any size, and more while their tables and word caches fit the budget.
 constexpr size_t kAlwaysKept = 32, kBudgetBytes = size_t{2} << 30;
-constexpr size_t kBuiltPerStoredByte = 4, kWordCacheBytes = 16 << 20;
+constexpr size_t kBuiltPerStoredByte = 4, kWordCacheBytes = 48 << 20;
 // A workspace gives back the buffers that a larger text, or batch of tokens, made it grow.
 constexpr size_t kKeptTextBytes = 1 << 18, kKeptTokens = 1 << 22;
 

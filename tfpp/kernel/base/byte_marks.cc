@@ -1,11 +1,9 @@
 #include "base/byte_marks.h"
 
-#if defined(__x86_64__)
-#include <immintrin.h>
-#endif
-
 namespace tfpp {
+namespace {
 
+// Sets bit i of masks[b] if byte 64 * b + i is in the set, for `blocks` whole blocks.
 void mark_blocks_plain(const char* text, size_t blocks, const ByteSet& set, uint64_t* masks) {
   for (size_t block = 0; block < blocks; ++block, text += 64) {
     uint64_t mask = 0;
@@ -15,10 +13,8 @@ void mark_blocks_plain(const char* text, size_t blocks, const ByteSet& set, uint
 }
 
 #if defined(__x86_64__)
-namespace {
-
-__attribute__((target("avx2"))) void mark_blocks_avx2(const char* text, size_t blocks,
-                                                      const ByteSet& set, uint64_t* masks) {
+TFPP_AVX2 void mark_blocks_avx2(const char* text, size_t blocks, const ByteSet& set,
+                                uint64_t* masks) {
   const auto* tables = reinterpret_cast<const __m128i*>(set.by_nibble);
   const __m256i low_half = _mm256_broadcastsi128_si256(_mm_loadu_si128(tables));
   const __m256i high_half = _mm256_broadcastsi128_si256(_mm_loadu_si128(tables + 1));
@@ -40,19 +36,31 @@ __attribute__((target("avx2"))) void mark_blocks_avx2(const char* text, size_t b
   }
 }
 
-}  // namespace
-
-MarkBlocks best_mark_blocks() {
-  __builtin_cpu_init();
-  return __builtin_cpu_supports("avx2") ? mark_blocks_avx2 : mark_blocks_plain;
+TFPP_AVX512 void mark_blocks_avx512(const char* text, size_t blocks, const ByteSet& set,
+                                    uint64_t* masks) {
+  // The table has 32 entries, chosen by a byte's top bit and its low nibble.
+  const __m512i table = _mm512_zextsi256_si512(_mm256_loadu_epi8(set.by_nibble));
+  const __m512i bit_of_nibble = _mm512_set1_epi64(static_cast<int64_t>(0x8040201008040201));
+  for (size_t block = 0; block < blocks; ++block, text += 64) {
+    const __m512i bytes = _mm512_loadu_si512(text);
+    const __m512i low = _mm512_and_si512(bytes, _mm512_set1_epi8(15));
+    const __m512i rows = _mm512_permutexvar_epi8(
+        _mm512_mask_add_epi8(low, _mm512_movepi8_mask(bytes), low, _mm512_set1_epi8(16)), table);
+    const __m512i bits = _mm512_permutexvar_epi8(_mm512_srli_epi16(bytes, 4), bit_of_nibble);
+    masks[block] = _mm512_test_epi8_mask(rows, bits);
+  }
 }
-#else
-MarkBlocks best_mark_blocks() { return mark_blocks_plain; }
 #endif
 
-namespace {
-const MarkBlocks mark_blocks = best_mark_blocks();
+void mark_blocks(const char* text, size_t blocks, const ByteSet& set, uint64_t* masks) {
+#if defined(__x86_64__)
+  if (vectors_in_use == Vectors::kAvx512) return mark_blocks_avx512(text, blocks, set, masks);
+  if (vectors_in_use == Vectors::kAvx2) return mark_blocks_avx2(text, blocks, set, masks);
+#endif
+  mark_blocks_plain(text, blocks, set, masks);
 }
+
+}  // namespace
 
 void Marks::mark(std::string_view text, const ByteSet& set) {
   const size_t whole = text.size() / 64;

@@ -1,10 +1,11 @@
-// Finds the bytes of a text that belong to a set, 64 at a time. The only vector code is here.
+// Finds the bytes of a text that belong to a set, 64 at a time.
 #pragma once
 
 #include <cstdint>
 #include <string_view>
 
 #include "base/buffer.h"
+#include "base/vectors.h"
 
 namespace tfpp {
 
@@ -40,12 +41,6 @@ struct ByteSet {
   uint8_t by_nibble[2][16] = {};
 };
 
-// Sets bit i of masks[b] if byte 64 * b + i is in the set, for `blocks` whole blocks.
-using MarkBlocks = void (*)(const char* text, size_t blocks, const ByteSet& set, uint64_t* masks);
-void mark_blocks_plain(const char* text, size_t blocks, const ByteSet& set, uint64_t* masks);
-// The fastest version that this processor runs.
-MarkBlocks best_mark_blocks();
-
 // A bit for each byte of a text. The bit at the text's size exists too, and starts as 0.
 class Marks {
  public:
@@ -65,14 +60,6 @@ class Marks {
     return end;
   }
 
-  // The last marked position before `end`. There must be one.
-  size_t previous(size_t end) const {
-    size_t index = end >> 6;
-    uint64_t bits = masks_[index] & ((uint64_t{1} << (end & 63)) - 1);
-    while (bits == 0) bits = masks_[--index];
-    return index * 64 + 63 - __builtin_clzll(bits);
-  }
-
   size_t blocks() const { return masks_.size(); }
   uint64_t& block(size_t index) const { return masks_[index]; }
   bool has(size_t at) const { return masks_[at >> 6] >> (at & 63) & 1; }
@@ -84,17 +71,9 @@ class Marks {
     if ((at & 63) + count > 64) masks_[(at >> 6) + 1] |= bits >> (64 - (at & 63));
   }
 
-  void assign(size_t begin, size_t end, bool value) {
-    for (; begin < end; begin = (begin | 63) + 1) {
-      const uint64_t bits = ~uint64_t{0} >> (64 - std::min<size_t>(end - begin, 64))
-                                                << (begin & 63);
-      masks_[begin >> 6] = value ? masks_[begin >> 6] | bits : masks_[begin >> 6] & ~bits;
-    }
-  }
-
   size_t count() const {
     size_t total = 0;
-    for (const uint64_t mask : masks_) total += __builtin_popcountll(mask);
+    for (const uint64_t mask : masks_) total += count_bits(mask);
     return total;
   }
 

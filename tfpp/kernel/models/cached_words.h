@@ -1,4 +1,4 @@
-// The hot loop: from words to ids through the cache.
+// From words to ids through the cache.
 #pragma once
 
 #include "models/model.h"
@@ -27,64 +27,31 @@ class CachedWords {
       const Word* const list = &words.list[first];
       const size_t count = std::min(Encoder::kWordsAtOnce, words.list.size() - first);
       const int least_note = encoder_.least_note(list[count - 1].end - list[0].begin);
-      copy_inline_ids(text, list, count, least_note);
-      if (scratch_.misses.empty()) continue;
-      answer_misses(text);
-      splice(text, least_note);
+      scratch_.probe.run(cache_.table(), text, list, count, least_note);
+      answer_misses(text, list);
+      splice(least_note);
     }
   }
 
  private:
   using Miss = ModelScratch::Miss;
 
-  // Whether a word is there is too hard to predict for a branch.
-  void copy_inline_ids(const char* text, const Word* list, size_t count, int least_note) {
-    int32_t* next = ids_.room(count * WordCache::kInlineIds);
-    scratch_.misses.clear();
-    Miss* miss = scratch_.misses.room(count);
-    const WordCache::Table table = cache_.table();
-    // Each word's cache line is requested this many words before it is needed.
-    constexpr size_t kAhead = 32;
-    WordCache::Key keys[kAhead];
-    const WordCache::Slot* slots[kAhead];
-    const auto request = [&](size_t index) {
-      const Word word = list[index];
-      const WordCache::Key key = WordCache::short_key(text + word.begin, word.end - word.begin);
-      __builtin_prefetch(slots[index % kAhead] = &table[keys[index % kAhead] = key]);
-    };
-    const auto copy = [&](size_t index) {
-      const WordCache::Key key = keys[index % kAhead];
-      const WordCache::Slot* slot = slots[index % kAhead];
-      const size_t is_usable = size_t{slot->key == key} & (slot->note() >= least_note);
-      const size_t found = slot->inline_count() & -is_usable;
-      WordCache::copy_inline(*slot, next);
-      miss->word = list + index;
-      miss->place = next;
-      miss += found == 0;
-      next += found;
-    };
-    size_t index = 0;
-    for (; index < std::min(kAhead, count); ++index) request(index);
-    for (; index < count; ++index) {
-      copy(index - kAhead);
-      request(index);
-    }
-    for (index -= std::min(kAhead, count); index < count; ++index) copy(index);
-    ids_.set_end(next);
-    scratch_.misses.set_end(miss);
-  }
-
-  __attribute__((noinline)) void answer_misses(const char* text) {
+  __attribute__((noinline)) void answer_misses(const char* text, const Word* list) {
     WordBatch& batch = scratch_.batch;
     batch.words.clear();
     batch.ids.clear();
     const WordCache::Table table = cache_.table();
-    for (Miss& miss : scratch_.misses) {
-      miss.key = WordCache::key_of(text + miss.word->begin, miss.word->end - miss.word->begin);
+    const Probe& probe = scratch_.probe;
+    scratch_.misses.resize(probe.missed_places.size());
+    for (size_t index = 0; index < scratch_.misses.size(); ++index) {
+      const Word word = list[~probe.ids[probe.missed_places[index]]];
+      Miss& miss = scratch_.misses[index];
+      miss.word = {text + word.begin, word.end - word.begin};
+      miss.key = WordCache::key_of(miss.word.data(), miss.word.size());
       __builtin_prefetch(&table[miss.key]);
     }
     for (Miss& miss : scratch_.misses) {
-      const std::string_view word = view(text, miss);
+      const std::string_view word = miss.word;
       miss.asked = kNotAsked;
       miss.answer = {0, 0, -1};
       if (word.size() > WordCache::kMaxWordBytes) continue;
@@ -109,24 +76,21 @@ class CachedWords {
     }
   }
 
-  __attribute__((noinline)) void splice(const char* text, int least_note) {
+  __attribute__((noinline)) void splice(int least_note) {
     const WordBatch& batch = scratch_.batch;
-    Buffer<int32_t>& hits = scratch_.hits;
-    const int32_t* const start = scratch_.misses[0].place;
-    hits.resize(0);
-    hits.append(start, ids_.end() - start);
-    for (Miss& miss : scratch_.misses) miss.hits_before = miss.place - start;
-    ids_.set_end(start);
+    const Buffer<int32_t>& hits = scratch_.probe.ids;
+    const uint32_t* place = scratch_.probe.missed_places.data();
     size_t copied = 0;
     for (const Miss& miss : scratch_.misses) {
-      append(hits, std::exchange(copied, miss.hits_before), miss.hits_before);
+      append(hits, copied, *place);
+      copied = *place++ + 1;
       const WordBatch::Answer answer =
           miss.asked == kNotAsked ? miss.answer : batch.words[miss.asked].answer;
       if (answer.note >= least_note) {
         if (answer.begin < answer.end) append(batch.ids, answer.begin, answer.end);
         continue;
       }
-      encoder_.encode_here(view(text, miss));
+      encoder_.encode_here(miss.word);
       append_ids(scratch_.pieces, ids_);
     }
     append(hits, copied, hits.size());
@@ -141,10 +105,6 @@ class CachedWords {
       std::memcpy(target + done, source.data() + begin + done, kStep * sizeof(int32_t));
     } while ((done += kStep) < end - begin);
     ids_.set_end(target + (end - begin));
-  }
-
-  static std::string_view view(const char* text, const Miss& miss) {
-    return {text + miss.word->begin, miss.word->end - miss.word->begin};
   }
 
   static constexpr uint32_t kNotAsked = UINT32_MAX;

@@ -6,7 +6,7 @@ namespace tfpp {
 namespace {
 
 struct ContextFreeEncoder {
-  static constexpr size_t kWordsAtOnce = 1024;
+  static constexpr size_t kWordsAtOnce = 4096;
 
   void encode_alone(WordBatch& batch) const { model.encode_batch(batch, scratch); }
   static int least_note(size_t) { return 0; }

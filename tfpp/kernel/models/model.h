@@ -8,7 +8,7 @@
 #include "models/char_cuts.h"
 #include "models/letter_cuts.h"
 #include "models/lockstep.h"
-#include "models/word_cache.h"
+#include "models/probe.h"
 #include "splitters/splitter.h"
 
 namespace tfpp {
@@ -56,10 +56,8 @@ struct WordBatch {
 struct ModelScratch {
   // A word whose ids the cache does not hold inline.
   struct Miss {
-    const Word* word;
-    const int32_t* place;  // where they belong among those of the others
+    std::string_view word;
     WordCache::Key key;
-    uint32_t hits_before;
     uint32_t asked;  // its place in the batch, unless it has its own answer
     WordBatch::Answer answer;
   };
@@ -86,7 +84,7 @@ struct ModelScratch {
 
   Buffer<Piece> pieces;  // the result
   Buffer<Miss> misses;
-  Buffer<int32_t> hits;
+  Probe probe;
   WordBatch batch;
   uint16_t asked[1 << 10] = {};
   Lockstep lockstep;

@@ -46,7 +46,7 @@ class WordCache {
     if (mapping_ == MAP_FAILED) throw std::bad_alloc();
     const uintptr_t aligned = (reinterpret_cast<uintptr_t>(mapping_) + kHugePage - 1) & -kHugePage;
     slots_ = reinterpret_cast<Slot*>(aligned);
-    arena_ = reinterpret_cast<int32_t*>(slots_ + kSlots);
+    arena_ = reinterpret_cast<int32_t*>(slots_ + kMaxSlots);
     prefer_huge_pages(slots_, kUsedBytes);
   }
   WordCache(const WordCache&) = delete;
@@ -64,15 +64,20 @@ class WordCache {
   }
 
   // Its high bits are good.
-  static uint64_t hash_of(Key key) { return (key.low ^ (key.high << 27 | key.high >> 37)) * kOdd; }
+  static constexpr int kRotation = 27;
+  static constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
+  static uint64_t hash_of(Key key) {
+    return (key.low ^ (key.high << kRotation | key.high >> (64 - kRotation))) * kOdd;
+  }
 
   // Gives a word's own slot. The word may also be in the other slot of that cache line.
   struct Table {
-    Slot& operator[](Key key) const { return slots[hash_of(key) >> (64 - kSlotBits)]; }
+    Slot& operator[](Key key) const { return slots[hash_of(key) >> shift]; }
     Slot* slots;
+    int shift;
   };
   // A copy that a loop can keep in a register.
-  Table table() const { return {slots_}; }
+  Table table() const { return {slots_, 64 - slot_bits_}; }
 
   // Appends the ids of a word and returns its slot, or returns null if it is not there.
   const Slot* find(Key key, std::string_view word, Buffer<int32_t>& ids) {
@@ -112,27 +117,25 @@ class WordCache {
     } else {
       const size_t word_bytes = word.size() > kInlineBytes ? word.size() : 0;
       const size_t needed = count + (word_bytes + 3) / 4;
-      if (arena_used_ + needed > kArenaSize) clear();
+      if (arena_used_ + needed > kArenaSize) clear_arena();
       slot = {key, {static_cast<uint32_t>(arena_used_), 0, static_cast<uint32_t>(count), 0}};
       std::copy_n(ids, count, arena_ + arena_used_);
       std::memcpy(arena_ + arena_used_ + count, word.data(), word_bytes);
       arena_used_ += needed;
     }
     slot.values[1] |= uint32_t{note} << 24;
-    // Most new words never come again, so they wait beside a slot that is taken.
-    Slot &own = table()[key], &other = beside(own);
-    const bool is_other_at_home = other.key.high != 0 && &table()[other.key] == &other;
-    (own.key.high == 0 || is_other_at_home ? own : other) = slot;
+    if (++insertions_ > slot_count() / 2 && slot_count() < kMaxSlots) grow();
+    place(slot);
   }
 
  private:
-  static constexpr int kSlotBits = 18;
-  static constexpr size_t kSlots = size_t{1} << kSlotBits;
-  static constexpr size_t kArenaSize = 3 << 19;
-  static constexpr size_t kUsedBytes = kSlots * sizeof(Slot) + kArenaSize * sizeof(int32_t);
+  // The table starts small, so that a short job touches little memory, and doubles as words come.
+  static constexpr int kFirstSlotBits = 18;
+  static constexpr size_t kMaxSlots = size_t{1} << 20;
+  static constexpr size_t kArenaSize = 7 << 19;
+  static constexpr size_t kUsedBytes = kMaxSlots * sizeof(Slot) + kArenaSize * sizeof(int32_t);
   static constexpr size_t kMappedBytes = kUsedBytes + kHugePage;
-  static_assert(kMappedBytes <= 16 << 20, "docs/limits.md promises at most 16 MiB");
-  static constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
+  static_assert(kMappedBytes <= 48 << 20, "docs/limits.md promises at most 48 MiB");
 
   struct alignas(32) Masks {
     uint64_t low, high, size;
@@ -160,15 +163,40 @@ class WordCache {
 
   Slot& beside(const Slot& slot) const { return slots_[(&slot - slots_) ^ 1]; }
 
-  void clear() {
-    std::memset(static_cast<void*>(slots_), 0, kSlots * sizeof(Slot));
+  size_t slot_count() const { return size_t{1} << slot_bits_; }
+
+  // Most new words never come again, so they wait beside a slot that is taken.
+  void place(const Slot& slot) {
+    Slot &own = table()[slot.key], &other = beside(own);
+    const bool is_other_at_home = other.key.high != 0 && &table()[other.key] == &other;
+    (own.key.high == 0 || is_other_at_home ? own : other) = slot;
+  }
+
+  // A word moves to about twice its place, so going backward overwrites nothing.
+  __attribute__((noinline)) void grow() {
+    const size_t old_count = slot_count();
+    ++slot_bits_;
+    for (size_t end = old_count; end > 0; end -= 2) {
+      const Slot pair[] = {std::exchange(slots_[end - 2], {}), std::exchange(slots_[end - 1], {})};
+      for (const Slot& slot : pair) {
+        if (slot.key.high != 0) place(slot);
+      }
+    }
+  }
+
+  // The words with inline ids stay.
+  __attribute__((noinline)) void clear_arena() {
+    for (size_t index = 0; index < slot_count(); ++index) {
+      if (slots_[index].inline_count() == 0) slots_[index] = {};
+    }
     arena_used_ = 0;
   }
 
   void* mapping_;
   Slot* slots_;
   int32_t* arena_;
-  size_t arena_used_ = 0;
+  size_t arena_used_ = 0, insertions_ = 0;
+  int slot_bits_ = kFirstSlotBits;
 };
 
 }  // namespace tfpp

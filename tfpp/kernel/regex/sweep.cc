@@ -5,135 +5,157 @@
 
 namespace tfpp {
 
+class Sweep::Builder {
+ public:
+  explicit Builder(const Automaton& automaton) : automaton_(automaton) {
+    for (uint32_t state = 0; state < automaton.state_count(); ++state) {
+      hopeful_at_end_.push_back(automaton.move(state, automaton.edge_class()).has_matched);
+    }
+    // State 0 of each pass is that at the edge of a word.
+    outlooks_({hopeful_at_end_, {}, false});
+    progresses_({Automaton::kDead, false, false, true});
+  }
+
+  // Returns false if either pass needs too many states.
+  bool build(Sweep& sweep) {
+    std::vector<std::vector<uint8_t>> backward, forward;  // by state, then symbol
+    for (size_t state = 0; state < outlooks_.values.size(); ++state) {
+      const States hopeful = std::get<0>(outlooks_.values[state]);
+      std::vector<uint8_t>& row = backward.emplace_back(256);
+      row[kLaterByte] = outlooks_({hopeful, {}, false});
+      for (uint8_t next = 0; next < automaton_.edge_class(); ++next) {
+        row[kWide + next] = outlooks_(outlook_of(next, hopeful, false));
+        row[kLast + next] = state > 0 ? backward[0][kLast + next]
+                                      : outlooks_(outlook_of(next, hopeful_at_end_, true));
+      }
+      for (uint32_t byte = 0; byte < 0x80; ++byte)
+        row[byte] = row[kWide + automaton_.class_of(byte)];
+      if (outlooks_.values.size() > ByteMachine::kMaxStates) return false;
+    }
+    for (size_t state = 0; state < progresses_.values.size(); ++state) {
+      const Progress progress = progresses_.values[state];
+      if (std::get<1>(progress)) sweep.starting_.add(state);
+      if (std::get<2>(progress)) sweep.in_gap_.add(state);
+      std::vector<uint8_t>& row = forward.emplace_back();
+      for (const Outlook& outlook : outlooks_.values) {
+        row.push_back(progresses_(progress_after(progress, outlook)));
+      }
+      if (progresses_.values.size() > ByteMachine::kMaxStates) return false;
+    }
+    sweep.backward_ = ByteMachine(
+        256, backward.size(), [&](size_t symbol, size_t state) { return backward[state][symbol]; });
+    sweep.forward_ =
+        ByteMachine(backward.size(), forward.size(),
+                    [&](size_t outlook, size_t state) { return forward[state][outlook]; });
+    return true;
+  }
+
+ private:
+  // Gives each distinct value a number, in the order in which they come.
+  template <typename Value>
+  struct Numbering {
+    size_t operator()(const Value& value) {
+      const auto [place, is_new] = numbers.emplace(value, values.size());
+      if (is_new) values.push_back(value);
+      return place->second;
+    }
+
+    std::map<Value, size_t> numbers;
+    std::vector<Value> values;
+  };
+
+  using States = std::vector<bool>;
+  // A state of the first pass, which tells the second all that it needs of a byte:
+  // - the states from which a match is reached here or later;
+  // - where each state goes, which is kDead unless there is hope there, or nothing for the later
+  //   bytes of a character;
+  // - whether a word ends with this character.
+  using Outlook = std::tuple<States, std::vector<uint16_t>, bool>;
+  // A state of the second pass: the automaton's state, whether a match or gap starts at this byte,
+  // whether the byte is in a gap, and whether its character ends a word.
+  using Progress = std::tuple<uint32_t, bool, bool, bool>;
+
+  Outlook outlook_of(uint8_t next, const States& hopeful_after, bool ends_word) const {
+    States hopeful;
+    std::vector<uint16_t> targets;
+    for (uint32_t state = 0; state < automaton_.state_count(); ++state) {
+      const Automaton::Move move = automaton_.move(state, next);
+      hopeful.push_back(move.has_matched || hopeful_after[move.state]);
+      targets.push_back(hopeful_after[move.state] ? move.state : Automaton::kDead);
+    }
+    return {hopeful, targets, ends_word};
+  }
+
+  Progress progress_after(Progress progress, const Outlook& outlook) const {
+    const auto [state, has_started, was_in_gap, follows_word] = progress;
+    const auto& [hopeful, targets, ends_word] = outlook;
+    if (targets.empty()) return {state, false, was_in_gap, follows_word};
+    const bool goes_on = targets[state] != Automaton::kDead;
+    const uint32_t target = targets[goes_on ? state : automaton_.start_after(0)];
+    const bool is_in_gap = target == Automaton::kDead;
+    const bool starts = is_in_gap ? !was_in_gap || follows_word : !goes_on;
+    return {ends_word ? Automaton::kDead : target, starts, is_in_gap, ends_word};
+  }
+
+  const Automaton& automaton_;
+  States hopeful_at_end_;
+  Numbering<Outlook> outlooks_;
+  Numbering<Progress> progresses_;
+};
+
 std::unique_ptr<Sweep> Sweep::of(const Automaton& automaton) {
   if (automaton.looks_behind() || !automaton.first_bytes() ||
-      automaton.class_count() > kMaxClasses) {
+      automaton.class_count() > kMaxClasses || automaton.state_count() > ByteMachine::kMaxStates) {
     return nullptr;
   }
-  return std::make_unique<Sweep>(automaton);
+  std::unique_ptr<Sweep> sweep(new Sweep(automaton));
+  for (uint32_t byte = 0; byte < 0x80; ++byte) {
+    sweep->as_last_[byte] = kLast + automaton.class_of(byte);
+  }
+  for (uint32_t next = 0; next < kMaxClasses; ++next) sweep->as_last_[kWide + next] = kLast + next;
+  return Builder(automaton).build(*sweep) ? std::move(sweep) : nullptr;
 }
 
-Sweep::Sweep(const Automaton& automaton)
-    : automaton_(automaton), moves_(automaton.class_count() * kMaxStates) {
-  // The automaton's state, which is dead in a gap; whether an attempt has started at this byte; and
-  // whether the one before has failed.
-  using State = std::tuple<uint32_t, bool, bool>;
-  std::vector<State> states;
-  std::map<State, size_t> numbers;
-  const auto number = [&](State state) {
-    if (states.size() < kMaxStates && numbers.emplace(state, states.size()).second) {
-      states.push_back(state);
+void Sweep::run(const Words& words, Scratch& scratch) const {
+  const size_t size = words.stretch().size();
+  write_symbols(words, scratch);
+  scratch.outlooks.resize(size);
+  backward_.run<-1>(&scratch.symbols.back(), size, &scratch.outlooks.back());
+  uint8_t* const states = scratch.symbols.data();  // The symbols are no longer needed.
+  forward_.run<1>(scratch.outlooks.data(), size, states);
+  scratch.starts.mark_padded({reinterpret_cast<char*>(states), size}, starting_);
+  scratch.gaps.mark_padded({reinterpret_cast<char*>(states), size}, in_gap_);
+}
+
+void Sweep::write_symbols(const Words& words, Scratch& scratch) const {
+  static const ByteSet beyond_ascii = ByteSet::between(0x80, 0xFF);
+  const std::string_view text = words.stretch();
+  scratch.symbols.resize(text.size());
+  uint8_t* const symbols = scratch.symbols.data();
+  std::transform(text.begin(), text.end(), symbols,
+                 [](uint8_t byte) { return std::min<uint8_t>(byte, kLaterByte); });
+  Marks& wide = scratch.gaps;
+  wide.mark_padded(text, beyond_ascii);
+  const size_t start = words.list[0].begin;
+  size_t at = wide.next(0, text.size()), done = 0;
+  for (const Word word : words.list) {
+    const size_t begin = word.begin - start, end = word.end - start;
+    if (begin > done) {
+      // What lies between two words ends like a word, so that no match runs on from there.
+      symbols[begin - 1] = kLast;
+      if (at < begin) at = wide.next(begin, text.size());
     }
-    return numbers.count(state) ? numbers[state] : kMaxStates;
-  };
-  const auto restart = [&](uint8_t next, bool has_failed) {
-    const uint32_t state = automaton.move(automaton.start_after(0), next).state;
-    return number({state, state != Automaton::kDead, has_failed});
-  };
-  // These come first, so that there is room for them. State 0 is a gap.
-  number({Automaton::kDead, false, false});
-  const uint8_t edge = automaton.edge_class();
-  for (uint8_t next = 0; next < edge; ++next) {
-    restart(next, false);
-    restart(next, true);
-    number({std::get<0>(states[restart(next, false)]), false, false});
-  }
-  for (size_t index = 0; index < states.size(); ++index) {
-    const auto [state, has_started, has_failed] = states[index];
-    const bool is_gap = state == Automaton::kDead;
-    if (is_gap) in_gap_.add(index);
-    if (has_started) starting_.add(index);
-    if (has_failed) failed_.add(index);
-    if (!is_gap && !automaton.move(state, edge).has_matched) fails_at_end_.add(index);
-    moves_[edge * kMaxStates + index] = number({state, false, false});
-    for (uint8_t next = 0; next < edge; ++next) {
-      const Automaton::Move move = automaton.move(state, next);
-      const size_t target = move.state == Automaton::kDead
-                                ? restart(next, !is_gap && !move.has_matched)
-                                : number({move.state, false, false});
-      // An attempt that needs one state too many is left to the Matcher.
-      moves_[next * kMaxStates + index] = target < kMaxStates ? target : restart(next, true);
+    for (; at < end; at = wide.next(at, text.size())) {
+      do {
+        const Char found = automaton_.unit_at({text.data(), end}, at);
+        symbols[at] = kWide + automaton_.class_of(found.code);
+        at += found.size;
+      } while (at < end && !is_ascii(text[at]));
     }
-  }
-  for (uint32_t symbol = 0; symbol < 256; ++symbol) {
-    const uint32_t row = symbol < 0x80 || automaton.on_bytes() ? automaton.class_of(symbol)
-                         : symbol < kFirstWide                 ? edge
-                                                               : symbol - kFirstWide;
-    row_of_symbol_[symbol] = row * kMaxStates;
-  }
-}
-
-void Sweep::run(std::string_view text, Scratch& scratch) const {
-  scratch.states.resize(text.size());
-  record_states(symbols_of(text, scratch), scratch.states.data());
-  const std::string_view states(scratch.states.data(), text.size());
-  scratch.starts.mark_padded(states, starting_);
-  scratch.gaps.mark_padded(states, in_gap_);
-  scratch.failures.mark_padded(states, failed_);
-  if (fails_at_end_.has(states.back())) scratch.failures.set(text.size());
-  mend(text, scratch);
-}
-
-std::string_view Sweep::symbols_of(std::string_view text, Scratch& scratch) const {
-  static const ByteSet wide = ByteSet::between(0x80, 0xFF);
-  if (automaton_.on_bytes()) return text;
-  Marks& marks = scratch.failures;
-  marks.mark_padded(text, wide);
-  size_t at = marks.next(0, text.size());
-  if (at == text.size()) return text;
-  scratch.symbols.clear();
-  scratch.symbols.append(text.data(), text.size());
-  char* const symbols = scratch.symbols.data();
-  for (; at < text.size(); at = marks.next(at, text.size())) {
-    do {
-      const Char found = char_at(text, at);
-      symbols[at] = kFirstWide + automaton_.class_of(found.code);
-      at += found.size;
-    } while (at < text.size() && !is_ascii(text[at]));
-  }
-  return {symbols, text.size()};
-}
-
-void Sweep::record_states(std::string_view symbols, char* states) const {
-  const uint8_t* const moves = moves_.data();
-  const uint16_t* const rows = row_of_symbol_;
-  const auto after = [=](size_t state, uint8_t symbol) { return (moves + rows[symbol])[state]; };
-  // Each step waits for a load, so four parts of the text take turns. All start as if in a gap.
-  const size_t part = symbols.size() / 4;
-  size_t first = 0, second = 0, third = 0, fourth = 0;
-  for (size_t at = 0; at < part; ++at) {
-    states[at] = first = after(first, symbols[at]);
-    states[at + part] = second = after(second, symbols[at + part]);
-    states[at + 2 * part] = third = after(third, symbols[at + 2 * part]);
-    states[at + 3 * part] = fourth = after(fourth, symbols[at + 3 * part]);
-  }
-  // Each then runs on into the next, until the two agree.
-  for (size_t at = part; at < symbols.size();) {
-    const char state = after(at > 0 ? static_cast<uint8_t>(states[at - 1]) : 0, symbols[at]);
-    if (at < 4 * part && states[at] == state) {
-      at = (1 + (at >= part) + (at >= 2 * part) + (at >= 3 * part)) * part;
-    } else {
-      states[at++] = state;
-    }
-  }
-}
-
-void Sweep::mend(std::string_view text, Scratch& scratch) const {
-  Marks &starts = scratch.starts, &gaps = scratch.gaps;
-  Matcher matcher(automaton_, text, scratch.visits);
-  const size_t none = text.size() + 1;
-  for (size_t at = 0; (at = scratch.failures.next(at + 1, none)) != none;) {
-    at = starts.previous(at);
-    // The sweep is right again from any place where it, too, began an attempt.
-    do {
-      const size_t match_end = matcher.match_end(at);
-      const bool is_gap = match_end == Matcher::kNone;
-      const size_t end = is_gap ? at + automaton_.unit_at(text, at).size : match_end;
-      starts.assign(at, end, false);
-      gaps.assign(at, end, is_gap);
-      if (!is_gap) starts.set(at);
-      at = end;
-    } while (at < text.size() && !starts.has(at) && !gaps.has(at));
+    size_t last = end - 1;
+    while (symbols[last] == kLaterByte) --last;
+    symbols[last] = as_last_[symbols[last]];
+    done = end;
   }
 }
 

@@ -1,14 +1,16 @@
-// Finds all the matches of a pattern in a long text without a branch for each.
+// Finds all the matches of a pattern in two passes, with no branch for each and no backtracking.
 //
-// Most matches end just where the automaton dies. So a second automaton starts the next attempt in
-// that same step, and leaves its state at each byte, from which the marks are read. Where an
-// attempt dies later than its match, it starts afresh all the same, and a Matcher mends that
-// stretch.
+// Where a match ends can depend on text far ahead: \s*\n takes a space only if a line end is still
+// to come. So the first pass runs backward, and finds for each place the automaton's states from
+// which a match will still be reached. The second runs forward. It ends a match just where the next
+// character would lead out of those states, and starts another in the same step.
 #pragma once
 
 #include <memory>
 
+#include "base/words.h"
 #include "regex/automaton.h"
+#include "regex/byte_machine.h"
 
 namespace tfpp {
 
@@ -18,34 +20,32 @@ class Sweep {
   static constexpr size_t kLeastBytes = 24;
 
   struct Scratch {
-    // The result: the first byte of each match, and every byte outside all matches.
+    // The result: the first byte of each match and of each gap, and every byte of the gaps.
     Marks starts, gaps;
-    Marks failures;
-    Buffer<char> symbols, states;
-    Buffer<uint64_t> visits;
+    Buffer<uint8_t> symbols, outlooks;
   };
 
-  // Null for a pattern that looks behind, can match nothing, or has very many classes.
+  // Null for a pattern that looks behind, can match nothing, or has very many classes or states.
   static std::unique_ptr<Sweep> of(const Automaton& automaton);
-  explicit Sweep(const Automaton& automaton);
 
-  // `text` must lie in a Buffer.
-  void run(std::string_view text, Scratch& scratch) const;
+  // Searches each word as a text of its own. The marks are on the words' stretch.
+  void run(const Words& words, Scratch& scratch) const;
 
  private:
-  // A symbol is a byte of the text, except that a wide character starts with this plus its class.
-  static constexpr uint32_t kFirstWide = 0xC0, kMaxClasses = 0x100 - kFirstWide;
-  static constexpr size_t kMaxStates = 256;
+  // The first pass reads a symbol for each byte. ASCII stands for itself. Any other character is
+  // kWide plus its class, then kLaterByte. A word's last character is kLast plus its class.
+  static constexpr uint32_t kMaxClasses = 63;
+  static constexpr uint32_t kLaterByte = 0x80, kWide = 0x81, kLast = kWide + kMaxClasses;
 
-  std::string_view symbols_of(std::string_view text, Scratch& scratch) const;
-  void record_states(std::string_view symbols, char* states) const;
-  void mend(std::string_view text, Scratch& scratch) const;
+  class Builder;
+
+  explicit Sweep(const Automaton& automaton) : automaton_(automaton) {}
+  void write_symbols(const Words& words, Scratch& scratch) const;
 
   const Automaton& automaton_;
-  // By class, then state. The edge's class stands for the later bytes of a character.
-  std::vector<uint8_t> moves_;
-  uint16_t row_of_symbol_[256] = {};
-  ByteSet starting_, in_gap_, failed_, fails_at_end_;
+  ByteMachine backward_, forward_;
+  ByteSet starting_, in_gap_;  // states of the second
+  uint8_t as_last_[256] = {};
 };
 
 }  // namespace tfpp

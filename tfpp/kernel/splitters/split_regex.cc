@@ -53,19 +53,15 @@ class SplitRegex : public Splitter {
 
   void split(const Words& words, Words& result, SplitterScratch& scratch) const override {
     if (words.list.empty()) return;
-    const Marks* const firsts = rare_first_bytes(words.stretch(), scratch.marks[0]);
+    if (const Marks* const firsts = rare_first_bytes(words.stretch(), scratch.marks[0])) {
+      return split_at_first_bytes(words, *firsts, result, scratch);
+    }
+    if (sweep_ && words.stretch().size() >= Sweep::kLeastBytes) {
+      return split_by_sweep(words, result, scratch.sweep);
+    }
     for (const Word word : words.list) {
-      const std::string_view text = words.view(word);
-      Matcher matcher(automaton_, text, scratch.sweep.visits);
-      if (firsts) {
-        const size_t offset = word.begin - words.list[0].begin;
-        split_at_matches(word, result,
-                         [&](auto visit) { matcher.for_each(*firsts, offset, visit); });
-      } else if (sweep_ && text.size() >= Sweep::kLeastBytes) {
-        split_by_sweep(text, word.begin, result, scratch.sweep);
-      } else {
-        split_at_matches(word, result, [&](auto visit) { matcher.for_each(visit); });
-      }
+      Matcher matcher(automaton_, words.view(word), scratch.visits);
+      split_at_matches(word, result, [&](auto visit) { matcher.for_each(visit); });
     }
   }
 
@@ -75,7 +71,24 @@ class SplitRegex : public Splitter {
     const auto& bytes = automaton_.first_bytes();
     if (!bytes || bytes->has('e')) return nullptr;
     marks.mark_padded(text, *bytes);
-    return !sweep_ || marks.count() < text.size() / 8 ? &marks : nullptr;
+    return !sweep_ || marks.count() < text.size() / 32 ? &marks : nullptr;
+  }
+
+  void split_at_first_bytes(const Words& words, const Marks& firsts, Words& result,
+                            SplitterScratch& scratch) const {
+    const size_t start = words.list[0].begin, size = words.stretch().size();
+    const bool keeps_gaps = !(behavior_ == Behavior::kRemoved && inverts_);
+    size_t next_first = firsts.next(0, size);
+    for (const Word word : words.list) {
+      if (start + next_first >= word.end) {
+        if (keeps_gaps) result.list.push(word);
+        continue;
+      }
+      Matcher matcher(automaton_, words.view(word), scratch.visits);
+      split_at_matches(word, result,
+                       [&](auto visit) { matcher.for_each(firsts, word.begin - start, visit); });
+      next_first = firsts.next(word.end - start, size);
+    }
   }
 
   template <typename ForEachMatch>
@@ -92,25 +105,25 @@ class SplitRegex : public Splitter {
     maker.finish();
   }
 
-  void split_by_sweep(std::string_view text, size_t start, Words& result,
-                      Sweep::Scratch& scratch) const {
-    sweep_->run(text, scratch);
+  void split_by_sweep(const Words& words, Words& result, Sweep::Scratch& scratch) const {
+    sweep_->run(words, scratch);
+    const size_t start = words.list[0].begin, size = words.stretch().size();
     Marks &ends = scratch.starts, &gaps = scratch.gaps;
-    Previous previous_gap;
-    uint64_t any_gap = 0;
-    for (size_t index = 0; index < ends.blocks(); ++index) {
-      ends.block(index) |= gaps.block(index) ^ previous_gap(gaps.block(index));
-      any_gap |= gaps.block(index);
-    }
     ends.clear(0);
-    ends.set(text.size());
-    if (behavior_ == Behavior::kIsolated ||
-        (behavior_ == Behavior::kRemoved && inverts_ && !any_gap)) {
-      return result.add_up_to_marks(start, ends);
+    ends.set(size);
+    const bool keeps_all =
+        behavior_ == Behavior::kIsolated ||
+        (behavior_ == Behavior::kRemoved && inverts_ && gaps.next(0, size) == size);
+    if (keeps_all && !words.has_gaps()) return result.add_up_to_marks(start, ends);
+    for (const Word word : words.list) {
+      WordMaker maker(behavior_, word.begin, result);
+      for (size_t at = word.begin - start; start + at < word.end;) {
+        const bool is_delimiter = gaps.has(at) == inverts_;
+        at = ends.next(at + 1, word.end - start);
+        maker.add_up_to(start + at, is_delimiter);
+      }
+      maker.finish();
     }
-    WordMaker maker(behavior_, start, result);
-    ends.for_each([&](size_t end) { maker.add_up_to(start + end, gaps.has(end - 1) == inverts_); });
-    maker.finish();
   }
 
   Automaton automaton_;
