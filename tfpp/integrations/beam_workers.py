@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Collection
 from typing import Any, Callable, TypeVar
 
+from tfpp.integrations import own_code
 from tfpp.op.building import Known
 from tfpp.plan.build import build_plan
 from tfpp.plan.plan import Plan
@@ -28,14 +29,15 @@ class Shipped:
         self.key = uuid.uuid4().hex
         self._pp, self._bundle, self._engine = pp, bundle, engine
         self._registered = {
-            name: item
+            name: own_code.dumps(name, item)
             for name, item in Registry.global_registry().items()
             if not getattr(item, "__module__", "").startswith("tfpp.")
             and any(name.partition(".")[2] in text for text in (pp, *formats))
         }
 
     def plan(self, known: Known | None = None) -> Plan:
-        Registry.global_registry().update(self._registered)
+        for name, data in self._registered.items():
+            Registry.global_registry()[name] = own_code.loads(data)
         with reading_from(self._bundle):
             return build_plan(self._pp, engine=self._engine, facts=known)
 
