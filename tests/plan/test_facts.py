@@ -343,6 +343,18 @@ def test_a_function_of_one_feature_sees_one_example():
         assert results("mirror", image=images)["image"] == [[[2, 1], [4, 3]], [[6, 5], [8, 7]]]
 
 
+def test_a_function_that_moves_tokens_sees_one_example():
+    def backwards():
+        def move(items, _=None):
+            return items[::-1]
+
+        return op.moving(op.token_keys(), move, lambda _, ids: {"labels": move(ids)}, [])
+
+    with tfpp.temporary_ops(backwards=backwards):
+        result = results("align('labels', w=0)|backwards", labels=[[5, 6], [7]], w=[[1, 2], [3]])
+    assert result == {"labels": [[6, 5], [7]], "w": [[2, 1], [3]]}
+
+
 def test_pack_keeps_a_value_for_each_segment():
     dataset = dataset_of(labels=[[5], [6, 6], [7], [8]], id=["a", "b", "c", "d"], w=[1, 2, 3, 4])
     result = batched(

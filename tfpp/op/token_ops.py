@@ -121,7 +121,8 @@ def moving(
 ) -> Map:
     """Returns an op that moves tokens, and with them their aligned features and their segments.
 
-    `write` makes the op's own features from its input and the tokens.
+    `write` makes the op's own features from its input and the tokens. `declarations` are further
+    arguments of `Map`; without `batchable=True`, both functions get one example at a time.
     """
     facts = facts or keys.facts
     pads = any(isinstance(effect, Pads) for effect in effects)
@@ -160,7 +161,6 @@ def moving(
             **{key: key for key in aligned},
             **({segments: facts.segments} if segments else {}),
         },
-        batchable=True,
         **declarations,
     )
 

@@ -148,7 +148,14 @@ def to_tensor(
 
     facts = keys.facts.with_id("pad", filler and filler.token_id)
     return moving(
-        keys, move, write, [Pads(keys.target, None)], facts, reader=read, spans_batch=True
+        keys,
+        move,
+        write,
+        [Pads(keys.target, None)],
+        facts,
+        reader=read,
+        spans_batch=True,
+        batchable=True,
     )
 
 

@@ -46,6 +46,7 @@ def _adding(keys: TokenKeys, token: int | str, role: str, meaning: str, *, begin
         lambda _, tokens: {keys.target: move(tokens, filler.like(tokens))},
         [Adds(keys.target, begin, filler.token_id, meaning)],
         keys.facts.with_id(role, filler.token_id),
+        batchable=True,
     )
 
 
@@ -119,7 +120,7 @@ def truncate(
         return rows.truncate(sequences, length, side)
 
     cuts = [Cuts(keys.target, length, side, source=keys.source)]
-    return moving(keys, move, lambda _, tokens: {keys.target: move(tokens)}, cuts)
+    return moving(keys, move, lambda _, tokens: {keys.target: move(tokens)}, cuts, batchable=True)
 
 
 @register("pad")
@@ -169,7 +170,16 @@ def pad(
         return {keys.target: move(tokens, value), **masks}
 
     facts = keys.facts.with_id("pad", filler.token_id)
-    return moving(keys, move, write, effects, facts, writes=[mask_key], spans_batch=length is None)
+    return moving(
+        keys,
+        move,
+        write,
+        effects,
+        facts,
+        writes=[mask_key],
+        spans_batch=length is None,
+        batchable=True,
+    )
 
 
 def _refuse_longer(tokens: Tensor, length: int, key: str) -> Tensor:

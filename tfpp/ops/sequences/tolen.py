@@ -78,7 +78,7 @@ def tolen(
         Pads(keys.target, length),
     ]
     facts = keys.facts.with_id("pad", filler and filler.token_id)
-    return moving(keys, move, write, effects, facts, reads=[pad_key])
+    return moving(keys, move, write, effects, facts, reads=[pad_key], batchable=True)
 
 
 def _pad_with_feature(tokens: Tensor, length: int, data: Features, key: str) -> Tensor:
