@@ -1,11 +1,13 @@
 """Data and helpers that many tests share."""
 
+import atexit
 import contextlib
 import functools
 import gzip
 import json
 import pathlib
 import random
+import shutil
 import tarfile
 import tempfile
 
@@ -36,16 +38,21 @@ def shared(relative_path):
     return str(SHARED / relative_path)
 
 
-def archived(relative_path):
+def archived(relative_path, name="models"):
     """A path in models.tar.xz, such as "models/gemma-3"; it is unpacked once for all test runs."""
-    archive = pathlib.Path(shared("data/models.tar.xz"))
-    folder = pathlib.Path(tempfile.gettempdir(), f"tfpp-test-models-{archive.stat().st_size}")
+    archive = pathlib.Path(shared(f"data/{name}.tar.xz"))
+    folder = pathlib.Path(tempfile.gettempdir(), f"tfpp-test-{name}-{archive.stat().st_size}")
     if not folder.exists():
         with tempfile.TemporaryDirectory() as scratch, tarfile.open(archive) as members:
             members.extractall(f"{scratch}/all", filter="data")
             with contextlib.suppress(OSError):  # Another process may have been quicker.
                 pathlib.Path(scratch, "all").rename(folder)
     return str(folder / relative_path)
+
+
+def published(relative_path):
+    """A path in published.tar.xz, such as "exif"."""
+    return archived(f"published/{relative_path}", "published")
 
 
 def model(name):
@@ -79,6 +86,23 @@ def smollm():
 
 def t5():
     return hub("google-t5/t5-small")
+
+
+@functools.cache
+def mask_encoder():
+    """Random weights under the names of PaliGemma's, whose file is on Cloud Storage."""
+    rng = np.random.default_rng(0)
+    layers = {f"encoder.{n}": (8, 8 if n else 1, 4, 4) for n in (0, 2, 4, 6)}
+    layers.update({f"encoder.{n}.net.{m}": (8, 8, 3, 3) for n in (8, 9) for m in (0, 2, 4)})
+    layers["encoder.10"] = (6, 8, 1, 1)
+    weights = {"_vq_vae._embedding": rng.normal(size=(128, 6))}
+    for name, shape in layers.items():
+        weights[f"{name}.weight"] = rng.normal(0, (2 / np.prod(shape[1:])) ** 0.5, shape)
+        weights[f"{name}.bias"] = rng.normal(0, 0.1, shape[0])
+    folder = pathlib.Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    np.savez(folder / "vae.npz", **{name: np.float32(value) for name, value in weights.items()})
+    return str(folder / "vae.npz")
 
 
 @functools.cache

@@ -235,10 +235,10 @@ def test_the_error_for_their_op_shows_how_to_borrow_it(theirs, monkeypatch, tmp_
     with mock.patch.dict(tfpp.Registry.global_registry()), mock.patch.dict(sys.modules):
         tfpp.big_vision.register(replace=True)
         exec(re.search(r"tfpp\.big_vision\.borrow\(.*?\)", str(error.value))[0])
-        tfpp.big_vision.borrow("coco_panoptic", "lower")
+        tfpp.big_vision.borrow("coco_panoptic", "lower", "draw_bbox")
         assert support.run("lower|coco_panoptic", text="A") == {"done": 1}
-        with pytest.raises(tfpp.ConfigError, match="Did you mean 'draw_bbox'"):
-            tfpp.big_vision.borrow("draw_box")
+        with pytest.raises(tfpp.ConfigError, match="Did you mean 'crop_box'"):
+            tfpp.big_vision.borrow("crop_bbox")
 
 
 def test_strong_hash_gives_big_visions_numbers():

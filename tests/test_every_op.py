@@ -23,7 +23,7 @@ CASES = [
 
 
 def config_of(case):
-    models = r"\{(bert|gpt2|roberta|t5|smollm)\}"
+    models = r"\{(bert|gpt2|roberta|t5|smollm|mask_encoder)\}"
     return re.sub(models, lambda match: repr(getattr(support, match[1])()), case.pp)
 
 

@@ -7,13 +7,8 @@ _BY_MODULE = {
     "ops_text": "clip_i1k_label_names i21k_label_names",
     "proj.clippo.pp_ops": "render_unifont",
     "proj.givt.pp_ops": "bin_nyu_depth",
-    "proj.image_text.ops_naflex": "central_crop_to_sequence patchify resize_to_sequence tuplify",
     "proj.paligemma.robustness": "random_jpeg resize_r",
-    "proj.paligemma.segmentation": "refcoco_mask2str",
-    "proj.paligemma.video": (
-        "stack_images video_choice video_decode video_ensure_shape video_replicate_img"
-    ),
-    "proj.paligemma.widgetcap": "draw_bbox",
+    "proj.paligemma.video": "video_choice video_decode video_ensure_shape video_replicate_img",
     "proj.uvim.pp_ops": (
         "coco_panoptic crop_box det_fliplr inception_box make_canonical nyu_depth nyu_eval_crop "
         "randu rgb_to_grayscale_to_rgb"

@@ -1,6 +1,6 @@
 """Imports big_vision from the checkout that BIG_VISION names, without reaching any network.
 
-Its modules need jax, flax and einops, and its randaug needs the files of tensorflow-addons.
+Its modules need jax, flax, einops and tensorstore. Its randaug needs tensorflow-addons' files.
 """
 
 import contextlib

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 import tfpp
 from tests import support, test_config_arg, test_randaug
+from tests.images import test_big_vision_ops
 from tests.integrations import real_big_vision
 from tests.op_cases.big_vision import captioned_images
 from tests.support import plain
@@ -66,6 +67,17 @@ def test_the_stored_checksums_are_big_visions():
     assert test_randaug.checksums(their_distortion) == test_randaug.CHECKSUMS
 
 
+@pytest.mark.parametrize("case", test_big_vision_ops.CASES)
+def test_the_image_ops_of_naflex_and_paligemma(case):
+    modules = ["ops_general", "ops_image", "proj.image_text.ops_naflex"]
+    modules += [f"proj.paligemma.{name}" for name in ("segmentation", "video", "widgetcap")]
+    build = theirs("pp.builder", *(f"pp.{module}" for module in modules)).get_preprocess_fn
+    pp, examples = test_big_vision_ops.prepared(case)
+    expected = list(examples.map(build(pp)).as_numpy_iterator())
+    np.testing.assert_equal(list(tfpp.apply(examples, pp).as_numpy_iterator()), expected)
+    assert test_big_vision_ops.digest(expected) == test_big_vision_ops.CASES[case][1]
+
+
 def test_hashes_and_shuffled_choices():
     build = theirs("pp.builder", "pp.proj.uvim.pp_ops", "pp.proj.paligemma.sciqa_ops")
     pp = "strong_hash|sci_qa_choices_shuffle|keep('tfds_id', 'indexed_choices', 'indexed_answer')"
@@ -105,13 +117,12 @@ def test_every_op_of_theirs_is_here_or_can_be_borrowed():
 
 
 def test_the_line_in_the_error_makes_the_string_run():
-    pp = "decode|resize(8)|draw_bbox|stack_images(['image', 'image'])|keep('image')"
+    pp = "decode|resize(8)|rgb_to_grayscale_to_rgb|randu('x')|keep('image')"
     for _ in range(2):
         with pytest.raises(tfpp.ConfigError, match="an op of big_vision") as error:
             tfpp.get_preprocess_fn(pp)
         exec(re.search(r"tfpp\.big_vision\.borrow\(.*?\)", str(error.value))[0])
-    features = {**captioned_images(), "bbox": [[0.1, 0.1, 0.8, 0.8]] * 4}
-    examples = tf.data.Dataset.from_tensor_slices(features)
+    examples = tf.data.Dataset.from_tensor_slices(captioned_images())
     expected = examples.map(
         theirs("pp.builder", "pp.ops_image", "pp.ops_general").get_preprocess_fn(pp)
     )

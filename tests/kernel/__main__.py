@@ -3,6 +3,7 @@
 python -m tests.kernel                 seeded inputs, with address + undefined and with thread
 python -m tests.kernel fuzz SECONDS    libFuzzer (needs clang++); put what it finds in inputs/
 python -m tests.kernel rows [SECONDS]  only the ops on rows: seeded, or under libFuzzer
+python -m tests.kernel images [SECONDS]  the same for the ops on images
 """
 
 import concurrent.futures
@@ -16,6 +17,7 @@ import tempfile
 
 import tfpp
 from tests import support, zoo
+from tests.images.files import every_kind
 from tests.kernel import specs
 from tests.zoo import compare, texts
 from tfpp.tokenizers import components
@@ -102,12 +104,31 @@ def run_rows(folder, seconds=None):
     subprocess.run(command, check=True)
 
 
+def run_images(folder, seconds=None):
+    """Each first input is the number of an op in image_calls.h, and then a sound file."""
+    inputs = folder / "images"
+    inputs.mkdir()
+    for number, (name, file) in enumerate(every_kind().items()):
+        for op in range(2 if name.startswith(("GIF", "BMP")) else 1):
+            (inputs / f"{number}-{op}").write_bytes(bytes([op]) + file)
+    checks = "address,undefined,float-cast-overflow"
+    if seconds is None:
+        command = [build(folder, "images_seeded.cc", os.environ.get("CXX", "c++"), checks, [])]
+    else:
+        program = build(folder, "images_fuzzer.cc", "clang++", f"fuzzer,{checks}", [])
+        command = [program, f"-max_total_time={seconds}", "-max_len=4096", "-timeout=20"]
+    subprocess.run([*command, inputs], check=True)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         if sys.argv[1:2] == ["fuzz"]:
             fuzz(pathlib.Path(scratch), int(sys.argv[2]))
         elif sys.argv[1:2] == ["rows"]:
             run_rows(pathlib.Path(scratch), *sys.argv[2:])
+        elif sys.argv[1:2] == ["images"]:
+            run_images(pathlib.Path(scratch), *sys.argv[2:])
         else:
             run_rows(pathlib.Path(scratch))
+            run_images(pathlib.Path(scratch))
             run_seeded(pathlib.Path(scratch))

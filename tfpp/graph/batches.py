@@ -15,6 +15,8 @@ def tensors_of(features: Any) -> Any:
     """Converts the lists and arrays of a feature dict, however deep it nests."""
     if isinstance(features, Mapping):
         return {key: tensors_of(value) for key, value in features.items()}
+    if isinstance(features, tuple) and any(map(tf.is_tensor, features)):
+        return tuple(map(tensors_of, features))
     return features if isinstance(features, tf.SparseTensor) else to_tensor(features)
 
 

@@ -67,6 +67,8 @@ def borrow(*names: str) -> None:
         key = OP_PREFIX + name
         if key not in theirs and name in big_vision_ops.MODULES:
             importlib.import_module(f"big_vision.pp.{big_vision_ops.MODULES[name]}")
+        if key not in theirs and key in Registry.global_registry():
+            continue  # tfpp has it.
         if key not in theirs:
             raise ConfigError(
                 f"big_vision has not registered an op {name!r}."

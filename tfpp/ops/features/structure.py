@@ -50,6 +50,29 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
+@register("tuplify")
+def tuplify(inkeys: Sequence[str], outkey: str) -> Map:
+    """Writes a tuple of several features, as NaFlex models take their patches.
+
+    A name such as "image/patches" is found whether or not `flatten` came first.
+    """
+    names = check_keys(inkeys)
+
+    def find(data: Features, name: str) -> Any:
+        if name in data:
+            return data[name]
+        leaves = {path: leaf for key, value in data.items() for path, leaf in _leaves(key, value)}
+        if name not in leaves:
+            raise missing_key(name, leaves)
+        return leaves[name]
+
+    def op(data: Features) -> Features:
+        return {outkey: tuple(find(data, name) for name in names)}
+
+    parents = [name.partition("/")[0] for name in names]
+    return Map(op, reads=[*names, *parents], writes=check_keys(outkey), batchable=True)
+
+
 @register("coco_captions")
 def coco_captions(outkey: str = "captions") -> Map:
     """Takes the texts out of COCO's nested feature: `captions["text"]` goes to `outkey`."""

@@ -1,6 +1,7 @@
 """RandAugment's sixteen distortions of a uint8 RGB image, to the pixel as big_vision has them.
 
-Released models were trained with its oddities, so they are kept, and marked below.
+Released models were trained with its oddities, so they are kept, and marked below. These graph
+ops are the portable engine's. The kernel gives the same bytes.
 """
 
 from __future__ import annotations
@@ -10,6 +11,8 @@ from typing import Any, Callable, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+
+from tfpp.graph.tensors import eagerly
 
 _GREY = 128
 _SMOOTHING = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / np.float32(13)
@@ -25,11 +28,42 @@ class Chance(NamedTuple):
 Distortion = Callable[[tf.Tensor, Chance], tf.Tensor]
 
 
-def distortions(magnitude: float) -> dict[str, Distortion]:
+class Strength(NamedTuple):
+    """How far the distortions go at one magnitude, under the names of the kernel's attributes."""
+
+    factor: float
+    shear: float
+    shift: float
+    cos: float
+    sin: float
+    threshold: int
+    kept_bits: int
+    reach: int
+    addend: int
+
+
+def strength_at(magnitude: float) -> Strength:
     level = magnitude / 10
-    factor, shear, shift = level * 1.8 + 0.1, level * 0.3, level * 100
-    # Oddity: these two are cast to uint8, so they wrap around. At magnitude 10 solarize inverts.
-    threshold, dropped_bits = int(level * 256) % 256, min((8 - int(level * 4)) % 256, 7)
+    with eagerly():
+        radians = tf.constant(level * 30) * (math.pi / 180)
+        cos, sin = float(tf.cos(radians)), float(tf.sin(radians))
+    return Strength(
+        factor=level * 1.8 + 0.1,
+        shear=level * 0.3,
+        shift=level * 100,
+        cos=cos,
+        sin=sin,
+        # Oddity: these two are cast to uint8, so they wrap around. Solarize inverts at 10.
+        threshold=int(level * 256) % 256,
+        kept_bits=256 - 2 ** min((8 - int(level * 4)) % 256, 7),
+        reach=int(level * 40),
+        addend=int(level * 110),
+    )
+
+
+def distortions(magnitude: float) -> dict[str, Distortion]:
+    """Returns the distortions by name, in the order in which the kernel numbers them."""
+    factor, shear, shift, cos, sin, threshold, kept_bits, reach, addend = strength_at(magnitude)
 
     def blend_from(base: Callable[[tf.Tensor], tf.Tensor]) -> Distortion:
         def blended(image: tf.Tensor, _: Chance) -> tf.Tensor:
@@ -42,8 +76,8 @@ def distortions(magnitude: float) -> dict[str, Distortion]:
         "autocontrast": lambda image, _: _stretch(image),
         "equalize": lambda image, _: _equalize(image),
         "invert": lambda image, _: 255 - image,
-        "rotate": lambda image, c: _rotate(image, c.sign * (level * 30) * (math.pi / 180)),
-        "posterize": lambda image, _: tf.bitwise.bitwise_and(image, 256 - 2**dropped_bits),
+        "rotate": lambda image, c: _rotate(image, cos, c.sign * sin),
+        "posterize": lambda image, _: tf.bitwise.bitwise_and(image, kept_bits),
         "solarize": lambda image, _: tf.where(image < threshold, image, 255 - image),
         "color": blend_from(tf.image.rgb_to_grayscale),
         "contrast": blend_from(_pivot),
@@ -53,9 +87,9 @@ def distortions(magnitude: float) -> dict[str, Distortion]:
         "shear_y": lambda image, c: _warp(image, [1, 0, 0], [c.sign * shear, 1, 0]),
         "translate_x": lambda image, c: _warp(image, [1, 0, c.sign * shift], [0, 1, 0]),
         "translate_y": lambda image, c: _warp(image, [1, 0, 0], [0, 1, c.sign * shift]),
-        "cutout": lambda image, c: _cut_out(image, c.point, int(level * 40)),
+        "cutout": lambda image, c: _cut_out(image, c.point, reach),
         "solarize_add": lambda image, _: tf.where(
-            image < _GREY, _to_bytes(tf.cast(image, tf.int32) + int(level * 110)), image
+            image < _GREY, _to_bytes(tf.cast(image, tf.int32) + addend), image
         ),
     }
 
@@ -88,8 +122,13 @@ def _pivot(image: tf.Tensor) -> tf.Tensor:
 
 
 def _smooth(image: tf.Tensor) -> tf.Tensor:
-    kernel = np.tile(_SMOOTHING[:, :, None, None], [1, 1, 3, 1])
-    blurred = tf.nn.depthwise_conv2d(tf.cast(image[None], tf.float32), kernel, [1] * 4, "SAME")[0]
+    """Rounds once for each weight, as TensorFlow's convolution does only on some processors."""
+    height, width, _ = tf.unstack(tf.shape(image), 3)
+    padded = tf.pad(tf.cast(image, tf.float64), [[1, 1], [1, 1], [0, 0]])
+    blurred = tf.zeros_like(image, tf.float32)
+    for (y, x), weight in np.ndenumerate(_SMOOTHING):
+        term = padded[y : y + height, x : x + width] * float(weight)
+        blurred = tf.cast(tf.cast(blurred, tf.float64) + term, tf.float32)
     return tf.where(_box(image, [1, 1], tf.shape(image)[:2] - 1), _to_bytes(blurred), image)
 
 
@@ -104,9 +143,8 @@ def _box(image: tf.Tensor, start: Any, stop: Any) -> tf.Tensor:
     return rows[:, None, None] & columns[None, :, None]
 
 
-def _rotate(image: tf.Tensor, radians: tf.Tensor) -> tf.Tensor:
+def _rotate(image: tf.Tensor, cos: float, sin: tf.Tensor) -> tf.Tensor:
     bottom, right = tf.unstack(tf.cast(tf.shape(image)[:2], tf.float32) - 1)
-    cos, sin = tf.cos(radians), tf.sin(radians)
     return _warp(
         image,
         [cos, -sin, (right - (cos * right - sin * bottom)) / 2],

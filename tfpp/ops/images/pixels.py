@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import platform
 from collections.abc import Sequence
 from typing import Any, Callable, Union
 
@@ -11,6 +12,10 @@ import tensorflow as tf
 from tfpp.graph.checks import checked
 from tfpp.graph.tensors import to_tensor
 from tfpp.op import Random, check_choice, check_flags, check_int, register
+from tfpp.ops.images import decoding
+from tfpp.ops.images.engine import kernel_ops, require_kernel
+from tfpp.ops.images.headers import MAX_PIXELS, one_file, read_headers
+from tfpp.tokenizers.engines import native
 from tfpp_registry import ConfigError, InKeyOutKey
 
 _ImageFunction = Callable[[Any], tf.Tensor]
@@ -31,18 +36,31 @@ def image_op(factory: Callable[..., _ImageFunction]) -> Callable[..., Any]:
 
 
 @image_op
-def decode(channels: int = 3, precise: bool = False) -> _ImageFunction:
-    """Decodes JPEG, PNG, BMP or a GIF's first frame to uint8.
+def decode(
+    channels: int = 3, precise: bool = False, *, upright: bool = False, max_pixels: int = MAX_PIXELS
+) -> _ImageFunction:
+    """Decodes JPEG, PNG, WebP, BMP or a GIF's first frame to uint8 [height, width, channels].
 
-    `precise` decodes JPEG with the exact transform, as PIL and OpenCV do.
+    `precise` decodes JPEG with the exact transform, as PIL and OpenCV do. `upright` turns a
+    photograph as its EXIF orientation says, which big_vision does not. An image of more than
+    `max_pixels` is an error, which is found from its header before any memory is spent on it.
     """
     check_choice("channels", channels, (None, 0, 1, 3, 4))
-    check_flags(precise=precise)
+    check_flags(precise=precise, upright=upright)
+    check_int("max_pixels", max_pixels, minimum=1)
+    if upright:
+        require_kernel("upright=True")
 
     def decoded(file: Any) -> tf.Tensor:
-        if precise:
-            return tf.io.decode_jpeg(_encoded(file), channels, dct_method="INTEGER_ACCURATE")
-        return tf.io.decode_image(_encoded(file), channels, expand_animations=False)
+        file = one_file(file)
+        image = tf.cond(
+            decoding.is_jpeg(file),
+            lambda: decoding.decode_jpeg(file, channels or 0, precise, max_pixels),
+            lambda: decoding.decode_other(file, channels or 0, max_pixels),
+        )
+        if upright:
+            image = decoding.turned_upright(image, read_headers(file).orientation)
+        return tf.ensure_shape(image, [None, None, channels or None])
 
     return decoded
 
@@ -50,7 +68,7 @@ def decode(channels: int = 3, precise: bool = False) -> _ImageFunction:
 @image_op
 def resize(size: _Size, method: str = "bilinear", antialias: bool = False) -> _ImageFunction:
     """Resizes to [height, width], or to a square. The dtype stays, and `method` is tf.image's."""
-    sides, resized = _sides("size", size), _resizer(method, antialias)
+    sides, resized = sides_of("size", size), _resizer(method, antialias)
     return lambda image: resized(pixels_of(image, ranks=(3, 4)), sides)
 
 
@@ -100,16 +118,30 @@ def decode_jpeg_and_inception_crop(
     ratio_max: float = 1.33,
     method: str = "bilinear",
     antialias: bool = False,
+    *,
+    max_pixels: int = MAX_PIXELS,
 ) -> _ImageFunction:
-    """Like `decode|inception_crop`, but decodes only the box. The ratios are width to height."""
+    """Like `decode|inception_crop`, but decodes only the box of a JPEG.
+
+    The ratios are width to height. A file of any other format is decoded whole.
+    """
+    check_int("max_pixels", max_pixels, minimum=1)
     box = _box_sampler(area_min, area_max, ratio_min, ratio_max)
     finish = _optional_resize(size, method, antialias)
 
+    def crop_jpeg(file: tf.Tensor) -> tf.Tensor:
+        corner, sides = box(decoding.jpeg_shape(file, max_pixels))
+        return tf.io.decode_and_crop_jpeg(file, tf.concat([corner[:2], sides[:2]], 0), channels=3)
+
+    def crop_other(file: tf.Tensor) -> tf.Tensor:
+        image = decoding.decode_other(file, 3, max_pixels)
+        return tf.slice(image, *box(tf.shape(image)))
+
     def cropped(file: Any) -> tf.Tensor:
-        jpeg = _encoded(file)
-        corner, sides = box(tf.io.extract_jpeg_shape(jpeg))
-        window = tf.concat([corner[:2], sides[:2]], 0)
-        return finish(tf.io.decode_and_crop_jpeg(jpeg, window, channels=3))
+        file = one_file(file)
+        crop = tf.cond(decoding.is_jpeg(file), lambda: crop_jpeg(file), lambda: crop_other(file))
+        crop.set_shape([None, None, 3])
+        return finish(crop)
 
     return cropped
 
@@ -117,11 +149,11 @@ def decode_jpeg_and_inception_crop(
 @image_op
 def random_crop(crop_size: _Size) -> _ImageFunction:
     """Crops [height, width], or a square, at a random place."""
-    sides, stream = _sides("crop_size", crop_size), Random()
+    sides, stream = sides_of("crop_size", crop_size), Random()
 
     def cropped(image: Any) -> tf.Tensor:
         image = pixels_of(image)
-        slack = _slack("random_crop", image, sides)
+        slack = _slack("random_crop", tf.shape(image)[:2], sides)
         corner = tf.random.stateless_uniform(
             [2], stream.stateless_seed(), 0, tf.int32.max, tf.int32
         )
@@ -133,12 +165,14 @@ def random_crop(crop_size: _Size) -> _ImageFunction:
 @image_op
 def central_crop(crop_size: _Size | None = None) -> _ImageFunction:
     """Crops [height, width], or a square, from the middle. With no size, the largest square."""
-    fixed_sides = _sides("crop_size", crop_size) if crop_size else None
+    fixed_sides = sides_of("crop_size", crop_size) if crop_size else None
 
     def cropped(image: Any) -> tf.Tensor:
         image = pixels_of(image)
+        if fixed_sides and (result := _resized_centre(image, fixed_sides)) is not None:
+            return result
         sides = fixed_sides or [tf.reduce_min(tf.shape(image)[:2])] * 2
-        return _crop(image, _slack("central_crop", image, sides) // 2, sides)
+        return _crop(image, _slack("central_crop", tf.shape(image)[:2], sides) // 2, sides)
 
     return cropped
 
@@ -155,16 +189,6 @@ def flip_lr() -> _ImageFunction:
     return flipped
 
 
-def _encoded(file: Any) -> tf.Tensor:
-    file = to_tensor(file)
-    if file.dtype != tf.string or file.shape.rank not in (0, None):
-        raise ConfigError(
-            f"the image must be the bytes of one file, not {file.dtype.name} of shape {file.shape}."
-            " If it is decoded already, leave the decoding out."
-        )
-    return file
-
-
 def pixels_of(image: Any, ranks: tuple[int, ...] = (3,)) -> tf.Tensor:
     image = to_tensor(image)
     if image.dtype == tf.string:
@@ -177,7 +201,7 @@ def pixels_of(image: Any, ranks: tuple[int, ...] = (3,)) -> tf.Tensor:
     return image
 
 
-def _sides(name: str, size: _Size) -> list[Any]:
+def sides_of(name: str, size: _Size) -> list[Any]:
     sides = list(size) if isinstance(size, (list, tuple)) else [size, size]
     if len(sides) != 2:
         raise ConfigError(f"{name} must be a number or [height, width], not {size!r}.")
@@ -189,8 +213,16 @@ def _sides(name: str, size: _Size) -> list[Any]:
 def _resizer(method: str, antialias: bool) -> Callable[[tf.Tensor, Any], tf.Tensor]:
     check_choice("method", method, _METHODS)
     check_flags(antialias=antialias)
+    # On other processors TensorFlow may fuse multiplications and additions, and round otherwise.
+    is_x86 = platform.machine() == "x86_64"
+    kernel = kernel_ops() if is_x86 and method in ("bilinear", "area") and not antialias else None
 
     def resized(image: tf.Tensor, sides: Any) -> tf.Tensor:
+        if kernel and image.dtype == tf.uint8 and image.shape.rank == 3 and image.shape[2] == 3:
+            size = tf.convert_to_tensor(sides)
+            result = kernel.tfpp_resize(image, size, size, by_area=method == "area")
+            result.set_shape([*(sides if isinstance(sides, list) else [None, None]), 3])
+            return result
         result = tf.image.resize(image, sides, method, antialias=antialias)
         # Some methods overshoot, which an integer would wrap around.
         return tf.cast(tf.clip_by_value(result, image.dtype.min, image.dtype.max), image.dtype)
@@ -200,7 +232,7 @@ def _resizer(method: str, antialias: bool) -> Callable[[tf.Tensor, Any], tf.Tens
 
 def _optional_resize(size: _Size | None, method: str, antialias: bool) -> _ImageFunction:
     resized = _resizer(method, antialias)
-    sides = _sides("size", size) if size else None
+    sides = sides_of("size", size) if size else None
     return lambda image: image if sides is None else resized(image, sides)
 
 
@@ -245,9 +277,24 @@ def _box_sampler(
     return sample
 
 
-def _slack(op: str, image: tf.Tensor, sides: list[Any]) -> tf.Tensor:
-    """Returns how much higher and wider the image is than the crop."""
-    actual = tf.shape(image)[:2]
+def _resized_centre(image: tf.Tensor, sides: list[int]) -> tf.Tensor | None:
+    """If the kernel resizes `image`, returns its centre from a call that computes nothing else.
+
+    TensorFlow then prunes the first call from the graph, unless another op reads its result.
+    """
+    if tf.executing_eagerly() or not tf.is_symbolic_tensor(image) or image.op.type != "TfppResize":
+        return None
+    original, size, kept = image.op.inputs
+    if kept is not size:
+        return None
+    crop = size - _slack("central_crop", size, sides)
+    centre = native.ops().tfpp_resize(original, size, crop, image.op.get_attr("by_area"))
+    centre.set_shape([*sides, 3])
+    return centre
+
+
+def _slack(op: str, actual: tf.Tensor, sides: list[Any]) -> tf.Tensor:
+    """Returns how much higher and wider an image of the `actual` size is than the crop."""
     message = [f"{op}: an image of ", actual[0], "x", actual[1], " is smaller than the crop. "]
     slack = actual - sides
     return checked(slack, slack >= 0, *message, "Put `resize_small` before it.")

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from tfpp.graph.random import below, draw, draw_rows
 from tfpp.op import Random, check_int
-from tfpp.ops.images.distortions import Chance, distortions
+from tfpp.ops.images.distortions import Chance, Distortion, distortions, strength_at
+from tfpp.ops.images.engine import kernel_ops
 from tfpp.ops.images.pixels import image_op, pixels_of
 from tfpp_registry import ConfigError
 
@@ -27,7 +28,7 @@ def randaug(num_layers: int = 2, magnitude: float = 10) -> Callable[[Any], tf.Te
     if type(magnitude) not in (int, float) or not 0 <= magnitude <= _MAX_MAGNITUDE:
         raise ConfigError(f"magnitude must be from 0 to {_MAX_MAGNITUDE}, not {magnitude!r}.")
     choices = list(distortions(magnitude).values())
-    stream = Random()
+    stream, kernel, strength = Random(), kernel_ops(), strength_at(magnitude)
 
     def augmented(image: Any) -> tf.Tensor:
         image = pixels_of(image)
@@ -36,18 +37,26 @@ def randaug(num_layers: int = 2, magnitude: float = 10) -> Callable[[Any], tf.Te
                 f"the image must be uint8 with 3 channels, not {image.dtype.name} of shape "
                 f"{image.shape}. Put this op after `decode` and before `value_range`."
             )
-        image, seed = tf.ensure_shape(image, [None, None, 3]), stream.seeds()
-
-        def distort(layer: tf.Tensor, image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            bounds = tf.concat([[len(choices), 2], tf.shape(image)[:2]], 0)
-            picks = below(draw_rows(draw(seed, layer), 4), bounds)
-            chance = Chance(tf.cast(2 * picks[1] - 1, tf.float32), picks[2:])
-            branches = [functools.partial(choice, image, chance) for choice in choices]
-            return layer + 1, tf.ensure_shape(tf.switch_case(picks[0], branches), image.shape)
-
-        # A loop holds the branches once, however many layers there are.
-        return tf.while_loop(lambda layer, _: layer < num_layers, distort, (tf.constant(0), image))[
-            1
-        ]
+        image = tf.ensure_shape(image, [None, None, 3])
+        # Each layer picks a distortion, a sign and a pixel.
+        bounds = tf.concat([[len(choices), 2], tf.shape(image)[:2]], 0)
+        picks = below(draw_rows(draw(stream.seeds(), tf.range(num_layers)), 4), bounds)
+        if kernel is None:
+            return _in_graph(image, picks, choices)
+        result = kernel.tfpp_rand_augment(image, picks, **strength._asdict())
+        result.set_shape(image.shape)
+        return result
 
     return augmented
+
+
+def _in_graph(image: tf.Tensor, picks: tf.Tensor, choices: list[Distortion]) -> tf.Tensor:
+    def distort(layer: tf.Tensor, image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        pick = tf.gather(picks, layer)
+        chance = Chance(tf.cast(2 * pick[1] - 1, tf.float32), pick[2:])
+        branches = [functools.partial(choice, image, chance) for choice in choices]
+        return layer + 1, tf.ensure_shape(tf.switch_case(pick[0], branches), image.shape)
+
+    # A loop holds the branches once, however many layers there are.
+    layers = tf.shape(picks)[0]
+    return tf.while_loop(lambda layer, _: layer < layers, distort, (tf.constant(0), image))[1]

@@ -8,8 +8,9 @@ from typing import Callable, Union
 import numpy as np
 import tensorflow as tf
 
-from tfpp.graph.tensors import flat_values, is_ragged, map_values
+from tfpp.graph.tensors import eagerly, flat_values, is_ragged, map_values
 from tfpp.op import Map, Tensor, check_flags, each_example, is_batched, on_feature, register
+from tfpp.ops.images.engine import kernel_ops
 from tfpp_registry import ConfigError
 
 _PerChannel = Union[float, Sequence[float]]
@@ -84,8 +85,22 @@ def _standardizing(
     target: str,
     finish: Callable[[tf.Tensor], tf.Tensor] = lambda values: values,
 ) -> Map:
-    def rescale(values: tf.Tensor) -> tf.Tensor:
+    kernel = kernel_ops() if {offset.size, divisor.size} <= {1, 3} else None
+
+    def compute(values: tf.Tensor) -> tf.Tensor:
         return finish((tf.cast(values, tf.float32) - offset) / divisor)
+
+    def rescale(values: tf.Tensor) -> tf.Tensor:
+        is_rgb = (values.shape.rank or 0) > 1 and values.shape[-1] == 3
+        if kernel is None or values.dtype != tf.uint8 or not is_rgb:
+            return compute(values)
+        # Looking each byte up takes one pass over the batch, where the arithmetic takes five.
+        with eagerly():
+            table = compute(np.tile(np.arange(256)[:, None], 3)).numpy()
+        line = tf.reshape(values, [1, -1, 3])
+        result = tf.reshape(kernel.tfpp_patches(line, table, tf.shape(line)[:2]), tf.shape(values))
+        result.set_shape(values.shape)
+        return result
 
     def rescaled(image: Tensor) -> Tensor:
         if image.dtype == tf.string:

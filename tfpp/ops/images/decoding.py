@@ -1,0 +1,145 @@
+"""From a file's bytes to uint8 pixels: as TensorFlow decodes them, or exactly as Pillow does.
+
+The first needs only graph ops, so it reads the sizes in the headers without the kernel.
+"""
+
+from __future__ import annotations
+
+import functools
+
+import tensorflow as tf
+
+from tfpp.graph.checks import require
+from tfpp.ops.images.headers import NOT_AN_IMAGE, checked_headers, within_limit
+from tfpp.tokenizers.engines import native
+
+_RAISE_LIMIT = "Scale it down first, or raise max_pixels"
+
+
+def is_jpeg(file: tf.Tensor) -> tf.Tensor:
+    return _has(file, 0, b"\xff\xd8\xff")
+
+
+def jpeg_shape(file: tf.Tensor, max_pixels: int) -> tf.Tensor:
+    """Returns the height, width and channels, or fails if there are too many pixels."""
+    size = within_limit(tf.io.extract_jpeg_shape(file)[:2], max_pixels, _RAISE_LIMIT)
+    return tf.concat([size, [3]], 0)
+
+
+def decode_jpeg(file: tf.Tensor, channels: int, precise: bool, max_pixels: int) -> tf.Tensor:
+    with tf.control_dependencies([jpeg_shape(file, max_pixels)]):
+        return tf.io.decode_jpeg(file, channels, dct_method="INTEGER_ACCURATE" if precise else "")
+
+
+def decode_other(file: tf.Tensor, channels: int, max_pixels: int) -> tf.Tensor:
+    """Decodes any format but JPEG. With 0 channels it gives as many as the file has."""
+    head = tf.io.decode_raw(file, tf.uint8, fixed_length=32)
+
+    def number(at: int, size: int, step: int = 1) -> tf.Tensor:
+        return tf.reduce_sum(
+            tf.cast(head[at : at + size], tf.int64) * [256**place for place in range(size)][::step]
+        )
+
+    lossless = number(21, 4)
+    # A mark, its place, and the height and width that such a file states.
+    kinds = [
+        (b"\x89PNG", 0, number(20, 4, -1), number(16, 4, -1)),
+        (b"GIF8", 0, number(8, 2), number(6, 2)),
+        (b"BM", 0, tf.minimum(number(22, 4), 2**32 - number(22, 4)), number(18, 4)),
+        (b"WEBPVP8 ", 8, number(28, 2) % 2**14, number(26, 2) % 2**14),
+        (b"WEBPVP8L", 8, lossless // 2**14 % 2**14 + 1, lossless % 2**14 + 1),
+        (b"WEBPVP8X", 8, number(27, 3) + 1, number(24, 3) + 1),
+    ]
+    matches = tf.stack([_has(file, at, mark) for mark, at, *_ in kinds])
+    # TensorFlow may know more formats, but nothing here could tell their size.
+    matches = require(tf.reduce_any(matches), [NOT_AN_IMAGE], matches)
+    sizes = tf.where(matches[:, None], tf.stack([kind[2:] for kind in kinds]), 0)
+    sizes = within_limit(tf.minimum(sizes, 2**31), max_pixels, _RAISE_LIMIT)
+    with tf.control_dependencies([sizes]):
+        file = tf.identity(file)
+
+    def plain(channels: int = channels) -> tf.Tensor:
+        return tf.io.decode_image(file, channels, expand_animations=False)
+
+    def indexed_bmp() -> tf.Tensor:
+        """TensorFlow takes the indices for shades of grey."""
+        entries = tf.strings.substr(file, 14 + number(14, 4), tf.constant(1024, tf.int64))
+        palette = tf.reshape(tf.io.decode_raw(entries, tf.uint8, fixed_length=1024), [256, 4])
+        indices = plain(0)
+        image = tf.gather(palette[:, 2::-1], tf.cast(indices[..., 0], tf.int32))
+        if channels:
+            return _with_channels(image, channels)
+        return tf.cond(tf.reduce_all(image == indices), lambda: indices, lambda: image)
+
+    branches = [
+        (matches[2] & (number(28, 2) == 8), indexed_bmp),
+        # TensorFlow decodes these two only to the channels that the file has.
+        (matches[1] | tf.reduce_any(matches[3:]), lambda: _with_channels(plain(0), channels)),
+    ]
+    return tf.case(branches, plain)
+
+
+def _has(file: tf.Tensor, at: int, mark: bytes) -> tf.Tensor:
+    return tf.strings.substr(file, tf.minimum(at, tf.strings.length(file)), len(mark)) == mark
+
+
+def _with_channels(image: tf.Tensor, channels: int) -> tf.Tensor:
+    """Converts RGB or RGBA."""
+    if channels == 1:
+        return tf.image.rgb_to_grayscale(image[..., :3])
+    if channels == 4:
+        return tf.pad(image, [[0, 0], [0, 0], [0, 1]], constant_values=255)[..., :4]
+    return image[..., :3] if channels else image
+
+
+def turned_upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
+    """Undoes an EXIF orientation. From 5 on, the rows and columns are swapped."""
+
+    def turned(is_swapped: bool, mirrored: list[int]) -> tf.Tensor:
+        result = tf.transpose(image, [1, 0, 2]) if is_swapped else image
+        return tf.reverse(result, mirrored) if mirrored else result
+
+    ways = [
+        functools.partial(turned, is_swapped, mirrored)
+        for is_swapped in (False, True)
+        for mirrored in ([], [1], [0, 1], [0])
+    ]
+    return tf.switch_case(orientation - 1, ways)
+
+
+def decode_as_pillow(file: tf.Tensor, on_white: bool = False) -> tf.Tensor:
+    """Gives the pixels of `ImageOps.exif_transpose(Image.open(file)).convert("RGB")`.
+
+    That ignores transparency. `on_white` lays the image over a white background instead.
+    """
+    header = checked_headers(file)
+
+    def flattened(rgba: tf.Tensor) -> tf.Tensor:
+        return _over_white(rgba) if on_white else rgba[..., :3]
+
+    def png() -> tf.Tensor:
+        def deep_grey() -> tf.Tensor:
+            # Pillow clips such values, and does not scale them.
+            grey = tf.minimum(tf.cast(tf.io.decode_png(file, 1, tf.uint16), tf.int32), 255)
+            return tf.tile(tf.cast(grey, tf.uint8), [1, 1, 3])
+
+        branches = [(header.is_deep_grey, deep_grey)]
+        if on_white:
+            branches.append((header.has_alpha, lambda: flattened(tf.io.decode_png(file, 4))))
+        return tf.case(branches, lambda: tf.io.decode_png(file, 3))
+
+    def webp() -> tf.Tensor:
+        return flattened(_with_channels(tf.io.decode_image(file, expand_animations=False), 4))
+
+    def bitmap() -> tf.Tensor:
+        return flattened(native.ops().tfpp_decode_bitmap(file))
+
+    jpeg = functools.partial(tf.io.decode_jpeg, file, 3, dct_method="INTEGER_ACCURATE")
+    image = tf.switch_case(header.format - 1, [jpeg, png, webp, bitmap, bitmap])
+    return tf.ensure_shape(turned_upright(image, header.orientation), [None, None, 3])
+
+
+def _over_white(rgba: tf.Tensor) -> tf.Tensor:
+    values = tf.cast(rgba, tf.int32)
+    color, alpha = values[..., :3], values[..., 3:]
+    return tf.cast((color * alpha + 255 * (255 - alpha) + 127) // 255, tf.uint8)

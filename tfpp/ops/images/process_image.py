@@ -1,0 +1,128 @@
+"""From image files to the tensors of a model's own image processor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Callable
+
+import tensorflow as tf
+
+from tfpp.graph.checks import require
+from tfpp.op import Features, Map, check_choice, check_flags, check_int, check_keys, register
+from tfpp.ops.images.decoding import decode_as_pillow
+from tfpp.ops.images.engine import require_kernel
+from tfpp.ops.images.headers import file_bytes
+from tfpp.ops.images.model_files import read_image_model
+from tfpp_registry import ConfigError
+from tfpp_registry.errors import missing_key
+
+
+@register("process_image")
+def process_image(
+    model: str,
+    *,
+    inkey: str = "image",
+    outkey: str = "pixel_values",
+    channels_last: bool = False,
+    settings: Mapping[str, Any] | None = None,
+    max_images: int | None = None,
+    max_patches: int | None = None,
+    on_white: bool = False,
+    pillow: int = 13,
+) -> Map:
+    """Turns an image file's bytes into the tensors that the model's own image processor gives.
+
+    `process_image('hf://google/siglip-base-patch16-224')` writes `pixel_values`, as float32
+    [3, 224, 224]. `model` is a hub model or a folder with a preprocessor_config.json. Models that
+    take patches or tiles also get `pixel_attention_mask`, `spatial_shapes` or `image_grid_thw`, as
+    in transformers. The file may be a JPEG, PNG, WebP, GIF or BMP, and is turned upright.
+
+    `inkey` may hold a list of files, whose results are joined along the first axis. `max_images`
+    pads that axis with zeros, and so does `max_patches` where it counts patches or tiles. After
+    `pack`, both are those of `pack`.
+
+    `channels_last` gives [height, width, 3]. `settings` overrides the model's, as in
+    `{'max_pixels': 200704}`. `on_white` lays transparent images over white, where by default their
+    alpha is ignored. `pillow=12` rounds as Pillow did before version 13.
+    """
+    check_keys([inkey, outkey])
+    check_flags(channels_last=channels_last, on_white=on_white)
+    check_choice("pillow", pillow, (12, 13))
+    for name, limit in {"max_images": max_images, "max_patches": max_patches}.items():
+        if limit is not None:
+            check_int(name, limit, minimum=1)
+    require_kernel("Pillow's resampling")
+    processor = read_image_model(model, settings).processor
+    layout = processor.steps.layout
+    if channels_last and not layout.can_be_channels_last:
+        raise ConfigError("this model takes flattened patches, so channels_last does not apply.")
+    if max_patches and not layout.by_patch:
+        raise ConfigError("this model's images all take the same room, so pass max_images.")
+
+    def process(file: tf.Tensor) -> Features:
+        return processor.features(decode_as_pillow(file, on_white), channels_last, pillow)
+
+    def op(data: Features) -> Features:
+        if inkey not in data:
+            raise missing_key(inkey, data)
+        files = file_bytes(data[inkey])
+        if files.shape.rank == 1:
+            features = _process_all(process, files, layout.by_patch)
+        elif not files.shape.rank:
+            features = process(tf.ensure_shape(files, []))
+        else:
+            raise ConfigError(f"{inkey!r} must be one file or a list, not of shape {files.shape}.")
+        if max_images and files.shape.rank != 1:
+            raise ConfigError(f"max_images pads a list of images, and {inkey!r} holds one.")
+        for name, feature in features.items():
+            if name in layout.by_patch:
+                features[name] = _padded(feature, max_patches, "patches")
+            else:
+                features[name] = _padded(feature, max_images, "images")
+        return {outkey: features.pop("pixel_values"), **features}
+
+    return Map(op, reads=[inkey], writes=[outkey, *layout.others])
+
+
+def _process_all(
+    process: Callable[[tf.Tensor], Features], files: tf.Tensor, by_patch: tuple[str, ...]
+) -> Features:
+    """Joins the features of some files along the first axis, which those by image first gain."""
+
+    @tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
+    def entries(file: tf.Tensor) -> Features:
+        return {key: part if key in by_patch else part[None] for key, part in process(file).items()}
+
+    like = entries.get_concrete_function().structured_outputs
+    if not all(part.shape[1:].is_fully_defined() for part in like.values()):
+        raise ConfigError("this processor gives images of many sizes, so it cannot take a list.")
+
+    def add(index: tf.Tensor, arrays: Features) -> tuple[tf.Tensor, Features]:
+        parts = entries(files[index])
+        return index + 1, {key: arrays[key].write(index + 1, parts[key]) for key in parts}
+
+    # An empty first part gives the result its shape where there are no files.
+    count = tf.size(files)
+    arrays = {
+        key: tf.TensorArray(
+            part.dtype, count + 1, element_shape=[None, *part.shape[1:]], infer_shape=False
+        ).write(0, tf.zeros([0, *part.shape[1:]], part.dtype))
+        for key, part in like.items()
+    }
+    _, arrays = tf.while_loop(lambda index, _: index < count, add, (tf.constant(0), arrays))
+    return {
+        key: tf.ensure_shape(
+            arrays[key].concat(), [None if key in by_patch else files.shape[0], *part.shape[1:]]
+        )
+        for key, part in like.items()
+    }
+
+
+def _padded(feature: tf.Tensor, limit: int | None, what: str) -> tf.Tensor:
+    if limit is None:
+        return feature
+    count = tf.shape(feature)[0]
+    message = ["process_image: an example has ", count, f" {what}, and max_{what} is {limit}."]
+    spare = require(count <= limit, message, limit - count)
+    zeros = tf.zeros([spare, *feature.shape[1:]], feature.dtype)
+    return tf.ensure_shape(tf.concat([feature, zeros], 0), [limit, *feature.shape[1:]])
