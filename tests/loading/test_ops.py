@@ -1,6 +1,5 @@
 """The tokenizer's options and settings, as the ops see them."""
 
-import json
 import warnings
 
 import pytest
@@ -202,23 +201,3 @@ def test_a_vocabulary_of_words_after_ids_names_return_tokens(tiny_vocab):
     with pytest.raises(ConfigError, match="return_tokens=True"):
         run(pp.format(tiny_vocab, ""), text="the cat")
     assert run(pp.format(tiny_vocab, ", return_tokens=True"), text="the cat")["labels"] == [0, 1]
-
-
-@pytest.mark.parametrize(
-    "new",
-    [
-        {"piece_normalizer": {"type": "Metaspace", "prepend": "always", "replacement": "▁"}},
-        {"post_processor": {"type": "TemplateProcessing", "single": [{"seq": "A"}], "pair": []}},
-        {"model": {"type": "BPE", "byte_level": True, "vocab": {"a": 0}, "merges": []}},
-        {"version": "3.0"},
-    ],
-)
-def test_what_tokenizers_1_writes_anew_is_refused(tmp_path, new):
-    oracle = tokenizers.Tokenizer(tokenizers.models.WordPiece({"[UNK]": 0, "a": 1}))
-    oracle.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-    content, path = {**json.loads(oracle.to_str()), "version": "2.0"}, tmp_path / "tokenizer.json"
-    path.write_text(json.dumps(content))
-    assert tfpp.get_tokenizer(str(path)).to_int("a b") == oracle.encode("a b").ids
-    path.write_text(json.dumps({**content, **new}))
-    with pytest.raises(ConfigError, match=r"has version \d.0 .*tokenizers<1"):
-        tfpp.get_tokenizer(str(path))

@@ -18,6 +18,7 @@ _FRAGMENTS = [
     *"\u0301\u0323\u0308\u0345\u0334\u094d\u093c\u093f\u302e\U0001d165\ufe0f\uff9e\u0600\u0e33",
     *"éÉßİıΣςǅǄﬁª²½µ…™Åｱ‼©क़कषяЯ中文한\u1100\u1161\u11a8٣५Ⅷ😀🇩𝒜\U00020000\U0002b820",
 ]
+COMMON_CHARS = set("".join(_FRAGMENTS))
 
 
 def random_texts(count, seed, extra_fragments=(), longest=24):

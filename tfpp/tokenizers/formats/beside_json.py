@@ -33,14 +33,15 @@ def applied(content: dict[str, Any], settings: Settings) -> dict[str, Any]:
 
 
 def stored_settings(content: dict[str, Any]) -> dict[str, Any]:
-    """Returns the file's own padding and truncation, as a tokenizer_config.json names them."""
+    """Returns the file's roles, padding and truncation, as a tokenizer_config.json names them."""
     padding, truncation = content.get("padding") or {}, content.get("truncation") or {}
     settings = {
         "pad_token": padding.get("pad_token"),
         "padding_side": padding.get("direction", "").lower(),
         "truncation_side": truncation.get("direction", "").lower(),
     }
-    return {key: value for key, value in settings.items() if value}
+    roles = content.get("role_to_token") or {}
+    return {**{key: value for key, value in settings.items() if value}, **roles}
 
 
 def _added_tokens(own: list[dict[str, Any]], settings: Settings) -> list[dict[str, Any]]:

@@ -36,6 +36,11 @@ def flatten(spec: Json | None, list_key: str) -> Iterator[Json]:
         yield spec
 
 
+def syntax_of(spec: Json) -> str:
+    """The dialect of a component's regex. Only version 2.0 of the format has a choice."""
+    return spec.get("syntax", "tokenizers")
+
+
 @contextlib.contextmanager
 def naming_pattern(kind: str, spec: Json) -> Iterator[None]:
     try:
@@ -77,7 +82,7 @@ def _normalizer(spec: Json) -> tuple[steps.Normalizer, ...]:
         return (steps.Prepend(str(spec["prepend"])),)
     if kind == "Replace":
         with naming_pattern(kind, spec):
-            return (_replace(spec["pattern"], str(spec["content"])),)
+            return (_replace(spec["pattern"], str(spec["content"]), syntax_of(spec)),)
     if kind == "Nmt":
         return (components.map_chars(dict.fromkeys(_NMT_SPACES, " "), _NMT_REMOVED),)
     if kind == "Precompiled":
@@ -87,7 +92,7 @@ def _normalizer(spec: Json) -> tuple[steps.Normalizer, ...]:
     raise UnsupportedError(f"the normalizer {kind}")
 
 
-def _replace(pattern: Json, new: str) -> steps.Normalizer:
+def _replace(pattern: Json, new: str, syntax: str) -> steps.Normalizer:
     if pattern.get("String"):
         return steps.ReplaceText(str(pattern["String"]), new)
     regex = pattern.get("Regex", "")
@@ -95,9 +100,9 @@ def _replace(pattern: Json, new: str) -> steps.Normalizer:
         return components.collapse_whitespace(new)
     if regex == " {2,}":
         return steps.ReplaceRuns((32, 32), 2, new)
-    if _PUNCTUATION_CLASS.fullmatch(regex) and "&&" not in regex and len(new) <= 1:
+    if _PUNCTUATION_CLASS.fullmatch(regex) and not re.search("&&|~~", regex) and len(new) <= 1:
         return components.map_chars(dict.fromkeys(re.sub(r"\\(.)", r"\1", regex[1:-1]), new))
-    return steps.ReplaceRegex(compile_tree(parse(regex, "tokenizers")), new)
+    return steps.ReplaceRegex(compile_tree(parse(regex, syntax)), new)
 
 
 def prepend_scheme(spec: Json) -> str:

@@ -11,6 +11,7 @@ from tfpp.tokenizers.formats.json_components import (
     flatten,
     naming_pattern,
     prepend_scheme,
+    syntax_of,
 )
 from tfpp.tokenizers.patterns import building, char_sets
 from tfpp.tokenizers.patterns.parser import parse
@@ -58,6 +59,8 @@ def _splitter(spec: Json, *, on_bytes: bool) -> Iterator[steps.Splitter]:
         if len(marker) != 1:
             raise UnsupportedError(f"Metaspace with the replacement {marker!r}")
         yield steps.Metaspace(marker, prepend_scheme(spec), spec.get("split", True))
+    elif kind == "PrefixSpace":
+        yield steps.PrefixSpace()
     elif kind == "ByteLevel":
         if spec["add_prefix_space"]:
             yield steps.PrefixSpace()
@@ -82,9 +85,9 @@ def _split(spec: Json, on_bytes: bool) -> steps.Splitter:
     if "String" in spec["pattern"]:
         tree = _literal(spec["pattern"]["String"])
     elif on_bytes:
-        tree = parse(spec["pattern"]["Regex"], "tokenizers")
+        tree = parse(spec["pattern"]["Regex"], syntax_of(spec))
     else:
-        return building.splitter(spec["pattern"]["Regex"], "tokenizers", behavior, invert)
+        return building.splitter(spec["pattern"]["Regex"], syntax_of(spec), behavior, invert)
     return building.tree_splitter(tree, behavior, invert, on_bytes=on_bytes)
 
 

@@ -9,43 +9,30 @@ from typing import Any
 from tfpp.tokenizers import byte_level, components, special_tokens, steps
 from tfpp.tokenizers.description import AddedToken, Description
 from tfpp.tokenizers.files import File
-from tfpp.tokenizers.formats import beside_json, json_components, json_splitters
+from tfpp.tokenizers.formats import beside_json, json_components, json_splitters, json_version_2
 from tfpp.tokenizers.formats.json_components import Json, UnsupportedError
 from tfpp.tokenizers.source import Options, Source
 from tfpp.tokenizers.vocabulary import merge_ids, pieces_of, tokens_by_id
 
-_UNCHANGED_STEPS = ("BertNormalizer", "BertPreTokenizer")
 _UNKNOWN_PENALTY = 10.0
 _POWERS_OF_TEN = [float(10**exponent) for exponent in range(23)]
 
 
 def read(source: Source) -> Description:
     try:
-        content = source.vocabulary.json(parse_float=_parse_float)
-        _check_version(source, content)
+        content = _as_version_1(source.vocabulary.json(parse_float=_parse_float))
         return _describe(source, beside_json.applied(content, source.settings()))
     except UnsupportedError as error:
         raise source.vocabulary.error(f"uses {error}, which tfpp does not support.") from None
 
 
-def _check_version(source: Source, content: Json) -> None:
-    """tokenizers 1.0 writes version 2, which spells some steps in new ways and adds others."""
+def _as_version_1(content: Json) -> Json:
     version = str(content.get("version", "1.0"))
-    if version.partition(".")[0] == "1":
-        return
-    steps_ = [content.get(key) for key in ("normalizer", "pre_tokenizer", "post_processor")]
-    is_as_before = (
-        version == "2.0"
-        and content["model"].get("type") in ("WordPiece", "WordLevel")
-        and all(step is None or step["type"] in _UNCHANGED_STEPS for step in steps_)
-        and not (content.get("piece_normalizer") or content.get("role_to_token"))
-        and not any(token.get("control") for token in content.get("added_tokens") or [])
-    )
-    if not is_as_before:
-        raise source.vocabulary.error(
-            f"has version {version} of the tokenizer.json format, and tfpp reads version 1.0. Use "
-            "the model's original file, or make the tokenizer with `pip install 'tokenizers<1'`."
-        )
+    if version == "2.0":
+        return json_version_2.as_version_1(content)
+    if version.partition(".")[0] != "1":
+        raise UnsupportedError(f"version {version} of the tokenizer.json format")
+    return content
 
 
 def _parse_float(text: str) -> float:
