@@ -1,6 +1,8 @@
 """Fine-tuning on chats, packed into full rows, with the loss on the assistant's turns.
 
-Each example has `messages`, a list of {"role": ..., "content": ...}.
+Each example has `messages`, a list of {"role": ..., "content": ...}, and perhaps `tools`. For other
+data, name the op that converts it: `convert=from_sharegpt`, `from_alpaca` or `to_messages`. A chat
+whose first answer starts beyond the end of a row is left out.
 
 tfpp run --config configs/chat_sft.py
 """
@@ -17,16 +19,20 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         arg,
         data="examples/data/chats.jsonl",
         model="hf://HuggingFaceTB/SmolLM2-135M-Instruct",
-        render="graph",
+        convert="",
+        render="auto",
         seq_len=2048,
         batch_size=16,
         seed=0,
     )
     ops = [
+        settings.convert,
         f"chat({settings.model!r}, render={settings.render!r})",
         f"truncate({settings.seq_len + 1})",
+        "filter_loss",
         f"pack({settings.seq_len + 1}, keys=['labels', 'loss_mask'])",
         "next_token",
     ]
-    inputs = {"data": settings.data, "pp": "|".join(ops), "batch_size": settings.batch_size}
+    pp = "|".join(filter(None, ops))
+    inputs = {"data": settings.data, "pp": pp, "batch_size": settings.batch_size}
     return ml_collections.ConfigDict({"input": inputs, "seed": settings.seed})

@@ -1,7 +1,8 @@
 """Direct preference optimization: two answers to one prompt, each with its own loss mask.
 
-Each example has a `prompt`, a `chosen` and a `rejected`, as texts or as lists of messages.
-If `chosen` and `rejected` each hold the prompt too, as in UltraFeedback, pass `prompt=None`.
+Each example has a `prompt`, a `chosen` and a `rejected`, as texts or as messages. The answers may
+also hold the whole chat, as in UltraFeedback. The settings of those names say which fields to read.
+A long prompt loses its start, so that both answers fit.
 
 tfpp run --config configs/dpo.py
 """
@@ -19,18 +20,20 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         data="examples/data/preferences.jsonl",
         model="hf://HuggingFaceTB/SmolLM2-135M-Instruct",
         prompt="prompt",
+        chosen="chosen",
+        rejected="rejected",
         seq_len=1024,
         batch_size=16,
         seed=0,
     )
     prompt = None if settings.prompt == "None" else settings.prompt
-    ops, outputs = [], []
+    fields = f"prompt={prompt!r}, chosen={settings.chosen!r}, rejected={settings.rejected!r}"
+    ops, outputs = [f"preference({settings.model!r}, {settings.seq_len + 1}, {fields})"], []
+    ops += ["filter_loss(key='chosen')", "filter_loss(key='rejected')"]
     for side in ("chosen", "rejected"):
         ops += [
-            f"to_messages({prompt!r}, {side!r})",
-            f"chat({settings.model!r}, loss='last', outkey={side!r})",
-            f"pad({settings.seq_len + 1})",
-            f"next_token(prefix='{side}_')",
+            f"pad({settings.seq_len + 1}, key={side!r})",
+            f"next_token(key={side!r}, prefix='{side}_')",
         ]
         outputs += [f"'{side}_{name}'" for name in ("inputs", "targets", "loss_mask")]
     ops.append(f"keep({', '.join(outputs)})")

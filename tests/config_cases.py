@@ -78,6 +78,7 @@ CONFIG_CASES = [
     ConfigCase("token_classification", "data/tagged.jsonl", _arg(support.bert)),
     ConfigCase("chat_sft", "data/chats.jsonl", _arg(support.smollm, "seq_len=96")),
     ConfigCase("dpo", "data/preferences.jsonl", _arg(support.smollm, "seq_len=64")),
+    ConfigCase("kto", "data/ratings.jsonl", _arg(support.smollm, "seq_len=64")),
     ConfigCase("code_fim", "data/code.jsonl", _arg(support.smollm)),
     ConfigCase("ul2", "data/documents.jsonl", _arg(support.t5)),
     ConfigCase("retrieval", "data/retrieval.jsonl", _arg(support.bert)),

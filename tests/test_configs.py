@@ -62,6 +62,11 @@ def check_preferences(rows, records):
         assert [predicted(row, f"{side}_") for row in rows] == expected
 
 
+def check_ratings(rows, records):
+    expected = [(answered(record["messages"]), record["label"]) for record in records]
+    assert [(predicted(row), row["label"]) for row in rows] == expected
+
+
 def check_code(rows, records):
     stream = [id_ for row in rows for id_ in [row["inputs"][0], *row["targets"]]]
     reference, texts, orders = oracles.HuggingFace(support.smollm()).backend, [], set()
@@ -156,6 +161,7 @@ CHECKS = {
     "token_classification": check_tags,
     "chat_sft": check_chats,
     "dpo": check_preferences,
+    "kto": check_ratings,
     "code_fim": check_code,
     "ul2": check_ul2,
     "retrieval": check_retrieval,

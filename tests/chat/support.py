@@ -48,6 +48,64 @@ def templates():
     return pathlib.Path(support.archived("templates"))
 
 
+def published_templates():
+    return pathlib.Path(support.published("templates"))
+
+
+def template(name):
+    paths = (folder() / f"{name}.jinja" for folder in (templates, published_templates))
+    return next(path for path in paths if path.exists())
+
+
+@functools.cache
+def universal():
+    """A small byte-level vocabulary with the tokens of all the templates."""
+    folder = pathlib.Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    content = shrunk(small())
+    paths = [*templates().iterdir(), *published_templates().iterdir()]
+    tag = (
+        r"<\|[\w\":]+\|?>|<\w+\|>|<｜[\w▁]+｜>|<\w+_of_(?:turn|image)>|<seed:.os>|\[/?[A-Z_]{4,}\]"
+        r"|<SPECIAL_\d+>|\[e~\[|\]~!?b[\[\]]"
+    )
+    found = re.findall(tag, "".join(path.read_text() for path in paths))
+    # As in DeepSeek's own vocabulary, the tags around its tool calls are not special.
+    names = {name: "tool▁" not in name for name in sorted({"<s>", "</s>", *found})}
+    names.update({"<think>": False, "</think>": False})
+    content["added_tokens"] = [added_token(*item) for item in names.items()]
+    return write_model(folder, content)
+
+
+TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": "weather",
+            "description": "Tells the weather <now> & in °C.",
+            "parameters": {
+                "type": "object",
+                "properties": {
+                    "town": {"type": "string", "description": "Where."},
+                    "days": {"type": "integer", "description": "How long."},
+                },
+                "required": ["town"],
+            },
+        },
+    }
+]
+
+
+def tool_chat(arguments, content=""):
+    function = {"name": "weather", "arguments": arguments}
+    call = {"id": "abcdefghi", "type": "function", "function": function}
+    return [
+        {"role": "user", "content": "Is it wet?"},
+        {"role": "assistant", "content": content, "tool_calls": [call]},
+        {"role": "tool", "content": "Drizzle", "name": "weather", "tool_call_id": "abcdefghi"},
+        {"role": "assistant", "content": "Slightly."},
+    ]
+
+
 def text(rng):
     left, right = ("".join(rng.choices(_WORDS, k=rng.randrange(4))) for _ in range(2))
     return left + rng.choice(["Hello", "7", "é", ". a b"]) + right
@@ -74,12 +132,12 @@ def columns(chats):
 
     def extra(message):
         fields = {k: v for k, v in message.items() if k != "role" and k != "content"}
-        if not isinstance(message["content"], str):
-            fields["content"] = message["content"]
+        if not isinstance(message.get("content"), str):
+            fields["content"] = message.get("content")
         return json.dumps(fields) if fields else ""
 
     def content(message):
-        return message["content"] if isinstance(message["content"], str) else ""
+        return message["content"] if isinstance(message.get("content"), str) else ""
 
     splits = tf.constant([0, *itertools.accumulate(map(len, chats))], tf.int64)
     return {
@@ -99,8 +157,9 @@ def encoder(model, engine="auto", **arguments):
         f"chat({str(model)!r}{listed})", batched=True, engine=engine
     )
 
-    def encode(chats, tools=None):
-        more = {"tools": tf.constant([json.dumps(tools)] * len(chats))} if tools is not None else {}
+    def encode(chats, tools=None, **others):
+        given = {name: x for name, x in {"tools": tools, **others}.items() if x is not None}
+        more = {name: tf.constant([json.dumps(x)] * len(chats)) for name, x in given.items()}
         result = preprocess({"messages": columns(chats), **more})
         return result["labels"].to_list(), result["loss_mask"].to_list()
 
@@ -135,6 +194,18 @@ def counted_texts(folder, ids, mask):
     """Decodes each run of tokens that count for the loss."""
     runs = re.finditer("1+", "".join(map(str, mask)))
     return [oracle(str(folder)).decode(ids[run.start() : run.end()]) for run in runs]
+
+
+def marked(folder, ids, mask):
+    """Decodes a chat, with ⟦ ⟧ around the tokens that count for the loss."""
+    runs = itertools.groupby(zip(ids, mask), lambda pair: pair[1])
+    texts = [(counts, oracle(str(folder)).decode([id_ for id_, _ in run])) for counts, run in runs]
+    return "".join(f"⟦{text}⟧" if counts else text for counts, text in texts)
+
+
+def write_lines(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return str(path)
 
 
 def write_model(folder, content, template=None, **config):

@@ -11,6 +11,7 @@ import tensorflow as tf
 import tfpp
 from tests import support
 from tests.chat.support import (
+    TOOLS,
     chat_of,
     columns,
     counted_texts,
@@ -21,9 +22,10 @@ from tests.chat.support import (
     shrunk,
     small,
     templates,
+    tool_chat,
+    write_lines,
     write_model,
 )
-from tests.chat.test_templates import TOOLS, tool_chat
 from tests.support import plain
 from tests.three_ways import batched
 
@@ -41,11 +43,6 @@ def dataset_of(chats):
 def eagerly(pp, examples):
     """Like `batched`, without the cost of tracing."""
     return plain(tfpp.get_preprocess_fn(pp, batched=True)(next(iter(examples.ragged_batch(99)))))
-
-
-def write_lines(path, records):
-    path.write_text("".join(json.dumps(record) + "\n" for record in records))
-    return str(path)
 
 
 @pytest.mark.parametrize("rest", ["pack(90)", "pad(50, side='left')"])
@@ -117,15 +114,15 @@ def test_tools_from_a_file(tmp_path):
 def test_chats_with_tools_take_the_models_template_for_them(tmp_path):
     sources = {
         "default": "A{% for m in messages %}{{ m.content }}{% endfor %}",
-        "tool_use": "B{{ tools | tojson }}",
+        "tool_use": "B{{ tools | tojson }}{{ messages[0].content }}",
     }
     named = [{"name": name, "template": source} for name, source in sources.items()]
     folder = write_model(tmp_path, shrunk(small()), named, bos_token=None, eos_token=None)
     graph, python = (encoder(folder, render=render) for render in RENDERERS)
-    for tools, text in [(None, "Aa"), ([], "B[]"), ([{}], "B[{}]")]:
+    for tools, text in [(None, "Aa"), ([], "Aa"), ([{"f": 1}], 'B[{"f": 1}]a')]:
         assert python([chat_of("a")], tools)[0] == [oracle(small()).encode(text)]
     with pytest.raises(tf.errors.InvalidArgumentError, match="list of tools"):
-        graph([chat_of("a")], [])
+        graph([chat_of("a")], TOOLS)
 
 
 @pytest.mark.parametrize("kind", ["bpe", "unigram"])
@@ -152,7 +149,7 @@ def test_user_defined_pieces_that_divide_turns_stay_text(tmp_path, kind):
 
 
 def test_a_compiled_template_is_not_reused_once_it_or_its_variables_change(tmp_path):
-    path, chat = tmp_path / "t.jinja", chat_of("a", "b")
+    path, chat = tmp_path / "t.jinja", chat_of("a", "b", "c")
     for start, word in [("A", "x"), ("B", "x"), ("B", "y")]:
         path.write_text(start + "{{ word }}{% for m in messages %} {{ m.content }}{% endfor %}")
         ids, _ = encoder(small(), template=path, word=word)([chat])
@@ -301,7 +298,7 @@ def test_a_model_without_a_template():
 
 
 def test_a_misspelt_argument_is_not_taken_silently_for_a_variable():
-    with pytest.warns(tfpp.ConfigWarning, match="add_generation_prompt"):
+    with pytest.raises(tfpp.ConfigError, match="add_generation_prompt"):
         tfpp.get_preprocess_fn(chat_op("add_generation_promt=True"))
 
 

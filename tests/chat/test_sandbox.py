@@ -6,6 +6,7 @@ import tensorflow as tf
 import tfpp
 from tests.chat.support import chat_of, encoder, expected_ids, small
 from tfpp.ops.chat import limits
+from tfpp.ops.chat.template import Template
 
 
 @pytest.fixture
@@ -54,6 +55,18 @@ def test_a_template_that_misbehaves_is_stopped(file, monkeypatch, source, cause)
         encoder(small(), template=file(source))
 
 
+@pytest.mark.parametrize("render", ["auto", "python"])
+def test_a_template_that_loops_is_run_only_once(file, monkeypatch, render):
+    """Otherwise each of the made-up chats would take the whole limit."""
+    monkeypatch.setattr(limits, "MAX_SECONDS", 0.1)
+    runs, run = [], Template.render
+    monkeypatch.setattr(Template, "render", lambda *a, **k: runs.append(a) or run(*a, **k))
+    source = "{% set r = range(99999) %}" + "{% for i in r %}" * 2 + "{% endfor %}" * 2
+    with pytest.raises(tfpp.ConfigError, match=r"limit of 0\.1 seconds"):
+        encoder(small(), template=file(source), render=render)
+    assert len(runs) == 1
+
+
 @pytest.mark.parametrize(
     "start, step",
     [
@@ -89,7 +102,7 @@ def test_a_value_that_keeps_doubling_is_stopped(file, monkeypatch, start, step):
         "c if c != messages[0].content or loop.first else ''",
         "{'hi': 'Hello'}.get(c, c)",
         "c if c.find('x') < 0 else ''",
-        "c if c is not lower else ''",
+        "c if c is not lower else c + '!'",
         "c.split() | join(' ')",
         "(c + '\\n').replace('.\\n', '')",
         "c + c",
@@ -109,7 +122,7 @@ def test_what_cannot_be_compiled_is_refused_and_the_fix_works(file, expression):
 @pytest.mark.parametrize(
     "expression, message",
     [
-        ("'' if 'se' + 'cret' in c else c", {"content": "a secret"}),
+        ("c + '!' if 'se' + 'cret' in c else c", {"content": "a secret"}),
         ("'' if c.startswith(('<', '#')) and c.endswith('>') else c", {"content": "#a>"}),
         ("'' if c == 'skip' else c", {"content": "skip"}),
         ("c.split('--')[0]", {"content": "a--b"}),
@@ -118,8 +131,7 @@ def test_what_cannot_be_compiled_is_refused_and_the_fix_works(file, expression):
         ("c if c | trim | length > 0 else '-'", {"content": "\u3000"}),
         ("m.name ~ c", {"content": "a", "name": "Bo"}),
         ("m.get('thinking', '') + c", {"content": "a", "reasoning": "Hm"}),
-        ("c if m.keys() | length == 2 else ''", {"content": "a", "other": 1}),
-        ("c", {"content": [{"type": "text", "text": "a"}]}),
+        ("c if m.keys() | length == 2 else c + '!'", {"content": "a", "other": 1}),
         ("c", {"content": "a", "role": "tool"}),
     ],
 )
@@ -134,8 +146,8 @@ def test_a_chat_that_the_graph_would_get_wrong_is_an_error(file, expression, mes
 
 
 def test_fields_that_the_template_ignores_do_no_harm():
-    chat = [{"role": "user", "content": "a", "name": "Bo", "weight": 1}]
-    assert encoder(small())([chat], [{"name": "f"}])[0] == [expected_ids(small(), chat)]
+    chat = [{"role": "user", "content": "a", "name": "Bo", "about": {"score": [1]}}]
+    assert encoder(small())([chat])[0] == [expected_ids(small(), chat)]
 
 
 def test_tools_need_python(file):

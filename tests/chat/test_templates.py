@@ -1,8 +1,6 @@
 """Published templates, against transformers."""
 
 import itertools
-import json
-import re
 
 import jinja2
 import pytest
@@ -10,17 +8,17 @@ import tensorflow as tf
 
 from tests import support
 from tests.chat.support import (
-    added_token,
+    TOOLS,
     chat_of,
     counted_texts,
     encoder,
     expected_ids,
     oracle,
     random_chats,
-    shrunk,
-    small,
+    template,
     templates,
-    write_model,
+    tool_chat,
+    universal,
 )
 
 # Each template, with what ends an assistant's turn in the middle of a chat.
@@ -66,50 +64,28 @@ DISTINCT = (
 )
 
 
+# These write nothing after a chat's last answer, so tfpp adds a stop token.
+LAST_STOPS = {
+    "Apertus-8B-Instruct": "<|assistant_end|>",
+    "GLM-5.2": "<|user|>",
+    "chatglm3": "<|user|>",
+    "falcon-instruct": "</s>",
+}
+
+
+def with_stop(model, name, chat):
+    is_open = name in LAST_STOPS and chat[-1]["role"] == "assistant"
+    stop = oracle(model).encode(LAST_STOPS[name]) if is_open else []
+    return expected_ids(model, chat, templates() / f"{name}.jinja") + stop
+
+
 def names(in_ci):
     return [pytest.param(n, marks=() if n in in_ci else pytest.mark.exhaustive) for n in ENDINGS]
 
 
-TOOLS = [
-    {
-        "type": "function",
-        "function": {
-            "name": "weather",
-            "description": "Tells the weather <now> & in °C.",
-            "parameters": {
-                "type": "object",
-                "properties": {
-                    "town": {"type": "string", "description": "Where."},
-                    "days": {"type": "integer", "description": "How long."},
-                },
-                "required": ["town"],
-            },
-        },
-    }
-]
-
-
-def tool_chat(arguments, content=""):
-    function = {"name": "weather", "arguments": arguments}
-    call = {"id": "abcdefghi", "type": "function", "function": function}
-    return [
-        {"role": "user", "content": "Is it wet?"},
-        {"role": "assistant", "content": content, "tool_calls": [call]},
-        {"role": "tool", "content": "Drizzle", "name": "weather", "tool_call_id": "abcdefghi"},
-        {"role": "assistant", "content": "Slightly."},
-    ]
-
-
 @pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    """A small byte-level vocabulary with the tokens of all the templates."""
-    content = shrunk(small())
-    sources = "".join(path.read_text() for path in templates().iterdir())
-    tag = r"<\|[\w\"]+\|?>|<\w+\|>|<｜[\w▁]+｜>|<\w+_of_turn>|<seed:.os>|\[/?[A-Z_]{4,}\]"
-    names = sorted({"<s>", "</s>", *re.findall(tag, sources)})
-    content["added_tokens"] = [added_token(name) for name in names]
-    content["added_tokens"] += [added_token(name, False) for name in ("<think>", "</think>")]
-    return write_model(tmp_path_factory.mktemp("all"), content)
+def model():
+    return universal()
 
 
 def outcome(function, *arguments, **keywords):
@@ -130,8 +106,10 @@ def test_plain_chats_compile(model, name):
     chats = random_chats(15, system=name != "gemma")
     chats += [chat_of("a", "b", system="")] * (name != "gemma")
     chats.append(chat_of("Ask", "Tell", "More"))
+    if "Nemo" in name:  # It shows a system prompt only in a chat that ends with a question.
+        chats = [c for c in chats if (c[0]["role"], c[-1]["role"]) != ("system", "assistant")]
     ids, masks = graph(chats)
-    assert ids == [expected_ids(model, chat, path) for chat in chats]
+    assert ids == [with_stop(model, name, chat) for chat in chats]
     assert python(chats) == (ids, masks)
 
     header = "<|im_start|>assistant\n" if name == "smollm3" else ""
@@ -149,32 +127,11 @@ def test_any_other_chat_is_exact_or_an_error(model, name):
     odd += [chat_of("a", ""), chat_of(" ", "b", system="c"), chat_of("a", "b", system="\n")]
     odd += [chat_of("a", "<think>b</think>c"), chat_of("a", "b", system="/no_think")]
     for chat in odd:
-        expected, actual = outcome(expected_ids, model, chat, path), outcome(graph, [chat])
+        expected, actual = outcome(with_stop, model, name, chat), outcome(graph, [chat])
         if isinstance(actual, Exception):
             assert "render=`python`" in actual.message
         else:
             assert actual[0] == [expected]
-
-
-@pytest.mark.parametrize("name", names(DISTINCT))
-def test_python_renders_tools_and_reasoning(model, name):
-    path = templates() / f"{name}.jinja"
-    python = encoder(model, template=path, render="python", add_generation_prompt=True)
-    arguments = {"town": 'Zürich "<&>"', "days": 2, "deep": {"b": [1.5, None], "a": True}}
-    chats = [tool_chat(a, c) for a in (arguments, json.dumps(arguments)) for c in ("", "So:", None)]
-    chats += [chat_of("a", "<think>\nb\n</think>\n\nc", "d", "<think>e</think>f")]
-    chats += [[*chat_of("a"), {"role": "assistant", "content": "b", "reasoning": "c"}]]
-    chats += [[{"role": "user", "content": [{"type": "text", "text": " a "}]}]]
-    chats += [[{"role": "assistant", "content": "a"}] * 2]
-    for tools in (None, TOOLS):
-        variables = {"tools": tools, "add_generation_prompt": True}
-        expected = [outcome(expected_ids, model, chat, path, **variables) for chat in chats]
-        accepted = [chat for chat, ids in zip(chats, expected) if isinstance(ids, list)]
-        assert accepted
-        assert python(accepted, tools)[0] == [ids for ids in expected if isinstance(ids, list)]
-    for chat in (chat for chat in chats if chat not in accepted):
-        with pytest.raises(tf.errors.InvalidArgumentError, match="The chat template"):
-            python([chat], TOOLS)
 
 
 @pytest.mark.parametrize(
@@ -182,6 +139,10 @@ def test_python_renders_tools_and_reasoning(model, name):
     [
         (
             "qwen3",
+            '<tool_call>\n{"name": "weather", "arguments": {"a": 1}}\n</tool_call><|im_end|>',
+        ),
+        (
+            "NousResearch-Hermes-3-Llama-3.1-8B-tool_use",
             '<tool_call>\n{"name": "weather", "arguments": {"a": 1}}\n</tool_call><|im_end|>',
         ),
         ("llama3_1", '{"name": "weather", "parameters": {"a": 1}}<|eot_id|>'),
@@ -193,15 +154,18 @@ def test_python_renders_tools_and_reasoning(model, name):
         ),
         (
             "GLM-5.2",
-            "</think><tool_call>weather<arg_key>a</arg_key><arg_value>1</arg_value></tool_call><|observation|>",
+            "<tool_call>weather<arg_key>a</arg_key><arg_value>1</arg_value></tool_call><|observation|>",
         ),
     ],
 )
 def test_tool_calls_count_and_their_results_do_not(model, name, call):
-    python = encoder(model, template=templates() / f"{name}.jinja", render="python")
-    (ids,), (mask,) = python([tool_chat({"a": 1})], TOOLS)
-    first, second = counted_texts(model, ids, mask)
-    assert first == call
+    python = encoder(model, template=template(name), render="python")
+    chat = tool_chat({"a": 1})
+    whole, unanswered = (
+        counted_texts(model, *row) for row in zip(*python([chat, chat[:2]], TOOLS))
+    )
+    first, second = whole
+    assert [first] == unanswered == [call]
     assert second.startswith("Slightly.")
 
 

@@ -116,7 +116,7 @@ def test_special_tokens_in_a_message_stay_text(render):
         "m.content | indent(2)",
         "[m.content]",
         "m",
-        "m.role",
+        "m.role ~ m.content",
     ],
 )
 def test_text_stays_text_whatever_the_template_does_with_it(tmp_path, expression):

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfpp.graph.checks import require
 from tfpp.graph.tensors import constant, take_rows
-from tfpp.ops.chat.messages import NO_MESSAGES
+from tfpp.ops.chat.conversation import NO_MESSAGES
+from tfpp.ops.chat.json_text import literal
 
 ROLES = ("system", "user", "assistant")
 PROMPT = "system prompt"  # templates treat a first system message unlike later ones
@@ -78,6 +78,20 @@ class Output(NamedTuple):
     row_splits: tf.Tensor
 
 
+class Obstacle(NamedTuple):
+    """One reason why the compiled template cannot render some chats of a batch."""
+
+    chats: tf.Tensor  # their indices, which may repeat
+    message: Sequence[str | tf.Tensor]
+
+    @classmethod
+    def where(
+        cls, condition: tf.Tensor, chats: tf.Tensor, message: Sequence[str | tf.Tensor]
+    ) -> Obstacle:
+        """`chats` has the chat of each item of `condition`."""
+        return cls(tf.gather_nd(chats, tf.where(condition)), message)
+
+
 class Renderer:
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -97,7 +111,8 @@ class Renderer:
         self._is_known = constant([situation in program.steps for situation in SITUATIONS])
         self._reasons = constant([_explain(s, program.reasons.get(s)) for s in SITUATIONS])
 
-    def __call__(self, chats: Chats, *, checks: bool = True) -> Output:
+    def __call__(self, chats: Chats) -> tuple[Output, list[Obstacle]]:
+        """The output for a chat is right only if no obstacle names that chat."""
         splits = tf.cast(chats.row_splits, tf.int32)
         starts, ends = splits[:-1], splits[1:]
         is_role = {role: chats.roles == role for role in ROLES}
@@ -105,7 +120,7 @@ class Renderer:
         # One more message gives the step for a chat's end something to read.
         padded = tf.concat([roles, [_EDGE]], 0)
         has_prompt = (starts < ends) & (tf.gather(padded, starts) == _SYSTEM)
-        is_first = tf.gather(starts, _row_numbers(splits)) == tf.range(splits[-1])
+        is_first = tf.gather(starts, row_numbers(splits)) == tf.range(splits[-1])
         is_system, is_empty = is_role["system"], tf.strings.length(chats.contents) == 0
         is_role.update({"system": is_system & ~is_first, PROMPT: is_system & is_first & ~is_empty})
         replaced = chats.contents
@@ -115,7 +130,7 @@ class Renderer:
         openings = tf.cast(has_prompt, tf.int32) * (1 + tf.cast(is_empty, tf.int32))
         firsts = starts + tf.cast(has_prompt, tf.int32)
         step_splits, messages = tf.raw_ops.RaggedRange(starts=firsts, limits=ends + 1, deltas=1)
-        rows = _row_numbers(step_splits)
+        rows = row_numbers(step_splits)
         first, end = tf.gather(firsts, rows), tf.gather(ends, rows)
         previous = tf.where(messages == first, _EDGE, tf.gather(padded, tf.nn.relu(messages - 1)))
         role = tf.where(messages == end, _EDGE, tf.gather(padded, messages))
@@ -124,11 +139,10 @@ class Renderer:
             + tf.cast(messages == end - 1, tf.int32) * 2
             + tf.cast(tf.gather(_last_of(roles == _USER, splits), rows) > messages, tf.int32)
         )
-        if checks:
-            situations = self._checked(situations, chats, is_role, replaced)
+        obstacles = self._obstacles(chats, is_role, replaced, situations, rows)
 
         taken = take_rows(self._part_numbers, self._step_splits, situations)
-        parts, steps = taken.values, _row_numbers(taken.row_splits)
+        parts, steps = taken.values, row_numbers(taken.row_splits)
         kinds, own, rows = (
             tf.gather(self._kinds, parts),
             tf.gather(messages, steps),
@@ -142,43 +156,51 @@ class Renderer:
         offsets = tf.gather(self._answers, parts)
         answers = tf.where(offsets > 0, -1, own + offsets)
         last_answers = tf.gather(_last_of(roles == _ASSISTANT, splits), rows)
-        return Output(
+        output = Output(
             texts,
             answers,
             (answers >= 0) & (answers == last_answers),
             tf.gather(self._starts_chunk, parts),
             tf.gather(taken.row_splits, step_splits),
         )
+        return output, obstacles
 
-    def _checked(
-        self, value: tf.Tensor, chats: Chats, is_role: Mapping[str, tf.Tensor], replaced: tf.Tensor
-    ) -> tf.Tensor:
-        """Returns the situations, or fails if a chat is beyond the program."""
-        program = self.program
+    def _obstacles(
+        self,
+        chats: Chats,
+        is_role: Mapping[str, tf.Tensor],
+        replaced: tf.Tensor,
+        situations: tf.Tensor,
+        step_rows: tf.Tensor,
+    ) -> list[Obstacle]:
+        program, splits = self.program, tf.cast(chats.row_splits, tf.int32)
+        rows = row_numbers(splits)
         is_other = ~(is_role["user"] | is_role["assistant"] | (chats.roles == "system"))
-        message = ["A message has the role `", first_of(chats.roles, is_other), "`. The compiled "]
+        role = ["A message has the role `", first_of(chats.roles, is_other), "`. The compiled "]
         rest = f"chat template knows {', '.join(ROLES)}. {FIX}"
-        value = require(~tf.reduce_any(is_other), [*message, rest], value)
-        splits = chats.row_splits
-        value = require(tf.reduce_all(splits[:-1] < splits[1:]), [NO_MESSAGES], value)
-        is_unknown = ~tf.gather(self._is_known, value)
-        reason = tf.gather(self._reasons, first_of(value, is_unknown))
-        value = require(~tf.reduce_any(is_unknown), [reason, f" {FIX}"], value)
-        for role, strings in _by_role(program.forbidden).items():
-            chosen = tf.reshape(tf.where(is_role[role]), [-1])
-            versions = [chats.contents, replaced] if program.replacements else [chats.contents]
-            text = joined(tf.concat([tf.gather(texts, chosen) for texts in versions], 0))
-            for string in strings:
-                cause = f"{_a_message(role)} holds {string!r}, which the chat template acts on."
-                value = require(lacks(text, string), [f"{cause} {FIX}"], value)
+        is_unknown = ~tf.gather(self._is_known, situations)
+        reason = tf.gather(self._reasons, first_of(situations, is_unknown))
+        result = [
+            Obstacle.where(is_other, rows, [*role, rest]),
+            Obstacle.where(splits[:-1] == splits[1:], tf.range(tf.size(splits) - 1), [NO_MESSAGES]),
+            Obstacle.where(is_unknown, step_rows, [reason, f" {FIX}"]),
+        ]
+        versions = [chats.contents, replaced] if program.replacements else [chats.contents]
+        for name, strings in _by_role(program.forbidden).items():
+            chosen = tf.where(is_role[name])
+            texts = tf.concat([tf.gather_nd(version, chosen) for version in versions], 0)
+            owners = tf.tile(tf.gather_nd(rows, chosen), [len(versions)])
+            listed = " or ".join(map(repr, strings))
+            cause = f"{_a_message(name)} holds {listed}, which the chat template acts on."
+            result.append(Obstacle.where(holding(texts, strings), owners, [f"{cause} {FIX}"]))
         if program.blank_reasons:
             pattern = f"{_char_class(program.blank_chars)}*" if program.blank_chars else ""
             is_blank = tf.strings.regex_full_match(replaced, pattern)
-            for role, reason in program.blank_reasons.items():
-                cause = f"{_a_message(role)} is empty or blank, and the chat template {reason}"
-                is_fine = ~tf.reduce_any(is_blank & is_role[role])
-                value = require(is_fine, [f"{cause.rstrip('.')}. {FIX}"], value)
-        return value
+            for name, reason in program.blank_reasons.items():
+                cause = f"{_a_message(name)} is empty or blank, and the chat template {reason}"
+                message = [f"{cause.rstrip('.')}. {FIX}"]
+                result.append(Obstacle.where(is_blank & is_role[name], rows, message))
+        return result
 
 
 def _a_message(role: str) -> str:
@@ -208,20 +230,20 @@ def _by_role(pairs: Iterable[tuple[str, str]]) -> Mapping[str, list[str]]:
     return result
 
 
-def literal(text: str) -> str:
-    """Returns the RE2 pattern for a string."""
-    return "".join(f"\\x{{{ord(char):x}}}" for char in text)
+def holding(texts: tf.Tensor, strings: Sequence[str]) -> tf.Tensor:
+    """Returns whether each text holds any of the strings."""
+    # A pattern is quick to search for if all that it matches starts with the same character.
+    groups = itertools.groupby(sorted(strings), lambda string: string[0])
+    patterns = ["|".join(map(literal, group)) for _, group in groups]
 
+    def search(texts: tf.Tensor) -> tf.Tensor:
+        # Unlike a full match, a replacement skips ahead to that character.
+        shortened = [tf.strings.regex_replace(texts, p, "", replace_global=False) for p in patterns]
+        return tf.reduce_any(tf.strings.length(shortened) != tf.strings.length(texts), 0)
 
-def joined(texts: tf.Tensor) -> tf.Tensor:
-    """One long search is far quicker than many short ones."""
-    return tf.strings.reduce_join(texts, separator="\0")
-
-
-def lacks(text: tf.Tensor, string: str) -> tf.Tensor:
-    # Unlike a full match, a replacement skips ahead to the string's first byte.
-    shortened = tf.strings.regex_replace(text, literal(string), "", replace_global=False)
-    return tf.strings.length(shortened) == tf.strings.length(text)
+    # One long search is far quicker than many short ones, and mostly finds nothing.
+    is_anywhere = search(tf.strings.reduce_join(texts, separator="\0"))
+    return tf.cond(is_anywhere, lambda: search(texts), lambda: tf.zeros_like(texts, tf.bool))
 
 
 def first_of(values: tf.Tensor, condition: tf.Tensor) -> tf.Tensor:
@@ -249,7 +271,8 @@ def _replace(
     return tf.tensor_scatter_nd_update(texts, chosen, replaced)
 
 
-def _row_numbers(row_splits: tf.Tensor) -> tf.Tensor:
+def row_numbers(row_splits: tf.Tensor) -> tf.Tensor:
+    """Returns the row of each item."""
     return tf.searchsorted(row_splits[1:], tf.range(row_splits[-1]), "right")
 
 

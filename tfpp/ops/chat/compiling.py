@@ -28,6 +28,7 @@ from tfpp.ops.chat.compiled import (
     Renderer,
     Situation,
 )
+from tfpp.ops.chat.conversation import Conversation
 from tfpp.ops.chat.layout import Formatter, Piece
 from tfpp.ops.chat.observing import Habits
 from tfpp.ops.chat.template import REFUSES, RenderError
@@ -165,7 +166,7 @@ class _Compiler:
             raise RenderError(f"is too slow: {error}") from None
         try:
             with self.habits.watching(_kinds(chat)) if watch else contextlib.nullcontext():
-                return self._formatter.pieces(chat)
+                return self._formatter.pieces(Conversation(chat))
         except RenderError as error:
             return error
 
@@ -327,7 +328,7 @@ def _render(
     splits = np.cumsum([0, *map(len, chats)])
     with eagerly():
         columns = (tf.constant([m[name] for m in messages]) for name in ("role", "content"))
-        output = Renderer(program)(Chats(*columns, tf.constant(splits)), checks=False)  # type: ignore[call-arg]
+        output, _ = Renderer(program)(Chats(*columns, tf.constant(splits)))  # type: ignore[call-arg]
         texts, answers = output.texts.numpy(), output.answers.numpy().tolist()
         edges = output.row_splits.numpy()
     for first, start, end in zip(splits, edges, edges[1:]):

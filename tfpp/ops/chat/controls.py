@@ -9,31 +9,50 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from tfpp.ops.chat.template import RenderError, Template
+from tfpp.ops.chat.conversation import Conversation
+from tfpp.ops.chat.shapes import Shaper
+from tfpp.ops.chat.template import RenderError
 from tfpp.tokenizers import steps
 from tfpp.tokenizers.description import AddedToken, Description
+from tfpp_registry import ConfigError
+from tfpp_registry.errors import did_you_mean
 
 MARK = "\ufdd0\ufdef"  # noncharacters, which Unicode sets aside for a program's own use
 MARK_IN_CHAT = "A message holds U+FDD0 U+FDEF, which tfpp reserves. Remove these noncharacters."
+_PREFIX = f"{MARK}\ufdd1"
+_PLACEHOLDER = re.compile("image|img|video|audio", re.IGNORECASE)
 
 
 class Controls:
     def __init__(
-        self, description: Description, template: Template, *, parse_special: bool
+        self, description: Description, shaper: Shaper, *, parse_special: bool | Collection[str]
     ) -> None:
+        """`parse_special` names the tokens that a message may write too, or is True for all."""
         self.original = description
         self._tokens = {token.text: token for token in description.added_tokens if token.special}
-        self._tokens.update(_turn_markers(description, template))
-        self._mark = "" if parse_special else f"{MARK}\ufdd1"
+        self._tokens.update(_turn_markers(description, shaper))
+        if isinstance(parse_special, bool):
+            parse_special = self._tokens if parse_special else ()
+        added = [*self._tokens, *(token.text for token in description.added_tokens)]
+        for text in sorted(set(parse_special) - set(added)):
+            hint = did_you_mean(text, added) or " Add it with special_tokens=."
+            raise ConfigError(f"parse_special names {text!r}, which the model lacks.{hint}")
+        self.marked = frozenset(self._tokens.keys() - set(parse_special))
         self.pattern = _any_of(self._tokens)
-        self.protected = None if parse_special else self.pattern
+        self.protected = _any_of(self.marked) if self.marked else None
+        eos = description.roles.get("eos")
+        self.eos = next((text for text, token in self._tokens.items() if token.id == eos), "")
+        # A message that spells one of these was probably meant to have the token.
+        self.placeholders = sorted(filter(_PLACEHOLDER.search, self.marked))
 
     def spelling(self, text: str) -> str:
-        if self._mark and self._tokens[text].single_word:
+        if text not in self.marked:
+            return text
+        if self._tokens[text].single_word:
             raise RenderError(f"writes {text}, a single_word token, which needs parse_special=True")
-        return self._mark + text
+        return _PREFIX + text
 
     def can_end_turn(self, text: str) -> bool:
         roles, token_id = self.original.roles, self._tokens[text].id
@@ -50,9 +69,9 @@ class Controls:
         original = self.original
         added = [token for token in original.added_tokens if token.text not in self._tokens]
         for text, token in self._tokens.items():
-            added.append(dataclasses.replace(token, text=self._mark + text, special=False))
-            if self._mark:
-                added.append(dataclasses.replace(token, special=True))
+            if text in self.marked:
+                added.append(dataclasses.replace(token, text=_PREFIX + text, special=False))
+            added.append(dataclasses.replace(token, special=text in self.marked))
         ids = {token.id for token in self._tokens.values()}
         return dataclasses.replace(
             original,
@@ -67,10 +86,10 @@ class Controls:
             isinstance(step, steps.Prepend) or getattr(step, "add_dummy_prefix", False)
             for step in self.original.normalizers
         )
-        if not (self._mark and adds_space and any(t.normalized for t in self._tokens.values())):
+        if not (self.marked and adds_space and any(t.normalized for t in self._tokens.values())):
             return ()
-        after_space = steps.ReplaceText(steps.MARKER + self._mark, f"{steps.MARKER}{MARK}\ufdd2")
-        return after_space, steps.ReplaceText(self._mark, "")
+        after_space = steps.ReplaceText(steps.MARKER + _PREFIX, f"{steps.MARKER}{MARK}\ufdd2")
+        return after_space, steps.ReplaceText(_PREFIX, "")
 
 
 def _without(model: steps.Model, ids: set[int]) -> steps.Model:
@@ -85,7 +104,7 @@ def _without(model: steps.Model, ids: set[int]) -> steps.Model:
     return dataclasses.replace(model, pieces=tuple(pieces))
 
 
-def _turn_markers(description: Description, template: Template) -> dict[str, AddedToken]:
+def _turn_markers(description: Description, shaper: Shaper) -> dict[str, AddedToken]:
     """Returns the added tokens that divide turns: DeepSeek does not call its own special.
 
     Those that open an answer, such as <think>, are not among them. Answers spell these out.
@@ -94,7 +113,7 @@ def _turn_markers(description: Description, template: Template) -> dict[str, Add
     added = {**_user_defined(description), **added}
     roles = ("user", "assistant", "user")
     try:
-        rendered = template.render([{"role": role, "content": "?"} for role in roles])
+        rendered = shaper.render(Conversation([{"role": role, "content": "?"} for role in roles]))
     except RenderError:
         return {}
     spans, text = rendered.spans, rendered.text

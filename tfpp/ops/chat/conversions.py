@@ -7,17 +7,12 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from tfpp.graph.checks import require
-from tfpp.graph.tensors import ragged, take_rows
-from tfpp.op import Features, Map, Tensor, check_keys, example_rank, is_batched, read_text, register
-from tfpp.ops.chat.compiled import first_of
-from tfpp.ops.chat.messages import as_lists, flat_keys, nested, read_columns
+from tfpp.graph.tensors import is_ragged
+from tfpp.op import Features, Map, check_keys, example_rank, is_batched, read, register
+from tfpp.ops.chat import turns
+from tfpp.ops.chat.messages import FIELDS, SHAREGPT_FIELDS, Turns, flat_keys, holds_messages, nested
 from tfpp_registry import ConfigError
-
-_SHAREGPT_ROLES = {
-    **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
-    "human": "user",
-    **dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "model"), "assistant"),
-}
+from tfpp_registry.errors import missing_key
 
 
 @register("from_sharegpt")
@@ -26,35 +21,77 @@ def from_sharegpt(
     outkey: str = "messages",
     *,
     roles: Mapping[str, str] | None = None,
+    system: str | None = "system",
 ) -> Map:
-    """Turns ShareGPT's `from` and `value` into the `role` and `content` that `chat` takes.
+    """Turns ShareGPT's `from` and `value` into the messages that `chat` takes.
 
-    "human" becomes "user" and "gpt" "assistant". `roles` adds further such pairs. Any other speaker
-    that is not a role already is an error, since its turns would not count for the loss.
+    The input is a list of turns, or a single one. "human" becomes "user" and "gpt" "assistant".
+    A "function_call" becomes the assistant's tool call, and an "observation" the tool's reply.
+    `roles` adds further such pairs. Any other speaker that is not a role already is an error, since
+    its turns would not count for the loss.
+
+    If the data has the feature that `system` names, its text opens the chat as a system message,
+    unless it is empty or the first turn says the same.
     """
     check_keys([inkey, outkey])
     if not isinstance(roles or {}, Mapping) or not all(
         isinstance(name, str) for pair in (roles or {}).items() for name in pair
     ):
         raise ConfigError(f"roles must be a dict such as {{'bot': 'assistant'}}, not {roles!r}.")
-    names = {**_SHAREGPT_ROLES, **(roles or {})}
-    fields = ("from", "value")
-    flat = flat_keys(inkey, fields)
+    names = {**turns.SHAREGPT_ROLES, **(roles or {})}
 
     def convert(data: Features) -> Features:
-        turns = nested(data, inkey, flat)
-        columns, splits = read_columns(turns, inkey, fields, batched=is_batched())
-        speakers = columns.pop("from")
-        matches = speakers[:, None] == list(names)
-        is_unknown = ~tf.reduce_any(matches, 1)
-        speaker = first_of(speakers, is_unknown)
-        message = ["A turn is from `", speaker, "`. Give its role in from_sharegpt(roles={...})."]
-        role = tf.gather(list(names.values()), tf.argmax(matches, 1))
-        role = require(~tf.reduce_any(is_unknown), message, role)
-        columns.update(role=role, content=columns.pop("value"))
-        return {outkey: {name: _as_feature(ragged(x, splits)) for name, x in columns.items()}}
+        value = nested(data, inkey, SHAREGPT_FIELDS)
+        chats = turns.sharegpt_turns(value, inkey, names)
+        if _has(data, system, "system"):
+            prompts = turns.texts_in(data, str(system))
+            first_role, first_text = (turns.at_edge(x, chats.row_splits) for x in chats[:2])
+            is_repeated = (first_role == "system") & (first_text == prompts)
+            # A lone answer, such as `chosen`, continues a chat that has the prompt already.
+            is_answer = (first_role == "assistant") & (inkey != "conversations")
+            prompts = tf.where(is_repeated | is_answer, "", prompts)
+            chats = turns.joined([turns.turns_of(prompts, "system"), chats])
+        return {outkey: turns.as_feature(chats)}
 
-    return Map(convert, reads=[inkey, *flat], writes=[outkey], batchable=True)
+    reads = [inkey, *flat_keys(inkey, SHAREGPT_FIELDS), system]
+    return Map(convert, reads=reads, writes=[outkey], batchable=True)
+
+
+@register("from_alpaca")
+def from_alpaca(
+    instruction: str = "instruction",
+    input: str | None = "input",
+    output: str | None = "output",
+    *,
+    system: str | None = "system",
+    history: str | None = "history",
+    outkey: str = "messages",
+) -> Map:
+    """Makes the messages that `chat` takes of Alpaca's `instruction`, `input` and `output`.
+
+    The user says the instruction, and on the next line the input, if that is not empty. The
+    assistant answers with the output; `output=None` leaves it out. If the data has them, `system`
+    is a system prompt, and `history` a list of earlier pairs of a question and an answer.
+    """
+    keys = [key for key in (instruction, input, output, system, history) if key is not None]
+    check_keys([*keys, outkey])
+
+    def convert(data: Features) -> Features:
+        question = turns.texts_in(data, instruction)
+        if _has(data, input, "input"):
+            more = turns.texts_in(data, str(input))
+            question += tf.where((question == "") | (more == ""), "", "\n") + more
+        parts = []
+        if _has(data, system, "system"):
+            parts.append(turns.turns_of(turns.texts_in(data, str(system)), "system"))
+        if _has(data, history, "history"):
+            parts += _earlier_turns(data, str(history))
+        parts.append(turns.turns_of(question, "user"))
+        if output is not None:
+            parts.append(turns.turns_of(turns.texts_in(data, output), "assistant"))
+        return {outkey: turns.as_feature(turns.joined(parts), with_extra=False)}
+
+    return Map(convert, reads=keys, writes=[outkey], batchable=True)
 
 
 @register("to_messages")
@@ -67,9 +104,9 @@ def to_messages(
 ) -> Map:
     """Makes a chat of the features that it names: the user's prompt, then the assistant's answer.
 
-    Each is a text, or itself a list of messages. `completion=None` leaves the answer out, and
-    `prompt=None` is for a completion that holds the whole chat. `system` names a system prompt,
-    which examples that have an empty one go without.
+    Each is a text, a message or a list of messages, which may be ShareGPT's. `completion=None`
+    leaves the answer out, and `prompt=None` is for a completion that holds the whole chat. `system`
+    names a system prompt, which examples that have an empty one go without.
     """
     keys = {"system": system, "user": prompt, "assistant": completion}
     given = {role: key for role, key in keys.items() if key is not None}
@@ -82,48 +119,49 @@ def to_messages(
     )
 
     def convert(data: Features) -> Features:
-        parts = [_messages(data, key, role) for role, key in given.items()]
+        parts = [turns.turns_in(data, key, role) for role, key in given.items()]
+        chats = turns.joined(parts)
         if prompt is not None and completion is not None:
-            asks = _role_at(*parts[-2], last=True) == "user"
-            first = _role_at(*parts[-1], last=False)
-            asks_again = asks & ((first == "user") | (first == "system"))
-            parts[0] = parts[0][0], require(~tf.reduce_any(asks_again), [repeats], parts[0][1])
-        counts = [tf.size(splits) - 1 for _, splits in parts]
-        sizes = tf.concat([splits[1:] - splits[:-1] for _, splits in parts], 0)
-        bounds = tf.cumsum(tf.concat([tf.zeros([1], tf.int64), sizes], 0))
-        # Each example's row of the first part, then its row of the second, and so on.
-        order = tf.reshape(tf.range(counts[0])[:, None] + counts[0] * tf.range(len(parts)), [-1])
-        result = {}
-        for name in dict.fromkeys(name for columns, _ in parts for name in columns):
-            like = next(columns[name] for columns, _ in parts if name in columns)
-            values = [c.get(name, tf.zeros_like(c["role"], like.dtype)) for c, _ in parts]
-            rows = take_rows(tf.concat(values, 0), bounds, order)
-            result[name] = _as_feature(ragged(rows.values, rows.row_splits[:: len(parts)]))
-        return {outkey: result}
+            asks = turns.at_edge(parts[-2].roles, parts[-2].row_splits, last=True) == "user"
+            asks_again = tf.reduce_any(asks & turns.opens_chat(parts[-1]))
+            chats = chats._replace(roles=require(~asks_again, [repeats], chats.roles))
+        has_extra = any(_has_other_fields(data, key) for key in given.values())
+        return {outkey: turns.as_feature(chats, with_extra=has_extra)}
 
-    reads = [name for key in given.values() for name in (key, *flat_keys(key))]
+    reads = [name for key in given.values() for name in turns.keys_of(key)]
     return Map(convert, reads=reads, writes=[outkey], batchable=True)
 
 
-def _role_at(columns: Mapping[str, tf.Tensor], splits: tf.Tensor, *, last: bool) -> tf.Tensor:
-    """Returns the role of each chat's first or last message, or "" if it has none."""
-    places = tf.where(splits[:-1] < splits[1:], splits[1:] if last else splits[:-1] + 1, 0)
-    return tf.gather(tf.concat([[""], columns["role"]], 0), places)
+def _has(data: Features, key: str | None, default: str) -> bool:
+    """Whether there is a feature to read. Only one that the user did not name may be missing."""
+    if key not in (None, default) and key not in data:
+        raise missing_key(key, data)
+    return key is not None and data.get(key) is not None
 
 
-def _messages(data: Features, key: str, role: str) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-    value = nested(data, key, flat_keys(key))
-    is_list = isinstance(value, (list, tuple)) and any(isinstance(v, Mapping) for v in value)
-    if is_list or isinstance(value, Mapping):
-        return read_columns(value, key, ("role", "content"), batched=is_batched())
-    text = read_text(data, key)
-    if example_rank(text, key) != 0:
-        raise ConfigError(f"{key!r} must be one text for each example, or a list of messages.")
-    rows = as_lists(text[..., None], is_batched())
-    if role == "system":
-        rows = tf.ragged.boolean_mask(rows, rows.with_values(rows.values != ""))
-    return {"role": tf.fill(tf.shape(rows.values), role), "content": rows.values}, rows.row_splits
+def _has_other_fields(data: Features, key: str) -> bool:
+    """Whether a feature can hold more than roles and texts."""
+    value = nested(data, key, (*FIELDS, *SHAREGPT_FIELDS))
+    if isinstance(value, Mapping):
+        return value.keys() != set(FIELDS)
+    return holds_messages(value) and not all(
+        message.keys() == set(FIELDS) and isinstance(message["content"], str) for message in value
+    )
 
 
-def _as_feature(rows: tf.RaggedTensor) -> Tensor:
-    return rows if is_batched() else rows.values
+def _earlier_turns(data: Features, key: str) -> list[Turns]:
+    """Reads Alpaca's history. A list that is always empty has no axis for the pairs."""
+    pairs = read(data, key)
+    not_pairs = f"{key!r} must be a list of pairs, each a question and its answer."
+    if example_rank(pairs, key) not in (1, 2):
+        raise ConfigError(not_pairs)
+    if example_rank(pairs, key) == 1:
+        if pairs.dtype != tf.string:
+            return []
+        pairs = pairs[..., None]
+    pairs = pairs if is_batched() else pairs[None]
+    pairs = pairs if is_ragged(pairs) else tf.RaggedTensor.from_tensor(pairs)
+    rows = pairs.values if is_ragged(pairs.values) else tf.RaggedTensor.from_tensor(pairs.values)
+    texts = require(tf.reduce_all(rows.row_lengths() == 2), [not_pairs], rows.values)
+    roles = tf.gather(["user", "assistant"], tf.range(tf.size(texts)) % 2)
+    return [Turns(roles, texts, tf.zeros_like(texts), 2 * tf.cast(pairs.row_splits, tf.int64))]

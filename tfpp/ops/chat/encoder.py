@@ -2,58 +2,99 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, Callable
 
 import tensorflow as tf
 
+from tfpp.op import check_choice, check_flags, engine_name, load_tokenizer, warn
+from tfpp.op.building import runs_in_process
+from tfpp.ops.chat.compiled import FIX
 from tfpp.ops.chat.controls import Controls
+from tfpp.ops.chat.conversation import ChatError, Conversation, objects_in
 from tfpp.ops.chat.in_graph import GraphRenderer
 from tfpp.ops.chat.in_python import PythonRenderer
 from tfpp.ops.chat.layout import Formatter
 from tfpp.ops.chat.messages import Batch
+from tfpp.ops.chat.shapes import Shaper, tool_probe
 from tfpp.ops.chat.template import DEFAULT_DATE, RenderError, Template
-from tfpp.ops.chat.tokenizing import PieceTokenizer
+from tfpp.ops.chat.tokenizing import Pieces, PieceTokenizer
 from tfpp.tokenizers.files import local_path, read_file
+from tfpp.tokenizers.special_tokens import ROLES
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
+from tfpp_registry.errors import did_you_mean
 
-RENDERERS: dict[str, Any] = {"graph": GraphRenderer, "python": PythonRenderer}
-LOSSES = ("assistant", "last", "all")
+_TOKENIZER_OPTIONS = (
+    "pattern",
+    "special_tokens",
+    "add_prefix_space",
+    *(f"{role}_token" for role in ROLES),
+)
+_QUESTION = [{"role": "user", "content": "?"}]
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The arguments that `chat` and `preference` share. The docstring of `chat` explains them."""
+
+    loss: str = "assistant"
+    add_generation_prompt: bool = False
+    continue_final_message: bool = False
+    drop_reasoning: bool = False
+    template: str | None = None
+    render: str = "auto"
+    parse_special: bool | Collection[str] = False
+    date: str | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("loss", self.loss, ("assistant", "last", "all"))
+        check_choice("render", self.render, ("auto", "graph", "python"))
+        check_flags(drop_reasoning=self.drop_reasoning, **self.variables)
+        if self.add_generation_prompt and self.continue_final_message:
+            raise ConfigError(
+                "add_generation_prompt starts a new message, and continue_final_message goes on "
+                "with the last one. Pass only one of them."
+            )
+        tokens = self.parse_special
+        is_list = isinstance(tokens, (list, tuple)) and all(isinstance(t, str) for t in tokens)
+        if not (is_list or isinstance(tokens, bool)):
+            raise ConfigError(
+                f"parse_special must be True, False or a list such as ['<image>'], not {tokens!r}."
+            )
+
+    @property
+    def variables(self) -> dict[str, bool]:
+        """Those that the template sees."""
+        return {
+            "add_generation_prompt": self.add_generation_prompt,
+            "continue_final_message": self.continue_final_message,
+        }
 
 
 class ChatEncoder:
-    def __init__(
-        self,
-        tokenizer: Tokenizer,
-        engine: str,
-        *,
-        template: str | None,
-        render: str,
-        loss: str,
-        parse_special: bool,
-        date: str | None,
-        variables: Mapping[str, Any],
-    ) -> None:
-        values = {**tokenizer.named_tokens, **variables}
-        jinja = with_tools = None
-        # As in transformers, a model's "tool_use" template is for the chats that have tools.
-        if template is None and "tool_use" in tokenizer.chat_templates:
-            with_tools = _template(tokenizer.chat_templates["tool_use"], values, date)
-            jinja = with_tools if values.get("tools") is not None else None
-        jinja = jinja or _template(_source(tokenizer, template), values, date)
-        self.variables_read = jinja.variables_read | ({"tools"} if with_tools else set())
-        controls = Controls(tokenizer.description, jinja, parse_special=parse_special)
-        formatters = [
-            Formatter(each, controls, finds_answers=loss != "all")
-            for each in (jinja, with_tools or jinja)
-        ]
-        self._render = RENDERERS[render](*formatters, last_only=loss == "last")
-        self._tokenize = PieceTokenizer(controls.description(), engine)
-        self._counts_all = loss == "all"
-        self.bos_id = tokenizer.bos_token if _starts_with_bos(jinja, tokenizer) else None
+    def __init__(self, model: str, settings: Settings, arguments: Mapping[str, Any]) -> None:
+        """`arguments` holds the template's variables, and options for the tokenizer."""
+        variables = dict(arguments)
+        options = {name: variables.pop(name) for name in _TOKENIZER_OPTIONS if name in variables}
+        if "messages" in variables:
+            raise ConfigError("messages come from the data; name their feature with inkey=.")
+        self.tokenizer = tokenizer = load_tokenizer(model, **options)
+        self._counts_all = settings.loss == "all"
+        try:
+            shapers = _shapers(tokenizer, settings, variables)
+            read = {name for shaper in shapers for name in shaper.template.variables_read}
+            _check_read(read, variables, settings)
+            parsed = settings.parse_special
+            controls = Controls(tokenizer.description, shapers[0], parse_special=parsed)
+            self._render = _renderer(shapers, controls, settings)
+            self.bos_id = tokenizer.bos_token if _starts_with_bos(shapers[0], tokenizer) else None
+        except ChatError as error:
+            raise ConfigError(str(error)) from None
+        self._tokenize = PieceTokenizer(controls.description(), engine_name())
 
     def __call__(self, batch: Batch) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
         """Returns the ids and the loss mask of each chat."""
@@ -61,16 +102,72 @@ class ChatEncoder:
         return ids, ids.with_values(tf.ones_like(ids.values)) if self._counts_all else mask
 
 
-def _template(source: str, variables: Mapping[str, Any], date: str | None) -> Template:
+def _renderer(
+    shapers: tuple[Shaper, Shaper], controls: Controls, settings: Settings
+) -> Callable[[Batch], Pieces]:
+    flags = {"finds_answers": settings.loss != "all", "drop_reasoning": settings.drop_reasoning}
+    formatter, with_tools = (Formatter(shaper, controls, **flags) for shaper in shapers)
+    python = PythonRenderer(formatter, with_tools, loss=settings.loss)
+    if settings.render == "python":
+        return python
+    falls_back = settings.render == "auto" and runs_in_process()
     try:
-        return Template(source, variables, _date(date))
+        return GraphRenderer(formatter, python, loss=settings.loss, falls_back=falls_back)
+    except RenderError as error:
+        cause = str(error).rstrip(".")
+        if not falls_back:
+            raise ConfigError(f"the chat template cannot be compiled: it {cause}. {FIX}") from None
+    # A template that can render no chat at all is a mistake in the config, and not in the data.
+    chat = Conversation([*_QUESTION, {"role": "assistant", "content": "!"}])
+    if not (_renders(formatter, chat) or _renders(with_tools, tool_probe())):
+        raise ConfigError(f"the chat template {cause}.")
+    return python
+
+
+def _renders(formatter: Formatter, chat: Conversation) -> bool:
+    try:
+        return bool(formatter.pieces(chat))
+    except RenderError:
+        return False
+
+
+def _shapers(
+    tokenizer: Tokenizer, settings: Settings, variables: Mapping[str, Any]
+) -> tuple[Shaper, Shaper]:
+    """Returns the template for chats that have no tools of their own, and that for the others."""
+    values = {**tokenizer.named_tokens, **variables, **settings.variables}
+    shared = {name: objects_in(values.pop(name, None), name) for name in ("tools", "documents")}
+    shared = {name: items for name, items in shared.items() if items}
+    # As in transformers, a model's "tool_use" template is for the chats that have tools.
+    has_second = settings.template is None and "tool_use" in tokenizer.chat_templates
+    name = "tool_use" if has_second and "tools" in shared else settings.template
+    date = _date(settings.date)
+    try:
+        source = _source(tokenizer, name)
+        if shared:
+            shaper = Shaper(Template(source, values, date))
+            values.update(shaper.shaped_variables(Conversation(_QUESTION, shared)))
+        shaper = Shaper(Template(source, values, date))
+        if not has_second:
+            return shaper, shaper
+        return shaper, Shaper(Template(_source(tokenizer, "tool_use"), values, date))
     except RenderError as error:
         raise ConfigError(f"the chat template {str(error).rstrip('.')}.") from None
 
 
-def _starts_with_bos(template: Template, tokenizer: Tokenizer) -> bool:
+def _check_read(read: set[str], variables: Mapping[str, Any], settings: Settings) -> None:
+    for name in sorted(variables.keys() - read - {"tools", "documents"}):
+        hint = did_you_mean(name, [*read, *dataclasses.asdict(settings), "inkey", "outkey"])
+        raise ConfigError(f"the chat template has no variable {name!r}.{hint or ' Remove it.'}")
+    if settings.date is not None and "strftime_now" not in read:
+        dates = sorted(name for name in read if "date" in name.split("_"))
+        hint = f" Pass {dates[0]}=, as the text to print." if dates else ""
+        warn(f"the chat template never asks for today's date, so date= has no effect.{hint}")
+
+
+def _starts_with_bos(shaper: Shaper, tokenizer: Tokenizer) -> bool:
     try:
-        text = template.render([{"role": "user", "content": "?"}]).text
+        text = shaper.render(Conversation(_QUESTION)).text
     except RenderError:
         return False
     return tokenizer.bos_token is not None and text.startswith(

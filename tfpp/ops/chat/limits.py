@@ -23,6 +23,10 @@ class LimitError(TemplateError):
     """A template took too long, or made too much."""
 
 
+class TimeLimitError(LimitError):
+    """A template took too long."""
+
+
 class Clock:
     """Counts this thread's processor time, so that a busy machine changes nothing."""
 
@@ -37,7 +41,7 @@ class Clock:
 
     def check(self) -> None:
         if time.thread_time() > self._end:
-            raise LimitError(f"it ran past its limit of {self._seconds:g} seconds")
+            raise TimeLimitError(f"it ran past its limit of {self._seconds:g} seconds")
 
 
 def check_size(size: int, most: int | None = None) -> None:

@@ -7,7 +7,7 @@ the probes did. So a list of those strings, checked at run time, makes probing s
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tfpp.ops.chat import traced
@@ -29,13 +29,8 @@ class Habits:
         self.replaced: dict[tuple[str, str, str], None] = {}  # role, old and new
         self.fields: set[str | None] = set()  # of messages; None if it goes through them all
 
-    @contextlib.contextmanager
-    def watching(self, roles: Sequence[str]) -> Iterator[None]:
-        token = traced.observer.set(lambda *event: self._observe(roles, *event))
-        try:
-            yield
-        finally:
-            traced.observer.reset(token)
+    def watching(self, roles: Sequence[str]) -> contextlib.AbstractContextManager[None]:
+        return traced.observed_by(lambda *event: self._observe(roles, *event))
 
     def _observe(
         self, roles: Sequence[str], name: str, text: Any, arguments: Sequence[Any]

@@ -7,7 +7,7 @@ import functools
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Callable
 
 import jinja2
@@ -41,6 +41,8 @@ class Rendering:
     # The outermost loop over messages, and where it is.
     loop: int | None = None
     turn: int = NO_MESSAGE
+    # The origin that each blurred string was given, and those of all that went into it.
+    merged: list[tuple[Any, set[Any]]] = field(default_factory=list)
 
     @functools.cached_property
     def numbers(self) -> Mapping[int, int]:
@@ -151,7 +153,9 @@ def _blur(operation: str, result: Any, inputs: Any) -> Any:
     if not isinstance(result, str) or spans_of(result):
         return result
     origin = spans_of(theirs[0])[0]
-    protected = current.get().protected
+    rendering = current.get()
+    rendering.merged.append((origin[2:], {span[2:] for text in theirs for span in spans_of(text)}))
+    protected = rendering.protected
     if protected is None or not protected.search(result):
         return traced.like(result, origin)
     in_chat = sum(
@@ -169,7 +173,7 @@ def _blur(operation: str, result: Any, inputs: Any) -> Any:
         )
     edges = [0, *(at for match in protected.finditer(result) for at in match.span()), len(result)]
     pairs = zip(edges[::2], edges[1::2])
-    return traced.traced(result, [origin._replace(start=a, end=b) for a, b in pairs])
+    return traced.traced(result, [origin._replace(start=a, end=b) for a, b in pairs if a < b])
 
 
 def _call_method(
@@ -249,6 +253,8 @@ def _to_json(
     separators: Any = None,
     sort_keys: bool = False,
 ) -> str:
+    if isinstance(value, traced.PartList):
+        raise TypeError("it writes the parts of a message as JSON")
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 from jinja2 import nodes
 
 from tfpp.ops.chat import limits, sandbox, traced
-from tfpp.ops.chat.traced import GENERATION, NO_MESSAGE, Span
+from tfpp.ops.chat.conversation import REASONING, ChatError, Message, Parts
+from tfpp.ops.chat.traced import CONTENT, GENERATION, NO_MESSAGE, Span, trace_all
 
-Message = Mapping[str, Any]
 # The date that Llama's templates print when they have no clock.
 DEFAULT_DATE = datetime.datetime(2024, 7, 26)
 REFUSES = "refuses the chat"
-REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 
 
 class RenderError(ValueError):
@@ -29,6 +28,7 @@ class Rendered(NamedTuple):
     spans: list[Span]  # what came from the chat, in order
     generations: list[Span]
     turns: dict[int, tuple[int, int]]  # what the template's loop wrote for each message
+    shown: set[tuple[int, str]]  # the message and the field of everything that went into the text
 
 
 class Template:
@@ -36,7 +36,7 @@ class Template:
         self, source: str, variables: Mapping[str, Any], date: datetime.datetime = DEFAULT_DATE
     ) -> None:
         self.identity = source, repr(variables), date
-        self._variables = {
+        self.variables = {
             "tools": None,
             "documents": None,
             "add_generation_prompt": False,
@@ -54,15 +54,18 @@ class Template:
     def render(
         self,
         messages: Sequence[Message],
-        tools: Any = None,
+        data: Mapping[str, Any] | None = None,
         protected: re.Pattern[str] | None = None,
         **overrides: Any,
     ) -> Rendered:
-        """`protected` matches the tokens whose origin, chat or template, must not be lost."""
+        """Runs the template on messages that are in the shape that it wants.
+
+        `data` holds the variables that came with the chat, and `overrides` those that did not.
+        `protected` matches the tokens whose origin, chat or template, must not be lost.
+        """
         chat = [_prepared(message, number, protected) for number, message in enumerate(messages)]
-        variables = {**self._variables, **overrides, "messages": chat}
-        if tools is not None:
-            variables["tools"] = traced.trace_all(tools, NO_MESSAGE, "tools")
+        own = {name: _traced_variable(name, value) for name, value in (data or {}).items()}
+        variables = {**self.variables, **own, **overrides, "messages": chat}
         rendering = sandbox.Rendering(limits.Clock(limits.MAX_SECONDS), protected, chat)
         parts: list[str] = []
         size = 0
@@ -77,11 +80,15 @@ class Template:
                     turns[rendering.turn] = (first if last == start else start, size)
         text = traced.join(parts)
         spans = traced.spans_of(text)
+        shown = {span[2:] for span in spans}
+        for origin, others in reversed(rendering.merged):
+            shown |= others if origin in shown else set()
         return Rendered(
             traced.plain(text),
             [span for span in spans if span.field != GENERATION],
             [span for span in spans if span.field == GENERATION],
             turns,
+            shown,
         )
 
 
@@ -92,6 +99,9 @@ def _running(rendering: sandbox.Rendering) -> Iterator[None]:
         yield
     except RenderError:
         raise
+    except limits.TimeLimitError as error:
+        # This is no RenderError, after which other chats and shapes would be tried, each as slow.
+        raise ChatError(f"The chat template failed: {error}.") from None
     except sandbox.Refusal as error:
         raise RenderError(f"{REFUSES}: {error}") from None
     except Exception as error:  # A template is a program, and can fail in any way.
@@ -102,17 +112,48 @@ def _running(rendering: sandbox.Rendering) -> Iterator[None]:
 
 
 def _prepared(message: Message, number: int, protected: re.Pattern[str] | None) -> dict[str, Any]:
-    """As in transformers, null fields are left out, and reasoning goes under both usual names."""
-    fields = {
-        name: traced.trace_all(value, number, name)
-        for name, value in message.items()
-        if value is not None
-    }
+    """Returns a message whose strings know where they came from."""
+    fields = {name: _traced_field(name, value, number) for name, value in message.items()}
     # Templates spell tokens with the role, as in "<|" + role + "|>".
-    role = message.get("role")
-    if isinstance(role, str) and not (protected and protected.search(role)):
-        fields["role"] = role
-    reasoning = [fields[name] for name in REASONING_FIELDS if name in fields]
-    if reasoning:
-        fields = {"thinking": reasoning[0], **fields, "reasoning_content": reasoning[0]}
+    if not (protected and protected.search(message["role"])):
+        fields["role"] = message["role"]
+    if REASONING in fields:
+        # As in transformers, it also goes under the name that gpt-oss reads.
+        fields = {"thinking": fields[REASONING], **fields}
     return traced.WatchedMessage(fields) if traced.observer.get() else fields
+
+
+def _traced_field(name: str, value: Any, number: int) -> Any:
+    if name == "tool_calls":
+        return [_traced_call(call, number, f"{name}/{index}") for index, call in enumerate(value)]
+    if name == CONTENT and isinstance(value, Parts):
+        return traced.PartList(_traced_part(part, number, n) for n, part in enumerate(value))
+    result = trace_all(value, number, name)
+    return traced.unprintable(result) if name == CONTENT else result
+
+
+def _traced_part(part: Mapping[str, Any], number: int, index: int) -> dict[str, Any]:
+    kind = part["type"]
+    if kind not in ("text", "thinking", "image"):
+        return trace_all(part, number, "part")
+    field = REASONING if kind == "thinking" else f"{CONTENT}/{index}"
+    return {k: v if k == "type" else trace_all(v, number, field) for k, v in part.items()}
+
+
+def _traced_call(call: Mapping[str, Any], number: int, field: str) -> dict[str, Any]:
+    name, arguments = call["function"]["name"], call["function"]["arguments"]
+    result = {k: v if k == "function" else trace_all(v, number, field) for k, v in call.items()}
+    result["function"] = {
+        "name": trace_all(name, number, f"{field}/name"),
+        "arguments": traced.unprintable(trace_all(arguments, number, f"{field}/arguments")),
+    }
+    # Kimi prints no name, but an id that holds it.
+    if f".{name}:" in str(call.get("id")):
+        result["id"] = trace_all(call["id"], number, f"{field}/name")
+    return result
+
+
+def _traced_variable(name: str, value: Any) -> Any:
+    if name in ("tools", "documents"):
+        return [trace_all(item, NO_MESSAGE, f"{name}/{n}") for n, item in enumerate(value)]
+    return trace_all(value, NO_MESSAGE, name)

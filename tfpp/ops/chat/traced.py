@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Callable, NamedTuple
@@ -25,6 +26,15 @@ class Span(NamedTuple):
 Observer = Callable[[str, Any, Sequence[Any]], None]
 # Is told the name, the text and the arguments of whatever a template does with a chat's text.
 observer: contextvars.ContextVar[Observer | None] = contextvars.ContextVar("observer", default=None)
+
+
+@contextlib.contextmanager
+def observed_by(observe: Observer | None) -> Iterator[None]:
+    token = observer.set(observe)
+    try:
+        yield
+    finally:
+        observer.reset(token)
 
 
 def report(operation: str, text: Any, arguments: Sequence[Any] = ()) -> None:
@@ -74,6 +84,29 @@ class WatchedMessage(dict):
     __iter__, get = _reporting("__iter__", dict), _reporting("get", dict)
     items, keys = _reporting("items", dict), _reporting("keys", dict)
     values = _reporting("values", dict)
+
+
+def _refuse_printing(value: Any) -> str:
+    raise TypeError("it prints a list or an object as Python would, and not as text")
+
+
+class _UnprintableList(list):
+    __repr__ = _refuse_printing
+
+
+class _UnprintableDict(dict):
+    __repr__ = _refuse_printing
+
+
+class PartList(_UnprintableList):
+    """Content in parts, which is no more to be written as JSON than to be printed."""
+
+
+def unprintable(value: Any) -> Any:
+    """Makes a template fail that expects a string, and would print a list's or a dict's repr."""
+    if isinstance(value, (list, dict)):
+        return _UnprintableList(value) if isinstance(value, list) else _UnprintableDict(value)
+    return value
 
 
 class _TracedMarkup(Markup):

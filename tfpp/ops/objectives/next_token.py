@@ -122,6 +122,8 @@ def _shifted(row: _Row, prefix: str) -> Map:
         counts = (flat_values(before) == flat_values(after)) & (flat_values(after) != 0)
         if row.loss in data:
             weights = flat_values(_without_first(row.read_beside(data, row.loss, tokens)))
+            # A ragged mask may lie beside dense tokens.
+            weights = tf.ensure_shape(tf.reshape(weights, tf.shape(counts)), counts.shape)
             mask = tf.where(counts, weights, tf.zeros_like(weights))
         else:
             mask = tf.cast(counts, tf.int32)
@@ -177,6 +179,7 @@ def _maxtext(row: _Row, prefix: str) -> Map:
         targets, target_ids = tokens, ids
         if row.loss in data:
             counts = tf.cast(flat_values(row.read_beside(data, row.loss, tokens)), tf.bool)
+            counts = tf.reshape(counts, tf.shape(flat_values(tokens)))
             targets = with_flat_values(tokens, tf.where(counts, flat_values(tokens), pad_id))
             target_ids = with_flat_values(ids, tf.where(counts, flat_values(ids), 0))
         moved = [_shift_left(targets, pad_id), _shift_left(target_ids, 0)]
