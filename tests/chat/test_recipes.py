@@ -103,6 +103,12 @@ def test_preferences_in_any_form(features):
         assert counted == [f"{answer}<|im_end|>"]
 
 
+@pytest.mark.parametrize("prompt", ["Ask", chat_of("Ask", system="S")])
+def test_a_system_field_opens_both_sides_once(prompt):
+    result = preference(200, system="S", prompt=prompt, chosen="Yes", rejected="No")
+    assert result["rejected"] == expected_ids(small(), chat_of("Ask", "No", system="S"))
+
+
 def test_only_what_follows_the_prompt_counts():
     start = chat_of("a", "Before", "Is it wet?")
     sides = {

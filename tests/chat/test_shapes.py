@@ -166,6 +166,7 @@ def test_data_as_a_tools_result_is_json():
         ("smollm2", tool_chat({}), None, "the tool call to weather"),
         ("smollm2", chat_of("a", "b"), TOOLS, "the tools"),
         (NEMO, chat_of("a", "b", system="c"), None, "a system message"),
+        (NEMO, [*chat_of(system="c"), *tool_chat({})], None, "a system message"),
         ("llama3_1", tool_chat({}, "Let me see."), None, "the text beside a tool call"),
         ("phi3", [*chat_of("a"), {"role": "tool", "content": "b"}], None, "a message of the tool"),
         ("llama3_1", chat_of([{"type": "image"}, *parts("a")]), None, "the image in a message"),
@@ -201,6 +202,7 @@ def test_what_a_template_leaves_out_on_purpose_is_no_error():
     for name, chat in [
         ("qwen3", reasoned + chat_of("c", "d")),
         ("gptoss", tool_chat({"days": 2}, "Let me see.")),
+        ("upstage-Solar-Open-100B", [*chat_of("a"), {**chat_of("a", "b")[1], "reasoning": "Hm."}]),
         ("smollm3", chat_of("a", "b", system="/no_think")),
     ]:
         assert python(name)([chat])[0] == [expected(name, chat)]

@@ -1,6 +1,6 @@
 """The one form of a conversation, to which every published shape is brought.
 
-In this form, each message is a dict with no null field:
+In this form, each message is a dict with no null field, and no empty one but `content`:
 
 - `role` is a string, and Gemini's "model" is "assistant".
 - `content` is a string, or `Parts`, or any other JSON value, as a tool's result may be. Only a
@@ -93,7 +93,7 @@ def objects_in(value: Any, what: str) -> list[dict[str, Any]]:
 
 
 def _counts(message: Message) -> bool:
-    weights = [message[name] for name in WEIGHT_FIELDS if message.get(name) is not None]
+    weights = [message[name] for name in WEIGHT_FIELDS if message.get(name) not in (None, "")]
     for weight in weights:
         if weight not in (0, 1):
             raise ChatError(f"A message has the weight {weight!r}. A loss mask takes only 0 or 1.")
@@ -101,7 +101,12 @@ def _counts(message: Message) -> bool:
 
 
 def _message(given: Message) -> dict[str, Any]:
-    message = {name: value for name, value in given.items() if value is not None}
+    # Formats without nulls have an empty text or list for a field that a message lacks.
+    message = {
+        name: value
+        for name, value in given.items()
+        if value is not None and (name == "content" or value not in ("", []))
+    }
     role = message.get("role")
     if not isinstance(role, str):
         fix = " Put from_sharegpt before chat." if "from" in message else ""
@@ -109,8 +114,7 @@ def _message(given: Message) -> dict[str, Any]:
     message["role"] = _ROLES.get(role, role)
     for name in WEIGHT_FIELDS:
         message.pop(name, None)
-    reasoning = [message.pop(name) for name in REASONING_FIELDS if name in message]
-    reasoning = [text for text in reasoning if text][:1]
+    reasoning = [message.pop(name) for name in REASONING_FIELDS if name in message][:1]
     calls = [call for name in CALL_FIELDS for call in objects_in(message.pop(name, None), name)]
     if parts := _parts_in(message.get("content"), role):
         reasoning += [_text_of(part) for part in parts if part["type"] in REASONING_FIELDS]

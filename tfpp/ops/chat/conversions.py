@@ -12,7 +12,6 @@ from tfpp.op import Features, Map, check_keys, example_rank, is_batched, read, r
 from tfpp.ops.chat import turns
 from tfpp.ops.chat.messages import FIELDS, SHAREGPT_FIELDS, Turns, flat_keys, holds_messages, nested
 from tfpp_registry import ConfigError
-from tfpp_registry.errors import missing_key
 
 
 @register("from_sharegpt")
@@ -43,14 +42,12 @@ def from_sharegpt(
     def convert(data: Features) -> Features:
         value = nested(data, inkey, SHAREGPT_FIELDS)
         chats = turns.sharegpt_turns(value, inkey, names)
-        if _has(data, system, "system"):
+        if turns.has_optional(data, system, "system"):
             prompts = turns.texts_in(data, str(system))
-            first_role, first_text = (turns.at_edge(x, chats.row_splits) for x in chats[:2])
-            is_repeated = (first_role == "system") & (first_text == prompts)
             # A lone answer, such as `chosen`, continues a chat that has the prompt already.
-            is_answer = (first_role == "assistant") & (inkey != "conversations")
-            prompts = tf.where(is_repeated | is_answer, "", prompts)
-            chats = turns.joined([turns.turns_of(prompts, "system"), chats])
+            is_answer = turns.at_edge(chats.roles, chats.row_splits) == "assistant"
+            prompts = tf.where(is_answer & (inkey != "conversations"), "", prompts)
+            chats = turns.with_system_prompt(prompts, chats)
         return {outkey: turns.as_feature(chats)}
 
     reads = [inkey, *flat_keys(inkey, SHAREGPT_FIELDS), system]
@@ -78,13 +75,13 @@ def from_alpaca(
 
     def convert(data: Features) -> Features:
         question = turns.texts_in(data, instruction)
-        if _has(data, input, "input"):
+        if turns.has_optional(data, input, "input"):
             more = turns.texts_in(data, str(input))
             question += tf.where((question == "") | (more == ""), "", "\n") + more
         parts = []
-        if _has(data, system, "system"):
+        if turns.has_optional(data, system, "system"):
             parts.append(turns.turns_of(turns.texts_in(data, str(system)), "system"))
-        if _has(data, history, "history"):
+        if turns.has_optional(data, history, "history"):
             parts += _earlier_turns(data, str(history))
         parts.append(turns.turns_of(question, "user"))
         if output is not None:
@@ -130,13 +127,6 @@ def to_messages(
 
     reads = [name for key in given.values() for name in turns.keys_of(key)]
     return Map(convert, reads=reads, writes=[outkey], batchable=True)
-
-
-def _has(data: Features, key: str | None, default: str) -> bool:
-    """Whether there is a feature to read. Only one that the user did not name may be missing."""
-    if key not in (None, default) and key not in data:
-        raise missing_key(key, data)
-    return key is not None and data.get(key) is not None
 
 
 def _has_other_fields(data: Features, key: str) -> bool:

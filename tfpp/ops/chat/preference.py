@@ -39,7 +39,7 @@ def preference(
     prompt: str | None = "prompt",
     chosen: str = "chosen",
     rejected: str = "rejected",
-    system: str | None = None,
+    system: str | None = "system",
     drop_reasoning: bool = False,
     template: str | None = None,
     render: str = "auto",
@@ -54,7 +54,8 @@ def preference(
 
     `prompt`, `chosen` and `rejected` name features that each hold a text, a message or a list of
     messages, which may be ShareGPT's. If both answers hold the whole chat, their common start is
-    the prompt, and the data needs no other. `system` names a system prompt.
+    the prompt, and the data needs no other. If the data has the feature that `system` names, its
+    text opens both chats as a system message.
 
     If either side is too long, both lose the same tokens from the start of the prompt, until it
     fills half of `max_length`. An answer that is still too long then loses its end. The other
@@ -80,8 +81,9 @@ def preference(
         if prompt is not None and has_prompt:
             question = turns.turns_in(data, prompt, "user")
             sides = [_after_prompt(question, side) for side in sides]
-        if system is not None:
-            sides = [turns.joined([turns.turns_in(data, system, "system"), side]) for side in sides]
+        if turns.has_optional(data, system, "system"):
+            prompts = turns.texts_in(data, str(system))
+            sides = [turns.with_system_prompt(prompts, side) for side in sides]
         # Both sides go through the template and the tokenizer as one batch.
         sizes, count = _prompt_sizes(*sides), tf.size(sides[0].row_splits) - 1
         columns = read_json_columns(data, batched=is_batched())

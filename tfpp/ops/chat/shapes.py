@@ -35,11 +35,16 @@ _PROBE_TOOL = {
     },
 }
 _ABSENT = object()
-# Ids for calls, from the function's name and the call's number: Mistral's kind, then Kimi's.
-_CALL_IDS: tuple[Callable[[str, int], str], ...] = (
-    lambda name, number: f"call{number:05}",
-    lambda name, number: f"functions.{name}:{number}",
-)
+
+
+def _short_id(name: str, number: int) -> str:
+    """Mistral's templates refuse any id but one of nine letters and digits."""
+    return f"call{number:05}"
+
+
+def _named_id(name: str, number: int) -> str:
+    """Some of Kimi's templates print a call's id in place of its name."""
+    return f"functions.{name}:{number}"
 
 
 class _CallShape(NamedTuple):
@@ -99,8 +104,8 @@ class Shaper:
             variables["tools"] = _wrapped_tools(variables["tools"])
         messages = [_with_text_content(message) for message in chat.messages]
         versions = [
-            _linked(messages, _CALL_IDS[0], keeps_ids=True),
-            *(_linked(messages, make_id, keeps_ids=False) for make_id in _CALL_IDS),
+            _linked(messages, _short_id, keeps_ids=True),
+            *(_linked(messages, make_id, keeps_ids=False) for make_id in (_named_id, _short_id)),
         ]
         for before, version in zip([chat.messages, *versions], versions):
             if version != before or (before is chat.messages and variables != chat.variables):
@@ -109,7 +114,7 @@ class Shaper:
     def _with_needed_ids(self, chat: Conversation) -> Conversation:
         lacks_ids = any("id" not in c for m in chat.messages for c in m.get("tool_calls", ()))
         if lacks_ids and self._pairs_by_id:
-            return chat._replace(messages=_linked(chat.messages, _CALL_IDS[0], keeps_ids=True))
+            return chat._replace(messages=_linked(chat.messages, _short_id, keeps_ids=True))
         return chat
 
     def _shaped(self, given: Message) -> Message:
@@ -223,7 +228,7 @@ class Shaper:
         messages = [question, *[{k: v for k, v in m.items() if v is not None} for m in turns] * 2]
         without, linked = (
             self._text(version, chat.variables)
-            for version in (messages, _linked(messages, _CALL_IDS[0], keeps_ids=False))
+            for version in (messages, _linked(messages, _short_id, keeps_ids=False))
         )
         return linked is not None and linked != without and "call0000" not in linked
 

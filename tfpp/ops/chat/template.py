@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from jinja2 import nodes
 
 from tfpp.ops.chat import limits, sandbox, traced
-from tfpp.ops.chat.conversation import REASONING, ChatError, Message, Parts
+from tfpp.ops.chat.conversation import REASONING, REASONING_FIELDS, ChatError, Message, Parts
 from tfpp.ops.chat.traced import CONTENT, GENERATION, NO_MESSAGE, Span, trace_all
 
 # The date that Llama's templates print when they have no clock.
@@ -118,8 +118,8 @@ def _prepared(message: Message, number: int, protected: re.Pattern[str] | None) 
     if not (protected and protected.search(message["role"])):
         fields["role"] = message["role"]
     if REASONING in fields:
-        # As in transformers, it also goes under the name that gpt-oss reads.
-        fields = {"thinking": fields[REASONING], **fields}
+        # Templates read it under any of these names.
+        fields.update(dict.fromkeys(REASONING_FIELDS, fields[REASONING]))
     return traced.WatchedMessage(fields) if traced.observer.get() else fields
 
 

@@ -22,6 +22,7 @@ from tfpp.ops.chat.messages import (
     read_turns,
 )
 from tfpp_registry import ConfigError
+from tfpp_registry.errors import missing_key
 
 _CALL = "function_call"
 SHAREGPT_ROLES = {
@@ -35,6 +36,13 @@ SHAREGPT_ROLES = {
 def keys_of(key: str) -> list[str]:
     """Returns the features that `turns_in` may read for a key."""
     return [key, *flat_keys(key, (*FIELDS, *SHAREGPT_FIELDS))]
+
+
+def has_optional(data: Features, key: str | None, default: str) -> bool:
+    """Whether there is a feature to read. Only one that the user did not name may be missing."""
+    if key not in (None, default) and key not in data:
+        raise missing_key(key, data)
+    return key is not None and data.get(key) is not None
 
 
 def turns_in(data: Features, key: str, role: str) -> Turns:
@@ -93,6 +101,13 @@ def joined(parts: Sequence[Turns]) -> Turns:
     order = tf.reshape(tf.range(count)[:, None] + count * tf.range(len(parts)), [-1])
     rows = [take_rows(tf.concat(field, 0), bounds, order) for field in list(zip(*parts))[:3]]
     return Turns(*(field.values for field in rows), rows[0].row_splits[:: len(parts)])  # type: ignore[call-arg]
+
+
+def with_system_prompt(prompts: tf.Tensor, chats: Turns) -> Turns:
+    """Opens each chat with its prompt, unless that is empty or the chat opens with it already."""
+    first_role, first_text = (at_edge(field, chats.row_splits) for field in chats[:2])
+    is_repeated = (first_role == "system") & (first_text == prompts)
+    return joined([turns_of(tf.where(is_repeated, "", prompts), "system"), chats])
 
 
 def only_where(condition: tf.Tensor, turns: Turns) -> Turns:
