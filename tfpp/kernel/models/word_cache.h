@@ -124,14 +124,14 @@ class WordCache {
       arena_used_ += needed;
     }
     slot.values[1] |= uint32_t{note} << 24;
-    if (++insertions_ > slot_count() / 2 && slot_count() < kMaxSlots) grow();
+    if (++insertions_ > slot_count() && slot_count() < kMaxSlots) grow();
     place(slot);
   }
 
  private:
-  // The table starts small, so that a short job touches little memory, and doubles as words come.
-  static constexpr int kFirstSlotBits = 18;
-  static constexpr size_t kMaxSlots = size_t{1} << 20;
+  // The table starts small, so that a short job touches little memory, and grows once it is full.
+  static constexpr int kFirstSlotBits = 18, kMaxSlotBits = 20;
+  static constexpr size_t kMaxSlots = size_t{1} << kMaxSlotBits;
   static constexpr size_t kArenaSize = 7 << 19;
   static constexpr size_t kUsedBytes = kMaxSlots * sizeof(Slot) + kArenaSize * sizeof(int32_t);
   static constexpr size_t kMappedBytes = kUsedBytes + kHugePage;
@@ -172,10 +172,10 @@ class WordCache {
     (own.key.high == 0 || is_other_at_home ? own : other) = slot;
   }
 
-  // A word moves to about twice its place, so going backward overwrites nothing.
+  // A word moves to about four times its place, so going backward overwrites nothing.
   __attribute__((noinline)) void grow() {
     const size_t old_count = slot_count();
-    ++slot_bits_;
+    slot_bits_ = kMaxSlotBits;
     for (size_t end = old_count; end > 0; end -= 2) {
       const Slot pair[] = {std::exchange(slots_[end - 2], {}), std::exchange(slots_[end - 1], {})};
       for (const Slot& slot : pair) {

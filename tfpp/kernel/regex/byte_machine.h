@@ -1,62 +1,88 @@
-// A machine of up to 256 states that reads bytes and writes down its state after each.
+// A small automaton that reads a text of symbols and writes down its state after each.
+//
+// Its table holds the states after each pair of symbols, so that one step takes two.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
+#include "base/buffer.h"
+
 namespace tfpp {
 
+// With kIsBackward it runs from the end of the text to the start.
+template <bool kIsBackward>
 class ByteMachine {
  public:
-  static constexpr size_t kMaxStates = 256;
+  // Of symbols, and of states. The table then takes at most 4 MiB.
+  static constexpr size_t kMaxCount = 128;
 
   ByteMachine() = default;
-  // `move(symbol, state)` gives the next state.
-  template <typename Move>
-  ByteMachine(size_t symbol_count, size_t state_count, Move move) : state_count_(state_count) {
-    for (size_t symbol = 0; symbol < symbol_count; ++symbol) {
-      for (size_t state = 0; state < state_count; ++state) moves_.push_back(move(symbol, state));
+  // `moves[state][symbol]` is the next state.
+  explicit ByteMachine(const std::vector<std::vector<uint8_t>>& moves)
+      : row_of_pair_(moves[0].size() << 8) {
+    for (size_t first = 0; first < moves[0].size(); ++first) {
+      for (size_t second = 0; second < moves[0].size(); ++second) {
+        row_of_pair_[pair_of(first, second)] = table_.size();
+        for (const auto& row : moves) {
+          table_.push_back(pair_of(row[first], moves[row[first]][second]));
+        }
+      }
     }
   }
 
-  // Starts in state 0. With a step of -1, both pointers are to the last of `size` bytes.
-  template <ptrdiff_t kStep>
+  // Starts in state 0. `size` must be even.
   void run(const uint8_t* symbols, ptrdiff_t size, uint8_t* states) const {
-    const uint8_t* const moves = moves_.data();
-    const size_t state_count = state_count_;
-    const auto after = [=](size_t state, ptrdiff_t at) {
-      const uint8_t* row = moves + symbols[kStep * at] * state_count;
+    constexpr ptrdiff_t kStep = kIsBackward ? -2 : 2;
+    const ptrdiff_t steps = size / 2, part = steps / kParts;
+    if (kIsBackward) {
+      symbols += size - 2;
+      states += size - 2;
+    }
+    const uint16_t* const table = table_.data();
+    const uint32_t* const rows = row_of_pair_.data();
+    const auto after = [=](size_t state, ptrdiff_t step) {
+      const uint16_t* row = table + rows[load<uint16_t>(symbols + kStep * step)];
       asm("" : "+r"(row));  // Keeps the compiler from making this sum wait for the state.
       return row[state];
     };
-    // Each move waits for a load, so several parts of the text take turns, all from state 0.
-    const ptrdiff_t part = size / kParts;
+    const auto written = [=](ptrdiff_t step) { return load<uint16_t>(states + kStep * step); };
+    const auto write = [=](ptrdiff_t step, uint16_t pair) {
+      std::memcpy(states + kStep * step, &pair, sizeof pair);
+      return second_of(pair);
+    };
+    // Each step waits for a load, so several parts of the text take turns, all from state 0.
     size_t current[kParts] = {};
-    for (ptrdiff_t at = 0; at < part; ++at) {
+    for (ptrdiff_t step = 0; step < part; ++step) {
 #pragma GCC unroll 8
       for (ptrdiff_t index = 0; index < kParts; ++index) {
-        const ptrdiff_t place = index * part + at;
-        states[kStep * place] = current[index] = after(current[index], place);
+        current[index] = write(index * part + step, after(current[index], index * part + step));
       }
     }
-    // Each then runs on into the next until the two agree, which mostly takes a few bytes.
-    for (ptrdiff_t index = 1, at = 0; index <= kParts; ++index) {
-      if (at > index * part) continue;
-      at = index * part;
-      for (size_t state = at > 0 ? states[kStep * (at - 1)] : 0; at < size; ++at) {
-        state = after(state, at);
-        if (at < kParts * part && states[kStep * at] == state) break;
-        states[kStep * at] = state;
+    // Each then runs on into the next until the two agree, which mostly takes a step or two.
+    for (ptrdiff_t index = 1, step = 0; index <= kParts; ++index) {
+      if (step > index * part) continue;
+      step = index * part;
+      for (size_t state = step > 0 ? second_of(written(step - 1)) : 0; step < steps; ++step) {
+        const uint16_t pair = after(state, step);
+        if (step < kParts * part && written(step) == pair) break;
+        state = write(step, pair);
       }
     }
   }
 
  private:
-  static constexpr ptrdiff_t kParts = 8;
+  static constexpr ptrdiff_t kParts = 6;
 
-  size_t state_count_ = 0;
-  std::vector<uint8_t> moves_;
+  // A pair is two bytes as they lie in memory.
+  static uint16_t pair_of(size_t first, size_t second) {
+    return kIsBackward ? first << 8 | second : second << 8 | first;
+  }
+  static size_t second_of(size_t pair) { return kIsBackward ? pair & 0xFF : pair >> 8; }
+
+  std::vector<uint32_t> row_of_pair_;
+  std::vector<uint16_t> table_;
 };
 
 }  // namespace tfpp

@@ -21,16 +21,13 @@ class Sweep::Builder {
     std::vector<std::vector<uint8_t>> backward, forward;  // by state, then symbol
     for (size_t state = 0; state < outlooks_.values.size(); ++state) {
       const States hopeful = std::get<0>(outlooks_.values[state]);
-      std::vector<uint8_t>& row = backward.emplace_back(256);
+      std::vector<uint8_t>& row = backward.emplace_back(symbol_of(automaton_.edge_class()));
       row[kLaterByte] = outlooks_({hopeful, {}, false});
       for (uint8_t next = 0; next < automaton_.edge_class(); ++next) {
-        row[kWide + next] = outlooks_(outlook_of(next, hopeful, false));
-        row[kLast + next] = state > 0 ? backward[0][kLast + next]
-                                      : outlooks_(outlook_of(next, hopeful_at_end_, true));
+        row[symbol_of(next)] = outlooks_(outlook_of(next, hopeful, false));
+        row[as_last(symbol_of(next))] = outlooks_(outlook_of(next, hopeful_at_end_, true));
       }
-      for (uint32_t byte = 0; byte < 0x80; ++byte)
-        row[byte] = row[kWide + automaton_.class_of(byte)];
-      if (outlooks_.values.size() > ByteMachine::kMaxStates) return false;
+      if (outlooks_.values.size() > kMaxCount) return false;
     }
     for (size_t state = 0; state < progresses_.values.size(); ++state) {
       const Progress progress = progresses_.values[state];
@@ -40,13 +37,10 @@ class Sweep::Builder {
       for (const Outlook& outlook : outlooks_.values) {
         row.push_back(progresses_(progress_after(progress, outlook)));
       }
-      if (progresses_.values.size() > ByteMachine::kMaxStates) return false;
+      if (progresses_.values.size() > kMaxCount) return false;
     }
-    sweep.backward_ = ByteMachine(
-        256, backward.size(), [&](size_t symbol, size_t state) { return backward[state][symbol]; });
-    sweep.forward_ =
-        ByteMachine(backward.size(), forward.size(),
-                    [&](size_t outlook, size_t state) { return forward[state][outlook]; });
+    sweep.backward_ = ByteMachine<true>(backward);
+    sweep.forward_ = ByteMachine<false>(forward);
     return true;
   }
 
@@ -105,24 +99,24 @@ class Sweep::Builder {
 
 std::unique_ptr<Sweep> Sweep::of(const Automaton& automaton) {
   if (automaton.looks_behind() || !automaton.first_bytes() ||
-      automaton.class_count() > kMaxClasses || automaton.state_count() > ByteMachine::kMaxStates) {
+      2 * automaton.class_count() > kMaxCount || automaton.state_count() > kMaxCount) {
     return nullptr;
   }
   std::unique_ptr<Sweep> sweep(new Sweep(automaton));
   for (uint32_t byte = 0; byte < 0x80; ++byte) {
-    sweep->as_last_[byte] = kLast + automaton.class_of(byte);
+    sweep->ascii_symbols_.bytes[byte] = symbol_of(automaton.class_of(byte));
   }
-  for (uint32_t next = 0; next < kMaxClasses; ++next) sweep->as_last_[kWide + next] = kLast + next;
   return Builder(automaton).build(*sweep) ? std::move(sweep) : nullptr;
 }
 
 void Sweep::run(const Words& words, Scratch& scratch) const {
   const size_t size = words.stretch().size();
   write_symbols(words, scratch);
-  scratch.outlooks.resize(size);
-  backward_.run<-1>(&scratch.symbols.back(), size, &scratch.outlooks.back());
+  if (size % 2 == 1) scratch.symbols.push(kLaterByte);
+  scratch.outlooks.resize(scratch.symbols.size());
+  backward_.run(scratch.symbols.data(), scratch.symbols.size(), scratch.outlooks.data());
   uint8_t* const states = scratch.symbols.data();  // The symbols are no longer needed.
-  forward_.run<1>(scratch.outlooks.data(), size, states);
+  forward_.run(scratch.outlooks.data(), scratch.outlooks.size(), states);
   scratch.starts.mark_padded({reinterpret_cast<char*>(states), size}, starting_);
   scratch.gaps.mark_padded({reinterpret_cast<char*>(states), size}, in_gap_);
 }
@@ -132,8 +126,7 @@ void Sweep::write_symbols(const Words& words, Scratch& scratch) const {
   const std::string_view text = words.stretch();
   scratch.symbols.resize(text.size());
   uint8_t* const symbols = scratch.symbols.data();
-  std::transform(text.begin(), text.end(), symbols,
-                 [](uint8_t byte) { return std::min<uint8_t>(byte, kLaterByte); });
+  ascii_symbols_.apply(text, symbols);
   Marks& wide = scratch.gaps;
   wide.mark_padded(text, beyond_ascii);
   const size_t start = words.list[0].begin;
@@ -142,19 +135,19 @@ void Sweep::write_symbols(const Words& words, Scratch& scratch) const {
     const size_t begin = word.begin - start, end = word.end - start;
     if (begin > done) {
       // What lies between two words ends like a word, so that no match runs on from there.
-      symbols[begin - 1] = kLast;
+      symbols[begin - 1] = as_last(symbol_of(0));
       if (at < begin) at = wide.next(begin, text.size());
     }
     for (; at < end; at = wide.next(at, text.size())) {
       do {
         const Char found = automaton_.unit_at({text.data(), end}, at);
-        symbols[at] = kWide + automaton_.class_of(found.code);
+        symbols[at] = symbol_of(automaton_.class_of(found.code));
         at += found.size;
       } while (at < end && !is_ascii(text[at]));
     }
     size_t last = end - 1;
     while (symbols[last] == kLaterByte) --last;
-    symbols[last] = as_last_[symbols[last]];
+    symbols[last] = as_last(symbols[last]);
     done = end;
   }
 }

@@ -8,6 +8,7 @@
 
 #include <memory>
 
+#include "base/ascii_map.h"
 #include "base/words.h"
 #include "regex/automaton.h"
 #include "regex/byte_machine.h"
@@ -32,10 +33,13 @@ class Sweep {
   void run(const Words& words, Scratch& scratch) const;
 
  private:
-  // The first pass reads a symbol for each byte. ASCII stands for itself. Any other character is
-  // kWide plus its class, then kLaterByte. A word's last character is kLast plus its class.
-  static constexpr uint32_t kMaxClasses = 63;
-  static constexpr uint32_t kLaterByte = 0x80, kWide = 0x81, kLast = kWide + kMaxClasses;
+  // The first pass reads a symbol for each byte. A character's first byte tells its class, and
+  // whether it is the last of a word.
+  static constexpr uint8_t kLaterByte = 0;
+  static uint8_t symbol_of(uint8_t char_class) { return 1 + 2 * char_class; }
+  static uint8_t as_last(uint8_t symbol) { return symbol + 1; }
+
+  static constexpr size_t kMaxCount = ByteMachine<true>::kMaxCount;
 
   class Builder;
 
@@ -43,9 +47,10 @@ class Sweep {
   void write_symbols(const Words& words, Scratch& scratch) const;
 
   const Automaton& automaton_;
-  ByteMachine backward_, forward_;
+  AsciiMap ascii_symbols_;
+  ByteMachine<true> backward_;
+  ByteMachine<false> forward_;
   ByteSet starting_, in_gap_;  // states of the second
-  uint8_t as_last_[256] = {};
 };
 
 }  // namespace tfpp
