@@ -1,6 +1,7 @@
 """Measures tfpp against its peers, and writes a table and a chart.
 
 python -m benchmarks --documents FILE [--captions FILE] [--multilingual FILE]
+                     [--code FILE] [--prose FILE]
                      [--mistral FILE] [--biogpt FOLDER] [--models FOLDER]
                      [--rows gpt2,t5] [--output FOLDER]
 
@@ -9,21 +10,17 @@ A row whose corpus or model is not given is left out.
 
 from __future__ import annotations
 
-import collections
-import multiprocessing
-import os
+import contextlib
 import pathlib
-import pickle
 import subprocess
 import sys
 import tempfile
-from typing import Any
 
 from absl import app, flags
 
-from benchmarks import inputs, report, timing
+from benchmarks import inputs, report
 from benchmarks.rows import RECENT_MODELS, ROWS, Row
-from benchmarks.timing import Job
+from benchmarks.timing import Timer
 
 _ROWS = flags.DEFINE_list("rows", [row.name for row in ROWS], "The rows to measure.")
 _ROUNDS = flags.DEFINE_integer("rounds", 2, "Shuffles of each corpus.", lower_bound=1)
@@ -61,57 +58,53 @@ def main(_: list[str]) -> None:
     (output / "table.md").write_text("\n".join(lines) + "\n", "utf-8")
     report.save_chart(results, output / "chart.png")
     for result in results:
-        if result.ratio < result.row.floor:
-            print(f"{result.row.name}: {result.ratio:.2f} is under its floor of {result.row.floor}")
+        if (ratio := min(result.ratio, result.cpu_ratio)) < result.row.floor:
+            print(f"{result.row.name}: {ratio:.2f} is under its floor of {result.row.floor}")
 
 
-def _installed(peer: str) -> pathlib.Path:
+def _packages_for(contender: str) -> str | None:
+    """Returns the folder of a peer that is installed apart, and installs it if need be."""
+    peer = contender.partition(" ")[0]
+    if peer not in _PACKAGES:
+        return None
     folder = pathlib.Path(_OUTPUT.value, "peers", peer)
     if not folder.exists():
         install = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(folder)]
         subprocess.run([*install, *_PACKAGES[peer]], check=True)
-    return folder
+    return str(folder)
 
 
 def _compare(row: Row, folder: str, texts: list[str]) -> report.Result:
-    # Two of tfpp in one process would share a word cache.
-    apart = [name for name in row.peers if name in _PACKAGES or name.startswith("tfpp")]
-    together = ["nothing", *(name for name in row.peers if name not in apart), row.runner]
-    scores: dict[str, report.Score] = collections.defaultdict(report.Score)
+    scores = {name: report.Score() for name in (row.runner, *row.peers, "nothing")}
     for seed in range(_ROUNDS.value):
-        parts = inputs.shuffled_parts(texts, _PARTS, seed)
-        timings = _time(Job(row, folder, together, parts), None)
-        for name in apart:
-            packages = _installed(name) if name in _PACKAGES else None
-            timings.update(_time(Job(row, folder, [name], parts), packages))
-        for name, (rates, checksums) in timings.items():
-            pairs = list(zip(checksums, timings[row.runner][1]))
-            scores[name].rates += rates
-            scores[name].compared += len(pairs)
-            scores[name].differing += sum(theirs != ours for theirs, ours in pairs)
+        with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+            timers = {
+                name: Timer(name, row, folder, scratch, _packages_for(name)) for name in scores
+            }
+            for timer in timers.values():
+                stack.callback(timer.close)
+                timer.wait_until_ready()
+            parts = inputs.shuffled_parts(texts, _PARTS, seed)
+            _time_in_turns(timers, parts, scores)
+            if row.key is not None:
+                ours = timers[row.runner].checksums(parts[-1])
+                for name in row.peers:
+                    pairs = list(zip(timers[name].checksums(parts[-1]), ours))
+                    scores[name].compared += len(pairs)
+                    scores[name].differing += sum(first != second for first, second in pairs)
     return report.Result(row, scores)
 
 
-def _time(job: Job, packages: pathlib.Path | None) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as scratch:
-        path = pathlib.Path(scratch, "job")
-        path.write_bytes(pickle.dumps(job))
-        if packages:
-            command = [sys.executable, "-m", "benchmarks.timing", str(path)]
-            environment = {**os.environ, "PYTHONPATH": str(packages)}
-            finished = subprocess.run(command, env=environment, capture_output=True, text=True)
-            has_failed, errors = bool(finished.returncode), finished.stderr
-        else:
-            # Each is a new process, forked from one that has only imported TensorFlow.
-            context = multiprocessing.get_context("forkserver")
-            context.set_forkserver_preload(["benchmarks.inside", "tensorflow_text"])
-            process = context.Process(target=timing.main, args=[path])
-            process.start()
-            process.join()
-            has_failed, errors = bool(process.exitcode), ""
-        if has_failed:
-            sys.exit(f"{errors}\n{job.contenders} failed on {job.row.name}.")
-        return pickle.loads(path.read_bytes())
+def _time_in_turns(
+    timers: dict[str, Timer], parts: list[list[str]], scores: dict[str, report.Score]
+) -> None:
+    """A machine's speed drifts, so all take one part before any takes the next."""
+    for number, part in enumerate(parts):
+        for name, timer in timers.items():
+            rate, cpu_rate = timer.rates(part)
+            if number > 0:  # The first part only warms up.
+                scores[name].rates.append(rate)
+                scores[name].cpu_rates.append(cpu_rate)
 
 
 if __name__ == "__main__":

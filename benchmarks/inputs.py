@@ -18,6 +18,8 @@ _CORPORA = {
         ("documents", "texts of a few KB"),
         ("captions", "one-sentence texts"),
         ("multilingual", "texts in many scripts"),
+        ("code", "250 MB or more of source code"),
+        ("prose", "100 MB or more of prose"),
     ]
 }
 _MISTRAL = flags.DEFINE_string("mistral", None, "Mistral's SentencePiece model file.")

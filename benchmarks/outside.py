@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 import pathlib
@@ -27,6 +28,17 @@ def _gigatoken(row: Row, folder: str) -> Contender:
         tokenizer.encode_batch_list,
         prepare=lambda texts: [text.encode() for text in texts],
     )
+
+
+def _gigatoken_in_batches(row: Row, folder: str) -> Contender:
+    """On a large corpus, many calls can be faster than one, whose result needs fresh memory."""
+    whole = _gigatoken(row, folder)
+
+    def encode(texts: list[bytes]) -> None:
+        for start in range(0, len(texts), row.batch_size):
+            whole.run(texts[start : start + row.batch_size])
+
+    return dataclasses.replace(whole, run=encode)
 
 
 def _tokenizers(row: Row, folder: str) -> Contender:
@@ -100,6 +112,7 @@ def _biogpt(row: Row, folder: str) -> Contender:
 
 CONTENDERS: dict[str, Callable[[Row, str], Contender]] = {
     "gigatoken": _gigatoken,
+    "gigatoken in batches": _gigatoken_in_batches,
     "tokenizers": _tokenizers,
     "tokie": _tokie,
     "tiktoken": _tiktoken,

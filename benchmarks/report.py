@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import pathlib
 import statistics
+from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
@@ -16,12 +17,17 @@ class Score:
     """One contender's results on one row, over all rounds."""
 
     rates: list[float] = dataclasses.field(default_factory=list)
+    cpu_rates: list[float] = dataclasses.field(default_factory=list)
     compared: int = 0
     differing: int = 0
 
     @property
     def rate(self) -> float:
         return statistics.median(self.rates)
+
+    @property
+    def cpu_rate(self) -> float:
+        return statistics.median(self.cpu_rates)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,10 +40,19 @@ class Result:
         return self.scores[self.row.runner].rate
 
     @property
-    def best_peer(self) -> str:
+    def eligible_peers(self) -> Sequence[str]:
         exact = [name for name in self.row.peers if not self.scores[name].differing]
-        eligible = exact if exact and self.row.needs_exact_peer else self.row.peers
-        return max(eligible, key=lambda name: self.scores[name].rate)
+        return exact if exact and self.row.needs_exact_peer else self.row.peers
+
+    @property
+    def best_peer(self) -> str:
+        return max(self.eligible_peers, key=lambda name: self.scores[name].rate)
+
+    @property
+    def cpu_ratio(self) -> float:
+        """The ratio by processor time, to the peer that is fastest by that measure."""
+        best = max(self.scores[name].cpu_rate for name in self.eligible_peers)
+        return self.scores[self.row.runner].cpu_rate / best
 
     @property
     def ratio(self) -> float:
@@ -51,8 +66,8 @@ class Result:
 
 
 TABLE_HEAD = (
-    "| Work | tfpp, MB/s | Share of limit | Peers, MB/s | Ratio | Spread |\n"
-    "| --- | --: | --: | --- | --: | --: |"
+    "| Work | tfpp, MB/s | Share of limit | Peers, MB/s | Ratio | Spread | By CPU time |\n"
+    "| --- | --: | --: | --- | --: | --: | --: |"
 )
 
 
@@ -65,6 +80,7 @@ def table_line(result: Result) -> str:
         "<br>".join(_peer(result, name) for name in row.peers),
         f"**{_number(result.ratio)}×**",
         f"{_number(min(result.ratios))}–{_number(max(result.ratios))}",
+        f"{_number(result.cpu_ratio)}×",
     ]
     return f"| {' | '.join(cells)} |"
 

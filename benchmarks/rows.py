@@ -58,8 +58,17 @@ def _recent(model: str, corpus: str, batch_size: int) -> Row:
     return Row(name, title, corpus, model, _BPE, peers, 1.2, batch_size, needs_exact_peer=True)
 
 
+def _long_run(model: str, corpus: str) -> Row:
+    name = f"{model.partition('-')[0]}-{corpus}"
+    title = f"{RECENT_MODELS.get(model, 'GPT-2')}, {corpus}"
+    peers = ("gigatoken", "gigatoken in batches", "tokenizers")
+    return Row(name, title, corpus, model, _BPE, peers, floor=1.5 if model == "gpt2" else 1.3)
+
+
 # fmt: off
 ROWS = [
+    *(_long_run(model, corpus) for corpus in ("code", "prose")
+      for model in ("gpt2", "llama-3.1", "qwen-3", "deepseek-v3")),
     Row("gpt2", "GPT-2, documents", "documents", "gpt2", _BPE,
         (*_RUST, "tiktoken", "tiktoken on one thread"), floor=1.5),
     *(_recent(model, "documents", batch_size=128) for model in RECENT_MODELS),

@@ -1,15 +1,11 @@
-"""Times contenders in a process of their own, where every cache starts empty.
-
-Reads a pickled Job from the file that its argument names, and writes the Timings there.
-"""
+"""Times one contender in a process of its own, where every cache starts empty."""
 
 from __future__ import annotations
 
-import dataclasses
+import concurrent.futures
 import gc
 import itertools
-import pathlib
-import pickle
+import multiprocessing
 import sys
 import tempfile
 import time
@@ -21,49 +17,70 @@ from benchmarks import outside
 from benchmarks.contender import Contender
 from benchmarks.rows import Row
 
+_COMPARED_BYTES = 10e6
 
-@dataclasses.dataclass(frozen=True)
-class Job:
-    row: Row
-    folder: str
-    contenders: list[str]
-    # The first part only warms up.
-    parts: list[list[str]]
+# The contender of this process.
+_contender: Contender
 
 
-def measure(
-    contender: Contender, parts: list[list[str]], checks_ids: bool
-) -> tuple[list[float], list[int]]:
-    """Returns MB/s for each part but the first, and a checksum of the ids of the last's texts."""
-    rates = []
-    for part in parts:
-        totals = itertools.accumulate(len(text.encode()) for text in part)
-        sizes = list(itertools.takewhile(lambda total: total <= contender.most_bytes, totals))
-        texts = part[: len(sizes)]
-        prepared = contender.prepare(texts)
-        gc.collect()
-        start = time.perf_counter()
-        result = contender.run(prepared)
-        rates.append(sizes[-1] / (time.perf_counter() - start) / 1e6)
-        del result
-    ids = contender.ids(texts) if checks_ids else []
-    return rates[1:], [zlib.crc32(np.asarray(row, np.int32).tobytes()) for row in ids]
+class Timer:
+    """Starts a contender. `packages` is a folder of those that it needs apart from tfpp's."""
+
+    def __init__(
+        self, name: str, row: Row, folder: str, scratch: str, packages: str | None
+    ) -> None:
+        # A fork server imports TensorFlow only once, but other packages need a new interpreter.
+        multiprocessing.set_forkserver_preload(["benchmarks.inside", "tensorflow_text"])
+        context = multiprocessing.get_context("spawn" if packages else "forkserver")
+        self._process = concurrent.futures.ProcessPoolExecutor(1, context)
+        self._started = self._process.submit(_start, name, row, folder, scratch, packages)
+
+    def wait_until_ready(self) -> None:
+        self._started.result()
+
+    def rates(self, texts: list[str]) -> tuple[float, float]:
+        """Returns MB/s by the clock, and by the processor time of all threads."""
+        return self._process.submit(_rates, texts).result()
+
+    def checksums(self, texts: list[str]) -> list[int]:
+        """Returns a checksum of the ids of each of the first texts."""
+        return self._process.submit(_checksums, _first_bytes(texts, _COMPARED_BYTES)[0]).result()
+
+    def close(self) -> None:
+        self._process.shutdown()
 
 
-def main(path: pathlib.Path) -> None:
-    job: Job = pickle.loads(path.read_bytes())
-    tempfile.tempdir = str(path.parent)
-    results = {}
-    for name in job.contenders:
-        if name in outside.CONTENDERS:
-            contender = outside.CONTENDERS[name](job.row, job.folder)
-        else:
-            from benchmarks import inside
+def _start(name: str, row: Row, folder: str, scratch: str, packages: str | None) -> None:
+    global _contender
+    tempfile.tempdir = scratch
+    if packages:
+        sys.path.insert(0, packages)
+    if name in outside.CONTENDERS:
+        _contender = outside.CONTENDERS[name](row, folder)
+    else:
+        from benchmarks import inside
 
-            contender = inside.CONTENDERS[name](job.row, job.folder)
-        results[name] = measure(contender, job.parts, job.row.key is not None and name != "nothing")
-    path.write_bytes(pickle.dumps(results))
+        _contender = inside.CONTENDERS[name](row, folder)
 
 
-if __name__ == "__main__":
-    main(pathlib.Path(sys.argv[1]))
+def _first_bytes(texts: list[str], most_bytes: float) -> tuple[list[str], int]:
+    """Returns the first texts that fit, and their size."""
+    totals = itertools.accumulate(len(text.encode()) for text in texts)
+    sizes = list(itertools.takewhile(lambda total: total <= most_bytes, totals))
+    return texts[: len(sizes)], sizes[-1]
+
+
+def _rates(texts: list[str]) -> tuple[float, float]:
+    texts, size = _first_bytes(texts, _contender.most_bytes)
+    prepared = _contender.prepare(texts)
+    gc.collect()
+    start, cpu_start = time.perf_counter(), time.process_time()
+    result = _contender.run(prepared)
+    seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+    del result  # Freeing it is not timed.
+    return size / seconds / 1e6, size / cpu_seconds / 1e6
+
+
+def _checksums(texts: list[str]) -> list[int]:
+    rows = _contender.ids(_first_bytes(texts, _contender.most_bytes)[0])
+    return [zlib.crc32(np.asarray(row, np.int32).tobytes()) for row in rows]
