@@ -1,8 +1,9 @@
 """LiT: an image and its caption in BERT's ids. Each example has an encoded `image` and a `text`.
 
-`text` may be a list, of which one is taken at random. `res=0` leaves the image out:
+`text` may be a list, of which one is taken at random. `res=0` leaves the image out. The pixels are
+big_vision's; configs/siglip.py gives those of a model's own processor.
 
-tfpp run --config configs/lit.py:res=0
+tfpp show --config configs/lit.py
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import tfpp
 def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
     settings = tfpp.parse_arg(
         arg,
-        data="examples/data/captions.jsonl",
+        data="examples/data/image_captions.parquet",
         model="hf://google-bert/bert-base-uncased",
         res=224,
         seq_len=16,

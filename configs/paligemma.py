@@ -2,9 +2,9 @@
 
 The result's `text` is BOS, the prompt, a newline, the caption and EOS. `mask_ar` is 0 where
 attention is bidirectional, and `mask_loss` is 1 on the caption. `model` is any SentencePiece
-.model file that has a BOS. `res=0` leaves the image out:
+.model file that has a BOS, or the tokenizer.json of one. `res=0` leaves the image out.
 
-tfpp run --config configs/paligemma.py:model=tokenizer.model,res=0
+tfpp show --config configs/paligemma.py:model=tokenizer.model
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import tfpp
 def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
     settings = tfpp.parse_arg(
         arg,
-        data="examples/data/captions.jsonl",
+        data="examples/data/image_captions.parquet",
         model="hf://google/paligemma-3b-pt-224/tokenizer.model",
         res=224,
         seq_len=32,

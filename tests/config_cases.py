@@ -5,16 +5,19 @@ import json
 import runpy
 from typing import Callable
 
+import pyarrow.parquet
 import tensorflow as tf
 
 from tests import support
 from tests.zoo import made
 
+SIGLIP = "google/siglip-base-patch16-224"
+
 
 @dataclasses.dataclass(frozen=True)
 class ConfigCase:
     name: str
-    sample: str  # a JSON Lines file under examples/
+    sample: str  # a JSON Lines or Parquet file under examples/
     # Returns the config's argument, downloading or training the model as needed.
     make_arg: Callable[[], str]
 
@@ -35,6 +38,8 @@ class ConfigCase:
         return runpy.run_path(self.path)["get_config"](self.make_arg())
 
     def records(self):
+        if self.sample.endswith(".parquet"):
+            return pyarrow.parquet.read_table(self.sample_path).to_pylist()
         with open(self.sample_path, encoding="utf-8") as lines:
             return [json.loads(line) for line in lines]
 
@@ -82,8 +87,11 @@ CONFIG_CASES = [
     ConfigCase("code_fim", "data/code.jsonl", _arg(support.smollm)),
     ConfigCase("ul2", "data/documents.jsonl", _arg(support.t5)),
     ConfigCase("retrieval", "data/retrieval.jsonl", _arg(support.bert)),
-    ConfigCase("lit", "data/captions.jsonl", _arg(support.bert, "res=0")),
-    ConfigCase("paligemma", "data/captions.jsonl", _arg(made.small_sentencepiece_bpe, "res=0")),
+    ConfigCase("siglip", "data/image_captions.parquet", _arg(lambda: f"hf://{SIGLIP}")),
+    ConfigCase("lit", "data/image_captions.parquet", _arg(support.bert, "res=0")),
+    ConfigCase(
+        "paligemma", "data/image_captions.parquet", _arg(made.small_sentencepiece_bpe, "res=0")
+    ),
 ]
 # These read several sources, of which the sample is one.
 MIXTURE_CASES = [ConfigCase("pretrain_mixture", "data/documents.jsonl", _arg(support.gpt2))]

@@ -10,6 +10,7 @@ import numpy as np
 from rich.cells import cell_len
 from rich.text import Text
 
+from tfpp.cli.image_view import Pixels, describe_file, holds_pixels, pixels_of
 from tfpp.cli.terminal import printable
 from tfpp.data.columns import Column, Path
 from tfpp.op.building import Known
@@ -39,8 +40,10 @@ def cells_of(
     marks: Mapping[str, np.ndarray],
     limit: int,
 ) -> list[Any]:
-    """Returns one feature of each example of a batch, as a cell or as nested lists of cells."""
+    """Returns one feature of each example, as a cell, nested lists of cells or Pixels."""
     column, key = columns[path], "/".join(path)
+    if holds_pixels(column) and (key not in marks or not known[key].tokenizer):
+        return pixels_of(column)
     if key not in marks or column.values.dtype == object:
         return column.lists([Cell(_spelt(value, limit)) for value in column.values])
 
@@ -67,6 +70,8 @@ def cells_of(
 
 def shape_of(cells: Any, rank: int) -> list[int | None]:
     """The lengths of nested lists, with None where those along an axis differ."""
+    if isinstance(cells, Pixels):
+        return list(cells.shape)
     shape, level = [], [cells]
     for _ in range(rank):
         lengths = set(map(len, level))
@@ -77,7 +82,9 @@ def shape_of(cells: Any, rank: int) -> list[int | None]:
 
 def draw(cells: Any, width: int, limit: int) -> Iterator[Text]:
     """Yields lines of at most `width` columns, showing about `limit` items of each sequence."""
-    if isinstance(cells, Cell):
+    if isinstance(cells, Pixels):
+        yield Text(cells.summary)
+    elif isinstance(cells, Cell):
         yield Text(cells.value)
     elif not cells or isinstance(cells[0], Cell):
         yield from _sequence(cells, width, limit)
@@ -95,6 +102,8 @@ def draw(cells: Any, width: int, limit: int) -> Iterator[Text]:
 def _spelt(value: Any, limit: int) -> str:
     if not isinstance(value, bytes):
         return str(value)
+    if description := describe_file(value):
+        return f"<{description}>"
     most = limit * _CHARACTERS_PER_ITEM
     text = value.decode(errors="backslashreplace")
     rest = f" … {len(value):,} bytes in all" if len(text) > most else ""

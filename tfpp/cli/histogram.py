@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-import importlib.util
-import io
 import math
-import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfpp_registry import ConfigError
+from tfpp.cli.plots import saved
 
 if TYPE_CHECKING:
     from tfpp.cli.measuring import Lengths
 
-_FORMATS = ("png", "svg", "pdf")
 _MOST_BARS = 60
-
-
-def check_can_save(path: str, *, overwrite: bool) -> None:
-    if _format(path) not in _FORMATS:
-        raise ConfigError(f"the plot {path} must end in .png, .svg or .pdf.")
-    if importlib.util.find_spec("matplotlib") is None:
-        raise ConfigError("--plot needs matplotlib: pip install 'tfpp[plot]'.")
-    if os.path.lexists(path) and not overwrite:
-        raise ConfigError(f"{path} exists; pass --overwrite to replace it.")
 
 
 def draw(features: Mapping[str, Lengths], path: str) -> bytes:
@@ -55,10 +42,4 @@ def draw(features: Mapping[str, Lengths], path: str) -> bytes:
             axis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend()
-    image = io.BytesIO()
-    figure.savefig(image, format=_format(path), dpi=120)
-    return image.getvalue()
-
-
-def _format(path: str) -> str:
-    return os.path.splitext(path)[1][1:].lower()
+    return saved(figure, path, dpi=120)

@@ -34,6 +34,29 @@ class Encoding:
 
 
 @dataclasses.dataclass(frozen=True)
+class Images:
+    """Ties the tokens of a chat to its list of image files. The facts of both keys hold it."""
+
+    files: str
+    # A hidden feature, aligned with the tokens. On an image's first token it is the number of that
+    # image's patches, on its other tokens -1, and on text 0.
+    marks: str = HIDDEN
+    # The user's image settings as JSON, and a description of the sizes that they lead to.
+    settings: str = "{}"
+    sizes: str = ""
+    # These two bound the patches and the images that a row of tokens can stand for.
+    patches_per_token: float = 1
+    fewest_patches: int = 1
+    # The rest are kept up to date only in the facts of the files.
+    max_images: int | None = None
+    max_patches: int | None = None
+    is_decoded: bool = False
+
+    def replace(self, **changes: Any) -> Images:
+        return dataclasses.replace(self, **changes)
+
+
+@dataclasses.dataclass(frozen=True)
 class Facts:
     """The facts of one key. An op that writes the key resets them, unless it declares others."""
 
@@ -53,6 +76,9 @@ class Facts:
     masked: str | None = None
     loss: str | None = None
     encoding: Encoding | None = None
+    images: Images | None = None
+    # For pixels that an op has normalized: how far apart black and white now lie.
+    pixel_span: float | None = None
     history: tuple[Event, ...] = ()
     # The key that they were asked for under, for messages.
     key: str = dataclasses.field(default="labels", compare=False)
@@ -62,12 +88,14 @@ class Facts:
 
     def vocabulary(self) -> Facts:
         """The facts that hold wherever these values are moved."""
-        return Facts(self.tokenizer, self.ids, self.filler)
+        return Facts(self.tokenizer, self.ids, self.filler, images=self.images)
 
     def renamed(self, names: Mapping[str, str]) -> Facts:
         """These facts once features have moved from the keys of `names` to its values."""
         keys = {field: getattr(self, field) for field in ("segments", "masked", "loss")}
         moved = {field: names.get(key, key) for field, key in keys.items()}
+        if self.images and self.images.files in names:
+            moved["images"] = self.images.replace(files=names[self.images.files])
         return self.replace(aligned=tuple(names.get(key, key) for key in self.aligned), **moved)
 
     def with_id(self, role: str, token_id: object) -> Facts:

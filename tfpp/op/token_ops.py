@@ -25,6 +25,7 @@ from tfpp.op import building
 from tfpp.op.context import is_needed
 from tfpp.op.effects import Effect, Pads
 from tfpp.op.facts import Facts
+from tfpp.op.image_cuts import sparing_images
 from tfpp.op.kinds import Map
 from tfpp.op.models import load_tokenizer
 from tfpp.op.padding import Padding, read_segments
@@ -151,7 +152,7 @@ def moving(
     after = after if facts.loss in aligned else after.replace(loss=None)
     layout = {"segments": segments, "may_be_padded": after.may_be_padded}
     followed = {key: known.replace(**layout) for key, known in followers.items()}
-    return Map(
+    op = Map(
         run,
         reads=[keys.source, *declarations.pop("reads", ())],
         writes=[keys.target, *declarations.pop("writes", ())],
@@ -163,6 +164,7 @@ def moving(
         },
         **declarations,
     )
+    return sparing_images(op, keys.source, keys.facts)
 
 
 def follow(feature: Tensor, filler: Any, tokens: Tensor, move: Move) -> Tensor:

@@ -13,6 +13,7 @@ import tfpp.ops  # noqa: F401
 from tfpp.op import building
 from tfpp.op.building import Builder, Known
 from tfpp.op.facts import Facts, is_hidden
+from tfpp.op.image_cuts import check_images_are_spared
 from tfpp.op.kinds import Map, Op
 from tfpp.plan.drift import drifts
 from tfpp.plan.fusing import with_kernel
@@ -75,6 +76,7 @@ def _step(builder: Builder, call: Call, factory: Any, number: int) -> Step:
             )
         op = _declared(op, before, builder.known)
     text = " ".join(call.text.split())
+    check_images_are_spared(op, text, before)
     builder.known, copies = _saving_segments(before.after(op, text), op)
     is_random = builder.random_streams > streams
     return Step(op, call.name, text, number, is_random, builder.known, copies)

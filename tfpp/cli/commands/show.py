@@ -1,8 +1,11 @@
 """Prints the features after each op: shapes, dtypes, and tokens above their ids.
 
+With -o it also draws each example's images after each op, with its caption.
+
 Examples:
   tfpp show --pp "bert_tokenize('vocab.txt')|add_cls|pad(16)" --text "Hello!"
   tfpp show --config configs/bert_mlm.py --input data.jsonl --examples 3
+  tfpp show --config configs/lit.py --examples 4 -o grid.png
 """
 
 from __future__ import annotations
@@ -14,10 +17,11 @@ from absl import flags as absl_flags
 from rich.console import Console
 from rich.text import Text
 
-from tfpp.cli import input_flags, pipeline_flags, terminal
+from tfpp.cli import input_flags, pipeline_flags, plots, terminal
 from tfpp_registry import ConfigError
 
 if TYPE_CHECKING:
+    from tfpp.cli.image_grid import Panel
     from tfpp.data.inputs import Inputs
     from tfpp.graph.tensors import Features
     from tfpp.op.building import Known
@@ -28,6 +32,7 @@ POSITIONAL = "input"
 
 # For each feature of one example: its dtype and shape, and its cells.
 _View = dict[str, tuple[str, Any]]
+_Stages = list[tuple[str, list["Panel"]]]
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -41,27 +46,45 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_integer(
         "limit", 64, "How many items of a sequence to show.", lower_bound=1, flag_values=flags
     )
+    absl_flags.DEFINE_string(
+        "output",
+        None,
+        "Also draw the images, as .png, .svg or .pdf.",
+        short_name="o",
+        flag_values=flags,
+    )
+    absl_flags.DEFINE_bool("overwrite", False, "Replace an earlier picture.", flag_values=flags)
     input_flags.define(flags)
 
 
 def main(flags: absl_flags.FlagValues) -> None:
     import tensorflow as tf
 
+    from tfpp.cli import image_grid
+    from tfpp.data.output import write_whole
     from tfpp.plan.build import build_plan
 
     pipeline = pipeline_flags.read(flags)
     if flags.text and flags.input:
         raise ConfigError("give either --text or --input.")
+    if flags.output is not None:
+        plots.check_can_save(flags.output, "-o", overwrite=flags.overwrite)
+    # Each op's text and panels, if they are to be drawn.
+    stages: _Stages | None = None if flags.output is None else []
     if flags.text:
         batch = {"text": tf.constant([os.fsencode(text) for text in flags.text])}
         plan = build_plan(pipeline.pp, engine=pipeline.engine)
-        _show(plan, [batch], {"text": tf.TensorSpec([None], tf.string)}, pipeline, flags.limit)
-        return
-    for source in input_flags.sources(flags, pipeline):
+        _show(
+            plan, [batch], {"text": tf.TensorSpec([None], tf.string)}, pipeline, flags.limit, stages
+        )
+    for source in [] if flags.text else input_flags.sources(flags, pipeline):
         plan = input_flags.plan_for(source, pipeline.engine)
         with input_flags.open_inputs(source, plan, pipeline.batch_size) as inputs:
             input_flags.announce(source)
-            _show(plan, _first(inputs, flags.examples), inputs.spec, pipeline, flags.limit)
+            _show(plan, _first(inputs, flags.examples), inputs.spec, pipeline, flags.limit, stages)
+    if stages is not None:
+        write_whole(flags.output, image_grid.draw(stages, flags.output))
+        terminal.note(f"Saved {flags.output}.")
 
 
 def _show(
@@ -70,6 +93,7 @@ def _show(
     spec: Features,
     pipeline: pipeline_flags.Pipeline,
     limit: int,
+    stages: _Stages | None,
 ) -> None:
     from tfpp.cli.feature_view import LOSS_MARK, STYLES
     from tfpp.run.feeding import Fed
@@ -81,7 +105,10 @@ def _show(
         # Running the string up to each op gives exactly what `run` would, random ops included.
         steps = marking_tokens(plan.with_steps(plan.steps[:done])).steps
         results = Fed(batches, spec, steps, batch_size=pipeline.batch_size, seed=pipeline.seed)
-        after = _views(results, steps[-1].known, limit)
+        panels: list[Panel] | None = None if stages is None else []
+        after = _views(results, steps[-1].known, limit, panels)
+        if stages is not None and panels:
+            stages.append((step.text if step else "input", panels))
         title = terminal.printable(step.text) if step else "input"
         console.print(Text.assemble("\n" if step else "", (title, "bold yellow")), soft_wrap=True)
         _print_examples(console, before if len(before) == len(after) else [], after, limit)
@@ -106,8 +133,10 @@ def _first(inputs: Inputs, wanted: int) -> list[Features]:
     return batches
 
 
-def _views(results: Fed, known: Known, limit: int) -> list[_View]:
+def _views(results: Fed, known: Known, limit: int, panels: list[Panel] | None) -> list[_View]:
+    """Also adds each example to `panels`, if that is a list."""
     from tfpp.cli.feature_view import cells_of, shape_of
+    from tfpp.cli.image_grid import panels_of
     from tfpp.data.columns import columns_of, fields_of
     from tfpp.run.tokens import unmarked, without_marks
 
@@ -115,6 +144,8 @@ def _views(results: Fed, known: Known, limit: int) -> list[_View]:
     views: list[_View] = []
     for batch, marks in map(unmarked, results):
         columns = columns_of(batch)
+        if panels is not None:
+            panels += panels_of(columns, known, marks)
         by_field = [cells_of(columns, field.path, known, marks, limit) for field in fields]
         views += [
             {

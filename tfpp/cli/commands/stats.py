@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags as absl_flags
 
-from tfpp.cli import input_flags, pipeline_flags, process, progress, terminal
+from tfpp.cli import input_flags, pipeline_flags, plots, process, progress, terminal
 from tfpp_registry import ConfigError
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def main(flags: absl_flags.FlagValues) -> None:
 
     pipeline = pipeline_flags.read(flags)
     if flags.plot is not None:
-        histogram.check_can_save(flags.plot, overwrite=flags.overwrite)
+        plots.check_can_save(flags.plot, "--plot", overwrite=flags.overwrite)
     sources = input_flags.sources(flags, pipeline)
     plotted, usage = {}, []
     for source in sources:

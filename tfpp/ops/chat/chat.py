@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfpp.op import (
@@ -10,15 +10,17 @@ from tfpp.op import (
     Facts,
     Features,
     Map,
-    Tensor,
     Tokenizes,
     check_keys,
     is_batched,
+    is_needed,
     register,
 )
 from tfpp.ops.chat.conversation import COLUMNS
 from tfpp.ops.chat.encoder import ChatEncoder, Settings
 from tfpp.ops.chat.messages import flat_keys, read_batch
+from tfpp.ops.images.placeholders import file_lists
+from tfpp_registry.errors import missing_key
 
 
 @register("chat")
@@ -34,6 +36,8 @@ def chat(
     render: str = "auto",
     parse_special: bool | Sequence[str] = False,
     date: str | None = None,
+    images: str | None = None,
+    image_settings: Mapping[str, Any] | None = None,
     outkey: str = "labels",
     **variables: Any,
 ) -> Map:
@@ -55,11 +59,17 @@ def chat(
     one with tools, goes to the template itself. Elsewhere, and with `render="graph"`, it is an
     error. `render="python"` always runs the template itself, and cannot be exported.
 
+    `images` names a feature with each chat's image files. Each image part of a message, and each
+    "<image>" in its text, then becomes the tokens that the model's processor gives that image.
+    They never count for the loss, and `truncate` drops an image whole. Gemma 3 also gets
+    `token_type_ids`, and Qwen2.5-VL `mm_token_type_ids`. `image_settings` overrides the model's,
+    here and in the `process_image` that later decodes the files.
+
     Special tokens in a message stay text, unless `parse_special` lists them or is True. `date`, as
     "2025-01-31", is for templates that ask for today's. Further arguments are the template's
     variables, or a tokenizer op's overrides such as `pad_token`.
     """
-    check_keys([inkey, outkey])
+    check_keys([inkey, outkey] + ([] if images is None else [images]))
     settings = Settings(
         loss=loss,
         add_generation_prompt=add_generation_prompt,
@@ -69,24 +79,46 @@ def chat(
         render=render,
         parse_special=parse_special,
         date=date,
+        images=images,
+        image_settings=image_settings,
     )
     encoder = ChatEncoder(model, settings, variables)
-    mask_key = "loss_mask" if outkey == "labels" else f"{outkey}_loss_mask"
+    placeholders, prefix = encoder.placeholders, "" if outkey == "labels" else f"{outkey}_"
+    mask_key = f"{prefix}loss_mask"
+    # The features with a value for each token, and those that are tied to the images.
+    beside, tied = [mask_key], placeholders.images if placeholders else None
+    if placeholders and placeholders.types_key:
+        beside.append(prefix + placeholders.types_key)
+    hidden = [tied.marks] if tied else []
 
-    def encode(data: Features) -> list[Tensor]:
-        results = encoder(read_batch(data, inkey, batched=is_batched()))
-        return [rows if is_batched() else rows.values for rows in results]
+    def encode(data: Features) -> Features:
+        ids, mask = encoder(read_batch(data, inkey, batched=is_batched()))
+        result = {outkey: ids, mask_key: mask}
+        if placeholders and tied:
+            if tied.files not in data:
+                raise missing_key(tied.files, data)
+            files = file_lists(data[tied.files], tied.files, batched=is_batched())
+            ids, mask, types, marks = placeholders.expanded(ids, mask, files)
+            result = {outkey: ids, **dict(zip(beside, (mask, types))), tied.files: files}
+            result.update({key: marks for key in hidden if is_needed(key)})
+        return {key: rows if is_batched() else rows.values for key, rows in result.items()}
 
-    tokens = Facts(encoder.tokenizer, aligned=(mask_key,), loss=mask_key, may_be_padded=False)
+    facts = {key: Facts(filler=0) for key in (*beside, *hidden)}
+    facts[outkey] = Facts(
+        encoder.tokenizer, aligned=tuple(facts), loss=mask_key, may_be_padded=False, images=tied
+    )
+    if tied:
+        facts[tied.files] = Facts(images=tied)
     return Map(
-        lambda data: dict(zip((outkey, mask_key), encode(data))),
-        reads=[inkey, *flat_keys(inkey), *COLUMNS],
-        writes=[outkey, mask_key],
-        facts={outkey: tokens, mask_key: Facts(filler=0)},
+        encode,
+        reads=[inkey, *flat_keys(inkey), *COLUMNS, images],
+        writes=[outkey, *beside, images],
+        facts=facts,
         effects=[
-            Tokenizes(outkey, lambda data: encode(data)[:1], first_id=encoder.bos_id),
-            Describes(outkey, (mask_key,)),
+            Tokenizes(outkey, lambda data: [encode(data)[outkey]], first_id=encoder.bos_id),
+            Describes(outkey, tuple(beside)),
         ],
+        carries=dict.fromkeys(hidden),
         batchable=True,
         token_key=outkey,
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import json
+import os
 from collections.abc import Collection, Mapping
 from typing import Any, Callable
 
@@ -22,6 +23,7 @@ from tfpp.ops.chat.messages import Batch
 from tfpp.ops.chat.shapes import Shaper, tool_probe
 from tfpp.ops.chat.template import DEFAULT_DATE, RenderError, Template
 from tfpp.ops.chat.tokenizing import Pieces, PieceTokenizer
+from tfpp.ops.images.placeholders import Placeholders
 from tfpp.tokenizers.files import local_path, read_file
 from tfpp.tokenizers.special_tokens import ROLES
 from tfpp.tokenizers.tokenizer import Tokenizer
@@ -35,6 +37,7 @@ _TOKENIZER_OPTIONS = (
     *(f"{role}_token" for role in ROLES),
 )
 _QUESTION = [{"role": "user", "content": "?"}]
+_PROCESSORS_TEMPLATE = "chat_template.json"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +52,8 @@ class Settings:
     render: str = "auto"
     parse_special: bool | Collection[str] = False
     date: str | None = None
+    images: str | None = None
+    image_settings: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         check_choice("loss", self.loss, ("assistant", "last", "all"))
@@ -59,6 +64,8 @@ class Settings:
                 "add_generation_prompt starts a new message, and continue_final_message goes on "
                 "with the last one. Pass only one of them."
             )
+        if self.image_settings is not None and self.images is None:
+            raise ConfigError("image_settings needs images=, the feature that holds the files.")
         tokens = self.parse_special
         is_list = isinstance(tokens, (list, tuple)) and all(isinstance(t, str) for t in tokens)
         if not (is_list or isinstance(tokens, bool)):
@@ -84,11 +91,19 @@ class ChatEncoder:
             raise ConfigError("messages come from the data; name their feature with inkey=.")
         self.tokenizer = tokenizer = load_tokenizer(model, **options)
         self._counts_all = settings.loss == "all"
+        self.placeholders, parsed = None, settings.parse_special
+        if settings.images is not None:
+            self.placeholders = Placeholders(
+                model, settings.images, settings.image_settings, tokenizer
+            )
+            parsed = parsed is True or [*(parsed or ()), *self.placeholders.tokens]
+        # A processor prefers its own template. Without images, a tokenizer's comes first.
+        if settings.template is None and (self.placeholders or not tokenizer.chat_templates):
+            settings = dataclasses.replace(settings, template=_processors_template(model))
         try:
             shapers = _shapers(tokenizer, settings, variables)
             read = {name for shaper in shapers for name in shaper.template.variables_read}
             _check_read(read, variables, settings)
-            parsed = settings.parse_special
             controls = Controls(tokenizer.description, shapers[0], parse_special=parsed)
             self._render = _renderer(shapers, controls, settings)
             self.bos_id = tokenizer.bos_token if _starts_with_bos(shapers[0], tokenizer) else None
@@ -97,8 +112,13 @@ class ChatEncoder:
         self._tokenize = PieceTokenizer(controls.description(), engine_name())
 
     def __call__(self, batch: Batch) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
-        """Returns the ids and the loss mask of each chat."""
-        ids, mask = self._tokenize(self._render(batch))
+        """Returns the ids and the loss mask of each chat. An image is still one placeholder."""
+        if self.placeholders:
+            pieces = self._render(batch.with_texts(self.placeholders.respelt))
+            pieces = pieces._replace(texts=self.placeholders.with_margins(pieces.texts))
+        else:
+            pieces = self._render(batch)
+        ids, mask = self._tokenize(pieces)
         return ids, ids.with_values(tf.ones_like(ids.values)) if self._counts_all else mask
 
 
@@ -173,6 +193,15 @@ def _starts_with_bos(shaper: Shaper, tokenizer: Tokenizer) -> bool:
     return tokenizer.bos_token is not None and text.startswith(
         tokenizer.to_piece(tokenizer.bos_token)
     )
+
+
+def _processors_template(model: str) -> str | None:
+    """Returns the path of the chat_template.json of a folder or a hub model, if it has one."""
+    # A download must name some file, and the tokenizer's settings are there already.
+    wanted = (_PROCESSORS_TEMPLATE, "tokenizer_config.json", "config.json", "tokenizer.json")
+    folder = local_path(model, lambda names, _: [name for name in wanted if name in names][:1])
+    path = os.path.join(folder, _PROCESSORS_TEMPLATE)
+    return path if tf.io.gfile.exists(path) else None
 
 
 def _source(tokenizer: Tokenizer, name: str | None) -> str:

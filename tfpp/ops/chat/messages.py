@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import tensorflow as tf
 
@@ -38,6 +38,14 @@ class Batch(NamedTuple):
     columns: Mapping[str, tf.Tensor]
     # How many messages at the start of each chat are a prompt, and so count for no loss.
     prompt_sizes: tf.Tensor | None = None
+
+    def with_texts(self, change: Callable[[tf.Tensor], tf.Tensor]) -> Batch:
+        """Applies a function to every string that may hold a message's text, JSON included."""
+        turns = self.messages
+        if not isinstance(turns, Turns):
+            return self._replace(messages=change(turns))
+        changed = turns._replace(contents=change(turns.contents), extras=change(turns.extras))
+        return self._replace(messages=changed)
 
 
 def flat_keys(key: str, names: Sequence[str] = FIELDS) -> dict[str, str]:

@@ -29,7 +29,7 @@ class ImageModel(NamedTuple):
 
 
 def read_image_model(model: str, overrides: Settings | None = None) -> ImageModel:
-    """Reads a folder, a hub model, or one JSON file of an image processor's settings."""
+    """Reads a folder or a hub model. A file holds the settings, unless it is the tokenizer's."""
     if not isinstance(model, str):
         raise ConfigError(f"model must be a folder, a file or 'hf://owner/name', not {model!r}.")
     if not isinstance(overrides, (Mapping, type(None))):
@@ -38,7 +38,8 @@ def read_image_model(model: str, overrides: Settings | None = None) -> ImageMode
     path = files.local_path(model, lambda names, _: [name for name in names if name in known])
     is_folder = tf.io.gfile.isdir(path)
     folder = path if is_folder else os.path.dirname(path)
-    named = None if is_folder else files.read_file(path).json()
+    is_tokenizer = re.match("tokenizer|vocab", os.path.basename(path))
+    named = None if is_folder or is_tokenizer else files.read_file(path).json()
     names = files.names_in(folder)
 
     def read(name: str) -> dict[str, Any]:
@@ -61,4 +62,5 @@ def read_image_model(model: str, overrides: Settings | None = None) -> ImageMode
                 f"{model} states no image_processor_type, and its model_type, {model_type!r}, is "
                 "not one whose image processor is supported."
             )
+    chat_settings = {"processor_class": saved.get("processor_class"), **chat_settings}
     return ImageModel(class_name, processor_for(class_name, saved, overrides or {}), chat_settings)

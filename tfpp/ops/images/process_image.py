@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any, Callable
 
+import numpy as np
 import tensorflow as tf
 
 from tfpp.graph.checks import require
-from tfpp.op import Features, Map, check_choice, check_flags, check_int, check_keys, register
+from tfpp.op import (
+    Facts,
+    Features,
+    Map,
+    check_choice,
+    check_flags,
+    check_int,
+    check_keys,
+    facts_of,
+    register,
+)
+from tfpp.op.facts import Images
 from tfpp.ops.images.decoding import decode_as_pillow
 from tfpp.ops.images.engine import require_kernel
 from tfpp.ops.images.headers import file_bytes
@@ -39,11 +52,12 @@ def process_image(
 
     `inkey` may hold a list of files, whose results are joined along the first axis. `max_images`
     pads that axis with zeros, and so does `max_patches` where it counts patches or tiles. After
-    `pack`, both are those of `pack`.
+    `pack`, both follow from its budgets.
 
     `channels_last` gives [height, width, 3]. `settings` overrides the model's, as in
-    `{'max_pixels': 200704}`. `on_white` lays transparent images over white, where by default their
-    alpha is ignored. `pillow=12` rounds as Pillow did before version 13.
+    `{'max_pixels': 200704}`; after `chat`, they are its `image_settings`. `on_white` lays
+    transparent images over white, where by default their alpha is ignored. `pillow=12` rounds as
+    Pillow did before version 13.
     """
     check_keys([inkey, outkey])
     check_flags(channels_last=channels_last, on_white=on_white)
@@ -52,12 +66,19 @@ def process_image(
         if limit is not None:
             check_int(name, limit, minimum=1)
     require_kernel("Pillow's resampling")
+    images = facts_of(inkey).images or Images(inkey)
+    settings = json.loads(images.settings) if settings is None else settings
     processor = read_image_model(model, settings).processor
+    _check_agrees_with_chat(images, inkey, repr(processor.steps))
     layout = processor.steps.layout
     if channels_last and not layout.can_be_channels_last:
         raise ConfigError("this model takes flattened patches, so channels_last does not apply.")
     if max_patches and not layout.by_patch:
         raise ConfigError("this model's images all take the same room, so pass max_images.")
+
+    if max_images and not set(layout.by_patch) < {"pixel_values", *layout.others}:
+        raise ConfigError("this model's features all count tiles, so pass max_patches.")
+    max_images, max_patches = max_images or images.max_images, max_patches or images.max_patches
 
     def process(file: tf.Tensor) -> Features:
         return processor.features(decode_as_pillow(file, on_white), channels_last, pillow)
@@ -81,7 +102,23 @@ def process_image(
                 features[name] = _padded(feature, max_images, "images")
         return {outkey: features.pop("pixel_values"), **features}
 
-    return Map(op, reads=[inkey], writes=[outkey, *layout.others])
+    facts = {
+        inkey: Facts(images=images.replace(is_decoded=True)),
+        outkey: Facts(pixel_span=float(np.ptp(processor.table, 0).max())),
+    }
+    return Map(op, reads=[inkey], writes=[outkey, *layout.others], facts=facts)
+
+
+def _check_agrees_with_chat(images: Images, key: str, sizes: str) -> None:
+    if images.sizes and images.files != key:
+        raise ConfigError(
+            f"{key!r} is a copy, which cuts and packing leave behind. Pass inkey={images.files!r}."
+        )
+    if images.sizes not in ("", sizes):
+        raise ConfigError(
+            "chat counted the images' tokens for other sizes than these settings give. Name the "
+            "same model in both ops, and give the settings only to chat, as image_settings=."
+        )
 
 
 def _process_all(

@@ -17,7 +17,7 @@ def read_file(key: str, root: str | None = None) -> Map:
 
     `read_file('image', '/data/coco')` turns "train/1.jpg" into the content of
     /data/coco/train/1.jpg. A relative path starts at `root`, or else at the working directory. The
-    paths are those that TensorFlow opens: local ones, and gs://.
+    paths are those that TensorFlow opens: local ones, and gs://. An empty path stays empty.
     """
     check_keys([key])
     if not isinstance(root, (str, type(None))):
@@ -26,7 +26,8 @@ def read_file(key: str, root: str | None = None) -> Map:
 
     def read_one(path: tf.Tensor) -> tf.Tensor:
         is_absolute = tf.strings.regex_full_match(path, r"(/|\w+://)\C*")
-        return tf.io.read_file(tf.where(is_absolute, path, start + path))
+        whole = tf.where(is_absolute, path, start + path)
+        return tf.cond(path == "", lambda: path, lambda: tf.io.read_file(whole))
 
     def read_all(paths: tf.Tensor) -> tf.Tensor:
         if paths.shape.rank == 0:

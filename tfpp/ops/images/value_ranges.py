@@ -9,11 +9,24 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.graph.tensors import eagerly, flat_values, is_ragged, map_values
-from tfpp.op import Map, Tensor, check_flags, each_example, is_batched, on_feature, register
+from tfpp.op import (
+    Facts,
+    Map,
+    Tensor,
+    check_flags,
+    each_example,
+    facts_of,
+    is_batched,
+    on_feature,
+    register,
+    warn,
+)
 from tfpp.ops.images.engine import kernel_ops
 from tfpp_registry import ConfigError
 
 _PerChannel = Union[float, Sequence[float]]
+# In photographs, black and white lie about this many standard deviations apart.
+_DEVIATIONS = 4.4
 
 
 @register("value_range")
@@ -44,7 +57,8 @@ def value_range(
         values = vmin + unit * (vmax - vmin)
         return tf.clip_by_value(values, vmin, vmax) if clip_values else values
 
-    return _standardizing(low, span, key or inkey, key or outkey, stretch)
+    spans = (float(np.abs(span).max()), abs(vmax - vmin))
+    return _standardizing(low, span, key or inkey, key or outkey, spans, stretch)
 
 
 @register("vgg_value_range")
@@ -60,7 +74,8 @@ def vgg_value_range(
     divisor = _numbers("std", std)
     if not divisor.all():
         raise ConfigError("std must not be 0.")
-    return _standardizing(_numbers("mean", mean), divisor, key or inkey, key or outkey)
+    spans = (_DEVIATIONS * float(np.abs(divisor).max()), _DEVIATIONS)
+    return _standardizing(_numbers("mean", mean), divisor, key or inkey, key or outkey, spans)
 
 
 @register("clip_value_range")
@@ -83,8 +98,17 @@ def _standardizing(
     divisor: np.ndarray,
     source: str,
     target: str,
+    spans: tuple[float, float],
     finish: Callable[[tf.Tensor], tf.Tensor] = lambda values: values,
 ) -> Map:
+    """`spans` says how far apart black and white are expected to lie before the op, and after."""
+    actual = facts_of(source).pixel_span
+    if actual is not None and actual < spans[0] / 10:
+        warn(
+            f"{source!r} is normalized already, to a range of about {actual:.3g}, and this op "
+            f"expects one of about {spans[0]:.0f}. Leave one of the two out."
+        )
+    facts = Facts(pixel_span=spans[1] * (actual or spans[0]) / spans[0])
     kernel = kernel_ops() if {offset.size, divisor.size} <= {1, 3} else None
 
     def compute(values: tf.Tensor) -> tf.Tensor:
@@ -114,4 +138,4 @@ def _standardizing(
             return each_example(rescale, image)
         return map_values(rescale, image)
 
-    return on_feature(rescaled, source, target, batchable=True)
+    return on_feature(rescaled, source, target, facts, batchable=True)

@@ -1,0 +1,90 @@
+"""What the commands say and draw about images."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import tfpp
+from tests import config_cases, support
+from tests.images.files import every_kind, model_folder, picture, saved
+from tfpp.cli import image_grid
+from tfpp.data.columns import columns_of
+from tfpp.op.building import Known
+
+READ = "read_file('image')"
+
+
+@pytest.fixture
+def photos(write):
+    files = {"a.jpg": every_kind()["JPEG turned 6"], "b.png": saved(picture(40, 30))}
+    return write(
+        "in.jsonl", [{"image": write(*file), "text": "Two $cats$"} for file in files.items()]
+    )
+
+
+def test_show_describes_an_image_in_a_line(command, photos):
+    out = command("show", "--pp", f"{READ}|decode|value_range(0, 1)", photos).out
+    size = len(every_kind()["JPEG turned 6"])
+    assert f"<JPEG of 37 × 53, EXIF orientation 6, {size:,} bytes>" in out
+    assert "image  uint8[37, 53, 3]\n    from 0 to 255, with a mean of 1" in out
+    assert "image  float32[37, 53, 3]\n    from 0 to 1, with a mean of 0.5" in out
+    assert len(out.splitlines()) < 25
+
+
+def test_show_draws_each_example_after_each_op(command, photos, write, tmp_path):
+    arguments = ["show", "--pp", f"{READ}|decode|resize(24)", photos, "--examples", 2, "-o"]
+    assert command(*arguments, "grid.png").status == 0
+    assert Image.open(tmp_path / "grid.png").width > 500
+    assert "pass --overwrite" in command(*arguments, "grid.png").error
+
+    assert command(*arguments, "grid.svg").status == 0
+    drawn = (tmp_path / "grid.svg").read_text()
+    assert drawn.count("<image ") == drawn.count("Two $cats$") == 6
+    assert drawn.count("image: 24 × 24") == 2 and "resize(24)" in drawn
+    assert "nothing to draw" in command("show", "--pp", "lower", photos, "-o", "no.png").error
+
+
+@pytest.mark.parametrize(
+    ("class_name", "settings"),
+    [
+        ("ViT", {"size": [56, 84]}),
+        ("Siglip2", {"patch_size": 14, "max_num_patches": 24}),
+        ("Qwen2VL", {"image_mean": 0.5, "image_std": 0.5}),
+        (None, {}),
+    ],
+)
+def test_patches_are_drawn_as_the_image_that_they_came_from(class_name, settings, tmp_path):
+    pp = f"process_image({model_folder(tmp_path, class_name, **settings)!r})|drop('image')"
+    pp = pp if class_name else "decode|patchify(14)"
+    image = picture(56, 84)
+    batch = tfpp.get_preprocess_fn(pp, batched=True)({"image": tf.constant([saved(image)])})
+    (panel,) = image_grid.panels_of(columns_of(batch), Known(), {})
+    ((drawn,),) = panel.images.values()
+    assert np.abs(drawn * 255 - image).max() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("pp", "warns"),
+    [
+        ("decode|resize(8)|value_range|vgg_value_range", True),
+        ("decode|value_range(0, 1)|resize(8)|flip_lr|value_range(-1, 1)", True),
+        ("process_image('.', outkey='image', channels_last=True)|clip_value_range", True),
+        ("decode|resize(8)|value_range(0, 1)|value_range(-1, 1, 0, 1)", False),
+        ("decode|resize(8)|value_range(0, 1)|vgg_value_range(0.5, 0.25)", False),
+        ("decode|resize(8)|value_range(0, 255)|vgg_value_range", False),
+    ],
+)
+def test_check_notices_a_second_normalization(pp, warns, command, tmp_path):
+    model_folder(tmp_path, "ViT")
+    result = command("check", "--strict", "--pp", pp)
+    assert ("is normalized already" in result.err, result.status) == (warns, int(warns))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["lit", "paligemma"])
+def test_the_configs_run_on_their_sample(name, command, monkeypatch):
+    monkeypatch.chdir(support.ROOT)
+    case = config_cases.BY_NAME[name]
+    rows = command("run", "--config", case.flag.replace("res=0", "res=16")).examples
+    assert np.shape([row["image"] for row in rows]) == (8, 16, 16, 3)

@@ -1,0 +1,82 @@
+"""Keeps cuts out of images: a model needs all of an image's tokens, or else none and no image."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from tfpp.graph.runs import owners_and_places
+from tfpp.graph.tensors import Features, as_rows, flat_values, like
+from tfpp.op import building
+from tfpp.op.context import is_needed
+from tfpp.op.effects import Cuts, Divides, longest
+from tfpp.op.facts import Facts, Images
+from tfpp.op.kinds import Map, Op
+from tfpp_registry import ConfigError
+
+
+def movable_images(facts: Facts) -> Images | None:
+    """Returns the images of some tokens, if their list can still be changed to match them."""
+    images = facts.images and building.facts_of(facts.images.files).images
+    if images is None or images.is_decoded or facts.may_be_padded:
+        return None
+    return images if images.marks in facts.aligned else None
+
+
+def sparing_images(op: Map, key: str, facts: Facts) -> Map:
+    """Makes an op that cuts the tokens of `key` drop each image that it would cut, whole."""
+    images = movable_images(facts)
+    cuts = next((each for each in op.effects if isinstance(each, Cuts) and each.key == key), None)
+    if images is None or cuts is None:
+        return op
+
+    def run(data: Features) -> Features:
+        marks = data[images.marks]
+        tokens_kept, images_kept = _kept(marks, cuts)
+        moved = [key, *(name for name in facts.aligned if name in data and is_needed(name))]
+        is_kept = like(marks, tokens_kept)
+        result = op.function(
+            {**data, **{name: tf.ragged.boolean_mask(data[name], is_kept) for name in moved}}
+        )
+        if images.files in data and is_needed(images.files):
+            files = data[images.files]
+            result[images.files] = tf.ragged.boolean_mask(files, like(files, images_kept))
+        return result
+
+    carries = {**op.carries, images.files: images.files}
+    return op.replace(function=run, carries=carries, hidden_reads=[images.marks])
+
+
+def _kept(marks: tf.Tensor, cuts: Cuts) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns whether each token stays, and each image, as flat vectors."""
+    rows = as_rows(marks)[0]
+    rows = rows if isinstance(rows, tf.RaggedTensor) else tf.RaggedTensor.from_tensor(rows)
+    lengths = tf.cast(rows.row_lengths(), tf.int32)
+    owners, places = owners_and_places(lengths)
+    after = tf.gather(lengths, owners) - 1 - places
+    if cuts.side == "left":
+        fits = after < cuts.length
+    elif cuts.keeps_last:
+        fits = (places < cuts.length - 1) | (after == 0)
+    else:
+        fits = places < cuts.length
+
+    values = tf.reshape(flat_values(marks), [-1])
+    starts = tf.cast(values > 0, tf.int32)
+    # The images are numbered from 1, and text is 0.
+    numbers = tf.where(values == 0, 0, tf.cumsum(starts))
+    count = tf.reduce_sum(starts) + 1
+    is_whole = tf.math.unsorted_segment_min(tf.cast(fits, tf.int32), numbers, count) > 0
+    return fits & ((numbers == 0) | tf.gather(is_whole, numbers)), is_whole[1:]
+
+
+def check_images_are_spared(op: Op, text: str, before: building.Known) -> None:
+    """Refuses an op that may cut tokens which stand for images, and cannot drop those images."""
+    for effect in (each for each in op.effects if isinstance(each, (Cuts, Divides))):
+        facts = before[getattr(effect, "source", None) or effect.key]
+        if facts.images is None or facts.images.marks in op.hidden_reads:
+            continue
+        if longest(facts.history) > effect.length:
+            raise ConfigError(
+                f"{text} could cut through the tokens of an image. Put truncate({effect.length}) "
+                "right after chat and before process_image, where it drops whole images."
+            )
