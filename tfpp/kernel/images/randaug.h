@@ -230,7 +230,7 @@ class RandAugment {
   static int32_t nearest(float place, int32_t size) {
     const float moved = place + 0.49999997f;
     const int32_t pixel = std::min(std::max(moved, 0.0f), 1e9f);
-    return (place > -0.5f) & (pixel < size) ? pixel : -1;
+    return ((place > -0.5f) & (pixel < size)) ? pixel : -1;
   }
 
   static void warp(Source from, Weights x_from, Weights y_from, Target to) {
