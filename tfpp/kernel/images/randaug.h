@@ -76,8 +76,12 @@ class RandAugment {
 
   void distort(Source from, const int32_t* pick, Target to) const {
     const float sign = pick[1] ? 1 : -1;
+    // Copies, since a store of a byte might change a member, which would prevent vector code.
+    const float factor = factor_;
+    const int threshold = threshold_, kept_bits = kept_bits_;
+    const int addend = std::min<int64_t>(addend_, 255);
     const auto each_value = [&](auto change) {
-      recolor(from, [&](int, int value) { return change(value); }, to);
+      std::transform(from.bytes, from.bytes + from.height * from.stride, to.bytes, change);
     };
     switch (pick[0]) {
       case kAutocontrast:
@@ -89,17 +93,17 @@ class RandAugment {
       case kRotate:
         return rotate(from, sign * sin_, to);
       case kPosterize:
-        return each_value([&](int value) { return value & kept_bits_; });
+        return each_value([=](int value) { return value & kept_bits; });
       case kSolarize:
-        return each_value([&](int value) { return value < threshold_ ? value : 255 - value; });
+        return each_value([=](int value) { return value < threshold ? value : 255 - value; });
       case kColor:
         return saturate(from, to);
       case kContrast: {
         const float pivot = std::min<int64_t>(from.height * from.width / 256, 255);
-        return each_value([&](int value) { return blend(pivot, value, factor_); });
+        return each_value([=](int value) { return blend(pivot, value, factor); });
       }
       case kBrightness:
-        return each_value([&](int value) { return blend(0, value, factor_); });
+        return each_value([=](int value) { return blend(0, value, factor); });
       case kSharpness:
         return sharpen(from, to);
       case kShearX:
@@ -113,9 +117,8 @@ class RandAugment {
       case kCutout:
         return cut_out(from, pick[2], pick[3], to);
       case kSolarizeAdd:
-        return each_value([&](int value) {
-          return value < kGrey ? std::min<int64_t>(value + addend_, 255) : value;
-        });
+        return each_value(
+            [=](int value) { return value < kGrey ? std::min(value + addend, 255) : value; });
       default:
         require(false, "there is no such distortion");
     }
@@ -125,7 +128,7 @@ class RandAugment {
     return to_byte(start + factor * (value - start));
   }
 
-  // Replaces each value by `change(channel, value)`, which is called in order.
+  // Replaces each value by `change(channel, value)`, through a table.
   template <typename Change>
   static void recolor(Source from, Change change, Target to) {
     uint8_t table[3][256];

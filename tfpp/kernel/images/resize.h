@@ -9,9 +9,19 @@
 namespace tfpp::images {
 
 // A pixel's three channels, and a fourth lane that is never used.
-using Pixel = float __attribute__((vector_size(16), aligned(4), may_alias));
+using Pixel = float __attribute__((vector_size(16)));
 
-inline Pixel& pixel_at(float* row, int64_t x) { return *reinterpret_cast<Pixel*>(row + 3 * x); }
+inline Pixel pixel_at(const float* row, int64_t x) {
+  Pixel pixel;
+  std::memcpy(&pixel, row + 3 * x, sizeof pixel);
+  return pixel;
+}
+
+// Returns the place of the next pixel, which will overwrite the fourth lane.
+inline float* append_pixel(float* place, Pixel pixel) {
+  std::memcpy(place, &pixel, sizeof pixel);
+  return place + 3;
+}
 
 // Converts a row, and repeats its last pixel to the end of `floats`.
 inline void widen_row(const uint8_t* bytes, size_t size, std::vector<float>& floats) {
@@ -53,8 +63,7 @@ inline void resize_bilinear(Source from, Axis down, Axis across, Target to) {
     float *const old = wide.data(), *next = row;
     for (const Neighbours column : columns) {
       const Pixel left = pixel_at(old, column.low), right = pixel_at(old, column.high);
-      pixel_at(next, 0) = left + (right - left) * column.share;
-      next += 3;
+      next = append_pixel(next, left + (right - left) * column.share);
     }
     return row;
   };
@@ -92,8 +101,7 @@ void sum_across(float* old, const std::vector<int32_t>& firsts, const float* sha
   for (const int32_t first : firsts) {
     Pixel sum = pixel_at(old, first) * *shares++;
     for (int64_t tap = 1; tap < count; ++tap) sum += pixel_at(old, first + tap) * *shares++;
-    pixel_at(sums, 0) = sum;
-    sums += 3;
+    sums = append_pixel(sums, sum);
   }
 }
 
