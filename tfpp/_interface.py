@@ -4,10 +4,11 @@ import tfpp.big_vision as big_vision
 import tfpp.formats as formats
 import tfpp.op as op
 import tfpp.run.one_of  # noqa: F401
-from tfpp.data.loading.evaluation import load_eval
-from tfpp.data.loading.training import load
-from tfpp.data.read import read
-from tfpp.data.read_records import read_records
+from tfpp.data.entry_points import iterate, load, load_eval
+from tfpp.data.loading.read import read
+from tfpp.data.loading.read_records import read_records
+from tfpp.data.surveying import count
+from tfpp.data.upgrades.checkpoints import position_from_checkpoint
 from tfpp.op.models import get_tokenizer
 from tfpp.run.apply import apply
 from tfpp.run.config_arg import parse_arg
@@ -35,17 +36,20 @@ __all__ = [
     "apply",
     "batchable",
     "big_vision",
+    "count",
     "encode",
     "export",
     "formats",
     "get_preprocess_fn",
     "get_tokenizer",
+    "iterate",
     "load",
     "load_eval",
     "maybe_repeat",
     "op",
     "parse_arg",
     "parse_name",
+    "position_from_checkpoint",
     "read",
     "read_records",
     "temporary_ops",

@@ -9,7 +9,7 @@ import tfpp
 from tests import config_cases, support
 from tests.images.files import every_kind, model_folder, picture, saved
 from tfpp.cli import image_grid
-from tfpp.data.columns import columns_of
+from tfpp.data.schema.columns import columns_of
 from tfpp.op.building import Known
 
 READ = "read_file('image')"

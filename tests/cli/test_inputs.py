@@ -3,14 +3,15 @@ import io
 import os
 import sys
 
+import fsspec
 import pytest
 import tensorflow as tf
 
-from tfpp.data import values
 from tfpp.data.formats import lines
-from tfpp.data.inputs import Inputs
-from tfpp.data.options import ReadOptions
-from tfpp.data.source import Source
+from tfpp.data.formats.options import ReadOptions
+from tfpp.data.loading.inputs import Inputs
+from tfpp.data.schema import from_values as values
+from tfpp.data.sources.source import Source
 
 ROWS = [{"text": 'a, "b"\nc', "label": "1"}, {"text": "é; d", "label": "0"}]
 CSV = 'text,label\n"a, ""b""\nc",1\né; d,0\n'
@@ -258,10 +259,10 @@ def test_names_that_are_not_utf8(command, write, tmp_path):
     assert "no file matches" in command("run", "--pp=", f"{name}.csv").error
 
 
-def test_any_file_system_that_tensorflow_knows(command):
-    with tf.io.gfile.GFile("ram://tfpp-test/a.txt.gz", "wb") as file:
+def test_any_file_system_that_fsspec_knows(command):
+    with fsspec.open("memory://tfpp-test/a.txt.gz", "wb") as file:
         file.write(gzip.compress(b"a\nb\n"))
-    result = command("run", "--pp=", "ram://tfpp-test/a.txt.gz")
+    result = command("run", "--pp=", "memory://tfpp-test/a.txt.gz")
     assert result.examples == [{"text": "a"}, {"text": "b"}]
 
 
@@ -301,6 +302,6 @@ def test_standard_input(command, tmp_path, monkeypatch, format_):
 def test_input_is_read_only_as_batches_are_taken(tmp_path):
     path = tmp_path / "a.txt"
     path.write_text(("a" * 99 + "\n") * 50_000)
-    with Inputs(Source(path, ReadOptions())) as opened:
+    with Inputs(Source([str(path)], ReadOptions())) as opened:
         next(iter(opened))
         assert opened.bytes_read < opened.total_bytes() / 10

@@ -6,11 +6,11 @@ import tensorflow as tf
 
 import tfpp
 from tests import support
-from tfpp.data import layout, wire
-from tfpp.data.columns import columns_of, fields_of
-from tfpp.data.files import File
-from tfpp.data.formats import tfrecord
-from tfpp.data.output import Output
+from tfpp.data.files.file import File
+from tfpp.data.formats import layout, tfrecord, wire
+from tfpp.data.schema.columns import columns_of
+from tfpp.data.schema.fields import fields_of
+from tfpp.data.writing.output import Output
 
 # Written by the first release from `every_kind`. Every later release must read it; never remake it.
 VERSION_1 = support.ROOT / "tests" / "fixtures" / "records" / "version1.tfrecord"

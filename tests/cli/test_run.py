@@ -18,7 +18,7 @@ from tests import support
 from tests.deployment.processes import run_python
 from tfpp.cli import process
 from tfpp.cli.commands import COMMANDS
-from tfpp.data import writers
+from tfpp.data.writing import writers
 
 SAMPLE = support.ROOT / "examples" / "sample.jsonl"
 TEXTS = [" ".join(["the cat sat on a mat ."] * (1 + index % 3)) for index in range(1300)]

@@ -7,31 +7,34 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfpp.data.loading import feed
-from tfpp.data.loading.config import read_input
-from tfpp.data.loading.training import Stream
+import tfpp
+from tfpp.data.loading import order, stream
 
 
 @pytest.fixture(autouse=True)
-def small_pools(monkeypatch):
-    """So that a file of some kilobytes has enough pools for eight lanes."""
-    monkeypatch.setattr(feed, "POOL_BYTES", 200)
-    monkeypatch.setattr(feed, "_LEAST_BYTES_FOR_EACH_PLACE_IN_A_ROW", 0)
+def small_sizes(monkeypatch):
+    """So that a file of some kilobytes has many blocks, groups and chunks."""
+    monkeypatch.setattr(order, "_LEAST_BLOCK_BYTES", 300)
+    monkeypatch.setattr(order, "_BYTES_FOR_EACH_SEQUENTIAL_TRACK", 2**12)
+    monkeypatch.setattr(stream, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr(stream, "MOST_GROUP_BYTES", 6000)
 
 
-def documents(count, first=1):
+def documents(count, first=1, longest=12):
     """Each token is its document's number times 100, plus its place."""
     rng = random.Random(first)
     numbers = range(first, first + count)
-    return [{"labels": [n * 100 + i for i in range(rng.randint(1, 12))]} for n in numbers]
+    return [{"labels": [n * 100 + i for i in range(rng.randint(1, longest))]} for n in numbers]
 
 
-def stream(seed=0, **config):
-    return Stream(read_input(config), seed)
+def numbered(count, first=0):
+    return [{"n": n} for n in range(first, first + count)]
 
 
-def take(dataset, steps):
-    return list(itertools.islice(dataset.as_numpy_iterator(), steps))
+def take(batches, steps=None):
+    if isinstance(batches, tf.data.Dataset):
+        batches = batches.as_numpy_iterator()
+    return list(itertools.islice(batches, steps))
 
 
 def joined(hosts):
@@ -40,8 +43,9 @@ def joined(hosts):
     return [tf.nest.map_structure(lambda *p: np.concatenate(p), *parts) for parts in zip(*hosts)]
 
 
-def global_batches(batches, steps, hosts=1, start=None):
-    return joined([take(batches.batches(i, hosts, start), steps) for i in range(hosts)])
+def global_batches(config, steps=None, hosts=1, **options):
+    parts = (tfpp.iterate(config, host_index=i, host_count=hosts, **options) for i in range(hosts))
+    return joined([take(part, steps) for part in parts])
 
 
 def assert_same(batches, expected):
@@ -51,4 +55,14 @@ def assert_same(batches, expected):
 
 
 def column(batches, key):
-    return np.concatenate([batch[key] for batch in batches])
+    """One feature of all the rows that are not filler."""
+    return np.concatenate([batch[key][batch.get("_mask", slice(None))] for batch in batches])
+
+
+def tokens(batches, key="labels"):
+    """The tokens of packed rows, without their padding."""
+    return column(batches, key)[column(batches, "segment_ids") > 0].tolist()
+
+
+def all_tokens(examples):
+    return [token for example in examples for token in example["labels"]]

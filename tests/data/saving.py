@@ -1,9 +1,11 @@
 """Writes examples in each format, with the format's own library."""
 
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 import zlib
 
 import pyarrow as pa
@@ -12,7 +14,13 @@ import tensorflow as tf
 import zstandard
 from array_record.python.array_record_module import ArrayRecordWriter
 
-_COMPRESS = {"gz": gzip.compress, "zst": zstandard.compress, "zz": zlib.compress}
+_COMPRESS = {
+    "gz": gzip.compress,
+    "zst": zstandard.compress,
+    "zz": zlib.compress,
+    "xz": lzma.compress,
+    "bz2": bz2.compress,
+}
 
 
 def serialized(example):

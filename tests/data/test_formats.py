@@ -4,6 +4,7 @@ import random
 import re
 import sys
 
+import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -13,15 +14,19 @@ import zstandard
 import tfpp
 from tests import support
 from tests.data.saving import save, serialized
-from tfpp.data.columns import nested
+from tfpp.data.files.names import expand_all
 from tfpp.data.formats import jsonl
-from tfpp.data.options import ReadOptions
-from tfpp.data.schema import Needs
-from tfpp.data.source import Source
+from tfpp.data.formats.options import ReadOptions
+from tfpp.data.schema import arrays
+from tfpp.data.schema.columns import columns_of
+from tfpp.data.schema.fields import nested
+from tfpp.data.schema.types import Needs
+from tfpp.data.sources.blocks import Blocks
+from tfpp.data.sources.source import Source
 
 KINDS = (
     "txt txt.gz jsonl jsonl.gz jsonl.zst csv csv.gz parquet array_record tfrecord tfrecord.gz "
-    "tfrecord.zz"
+    "tfrecord.zz jsonl.xz"
 ).split()
 
 
@@ -31,14 +36,21 @@ def texts(count, seed=0):
     return [f"t{i} " + "".join(rng.choices('abcé, "', k=size)) for i, size in enumerate(sizes)]
 
 
-def rows(chunk):
-    lists = [column.lists(column.values.tolist()) for column in chunk.columns.values()]
-    return [nested(zip(chunk.columns, values)) for values in zip(*lists)]
+def opened(path, needs=None, **options):
+    return Source(expand_all(path), ReadOptions(**options), needs)
+
+
+def rows(blocks, index):
+    source = blocks.source
+    batch = arrays.to_features(source.fields, source.checked_arrays(blocks.read(index)))
+    columns = columns_of(batch)
+    lists = [column.lists(column.values.tolist()) for column in columns.values()]
+    return [nested(zip(columns, values)) for values in zip(*lists)]
 
 
 def examples(path, block_bytes=2**20, needs=None, **options):
-    blocks = Source(path, ReadOptions(**options), needs).blocks(block_bytes)
-    return [row for index in range(len(blocks)) for row in rows(blocks.read_strictly(index))]
+    blocks = Blocks(opened(path, needs, **options), block_bytes)
+    return [row for index in range(len(blocks)) for row in rows(blocks, index)]
 
 
 def read(*arguments, **options):
@@ -50,9 +62,9 @@ def test_blocks_hold_each_example_once_in_any_order(tmp_path, kind):
     expected = texts(300)
     path = save(tmp_path / f"a.{kind}", [{"text": text} for text in expected])
     for block_bytes in (1500, 6000, 2**20):
-        blocks = Source(path, ReadOptions()).blocks(block_bytes)
+        blocks = Blocks(opened(path), block_bytes)
         order = random.Random(0).sample(range(len(blocks)), len(blocks))
-        found = {index: rows(blocks.read_strictly(index)) for index in order}
+        found = {index: rows(blocks, index) for index in order}
         assert [row["text"].decode() for i in sorted(found) for row in found[i]] == expected
         assert len(blocks) > 5 or block_bytes == 2**20
     assert [example["text"].decode() for example in read(path)] == expected
@@ -126,8 +138,11 @@ def test_nested_fields(tmp_path, kind):
     ]
     path = save(tmp_path / f"a.{kind}", saved)
     assert read(path) == [
-        {"messages": {"role": [b"user"], "content": [b"a"]}, "meta": saved[0]["meta"]},
-        {"messages": {"role": [], "content": []}, "meta": saved[1]["meta"]},
+        {
+            "messages": {"role": [b"user"], "content": [b"a"], "extra": [b""]},
+            "meta": saved[0]["meta"],
+        },
+        {"messages": {"role": [], "content": [], "extra": []}, "meta": saved[1]["meta"]},
     ]
     assert read(path, ["messages/role", "meta/n:int32"])[0] == {
         "messages": {"role": [b"user"]},
@@ -165,12 +180,8 @@ def test_messages_keep_what_only_some_of_them_have(tmp_path, kind, before):
     path = save(tmp_path / f"a.{kind}", [{"messages": chat} for chat in chats], group=500)
     found = examples(path, needs=Needs(read={"messages"}))
     assert [restored(row["messages"]) for row in found] == [PLAIN] * before + [chats[-1]]
-    if before == 1:
-        assert examples(path) == found
-    else:
-        with pytest.raises(tfpp.ConfigError, match="--fields messages:json"):
-            examples(path)
-        assert json.loads(examples(path, fields="messages:json")[-1]["messages"])[1]["tool_calls"]
+    assert examples(path) == found
+    assert json.loads(examples(path, fields="messages:json")[-1]["messages"])[1]["tool_calls"]
 
 
 def test_a_message_without_content_is_not_an_empty_text(tmp_path):
@@ -245,6 +256,7 @@ def test_pyarrow_changes_no_result(tmp_path, monkeypatch, fields):
             for new in ["\\ud800", "\\u0000", "\udcff", "\t", "\\ud83c\\udf75"]
         ),
         *(good.replace('"b"', new) for new in ['"c": 1, "b"', '"c": null, "b"', '"a": "", "b"']),
+        *[good.strip() + good + '{"a": "", "b":\n[]}\n', good.strip() + good + "\n"],
         *['{"a": "x"}\n', "null\n", "\ufeff" + good],
     ]
 
@@ -260,7 +272,7 @@ def test_pyarrow_changes_no_result(tmp_path, monkeypatch, fields):
         )
         with_arrow = outcome(path)
         with monkeypatch.context() as without:
-            without.setattr(jsonl, "_has_arrow", lambda: False)
+            without.setattr(jsonl.JsonLinesReader, "arrays", lambda *_: None)
             assert outcome(path) == with_arrow
 
 
@@ -285,7 +297,7 @@ def test_parquet_types(tmp_path):
             "kind": b"a",
             "day": b"1970-01-01",
             "x": 0.1,
-            "tags": b'[["k", 1]]',
+            "tags": b'{"k": 1}',
         }
     ]
 
@@ -293,9 +305,9 @@ def test_parquet_types(tmp_path):
 def test_only_the_columns_in_use_are_read_from_parquet(tmp_path):
     rng = random.Random(0)
     saved = [{"text": "a", "blob": rng.randbytes(2000)} for _ in range(2000)]
-    source = Source(save(tmp_path / "a.parquet", saved, group=500), ReadOptions(fields=["text"]))
-    blocks = source.blocks()
-    assert sum(len(blocks.read(index).numbers) for index in range(len(blocks))) == 2000
+    source = opened(save(tmp_path / "a.parquet", saved, group=500), fields=["text"])
+    blocks = Blocks(source)
+    assert sum(len(blocks.read(index)) for index in range(len(blocks))) == 2000
     assert source.files[0].bytes_read < source.files[0].size / 5
 
 
@@ -311,17 +323,16 @@ def test_sequence_examples_and_missing_lists(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "jsonl.zst", "parquet", "tfrecord", "array_record"])
-def test_any_file_system_that_tensorflow_knows(tmp_path, kind):
+def test_any_file_system_that_fsspec_knows(tmp_path, kind):
     saved = [{"text": text.encode() if "record" in kind else text} for text in texts(50)]
     local = save(tmp_path / f"a.{kind}", saved)
-    tf.io.gfile.copy(local, f"ram://formats/a.{kind}", overwrite=True)
-    assert examples(f"ram://formats/a.{kind}", 3000) == examples(local)
+    fsspec.filesystem("memory").put(local, f"/formats/a.{kind}")
+    assert examples(f"memory://formats/a.{kind}", 3000) == examples(local)
 
 
 @pytest.mark.parametrize(
     ("kind", "module", "extra"),
     [
-        ("parquet", "pyarrow.parquet", "parquet"),
         ("txt.zst", "zstandard", "zstd"),
         ("array_record", "array_record.python.array_record_module", "array_record"),
     ],
@@ -346,5 +357,4 @@ def test_the_iterator_of_read_is_saved_and_restored(tmp_path):
 
 def test_long_nested_texts_come_in_small_batches(tmp_path):
     saved = [{"messages": [{"role": "user", "content": "a" * 500_000}]}] * 40
-    source = Source(save(tmp_path / "a.jsonl", saved), ReadOptions())
-    assert max(len(source.decode(0, block).numbers) for block in source.stream(0)) == 1
+    assert max(map(len, opened(save(tmp_path / "a.jsonl", saved)).tables(0))) == 1

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import tfpp
-from tests.data.loading import documents, small_pools  # noqa: F401
+from tests.data.loading import documents
 from tests.data.saving import save
 
 
@@ -24,7 +24,7 @@ def apply(config):
 def test_an_iterator_alone_keeps_its_python_alive(tmp_path, build):
     data = save(tmp_path / "a.jsonl", documents(300))
     pp = "one_of(['negate', 'negate'])|pad(1)"
-    config = {"data": data, "pp": pp, "batch_size": 4, "lanes": 1}
+    config = {"data": data, "pp": pp, "batch_size": 4}
     with tfpp.temporary_ops(negate=negate):
         iterator = iter(build(config).prefetch(1))
     gc.collect()

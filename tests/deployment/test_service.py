@@ -1,7 +1,6 @@
 """A dispatcher and two workers in processes of their own, reached on loopback."""
 
 import collections
-import json
 import os
 import signal
 
@@ -9,7 +8,6 @@ import pytest
 import tensorflow as tf
 
 import tfpp
-from tests import support
 from tests.deployment.processes import start_command
 from tfpp.cli.main import main
 
@@ -112,17 +110,7 @@ def test_a_worker_keeps_its_file_when_another_starts_the_next_epoch(service, mas
     assert counts(service.read(masked(numbers).repeat(2))) == dict.fromkeys(range(1510), 2)
 
 
-def run_command(tiny_vocab, tmp_path, *flags):
-    texts = [" ".join(TEXT.split()[: 1 + index % 20]) for index in range(150)]
-    source, output = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
-    source.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
-    pp = f"bert_tokenize({tiny_vocab!r})|mask_tokens|pack(32)"
-    arguments = ["--pp", pp, "--batch_size=8", "--overwrite", f"--output={output}", str(source)]
-    assert main(["run", *arguments, *flags]) == 0
-    return output.read_text()
-
-
-def test_a_job_survives_a_killed_worker(service, masked, tmp_path):
+def test_a_job_survives_a_killed_worker(service, masked):
     """TensorFlow promises each example at most once; what the worker held is lost.
 
     This leaves one worker dead, so it comes after the tests that need both.
@@ -134,11 +122,6 @@ def test_a_job_survives_a_killed_worker(service, masked, tmp_path):
     victim.kill()
     victim.wait()
     rows += [next(arriving) for _ in range(2000)]
-
-    vocabulary = support.write_tiny_vocab(tmp_path)
-    through_service = run_command(vocabulary, tmp_path, f"--service={service.address}")
-    assert through_service == run_command(vocabulary, tmp_path)
-    assert through_service.count("\n") > 40
 
     # The job ends only once a worker at the dead one's address has finished its task.
     config = SERVERS.WorkerConfig(service.address, f"127.0.0.1:{port}", int(port))

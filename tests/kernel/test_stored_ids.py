@@ -9,8 +9,8 @@ import tensorflow as tf
 import tfpp
 from tests.kernel.test_row_ops import kernel_ops_in, random_rows
 from tests.support import plain
-from tfpp.data import layout
-from tfpp.data.columns import Field
+from tfpp.data.formats import layout
+from tfpp.data.schema.fields import Field
 from tfpp.graph import kernel
 from tfpp.graph.batches import take_examples
 from tfpp.tokenizers.engines import native

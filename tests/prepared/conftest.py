@@ -2,7 +2,7 @@ import pytest
 
 from tests.cli.conftest import command, write  # noqa: F401
 from tests.prepared.support import documents, write_lines
-from tfpp.data.prepared import job
+from tfpp.data.writing import job
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ import pytest
 
 import tfpp
 from tests.prepared.support import RANDOM, TOKENIZE, contents, ids_of, needs, write_lines
-from tfpp.data.prepared.folder import Folder
-from tfpp.data.prepared.job import Request, plan_job
-from tfpp.data.prepared.preparing import Preparation
-from tfpp.data.source import Blocks
+from tfpp.data.sources.blocks import Blocks
+from tfpp.data.sources.prepared_folder import Folder
+from tfpp.data.writing.job import Request, plan_job
+from tfpp.data.writing.preparing import Preparation
 from tfpp.integrations import beam_shards
 
 IN_MEMORY = "--runner=FnApiRunner --direct_running_mode=in_memory"

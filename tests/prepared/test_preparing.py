@@ -31,8 +31,8 @@ from tests.prepared.support import (
 )
 from tfpp.cli import progress
 from tfpp.data.formats.base import Cut
-from tfpp.data.prepared import cutting
-from tfpp.data.source import Blocks
+from tfpp.data.sources.blocks import Blocks
+from tfpp.data.writing import cutting
 
 
 @pytest.mark.parametrize("format_", ONE_FORMAT)

@@ -12,7 +12,8 @@ from rich.text import Text
 
 from tfpp.cli.image_view import Pixels, describe_file, holds_pixels, pixels_of
 from tfpp.cli.terminal import printable
-from tfpp.data.columns import Column, Path
+from tfpp.data.schema.columns import Column
+from tfpp.data.schema.fields import Path
 from tfpp.op.building import Known
 from tfpp.run.tokens import unknown_id
 

@@ -13,7 +13,8 @@ import tensorflow as tf
 from tfpp.cli.image_view import describe_file, holds_pixels, values_of
 from tfpp.cli.plots import saved
 from tfpp.cli.terminal import printable
-from tfpp.data.columns import Column, Path
+from tfpp.data.schema.columns import Column
+from tfpp.data.schema.fields import Path
 from tfpp.op.building import Known
 from tfpp.run.function import get_preprocess_fn
 from tfpp_registry import ConfigError

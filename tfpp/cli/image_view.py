@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfpp.data.columns import Column
+from tfpp.data.schema.columns import Column
 from tfpp.ops.images.headers import FORMATS, read_headers
 from tfpp.tokenizers.engines import native
 

@@ -20,9 +20,9 @@ from tfpp_registry.language import parse
 
 if TYPE_CHECKING:
     from tfpp.cli.pipeline_flags import Pipeline
-    from tfpp.data.inputs import Inputs
+    from tfpp.data.formats.options import ReadOptions
     from tfpp.data.loading.config import SourceConfig
-    from tfpp.data.options import ReadOptions
+    from tfpp.data.loading.inputs import Inputs
     from tfpp.plan.plan import Plan
 
 
@@ -74,7 +74,7 @@ def define(flags: absl_flags.FlagValues) -> None:
 
 
 def read_options(flags: absl_flags.FlagValues, pp: str) -> ReadOptions:
-    from tfpp.data.options import OPTION_NAMES, ReadOptions
+    from tfpp.data.formats.options import OPTION_NAMES, ReadOptions
 
     keywords = (value for call in parse(pp) for value in call.kwargs.values())
     expected = frozenset({"text", *(value for value in keywords if isinstance(value, str))})
@@ -90,16 +90,18 @@ def sources(
     flags: absl_flags.FlagValues, pipeline: Pipeline, *, takes_pipe: bool = True
 ) -> list[SourceConfig]:
     """The files that the flags name, or else what is piped in, or else the config's data."""
+    from tfpp.data.formats.options import OPTION_NAMES
     from tfpp.data.loading.config import SourceConfig, read_sources
-    from tfpp.data.options import OPTION_NAMES
 
     if flags.input or not _has_files(pipeline.data) or (takes_pipe and _is_piped()):
         if not flags.input and sys.stdin.isatty():
             raise ConfigError("there is no input. Name a file with --input, or pipe one in.")
         options = read_options(flags, pipeline.pp)
-        return [SourceConfig("", flags.input or ["-"], 1, pipeline.pp, options)]
+        return [SourceConfig("", flags.input or ["-"], pipeline.pp, options)]
     found = []
-    for source in read_sources(pipeline.data, pipeline.pp):
+    for source in read_sources(pipeline.data, pipeline.pp, pipeline.epochs):
+        if source.weights and not any(weight for _, weight in source.weights):
+            continue
         unset = [name for name in OPTION_NAMES if not flags[name].present]
         from_config = {name: getattr(source.options, name) for name in unset}
         options = dataclasses.replace(read_options(flags, source.pp), **from_config)
@@ -108,20 +110,25 @@ def sources(
 
 
 def plan_for(source: SourceConfig, engine: str) -> Plan:
-    from tfpp.data.opening import known_facts
+    from tfpp.data.sources.opening import known_facts
     from tfpp.plan.build import build_plan
 
-    return build_plan(source.pp, engine=engine, facts=known_facts(source.files))
+    return build_plan(source.pp, engine=engine, facts=known_facts(source.files), in_process=True)
 
 
 def open_inputs(source: SourceConfig, plan: Plan, batch_size: int) -> Inputs:
     """Returns the input, whose `with` block adds the file and line to an op's error."""
-    from tfpp.data.inputs import Inputs
-    from tfpp.data.opening import needs_of, open_source
-    from tfpp.data.paths import NoFileError
+    from tfpp.data.files.names import NoFileError
+    from tfpp.data.loading.inputs import Inputs
+    from tfpp.data.sources.opening import needs_of, open_source
 
     try:
-        return Inputs(open_source(source.files, source.options, needs_of(plan)), plan, batch_size)
+        # In order, an index only tells the count that a split needs.
+        index = False if source.split is None else source.index
+        opened, _ = open_source(
+            source.files, source.options, needs_of(plan), split=source.split, index=index
+        )
+        return Inputs(opened, plan, batch_size)
     except NoFileError as error:
         if re.fullmatch(r"\S*[/*]\S*|.*\.\w+", error.pattern):
             raise
@@ -140,7 +147,9 @@ def announce(source: SourceConfig) -> None:
 
 def _has_files(data: Any) -> bool:
     """In big_vision's configs, data names a dataset and a split instead."""
-    return data is not None and not (hasattr(data, "keys") and "split" in data.keys())  # noqa: SIM118
+    return data is not None and not (
+        hasattr(data, "keys") and {*data.keys()} & {"split", "files"} == {"split"}
+    )
 
 
 def _is_piped() -> bool:

@@ -28,6 +28,9 @@ class Pipeline:
     # The config's input.data.
     data: Any = None
     on_error: str = "fail"
+    epochs: int | None = None
+    # The config's whole input.
+    section: Any = None
 
 
 def define(flags: absl_flags.FlagValues, *, batches: bool = True) -> None:
@@ -58,25 +61,27 @@ def read(flags: absl_flags.FlagValues) -> Pipeline:
     """Returns the pipeline that the flags choose. A flag overrides the config file."""
     if (flags.pp is None) == (flags.config is None):
         raise ConfigError("give either --pp with a config string, or --config with a Python file.")
-    settings = {"pp": flags.pp} if flags.config is None else _read_config(flags.config)
+    settings = {"pp": flags.pp} if flags.config is None else read_config(flags.config)
     for name in ("batch_size", "seed"):
         if name in flags and flags[name].value is not None:
             settings[name] = flags[name].value
     return Pipeline(engine=flags.engine, **settings)
 
 
-def _read_config(flag: str) -> dict[str, Any]:
+def read_config(flag: str) -> dict[str, Any]:
     path, _, argument = (flag, "", "") if os.path.isfile(flag) else flag.partition(":")
     if not os.path.isfile(path):
         raise ConfigError(f"there is no config file {path}.")
     config = _run_config(path, argument)
-    section = _entry(config, "input")
+    section = entry(config, "input")
     settings = {
-        "pp": _entry(section, "pp"),
-        "batch_size": _entry(section, "batch_size"),
-        "seed": _entry(config, "seed"),
-        "data": _entry(section, "data"),
-        "on_error": _entry(section, "on_error") or "fail",
+        "pp": entry(section, "pp"),
+        "batch_size": entry(section, "batch_size"),
+        "seed": entry(config, "seed"),
+        "data": entry(section, "data"),
+        "on_error": entry(section, "on_error") or "fail",
+        "epochs": entry(section, "epochs"),
+        "section": section,
     }
     if not isinstance(settings["pp"], str):
         raise ConfigError(f"{path}: get_config must return a config whose input.pp is a string.")
@@ -94,7 +99,7 @@ def _read_config(flag: str) -> dict[str, Any]:
     return settings
 
 
-def _entry(config: Any, name: str) -> Any:
+def entry(config: Any, name: str) -> Any:
     return config.get(name) if isinstance(config, Mapping) else getattr(config, name, None)
 
 

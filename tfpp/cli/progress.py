@@ -14,7 +14,7 @@ from rich.filesize import decimal
 from tfpp.cli import terminal
 
 if TYPE_CHECKING:
-    from tfpp.data.inputs import Inputs
+    from tfpp.data.loading.inputs import Inputs
 
 _SECONDS_BETWEEN_LINES = 30
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tfpp.data.columns import Field
+from tfpp.data.schema.fields import Field
 from tfpp.op import Features, Map
 from tfpp.plan.plan import Plan
 from tfpp.plan.steps import Step

@@ -8,7 +8,7 @@ from typing import Any, Callable
 import tensorflow as tf
 
 from tfpp.graph import kernel
-from tfpp.graph.tensors import Tensor, is_ragged, map_values, ragged, row_count, to_tensor
+from tfpp.graph.tensors import Tensor, is_ragged, row_count, to_tensor
 
 
 def tensors_of(features: Any) -> Any:
@@ -54,14 +54,6 @@ def take_examples(batch: Any, indices: tf.Tensor) -> Any:
     return tf.nest.map_structure(take, batch)
 
 
-def emptied(feature: Any) -> Any:
-    """Returns a feature of the same type that takes next to no memory."""
-    if is_ragged(feature) and feature.uniform_row_length is None:
-        return ragged(feature.values[:0], tf.zeros_like(feature.row_splits))
-    is_text = isinstance(feature, (tf.Tensor, tf.RaggedTensor)) and feature.dtype == tf.string
-    return map_values(tf.zeros_like, feature) if is_text else feature
-
-
 def for_each(function: Callable[[Any], Any], batch: Any) -> Any:
     """Loops over a batch, which is slow. Results whose size may vary come out ragged."""
     specs = tf.nest.map_structure(_example_spec, batch)
@@ -77,6 +69,8 @@ def for_each(function: Callable[[Any], Any], batch: Any) -> Any:
         lambda example: tf.nest.map_structure(stackable, traced(example), signature),
         batch,
         fn_output_signature=signature,
+        # The default of 10 would leave most cores of a large host idle.
+        parallel_iterations=None if tf.executing_eagerly() else 64,
     )
 
 

@@ -30,10 +30,12 @@ def checked(tensor: Tensor, condition: tf.Tensor, *message: str | tf.Tensor) -> 
     return with_flat_values(tensor, values)
 
 
+def without_quotes(text: str) -> str:
+    """Assert would print a backslash before each quote and apostrophe."""
+    return re.sub(r"['\"]", "`", re.sub(r"(?<=\w)'(?=\w)", "\N{RIGHT SINGLE QUOTATION MARK}", text))
+
+
 def _as_text(part: str | tf.Tensor) -> str | tf.Tensor:
     if isinstance(part, str):
-        # Assert would print a backslash before each quote and apostrophe.
-        return re.sub(
-            r"['\"]", "`", re.sub(r"(?<=\w)'(?=\w)", "\N{RIGHT SINGLE QUOTATION MARK}", part)
-        )
+        return without_quotes(part)
     return part if part.dtype == tf.string else tf.strings.as_string(part)

@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 from typing import Callable
 
 from tfpp.data.extras import import_extra
-from tfpp.data.options import ReadOptions
-from tfpp.data.prepared.folder import Folder
-from tfpp.data.prepared.job import Planned
-from tfpp.data.prepared.ops import BlockOps, completed
-from tfpp.data.prepared.preparing import Preparation
-from tfpp.data.prepared.shards import ShardMaker
-from tfpp.data.schema import fields_in
+from tfpp.data.formats.options import ReadOptions
+from tfpp.data.schema.types import fields_in
+from tfpp.data.sources.prepared_folder import Folder
+from tfpp.data.writing.job import Planned
+from tfpp.data.writing.ops import BlockOps, completed
+from tfpp.data.writing.preparing import Preparation
+from tfpp.data.writing.shards import ShardMaker
 from tfpp.integrations.beam_workers import Shipped, once_in_process
 from tfpp_registry import ConfigError
 

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpp.data import columns, schema, values
 from tfpp.data.extras import import_extra
 from tfpp.data.failures import DATA_ERRORS, message_of
-from tfpp.data.learning import choose_types
-from tfpp.data.opening import needs_of
-from tfpp.data.options import ReadOptions
+from tfpp.data.formats.options import ReadOptions
+from tfpp.data.schema import arrays, columns, from_values
+from tfpp.data.schema import types as schema
+from tfpp.data.schema.fields import Field, nested
+from tfpp.data.schema.infer import choose_types
+from tfpp.data.sources.opening import needs_of
 from tfpp.graph.random import position_seeds
 from tfpp.integrations.beam_workers import Shipped, once_in_process
 from tfpp.plan.build import build_plan
@@ -67,24 +69,31 @@ class _BatchOps:
         examples = list(map(_example, batch))
         try:
             types = self._types(plan, examples)
-            read = values.columns(examples, types)
+            read = from_values.arrays(examples, types)
         except schema.MisfitError as error:
             raise ConfigError(f"an element does not fit the others: {error}") from None
         fields = schema.fields_in(types)
         ops = once_in_process((key, *fields), lambda: self._traced(plan, fields))
+        features = arrays.to_features(fields, read)
         is_random = any(step.is_random for step in plan.steps)
-        numbers = _hashes(read) if is_random else np.zeros(len(examples), np.int64)
+        numbers = (
+            _hashes(columns.columns_of(features))
+            if is_random
+            else np.zeros(len(examples), np.int64)
+        )
         try:
             with tf.device("CPU"):
-                rows = ops(columns.tensors(fields, columns.arrays(fields, read)), numbers)
+                rows = ops(features, numbers)
         except DATA_ERRORS as error:
             raise ConfigError(message_of(error)) from error
         result = columns.columns_of(rows)
         for row in zip(*map(_arrays, result.values())):
-            yield columns.nested(zip(result, row))
+            yield nested(zip(result, row))
 
     def _types(self, plan: Plan, examples: list[Any]) -> schema.Object:
-        types = choose_types(examples, None, self._options, needs_of(plan))
+        types = choose_types(
+            examples, None, self._options.fields, needs_of(plan), self._options.warn
+        )
         # Batches are Beam's choice, so no field may be left out for what its batch looks like.
         names = {name for example in examples for name in example if example[name] is not None}
         lost = [name for name in sorted(names - set(types)) if plan.needs(name, False)]
@@ -94,7 +103,7 @@ class _BatchOps:
             )
         return types
 
-    def _traced(self, plan: Plan, fields: list[columns.Field]) -> Any:
+    def _traced(self, plan: Plan, fields: list[Field]) -> Any:
         def run(batch: Any, numbers: tf.Tensor) -> Any:
             return run_block(plan, batch, position_seeds(self._seed, 0, numbers))
 

@@ -39,7 +39,7 @@ class Shipped:
         for name, data in self._registered.items():
             Registry.global_registry()[name] = own_code.loads(data)
         with reading_from(self._bundle):
-            return build_plan(self._pp, engine=self._engine, facts=known)
+            return build_plan(self._pp, engine=self._engine, facts=known, in_process=True)
 
 
 def once_in_process(key: Any, build: Callable[[], _Built]) -> _Built:

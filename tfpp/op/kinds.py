@@ -119,9 +119,19 @@ class Expand(Op):
     """
 
     fill: Callable[[NewRows, Any], Features] | None = None
-    # For a hidden feature of small numbers: the int32 feature, and the bit from which it is unused.
-    # Stored checkpoints fix the features between stages, so a new one must ride inside another.
-    riders: Mapping[str, tuple[str, int]] = dataclasses.field(default_factory=dict)
+
+
+class Cutting(NamedTuple):
+    """How a Stage joins sequences end to end and cuts them into rows of `length`.
+
+    The loader does the cutting itself, so that what is left of one batch begins the next row.
+    """
+
+    length: int
+    # From a batch to its ragged sequences, which are equally long in each example.
+    sequences: Callable[[Features], Features]
+    # From those as dense rows, and the ragged lengths of each row's segments, to the op's result.
+    rows: Callable[[Features, tf.RaggedTensor], Features]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -134,6 +144,11 @@ class Stage(Op):
 
     transform: Callable[[tf.data.Dataset], tf.data.Dataset] = lambda prepared: prepared
     finish: Callable[[Any], Features] | None = None
+    # How many tokens `finish` should get at once to do its work well.
+    least_tokens: int = 0
+    # From a batch to the ragged indices of the examples in each row that `finish` makes of it.
+    members: Callable[[Features], tf.RaggedTensor] | None = None
+    cutting: Cutting | None = None
     # Whether it drops every feature but sequences of numbers.
     only_sequences: bool = False
 

@@ -55,7 +55,7 @@ def build_plan(
     start = builder.known
     with building.building(builder), tf.init_scope():
         steps = [_step(builder, *parts) for parts in zip(calls, factories, range(len(calls)))]
-    plan = Plan(with_kernel(steps, builder.engine, start), builder, start)
+    plan = Plan(with_kernel(steps, builder.engine, start, builder.in_process), builder, start)
     for message in dict.fromkeys(drifts(plan.steps)):
         refuse(message)
     return plan

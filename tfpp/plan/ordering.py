@@ -1,9 +1,10 @@
-"""Decides which ops run on each example, and which wait for the batch."""
+"""Decides which ops can wait: for the batch, or until a host knows which rows are its own."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tfpp.op.kinds import Expand, Stage
 from tfpp.plan.steps import SEED_KEY, Step
 
 
@@ -22,6 +23,22 @@ def split(steps: Sequence[Step], final_batches: bool) -> tuple[list[Step], list[
         )
         (per_batch if can_wait else per_example).append(step)
     return per_example[::-1], per_batch[::-1]
+
+
+def halves(steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
+    """Returns the steps that decide which rows there are, and the rest.
+
+    A step before a filter is among the rest if the filter does not depend on it.
+    """
+    first: list[Step] = []
+    second: list[Step] = []
+    for step in reversed(steps):
+        can_wait = not step.changes_count and all(
+            not isinstance(later.op, (Expand, Stage)) and _are_independent(step, later)
+            for later in first
+        )
+        (second if can_wait else first).append(step)
+    return first[::-1], second[::-1]
 
 
 def _are_independent(first: Step, second: Step) -> bool:

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
-import weakref
 from typing import Any, Callable
 
 import tensorflow as tf
+
+from tfpp.run.stored_stages import restoring_either
 
 # Transformations of one dataset, whose results are Applied again.
 _CHAINED = (
     "batch cache enumerate filter map padded_batch prefetch ragged_batch rebatch repeat shard "
     "shuffle skip take unbatch with_options"
 ).split()
-_EARLIER = (
-    "This checkpoint has the dataset stages of tfpp 0.1.0, so the iterator goes on with those. "
-    "With them ignore_errors drops whole batches, and a checkpoint may not restore if filter_length"
-    " left out a whole batch just before. A new iterator has neither fault."
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,19 +64,7 @@ class Applied(tf.data.Dataset):
     def __iter__(self) -> Any:
         iterator, earlier = iter(self._dataset), self._forms.earlier
         if earlier is not None and tf.executing_eagerly():
-            # A cycle would keep the iterator's threads alive until the next collection.
-            same, restore = weakref.proxy(iterator), type(iterator)._restore_from_tensors
-
-            def restore_either(tensors: Any) -> Any:
-                try:
-                    return restore(same, tensors)
-                except tf.errors.NotFoundError:
-                    same._create_iterator(earlier())
-                    restored = restore(same, tensors)
-                warnings.warn(_EARLIER, stacklevel=1)
-                return restored
-
-            iterator._restore_from_tensors = restore_either
+            restoring_either(iterator, earlier)
         return iterator
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import tensorflow as tf
 
@@ -13,9 +13,12 @@ from tfpp.graph.runs import narrowed, owners_and_places
 from tfpp.graph.tensors import Features, to_tensor
 from tfpp.op.examples import split_rows
 from tfpp.op.kinds import Expand, NewRows, traced
-from tfpp.plan.steps import LAST_SEED_KEY, SEED_KEY, Step
+from tfpp.plan.steps import LAST_SEED_KEY, SEED_KEY, Needs, Step
 from tfpp.run.steps import Run, entering, handed_on, on_each_example
 from tfpp_registry import ConfigError
+
+# Takes the features that pass an op, and returns those that go on to the next.
+_HandOn = Callable[[Features, Needs], Features]
 
 
 class Expansion(NamedTuple):
@@ -34,13 +37,13 @@ def call(step: Step, batch: Features, run: Run, *, loops: bool = True) -> Any:
     return on_each_example(lambda one, run: call(step, one, run, loops=False), batch, run)
 
 
-def passed(step: Step, batch: Features, keep_layout: bool) -> Features:
+def passed(step: Step, batch: Features, hand_on: _HandOn) -> Features:
     kept = {key: value for key, value in batch.items() if step.op.passes(key)}
-    return handed_on(kept, step.needs, keep_layout)
+    return hand_on(kept, step.needs)
 
 
 def filtered(
-    step: Step, batch: Features, run: Run, keep_layout: bool
+    step: Step, batch: Features, run: Run, hand_on: _HandOn = handed_on
 ) -> tuple[Features, tf.Tensor]:
     """Returns the examples that a Filter keeps, and their indices."""
     batch = dict(batch)
@@ -48,10 +51,10 @@ def filtered(
     if wanted.dtype != tf.bool or wanted.shape.rank != 1:
         raise ConfigError(f"{step.name}: a Filter must return one bool for each example.")
     indices = tf.where(wanted)[:, 0]
-    return take_examples(passed(step, batch, keep_layout), indices), indices
+    return take_examples(passed(step, batch, hand_on), indices), indices
 
 
-def expansion(step: Step, batch: Features, run: Run, keep_layout: bool) -> Expansion:
+def expansion(step: Step, batch: Features, run: Run, hand_on: _HandOn = handed_on) -> Expansion:
     assert isinstance(step.op, Expand)
     batch = dict(batch)
     result = call(step, batch, run)
@@ -64,7 +67,7 @@ def expansion(step: Step, batch: Features, run: Run, keep_layout: bool) -> Expan
     splits = narrowed(splits)
     values = tf.nest.pack_sequence_as(lists, [item.values for item in items])
     rows = NewRows(*owners_and_places(splits[1:] - splits[:-1]), values)
-    return Expansion(passed(step, batch, keep_layout), rows, shared)
+    return Expansion(passed(step, batch, hand_on), rows, shared)
 
 
 def expanded(step: Step, others: Features, rows: NewRows, shared: Any) -> Features:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 
 import tensorflow as tf
 
+from tfpp.cores import usable_cores
 from tfpp.graph.tensors import Features
 from tfpp.plan.steps import Step
 from tfpp.run.stream import Stream
@@ -39,7 +39,7 @@ class Fed:
 
         options = tf.data.Options()
         # `batches` may itself come from a dataset, which must not wait for the thread it is on.
-        options.threading.private_threadpool_size = max(2, os.cpu_count() or 1)
+        options.threading.private_threadpool_size = max(2, usable_cores())
         self._dataset = stream.batches().with_options(options)
         self.spec: Features = self._dataset.element_spec
 

@@ -11,7 +11,7 @@ from typing import Any, Callable
 import tensorflow as tf
 
 from tfpp.graph import kernel
-from tfpp.graph.batches import emptied, for_each, tensors_of
+from tfpp.graph.batches import for_each, tensors_of
 from tfpp.graph.tensors import Features, to_tensor
 from tfpp.op.context import Context, running
 from tfpp.op.facts import is_hidden
@@ -94,17 +94,10 @@ def fusing(step: Step) -> contextlib.AbstractContextManager[None]:
     return kernel.using(native.ops() if step.is_fused else None)
 
 
-def handed_on(data: Features, needs: Needs, keep_layout: bool = False) -> Features:
-    """Drops what no later op needs. With `keep_layout`, such a feature stays, but emptied."""
-    result = {}
-    for key, value in data.items():
-        if key == LAST_SEED_KEY and SEED_KEY in data:
-            continue
-        if needs(key):
-            result[key] = value
-        elif keep_layout and not is_hidden(key):
-            result[key] = tf.nest.map_structure(emptied, value)
-    return result
+def handed_on(data: Features, needs: Needs) -> Features:
+    """Drops what no later op needs."""
+    repeated = LAST_SEED_KEY if SEED_KEY in data else None
+    return {key: value for key, value in data.items() if needs(key) and key != repeated}
 
 
 def _run_map(step: Step, data: Features, run: Run) -> Features:

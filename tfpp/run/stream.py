@@ -7,29 +7,30 @@ stored checkpoints fix both, for every string that a release could run.
 from __future__ import annotations
 
 import dataclasses
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Callable
 
 import tensorflow as tf
 
+from tfpp.cores import usable_cores
 from tfpp.graph.batches import set_size, size_of
 from tfpp.graph.random import position_seeds
-from tfpp.graph.tensors import Features, flat_values, is_ragged, map_values, with_flat_values
+from tfpp.graph.tensors import Features
 from tfpp.op.facts import is_hidden
 from tfpp.op.kinds import Expand, Filter, NewRows, Stage
 from tfpp.plan import needs, ordering
 from tfpp.plan.steps import Needs, Step
-from tfpp.run import batching, counts
+from tfpp.run import batching, counts, stored_stages
 from tfpp.run.positions import numbered
 from tfpp.run.skipping import without_failures
-from tfpp.run.steps import Run, fusing, handed_on, run_steps
+from tfpp.run.steps import Run, fusing, run_steps
+from tfpp.run.stored_stages import emptying_unneeded
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import named
 
 # AUTOTUNE allows a batch for each core, finished ones included, which leaves a few cores idle
 # whenever the consumer is slow to take one.
-_PARALLEL_BATCHES = 8 if (os.cpu_count() or 1) < 8 else tf.data.AUTOTUNE
+_PARALLEL_BATCHES = 8 if usable_cores() < 8 else tf.data.AUTOTUNE
 # Each new row repeats its example's features, so a long text is not expanded all at once.
 _ROWS_AT_ONCE = 256
 
@@ -53,7 +54,7 @@ class Stream:
 
     _drop_remainder: bool = False
     _may_be_empty: bool = False
-    _riders: Mapping[str, tuple[str, int]] = dataclasses.field(default_factory=dict)
+    _riders: stored_stages.Riders = dataclasses.field(default_factory=dict)
 
     def examples(self) -> tf.data.Dataset:
         if self.holds != "examples":
@@ -96,7 +97,7 @@ class Stream:
 
     def _run_maps(self, steps: list[Step], needed: Needs) -> None:
         def preprocess(data: Features, run: Run) -> Features:
-            result = handed_on(run_steps(steps, data, run), needed, keep_layout=True)
+            result = emptying_unneeded(run_steps(steps, data, run), needed)
             if any(map(is_hidden, result)):
                 self.differs_from_layout_1 = True
                 if self.stage_layout == 1:
@@ -120,9 +121,14 @@ class Stream:
             self.batches()
         op = step.op
         if isinstance(op, Filter):
-            self._map(lambda batch, run: counts.filtered(step, batch, run, True)[0], [step])
+            self._map(
+                lambda batch, run: counts.filtered(step, batch, run, emptying_unneeded)[0], [step]
+            )
         elif isinstance(op, Expand):
-            self._map(lambda batch, run: tuple(counts.expansion(step, batch, run, True)), [step])
+            self._map(
+                lambda batch, run: tuple(counts.expansion(step, batch, run, emptying_unneeded)),
+                [step],
+            )
             self.dataset = self.dataset.flat_map(_plain(lambda *parts: self._rows(step, *parts)))
         else:
             assert isinstance(op, Stage)
@@ -135,16 +141,10 @@ class Stream:
         self.holds, self._may_be_empty = "uneven batches", not isinstance(op, Expand)
 
     def _rows(self, step: Step, others: Features, rows: NewRows, shared: Any) -> tf.data.Dataset:
-        assert isinstance(step.op, Expand)
-        riders = step.op.riders
-
         def rows_from(start: tf.Tensor) -> Features:
             some = tf.nest.map_structure(lambda part: part[start : start + _ROWS_AT_ONCE], rows)
             result = counts.expanded(step, others, some, shared)
-            self._riders = {key: riders[key] for key in riders if key in result}
-            for key, (host, bit) in self._riders.items():
-                codes = flat_values(result.pop(key)) * 2**bit
-                result[host] = map_values(codes.__add__, result[host])
+            result, self._riders = stored_stages.mounted(step, result)
             return result
 
         count = tf.size(rows.owners, tf.int64)
@@ -162,7 +162,9 @@ class Stream:
 
         def on_element(element: Any, seeds: tf.Tensor | None = None) -> Any:
             run = Run(batched, lambda: asked.append(True) if seeds is None else seeds)
-            return _on_features(lambda data: function(_dismount(data, riders), run), element)
+            return _on_features(
+                lambda data: function(stored_stages.dismounted(data, riders), run), element
+            )
 
         def unnumbered(*element: Any) -> Any:
             is_tuple = type(self.dataset.element_spec) is tuple
@@ -219,16 +221,3 @@ def _on_features(function: Callable[[Features], Any], element: Any) -> Any:
             members[index] = function(dict(member))
             return type(element)(*members) if hasattr(element, "_fields") else tuple(members)
     return function(element)
-
-
-def _dismount(data: Features, riders: Mapping[str, tuple[str, int]]) -> Features:
-    for key, (host, bit) in riders.items():
-        values = flat_values(data[host])
-        # The items of a row all carry the same code.
-        codes = tf.bitwise.right_shift(
-            (values if is_ragged(data[host]) else values[..., :1]) + 1, bit
-        )
-        values -= codes * 2**bit
-        data = {**data, key: with_flat_values(data[host], codes)}
-        data[host] = with_flat_values(data[host], values)
-    return data

@@ -57,6 +57,12 @@ class Recorder(Disk):
         """The names that were asked for, and the content of the files that were read."""
         return list(self._paths), list(self._files.values())
 
+    def contents_outside(self, names: list[str]) -> list[bytes]:
+        """The content of the files that were read, but for those that `names` stand for."""
+        roots = [_absolute(self._paths[name]) for name in names]
+        files = self._files.items()
+        return [data for path, data in files if not any(_holds(root, path) for root in roots)]
+
     def bundle(self) -> bytes:
         if sum(map(len, self._files.values())) > MAX_BYTES:
             raise ConfigError(f"the config string's files exceed {MAX_BYTES >> 20} MiB in all.")

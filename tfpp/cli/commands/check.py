@@ -23,8 +23,8 @@ from tfpp.cli import input_flags, pipeline_flags, progress, terminal
 from tfpp_registry.errors import ConfigError, UnknownNameError
 
 if TYPE_CHECKING:
-    from tfpp.data.columns import Field
     from tfpp.data.loading.config import SourceConfig
+    from tfpp.data.schema.fields import Field
     from tfpp.graph.tensors import Features
     from tfpp.plan.steps import Step
 
@@ -58,7 +58,7 @@ def _check(
 ) -> list[str]:
     """Prints the signatures and the warnings, and returns the warnings."""
     from tfpp.cli import traps
-    from tfpp.data.columns import fields_of
+    from tfpp.data.schema.fields import fields_of
     from tfpp.plan.build import build_plan
     from tfpp.plan.traps import traps as traps_in_ops
 
@@ -89,8 +89,8 @@ def _check(
 
 def _check_folder(path: str) -> None:
     from tfpp.cli.commands.prepare import summary
-    from tfpp.data.prepared import reading
-    from tfpp.data.prepared.folder import Folder
+    from tfpp.data.sources import prepared as reading
+    from tfpp.data.sources.prepared_folder import Folder
     from tfpp.op.facts import is_hidden
 
     folder = Folder(path)
@@ -124,7 +124,7 @@ def _output_spec(
 def _specs_without_input(
     declarations: list[str], steps: Sequence[Step], pipeline: pipeline_flags.Pipeline
 ) -> tuple[Features, Features]:
-    from tfpp.data.schema import batch_spec, fields_in, parse_fields
+    from tfpp.data.schema.types import batch_spec, fields_in, parse_fields
 
     # `_` holds the place of a first feature, until an op asks for one by name.
     types = parse_fields(declarations) or {"_": None}

@@ -33,7 +33,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def main(flags: absl_flags.FlagValues) -> None:
     import tensorflow as tf
 
-    from tfpp.data.schema import batch_spec, fields_in, parse_fields
+    from tfpp.data.schema.types import batch_spec, fields_in, parse_fields
     from tfpp.run.export import export
 
     pipeline = pipeline_flags.read(flags)

@@ -20,8 +20,8 @@ from tfpp.cli import input_flags, pipeline_flags, progress, terminal
 from tfpp_registry import ConfigError
 
 if TYPE_CHECKING:
-    from tfpp.data.prepared.folder import Folder
-    from tfpp.data.prepared.job import Request
+    from tfpp.data.sources.prepared_folder import Folder
+    from tfpp.data.writing.job import Request
 
 POSITIONAL = "input"
 
@@ -76,7 +76,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 
 def main(flags: absl_flags.FlagValues) -> None:
-    from tfpp.data.prepared.folder import Folder
+    from tfpp.data.sources.prepared_folder import Folder
 
     if not flags.output or flags.output == "-":
         raise ConfigError("name the folder to write with --output.")
@@ -101,7 +101,7 @@ def _part(flag: str | None) -> tuple[int, int]:
 
 
 def _requests(flags: absl_flags.FlagValues) -> dict[str, Request]:
-    from tfpp.data.prepared.job import Request
+    from tfpp.data.writing.job import Request
 
     pipeline = pipeline_flags.read(flags)
     if not input_flags.names_input(flags, pipeline):
@@ -116,15 +116,17 @@ def _requests(flags: absl_flags.FlagValues) -> dict[str, Request]:
             flags.on_error or pipeline.on_error,
             flags.shards,
             pipeline.engine,
+            source.split,
+            source.index,
         )
         for source in input_flags.sources(flags, pipeline, takes_pipe=False)
     }
 
 
 def _prepare(request: Request, folder: Folder, part: tuple[int, int], launcher: Any) -> None:
-    from tfpp.data.prepared.job import plan_job
-    from tfpp.data.prepared.preparing import Preparation
-    from tfpp.data.prepared.shards import ShardMaker
+    from tfpp.data.writing.job import plan_job
+    from tfpp.data.writing.preparing import Preparation
+    from tfpp.data.writing.shards import ShardMaker
 
     planned = plan_job(request)
     preparation = Preparation(planned, folder)

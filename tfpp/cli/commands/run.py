@@ -21,10 +21,9 @@ from tfpp.cli import input_flags, pipeline_flags, process, progress, terminal
 from tfpp_registry import ConfigError
 
 if TYPE_CHECKING:
-    from tfpp.data.columns import Columns, Field
-    from tfpp.data.inputs import Inputs
-    from tfpp.plan.steps import Step
-    from tfpp.run.feeding import Fed
+    from tfpp.data.loading.inputs import Inputs
+    from tfpp.data.schema.columns import Columns
+    from tfpp.data.schema.fields import Field
 
 POSITIONAL = "input"
 
@@ -46,18 +45,14 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         "shards", 1, "Deal the examples to this many files.", lower_bound=1, flag_values=flags
     )
     absl_flags.DEFINE_bool("overwrite", False, "Replace an earlier output.", flag_values=flags)
-    absl_flags.DEFINE_string(
-        "service",
-        None,
-        "Run the ops on the workers of the tf.data service at HOST:PORT.",
-        flag_values=flags,
-    )
     input_flags.define(flags)
 
 
 def main(flags: absl_flags.FlagValues) -> None:
-    from tfpp.data.columns import columns_of, fields_of
-    from tfpp.data.output import Output
+    from tfpp.data.schema.columns import columns_of
+    from tfpp.data.schema.fields import fields_of
+    from tfpp.data.writing.output import Output
+    from tfpp.run.feeding import Fed
     from tfpp.run.tokens import counted, marking_tokens, unmarked, without_marks
 
     pipeline = pipeline_flags.read(flags)
@@ -77,7 +72,13 @@ def main(flags: absl_flags.FlagValues) -> None:
         written: list[Field] = []
         for name, plan, inputs in parts:
             with contextlib.ExitStack() as stack:
-                results = _results(stack.enter_context(inputs), plan.steps, pipeline, flags.service)
+                results = Fed(
+                    stack.enter_context(inputs),
+                    inputs.spec,
+                    plan.steps,
+                    batch_size=pipeline.batch_size,
+                    seed=pipeline.seed,
+                )
                 fields = fields_of(without_marks(results.spec))
                 if not written:
                     written, write = fields, writing.enter_context(output.writing(fields))
@@ -121,32 +122,12 @@ class _Growth:
         for path, column in columns.items():
             if column.values.dtype == object:
                 self._written["/".join(path)] += sum(map(len, column.values))
-        read = self._inputs.text_bytes
+        read = self._inputs.content_bytes
         for name, size in self._written.most_common(1):
             if size > max(_MOST_GROWTH * read, _NOTABLE_BYTES):
                 self._warned = True
                 terminal.warn(
                     f"the output already repeats {size / 1e6:,.0f} MB under {name!r}, from "
-                    f"{read / 1e6:,.1f} MB of text. If it is not needed in every example, end the "
+                    f"{read / 1e6:,.1f} MB of input. If it is not needed in every example, end the "
                     f"ops with drop({name.split('/')[0]!r}) or keep(...)."
                 )
-
-
-def _results(
-    inputs: Inputs, steps: list[Step], pipeline: pipeline_flags.Pipeline, address: str | None
-) -> Fed:
-    from tfpp.run import service
-    from tfpp.run.feeding import Fed
-
-    source: Inputs | service.Remote = inputs
-    if address is not None:
-        remote_steps, steps = service.split(steps)
-        source = service.Remote(
-            inputs,
-            inputs.spec,
-            remote_steps,
-            address,
-            seed=pipeline.seed,
-            warn=terminal.warn,
-        )
-    return Fed(source, source.spec, steps, batch_size=pipeline.batch_size, seed=pipeline.seed)

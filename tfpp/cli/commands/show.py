@@ -22,7 +22,7 @@ from tfpp_registry import ConfigError
 
 if TYPE_CHECKING:
     from tfpp.cli.image_grid import Panel
-    from tfpp.data.inputs import Inputs
+    from tfpp.data.loading.inputs import Inputs
     from tfpp.graph.tensors import Features
     from tfpp.op.building import Known
     from tfpp.plan.plan import Plan
@@ -61,7 +61,7 @@ def main(flags: absl_flags.FlagValues) -> None:
     import tensorflow as tf
 
     from tfpp.cli import image_grid
-    from tfpp.data.output import write_whole
+    from tfpp.data.writing.output import write_whole
     from tfpp.plan.build import build_plan
 
     pipeline = pipeline_flags.read(flags)
@@ -137,7 +137,8 @@ def _views(results: Fed, known: Known, limit: int, panels: list[Panel] | None) -
     """Also adds each example to `panels`, if that is a list."""
     from tfpp.cli.feature_view import cells_of, shape_of
     from tfpp.cli.image_grid import panels_of
-    from tfpp.data.columns import columns_of, fields_of
+    from tfpp.data.schema.columns import columns_of
+    from tfpp.data.schema.fields import fields_of
     from tfpp.run.tokens import unmarked, without_marks
 
     fields = fields_of(without_marks(results.spec))

@@ -11,8 +11,10 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import functools
+import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Callable
 
 from absl import flags as absl_flags
 
@@ -22,6 +24,7 @@ from tfpp_registry import ConfigError
 if TYPE_CHECKING:
     from tfpp.cli.measuring import Cuts, Lengths, Measurements
     from tfpp.data.loading.config import SourceConfig
+    from tfpp.data.loading.pipeline import SourcePipeline
     from tfpp.graph.tensors import Features
     from tfpp.plan.steps import Step
 
@@ -65,17 +68,20 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 def main(flags: absl_flags.FlagValues) -> None:
     from tfpp.cli import histogram
-    from tfpp.data.output import write_whole
+    from tfpp.data.writing.output import write_whole
 
     pipeline = pipeline_flags.read(flags)
     if flags.plot is not None:
         plots.check_can_save(flags.plot, "--plot", overwrite=flags.overwrite)
     sources = input_flags.sources(flags, pipeline)
-    plotted, usage = {}, []
+    packed = functools.cache(lambda: _as_loaded(sources, pipeline))
+    plotted, totals = {}, []
     for source in sources:
-        features, totals = _report(source, pipeline)
+        features, total = _report(source, pipeline, packed)
         plotted.update({f"{source.name} {title}".strip(): v for title, v in features.items()})
-        usage.append((source.name or "data", _usage(source, totals, pipeline, flags.steps)))
+        totals.append(total)
+    parts = zip(sources, totals, _rows_drawn(sources, totals, pipeline, flags.steps))
+    usage = [(source.label, _usage(total, *drawn, flags.steps)) for source, total, drawn in parts]
     if flags.steps:
         _print(f"In {terminal.count(flags.steps, 'step')} of {pipeline.batch_size:,} rows", usage)
     elif len(sources) > 1:
@@ -85,26 +91,78 @@ def main(flags: absl_flags.FlagValues) -> None:
         terminal.note(f"Saved {flags.plot}.")
 
 
-def _usage(
-    source: SourceConfig, totals: _Totals, pipeline: pipeline_flags.Pipeline, steps: int | None
-) -> str:
+def _rows_drawn(
+    sources: Sequence[SourceConfig],
+    totals: Sequence[_Totals],
+    pipeline: pipeline_flags.Pipeline,
+    steps: int | None,
+) -> list[tuple[float, float]]:
+    """Returns each source's share of the rows in that many steps, and about their number."""
+    import numpy as np
+
+    from tfpp.data.loading.config import weight_at
+
+    left = np.array(
+        [total.examples_out * (s.epochs or np.inf) for s, total in zip(sources, totals)]
+    )
+    by_size = np.isfinite(left).all() and sources[0].weights is None
+    sizes, drawn = left.copy(), np.zeros(len(sources))
+    firsts = sorted({0, *(step for source in sources for step, _ in source.weights or ())})
+    for first, end in zip(firsts, [*firsts[1:], np.inf]):
+        rows = max(0, min(end, steps or 1) - first) * pipeline.batch_size
+        weights = sizes if by_size else np.array([weight_at(source, first) for source in sources])
+        # The others share the rows of a source that has run out.
+        while rows > 0.5 and (live := weights * (left > 0.5)).any():
+            shares = live / live.sum()
+            taken = min(rows, (left[live > 0] / shares[live > 0]).min())
+            drawn, left, rows = drawn + taken * shares, left - taken * shares, rows - taken
+    return [(count / max(drawn.sum(), 1), count) for count in drawn.tolist()]
+
+
+def _usage(totals: _Totals, fraction: float, rows: float, steps: int | None) -> str:
     """Tokens are those of the fullest token feature, so that inputs and targets count once."""
     tokens = max((totals.positions - totals.padding).values(), default=0)
-    share = f"{source.share:.1%} of the rows"
+    share = f"{fraction:.1%} of the rows"
     if not totals.examples_out:
-        return f"{share}, but the ops leave none"
+        return "the ops leave no rows"
     if not steps:
         return f"{share}; an epoch has {totals.examples_out:,} rows and {tokens:,} tokens"
-    epochs = steps * pipeline.batch_size * source.share / totals.examples_out
+    epochs = rows / totals.examples_out
     shown = f"{epochs:,.2f}" if epochs >= 1 else f"{epochs:.2g}"
     return f"{share}, {round(epochs * tokens):,} tokens, {shown} epochs of {tokens:,} tokens"
 
 
+def _as_loaded(
+    sources: list[SourceConfig], pipeline: pipeline_flags.Pipeline
+) -> dict[str, SourcePipeline]:
+    """The sources as `load` has them. Which examples share a packed row depends on its order."""
+    from tfpp.data.loading.config import InputConfig, read_input
+    from tfpp.data.loading.loader import Loader, open_sources
+
+    config = InputConfig(sources, pipeline.batch_size)
+    if pipeline.section is not None:
+        given = {
+            name: pipeline_flags.entry(pipeline.section, name)
+            for name in ("shuffle", "keep_strings", "on_error")
+        }
+        config = dataclasses.replace(
+            read_input({"data": "-", "batch_size": pipeline.batch_size, **given}), sources=sources
+        )
+    config = dataclasses.replace(config, engine=pipeline.engine)
+    return {one.name: one for one in Loader(config, open_sources(config), pipeline.seed).pipelines}
+
+
 def _report(
-    source: SourceConfig, pipeline: pipeline_flags.Pipeline
+    source: SourceConfig,
+    pipeline: pipeline_flags.Pipeline,
+    loaded: Callable[[], dict[str, SourcePipeline]],
 ) -> tuple[dict[str, Lengths], _Totals]:
     from tfpp.cli.measuring import Measurements
-    from tfpp.data.columns import columns_of, fields_of
+    from tfpp.data.loading.inputs import Inputs
+    from tfpp.data.schema.columns import columns_of
+    from tfpp.data.schema.fields import fields_of
+    from tfpp.data.surveying import epoch_of_rows
+    from tfpp.op import Stage
     from tfpp.run import tokens
     from tfpp.run.feeding import Fed
 
@@ -112,14 +170,23 @@ def _report(
     inputs = input_flags.open_inputs(source, plan, pipeline.batch_size)
     measured, totals = Measurements(plan), _Totals()
     with contextlib.ExitStack() as stack:
-        results = Fed(
+        marked = tokens.marking_tokens(measured.plan)
+        fed = Fed(
             totals.counting_input(stack.enter_context(inputs)),
             inputs.spec,
-            tokens.marking_tokens(measured.plan).steps,
+            marked.steps,
             batch_size=pipeline.batch_size,
             seed=pipeline.seed,
         )
-        fields_of(tokens.without_marks(results.spec))
+        fields_of(tokens.without_marks(fed.spec))
+        results: Iterable[Features] = fed
+        packs = any(isinstance(step.op, Stage) and step.op.finish for step in plan.steps)
+        if packs and all(
+            file.label == file.path and file.size is not None for file in inputs.source.files
+        ):
+            own = loaded()[source.label]
+            results = epoch_of_rows(own, marked)
+            totals.examples_in, inputs = own.source.count(sys.maxsize) or 0, Inputs(own.source)
         if not measured.lengths and not any(facts.tokenizer for _, facts in plan.known.items()):
             raise ConfigError("the pipeline has no tokenizer op, so there are no tokens to count.")
         show_progress = stack.enter_context(progress.reading(inputs))

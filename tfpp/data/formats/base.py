@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, Union
+from typing import Any, ClassVar, NamedTuple, Protocol, Union
 
-from tfpp.data.columns import Columns
-from tfpp.data.files import File
-from tfpp.data.options import ReadOptions
-from tfpp.data.schema import Object
+import numpy as np
+import pyarrow as pa
+
+from tfpp.data.files.file import File
+from tfpp.data.formats.options import ReadOptions
+from tfpp.data.schema.arrays import Arrays
+from tfpp.data.schema.types import Object
 
 # How much larger than its file compressed text is taken to be.
 EXPANSION = 4
@@ -37,17 +40,25 @@ class Block:
     def examples(self) -> Iterable[Numbered]:
         return self._examples
 
-    def _joined(self, blocks: Sequence[Any]) -> Block | None:
-        """One block for several of this class, where that makes `_columns` faster."""
-        return None
+    def _numbers(self) -> np.ndarray:
+        return np.array([number for number, _ in self.examples()], np.int64)
 
     def _types(self) -> Object | None:
         """The types that the file stores, if it does."""
         return None
 
-    def _columns(self, types: Object) -> tuple[Columns, Sequence[int]] | None:
-        """A faster way to the same columns and numbers. None leaves the block to `examples`."""
+    def _arrays(self, types: Object) -> Arrays | None:
+        """A faster way to the same values. None leaves the block to `examples`."""
         return None
+
+
+class FileIndex(Protocol):
+    """Gives the records of one file in any order."""
+
+    count: int
+
+    def read(self, indices: np.ndarray) -> tuple[list[bytes], np.ndarray]:
+        """Returns the records at ascending indices, and their places as `Records` has them."""
 
 
 class Reader:
@@ -59,6 +70,8 @@ class Reader:
     unit: ClassVar[str] = "row"
     # Whether `blocks` takes a count of None, and then reads a pipe or a file in little memory.
     _streams: ClassVar[bool] = False
+    # Whether the examples' numbers are right from whichever block it starts.
+    _knows_numbers: ClassVar[bool] = False
 
     def __init__(self, options: ReadOptions) -> None:
         self.options = options
@@ -75,6 +88,73 @@ class Reader:
         The examples' numbers need to be right only when `first` is 0.
         """
         raise NotImplementedError
+
+    def _count(self, file: File) -> int | None:
+        """The number of examples, if the file states it."""
+        return None
+
+    def _index(self, file: File) -> FileIndex | None:
+        """For a format that has random access of its own."""
+        return None
+
+
+class RecordReader(Reader):
+    """Reads a format in which each example is a stretch of bytes, such as a line.
+
+    Records are shuffled as they are, and parsed only by the host that needs them.
+    """
+
+    def example(self, record: bytes) -> dict[str, Any] | Exception:
+        """Returns the Python values of one record, or why it has none."""
+        raise NotImplementedError
+
+    def arrays(self, records: pa.LargeBinaryArray, types: Object) -> Arrays | None:
+        """Parses many records at once. None leaves them to `example`."""
+        return None
+
+    def stored_types(self) -> Object | None:
+        return None
+
+    def can_index(self, file: File) -> bool:
+        """Whether the places of its records are offsets in the file as it is stored."""
+        return False
+
+    def is_whole(self, record: bytes, is_last: bool) -> bool:
+        """Whether some bytes that an index points at can be one record."""
+        return True
+
+
+class Records(Block):
+    """Unparsed examples. A record's place is its offset in the file's content, or its number."""
+
+    def __init__(self, reader: RecordReader, records: Any, places: Any, numbers: Any) -> None:
+        self.reader, self.records, self.places, self.numbers = reader, records, places, numbers
+
+    def examples(self) -> Iterator[Numbered]:
+        for number, record in zip(self.numbers, self.records):
+            yield int(number), self.reader.example(record.as_py())
+
+    def _numbers(self) -> np.ndarray:
+        return self.numbers
+
+    def _types(self) -> Object | None:
+        return self.reader.stored_types()
+
+    def _arrays(self, types: Object) -> Arrays | None:
+        return self.reader.arrays(self.records, types) if len(self.records) else None
+
+
+def split_at(data: bytes, bounds: np.ndarray) -> pa.LargeBinaryArray:
+    """Returns the records between consecutive int64 offsets, without copying them."""
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
+    return pa.LargeBinaryArray.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
+
+
+def end_to_end(records: pa.LargeBinaryArray) -> tuple[pa.Buffer, np.ndarray]:
+    """The inverse of `split_at`."""
+    _, offsets, data = records.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(records) + 1, 8 * records.offset)
+    return data[bounds[0] : bounds[-1]], bounds - bounds[0]
 
 
 def cut_by_size(file: File, block_bytes: int, *, compressed: bool, in_order: bool = False) -> Cut:

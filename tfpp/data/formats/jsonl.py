@@ -1,97 +1,74 @@
-"""JSON Lines. Where pyarrow is installed, it reads the blocks that hold nothing unusual."""
+"""JSON Lines.
+
+pyarrow parses the lines that hold nothing unusual. It cannot give a value's own JSON text or say
+what is wrong with a line, so Python's parser takes the rest.
+"""
 
 from __future__ import annotations
 
 import collections
-import functools
-import importlib.util
 import json
-import struct
-from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tfpp.data.columns import Columns
-from tfpp.data.formats.base import Numbered
-from tfpp.data.formats.lines import LineReader, Lines
-from tfpp.data.schema import Message, Object, Type, innermost
-from tfpp.data.values import Twice
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from tfpp.data.formats.base import end_to_end
+from tfpp.data.formats.lines import LineReader, are_plain_text
+from tfpp.data.schema import from_arrow
+from tfpp.data.schema.arrays import Arrays
+from tfpp.data.schema.from_values import Twice
+from tfpp.data.schema.types import Message, Object, Type, innermost
 from tfpp_registry import Registry
-
-# A larger block may hold a line that is over the limit.
-_MOST_FAST_BYTES = 2**26
-
-
-class _Objects(Lines):
-    def examples(self) -> Iterator[Numbered]:
-        for number, line in self.lines():
-            if isinstance(line, Exception):
-                yield number, line
-            elif line and not line.isspace():
-                yield number, _parse(line)
-
-    def _joined(self, blocks: Sequence[Any]) -> Lines:
-        # A file's last line may have no end.
-        parts = [b.data if b.data[-1:] in b"\n" else b.data + b"\n" for b in blocks]
-        return _Objects(b"".join(parts), 0, self._encoding)
-
-    def _columns(self, types: Object) -> tuple[Columns, Sequence[int]] | None:
-        is_suitable = 0 < len(self.data) < _MOST_FAST_BYTES and not self.lone_crs
-        if not (is_suitable and _has_arrow() and _suits_arrow(types, types.closed)):
-            return None
-        import pyarrow as pa
-        import pyarrow.json
-
-        from tfpp.data import arrow
-
-        try:
-            # Older versions of pyarrow do not look for bytes that are not UTF-8.
-            offsets = pa.py_buffer(struct.pack("=2i", 0, len(self.data)))
-            pa.StringArray.from_buffers(1, offsets, pa.py_buffer(self.data)).validate(full=True)
-            table = pyarrow.json.read_json(
-                pa.BufferReader(self.data),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(self.data) + 1),
-                pyarrow.json.ParseOptions(
-                    explicit_schema=pa.schema(
-                        [*_arrow_type(types), *((name, pa.null()) for name in types.unseen)]
-                    ),
-                    unexpected_field_behavior="error" if types.closed else "ignore",
-                ),
-            )
-        except (pa.ArrowException, UnicodeError):
-            return None
-        # pyarrow would also take two objects on a line, or one on several.
-        columns = arrow.columns(table, types) if table.num_rows == self.count else None
-        return columns and (columns, range(self.before + 1, self.before + 1 + self.count))  # type: ignore[return-value]
 
 
 @Registry.register("formats.jsonl")
 class JsonLinesReader(LineReader):
     extensions = ("jsonl", "ndjson", "json")
-    _block = _Objects
+
+    def example(self, record: bytes) -> dict[str, Any] | Exception:
+        line = self.text(record)
+        return line if isinstance(line, Exception) else _parse(line.rstrip("\r\n"))
+
+    def arrays(self, records: pa.LargeBinaryArray, types: Object) -> Arrays | None:
+        data, bounds = end_to_end(records)
+        if len(data) >= 2**31 - 1 or not (_are_in_braces(data, bounds) and are_plain_text(records)):
+            return None
+        fields = [*_arrow_type(types), *((name, pa.null()) for name in types.unseen)]
+        # pyarrow has one rule for unknown fields at every depth.
+        rule = "error" if types.closed else "infer" if _has_closed_object(types) else "ignore"
+        try:
+            table = pyarrow.json.read_json(
+                pa.BufferReader(data),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                pyarrow.json.ParseOptions(pa.schema(fields), unexpected_field_behavior=rule),
+            )
+        except (pa.ArrowException, UnicodeError):
+            return None
+        return from_arrow.arrays(table, types) if table.num_rows == len(records) else None
 
 
-@functools.cache
-def _has_arrow() -> bool:
-    return importlib.util.find_spec("pyarrow") is not None
+def _are_in_braces(data: pa.Buffer, bounds: np.ndarray) -> bool:
+    """pyarrow would take an object that spans lines. Those cannot all start and end like one."""
+    codes, lasts = np.frombuffer(data, np.uint8), bounds[1:] - 1
+    for line_end in b"\n\r":
+        lasts -= codes[lasts] == line_end
+    return bool((codes[bounds[:-1]] == ord("{")).all() and (codes[lasts] == ord("}")).all())
 
 
-def _suits_arrow(type_: Type, closed: bool) -> bool:
-    """pyarrow has one rule for unknown fields at every depth."""
+def _has_closed_object(type_: Type) -> bool:
     item, _ = innermost(type_)
-    if not isinstance(item, Object):
-        return item != "json"
-    is_alike = item.closed == closed and not isinstance(item, Message)
-    return is_alike and all(_suits_arrow(child, closed) for child in item.values())
+    return isinstance(item, Object) and (item.closed or any(map(_has_closed_object, item.values())))
 
 
 def _arrow_type(type_: Type) -> Any:
-    import pyarrow as pa
-
     if isinstance(type_, dict):
-        return pa.struct({name: _arrow_type(item) for name, item in type_.items()})
+        names = list(type_)[:2] if isinstance(type_, Message) else type_
+        return pa.struct({name: _arrow_type(type_[name]) for name in names})
     if isinstance(type_, list):
         return pa.list_(_arrow_type(type_[0]))
-    dtype = type_ or "string"
+    dtype = "null" if type_ == "json" else type_ or "string"
     return pa.type_for_alias(
         "float64" if "float" in dtype else "int64" if "int" in dtype else dtype
     )

@@ -7,49 +7,26 @@ file belongs to the stretch that completes it.
 from __future__ import annotations
 
 import codecs
-import functools
 import itertools
 import re
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from tfpp.data.files import DamagedError, File
-from tfpp.data.formats.base import Block, Cut, Reader, cut_by_size
+from tfpp.data.files.compression import DamagedError
+from tfpp.data.files.file import File
+from tfpp.data.formats.base import Cut, RecordReader, Records, cut_by_size, end_to_end, split_at
+from tfpp.data.schema import from_values
 
 MAX_LINE_CHARACTERS = 128 * 2**20
 
 _LINE_END = re.compile(b"\r\n?|\n")
-_FIRST_SEARCH_BYTES = 2**13
+# The bytes with which a blank line can start: those of spaces, and of a byte-order mark.
+_MAY_BE_BLANK = np.isin(range(256), [*range(9, 14), *range(28, 33), 0xC2, 0xE1, 0xE2, 0xE3, 0xEF])
 # What another encoding cannot decode becomes a byte that is not UTF-8, to be found on its line.
 codecs.register_error("tfpp", lambda error: ("\udcff", error.end))
-
-
-class Lines(Block):
-    """Whole lines in UTF-8, and the number of those before them."""
-
-    def __init__(self, data: bytes, before: int, encoding: str) -> None:
-        self.data, self.before, self._encoding = data, before, encoding
-
-    @functools.cached_property
-    def lone_crs(self) -> int:
-        return self.data.count(b"\r") - self.data.count(b"\r\n") if b"\r" in self.data else 0
-
-    @functools.cached_property
-    def count(self) -> int:
-        line_feeds = np.count_nonzero(np.frombuffer(self.data, np.uint8) == ord("\n"))
-        return int(line_feeds) + self.lone_crs + (self.data[-1:] not in b"\r\n")
-
-    def lines(self, *, keepends: bool = False) -> Iterator[tuple[int, str | Exception]]:
-        for number, raw in enumerate(self.data.splitlines(keepends), self.before + 1):
-            try:
-                # Files joined with `cat` have a byte-order mark at the start of each part.
-                line = raw.decode().removeprefix("\ufeff")
-            except UnicodeError:
-                yield number, ValueError(not_text(self._encoding))
-                continue
-            yield number, ValueError(_too_long()) if len(line) > MAX_LINE_CHARACTERS else line
 
 
 def not_text(encoding: str) -> str:
@@ -63,36 +40,57 @@ def _too_long() -> str:
     return f"it has over {MAX_LINE_CHARACTERS:,} characters; split the text."
 
 
-class LineReader(Reader):
+class LineReader(RecordReader):
+    """Each line that is not blank is a record, with its line end."""
+
     unit = "line"
     _streams = True
-    _block: type[Lines] = Lines
 
-    def is_plain(self, file: File) -> bool:
+    def can_index(self, file: File) -> bool:
         return file.compression is None and self._is_utf8()
+
+    def is_whole(self, record: bytes, is_last: bool) -> bool:
+        return record.find(b"\n", 0, -1) < 0 and (is_last or record.endswith((b"\n", b"\r")))
 
     def cut(self, file: File, block_bytes: int) -> Cut:
         compressed = file.compression is not None
         return cut_by_size(file, block_bytes, compressed=compressed, in_order=not self._is_utf8())
 
     def blocks(self, file: File, count: Any, first: int) -> Iterator[Any]:
-        if count is not None and self.is_plain(file):
-            return self._numbered(file, _ranges(file, count, first), is_start=first == 0)
+        return map(_without_blanks, self.all_lines(file, count, first))
+
+    def all_lines(self, file: File, count: int | None, first: int) -> Iterator[Records]:
+        if count is not None and self.can_index(file):
+            ranges = (_lines_starting_in(file, *file.bounds(i, count)) for i in range(first, count))
+            return self._numbered(file, ranges, is_start=first == 0)
         pieces = _whole_lines(self._in_utf8(file.stretches(count, file.compression)), count)
         return itertools.islice(self._numbered(file, pieces, is_start=True), first, None)
+
+    def text(self, line: bytes) -> str | Exception:
+        """Decodes a line, with its end."""
+        try:
+            # Files joined with `cat` have a byte-order mark at the start of each part.
+            text = line.decode().removeprefix("\ufeff")
+        except UnicodeError:
+            return ValueError(not_text(self.options.encoding))
+        is_long = len(text) > MAX_LINE_CHARACTERS and len(text.rstrip("\r\n")) > MAX_LINE_CHARACTERS
+        return ValueError(_too_long()) if is_long else text
 
     def _is_utf8(self) -> bool:
         return codecs.lookup(self.options.encoding).name in ("utf-8", "utf-8-sig")
 
-    def _numbered(self, file: File, pieces: Iterator[bytes], *, is_start: bool) -> Iterator[Lines]:
+    def _numbered(
+        self, file: File, pieces: Iterator[tuple[int, bytes]], *, is_start: bool
+    ) -> Iterator[Records]:
         before = 0
         try:
-            for data in pieces:
+            for offset, data in pieces:
                 if is_start and before < 2:
                     self._check_for_utf16(file, data, before)
-                block = self._block(data, before, self.options.encoding)
-                yield block
-                before += block.count
+                bounds = _line_bounds(data)
+                numbers = np.arange(before + 1, before + len(bounds))
+                yield Records(self, split_at(data, bounds), bounds[:-1] + offset, numbers)
+                before += len(numbers)
         except DamagedError as error:
             raise file.error(before + 1, error) from None
 
@@ -116,10 +114,34 @@ class LineReader(Reader):
             raise DamagedError(not_text(self.options.encoding)) from None
 
 
-def _ranges(file: File, count: int, first: int) -> Iterator[bytes]:
-    with file.open() as stream:
-        for index in range(first, count):
-            yield _lines_starting_in(stream, *file.bounds(index, count))
+def are_plain_text(lines: pa.LargeBinaryArray) -> bool:
+    """Whether the lines are all UTF-8, and none can be over a limit."""
+    try:
+        lines.view(pa.large_string()).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    longest = np.diff(end_to_end(lines)[1]).max()
+    return longest <= min(MAX_LINE_CHARACTERS, from_values.MAX_TEXT_BYTES)
+
+
+def _line_bounds(data: bytes) -> np.ndarray:
+    codes = np.frombuffer(data, np.uint8)
+    is_end = codes == ord("\n")
+    if b"\r" in data:
+        is_end[:-1] |= (codes[:-1] == ord("\r")) & ~is_end[1:]
+    is_end[-1:] = True
+    return np.concatenate([[0], np.flatnonzero(is_end) + 1]).astype(np.int64, copy=False)
+
+
+def _without_blanks(block: Records) -> Records:
+    data, bounds = end_to_end(block.records)
+    doubtful = np.flatnonzero(_MAY_BE_BLANK[np.frombuffer(data, np.uint8)[bounds[:-1]]])
+    if not len(doubtful):
+        return block
+    lines = (line.decode(errors="replace") for line in block.records.take(doubtful).to_pylist())
+    is_blank = [not line.removeprefix("\ufeff").strip() for line in lines]
+    kept = np.delete(np.arange(len(block.records)), doubtful[is_blank])
+    return Records(block.reader, block.records.take(kept), block.places[kept], block.numbers[kept])
 
 
 def _next_line_end(data: bytes, place: int) -> re.Match[bytes] | None:
@@ -130,35 +152,36 @@ def _next_line_end(data: bytes, place: int) -> re.Match[bytes] | None:
     return None if start < 0 else _LINE_END.match(data, start)
 
 
-def _lines_starting_in(stream: IO[bytes], start: int, end: int) -> bytes:
-    # The byte before the range tells whether a line starts with it, and the one after whether a
-    # last CR is half of a CRLF.
-    origin = max(start - 1, 0)
-    stream.seek(origin)
-    data = stream.read(end + 1 - origin)
+def _lines_starting_in(file: File, start: int, end: int) -> tuple[int, bytes]:
+    """Returns the offset of the first of those lines, and all of them."""
+    # The byte before the range tells whether a line starts with it. A little more than the range
+    # usually holds the end of its last line, which saves a second request.
+    origin, size = max(start - 1, 0), (end - start) // 32 + 256
+    data = file.read(origin, end + size - origin)
     begin = 0
     if start:
         found = _next_line_end(data, 0)
         begin = found.end() if found else len(data)
     if origin + begin >= end:
-        return b""
-    place, size = end - 1 - origin, _FIRST_SEARCH_BYTES
+        return end, b""
+    place = end - 1 - origin
     while True:
         found = _next_line_end(data, place)
+        # A last CR may be half of a CRLF.
         if found and found.end() < len(data):
-            return data[begin : found.end()]
+            return origin + begin, data[begin : found.end()]
         if len(data) > 4 * MAX_LINE_CHARACTERS + end - start:
             raise DamagedError(_too_long())
-        more = stream.read(size)
+        more = file.read(origin + len(data), size)
         if not more:
-            return data[begin:]
+            return origin + begin, data[begin:]
         place, size = found.start() if found else len(data), 2 * size
         data += more
 
 
-def _whole_lines(stretches: Iterator[bytes], count: int | None) -> Iterator[bytes]:
+def _whole_lines(stretches: Iterator[bytes], count: int | None) -> Iterator[tuple[int, bytes]]:
     held: list[bytes] = []
-    size = 0
+    size = offset = 0
     for index, data in enumerate(stretches, 1):
         # A last CR may be half of a CRLF.
         end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
@@ -166,13 +189,13 @@ def _whole_lines(stretches: Iterator[bytes], count: int | None) -> Iterator[byte
             end = len(data)
             next(stretches, None)  # This is what finds a file cut short.
         if end or index == count:
-            yield b"".join([*held, data[:end]])
-            held, size = [], 0
+            yield offset, b"".join([*held, data[:end]])
+            held, size, offset = [], 0, offset + size + end
         else:
-            yield b""
+            yield offset, b""
         held.append(data[end:])
         size += len(data) - end
         if size > 4 * MAX_LINE_CHARACTERS:
             raise DamagedError(_too_long())
     if count is None:
-        yield b"".join(held)
+        yield offset, b"".join(held)

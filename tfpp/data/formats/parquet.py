@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from tfpp.data.columns import Columns
-from tfpp.data.extras import import_extra
-from tfpp.data.files import File
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from tfpp.data.files.file import File, ReadError
 from tfpp.data.formats.base import Block, Cut, Numbered, Reader
-from tfpp.data.schema import Object, Type
+from tfpp.data.schema import from_arrow
+from tfpp.data.schema.arrays import Arrays
+from tfpp.data.schema.from_arrow import is_list
+from tfpp.data.schema.types import Object, Type
 from tfpp_registry import ConfigError, Registry
 
 # Without a buffer, pyarrow reads a row group's whole column at once.
@@ -27,32 +32,25 @@ class _Rows(Block):
         for start in range(0, self._table.num_rows, 256):
             part = self._table.slice(start, 256)
             try:
-                rows = part.to_pylist()
+                rows: list[Any] = _python_rows(part)
             except UnicodeError:
                 rows = [_row(part.slice(index, 1)) for index in range(part.num_rows)]
             yield from enumerate(rows, self._before + start + 1)
 
-    def _joined(self, blocks: Sequence[Any]) -> Block | None:
-        import pyarrow as pa
-
-        tables = [block._table for block in blocks]
-        is_alike = all(table.schema == self._table.schema for table in tables)
-        return _Rows(pa.concat_tables(tables), 0) if is_alike else None
+    def _numbers(self) -> np.ndarray:
+        return np.arange(self._table.num_rows) + self._before + 1
 
     def _types(self) -> Object:
         return Object((field.name, _type(field.type)) for field in self._table.schema)
 
-    def _columns(self, types: Object) -> tuple[Columns, Sequence[int]] | None:
-        from tfpp.data import arrow
-
-        columns = arrow.columns(self._table, types)
-        numbers = range(self._before + 1, self._before + 1 + self._table.num_rows)
-        return None if columns is None else (columns, numbers)
+    def _arrays(self, types: Object) -> Arrays | None:
+        return from_arrow.arrays(self._table, types)
 
 
 @Registry.register("formats.parquet")
 class ParquetReader(Reader):
     extensions = ("parquet", "parq", "pq")
+    _knows_numbers = True
 
     def cut(self, file: File, block_bytes: int) -> Cut:
         with self._opened(file) as parquet:
@@ -66,8 +64,6 @@ class ParquetReader(Reader):
 
     def blocks(self, file: File, count: int, first: int) -> Iterator[Block]:
         with self._opened(file) as parquet:
-            import pyarrow as pa
-
             total = parquet.metadata.num_rows
             names = [n for n in parquet.schema_arrow.names if n in (self.fields or [n])]
             batches = _batches(parquet, names or None, total * first // count, -(-total // count))
@@ -83,6 +79,10 @@ class ParquetReader(Reader):
                 held = table.slice(end - start).to_batches()
                 yield _Rows(_plain(table.slice(0, end - start)), start)
 
+    def _count(self, file: File) -> int:
+        with self._opened(file) as parquet:
+            return parquet.metadata.num_rows
+
     def _share_in_use(self, group: Any) -> float:
         """Of the bytes of a row group."""
         columns = map(group.column, range(group.num_columns))
@@ -93,28 +93,25 @@ class ParquetReader(Reader):
 
     @contextlib.contextmanager
     def _opened(self, file: File) -> Iterator[Any]:
-        parquet = import_extra("pyarrow.parquet", "parquet", "Reading Parquet")
-        import pyarrow as pa
-
         with file.open() as stream:
             try:
-                yield parquet.ParquetFile(
+                yield pyarrow.parquet.ParquetFile(
                     stream,
                     metadata=_footer(file),
                     buffer_size=_BUFFER_BYTES,
                     pre_buffer=False,
                     page_checksum_verification=True,
                 )
+            except ReadError:
+                raise
             except (pa.ArrowException, OSError) as error:
                 raise ConfigError(
                     f"{file.label} is damaged, cut short or not a Parquet file ({error})."
                 ) from None
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=128)
 def _footer(file: File) -> Any:
-    import pyarrow.parquet
-
     with file.open() as stream:
         return pyarrow.parquet.read_metadata(stream)
 
@@ -131,26 +128,39 @@ def _batches(parquet: Any, names: list[str] | None, skipped: int, size: int) -> 
             skipped = max(0, skipped - batch.num_rows)
 
 
+def _python_rows(table: pa.Table) -> list[dict[str, Any]]:
+    rows = table.to_pylist(maps_as_pydicts="lossy")
+    for name in (field.name for field in table.schema if _has_struct(field.type)):
+        for row in rows:
+            row[name] = _without_nulls(row[name])
+    return rows
+
+
+def _has_struct(type_: pa.DataType) -> bool:
+    return _has_struct(type_.value_type) if is_list(type_) else pa.types.is_nested(type_)
+
+
+def _without_nulls(value: Any) -> Any:
+    """A struct has every field that any of its rows has, with null in the others."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+
+
 def _row(table: Any) -> dict[str, Any] | Exception:
     try:
-        return table.to_pylist()[0]
+        return _python_rows(table)[0]
     except UnicodeError:
         return ValueError("a string column holds bytes that are not UTF-8.")
 
 
 def _plain(table: Any) -> Any:
     """Makes text of the columns that hold categories, dates or decimals."""
-    import pyarrow as pa
-
     schema = pa.schema(field.with_type(_plain_type(field.type)) for field in table.schema)
     return table if schema == table.schema else table.cast(schema)
 
 
 def _plain_type(type_: Any) -> Any:
-    import pyarrow as pa
-
-    from tfpp.data.arrow import is_list
-
     if pa.types.is_dictionary(type_):
         return _plain_type(type_.value_type)
     if pa.types.is_struct(type_):
@@ -162,10 +172,6 @@ def _plain_type(type_: Any) -> Any:
 
 
 def _type(type_: Any) -> Type:
-    import pyarrow as pa
-
-    from tfpp.data.arrow import is_list
-
     if pa.types.is_struct(type_):
         return Object((field.name, _type(field.type)) for field in type_)
     if is_list(type_):

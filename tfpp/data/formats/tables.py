@@ -9,11 +9,11 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, Callable, ClassVar
 
-from tfpp.data.columns import column_name
-from tfpp.data.files import File
-from tfpp.data.formats.base import Block, Cut, Numbered
+from tfpp.data.files.file import File
+from tfpp.data.formats.base import Block, Cut, Numbered, Reader
 from tfpp.data.formats.lines import MAX_LINE_CHARACTERS, LineReader
-from tfpp.data.options import ReadOptions
+from tfpp.data.formats.options import ReadOptions
+from tfpp.data.schema.fields import column_name
 from tfpp_registry import Registry
 
 _DELIMITERS = ",;\t|"
@@ -33,14 +33,20 @@ _Row = tuple[int, list[str]]
 
 
 @Registry.register("formats.csv")
-class CsvReader(LineReader):
+class CsvReader(Reader):
     """A quoted cell may hold line ends, so a table is always read from its start."""
 
     extensions: ClassVar[tuple[str, ...]] = ("csv",)
+    unit = "line"
+    _streams = _knows_numbers = True
     _usual_delimiter = ","
 
+    def __init__(self, options: ReadOptions) -> None:
+        super().__init__(options)
+        self._lines = LineReader(options)
+
     def cut(self, file: File, block_bytes: int) -> Cut:
-        count = super().cut(file, block_bytes).blocks
+        count = self._lines.cut(file, block_bytes).blocks
         return Cut(count, run=max(count, 1))
 
     def blocks(self, file: File, count: Any, first: int) -> Iterator[Block]:
@@ -52,9 +58,9 @@ class CsvReader(LineReader):
 
         def lines() -> Iterator[str]:
             nonlocal reached
-            for reached, block in enumerate(LineReader.blocks(self, file, count, 0)):  # noqa: B007
-                for number, line in block.lines(keepends=True):
-                    if isinstance(line, Exception):
+            for reached, block in enumerate(self._lines.all_lines(file, count, 0)):  # noqa: B007
+                for number, record in zip(block.numbers, block.records.to_pylist()):
+                    if isinstance(line := self._lines.text(record), Exception):
                         raise file.error(number, line)
                     yield line
 

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from typing import Any
 
-from tfpp.data.formats.base import Numbered
-from tfpp.data.formats.lines import LineReader, Lines
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfpp.data.formats.lines import LineReader, are_plain_text
+from tfpp.data.schema import from_arrow
+from tfpp.data.schema.arrays import Arrays
+from tfpp.data.schema.types import Object
 from tfpp_registry import Registry
-
-
-class _Texts(Lines):
-    def examples(self) -> Iterator[Numbered]:
-        for number, line in self.lines():
-            if isinstance(line, Exception):
-                yield number, line
-            elif line and not line.isspace():
-                yield number, {"text": line}
 
 
 @Registry.register("formats.txt")
 class TextReader(LineReader):
     extensions = ("txt",)
-    _block = _Texts
+
+    def example(self, record: bytes) -> dict[str, Any] | Exception:
+        text = self.text(record)
+        return text if isinstance(text, Exception) else {"text": text.rstrip("\r\n")}
+
+    def arrays(self, records: pa.LargeBinaryArray, types: Object) -> Arrays | None:
+        if not are_plain_text(records) or pc.any(pc.starts_with(records, "\ufeff")).as_py():
+            return None
+        texts = pc.ascii_rtrim(records.view(pa.large_string()), "\r\n")
+        return from_arrow.arrays(pa.table({"text": texts}), types)

@@ -10,25 +10,28 @@ import functools
 import itertools
 import struct
 from collections.abc import Iterator, Sequence
-from typing import IO, Any, Union
+from typing import Any
 
 import google_crc32c
 import numpy as np
+import pyarrow as pa
 
-from tfpp.data.files import DamagedError, File
-from tfpp.data.formats.base import Block, Cut, cut_by_size
-from tfpp.data.formats.examples import ExampleReader, Records
+from tfpp.data.files.compression import DamagedError
+from tfpp.data.files.file import File
+from tfpp.data.formats.base import Block, Cut, Records, cut_by_size, end_to_end, split_at
+from tfpp.data.formats.protos import ExampleReader
 from tfpp_registry import ConfigError, Registry
 
 HEADER_BYTES = 12
 FRAME_BYTES = 16
-MASK_DELTA = 0xA282EAD8
 DAMAGED = "the file is damaged, cut short or not a TFRecord file."
 
+_MASK_DELTA = 0xA282EAD8
 _HEADER = struct.Struct("<QI")
 _SEARCH_BYTES = 2**14
 
-_Record = Union[bytes, Exception]
+# Some bytes, their offset in the file's content, and the bounds of the whole records among them.
+_Framed = tuple[bytes, int, list[int]]
 
 
 @Registry.register("formats.tfrecord")
@@ -36,28 +39,48 @@ class TFRecordReader(ExampleReader):
     extensions = ("tfrecord", "tfrecords", "tfrec")
     _streams = True
 
+    def can_index(self, file: File) -> bool:
+        return compression_of(file) is None
+
     def cut(self, file: File, block_bytes: int) -> Cut:
-        if compression_of(file) is None and file.size:
-            with file.open() as stream:
-                length = _length(file.head, 0)
-                if length is None or FRAME_BYTES + length > file.size:
-                    raise file.error(1, DAMAGED, self.unit)
-                self.check_first_record(file, _split(stream.read(FRAME_BYTES + length))[0][0])
-        return cut_by_size(file, block_bytes, compressed=compression_of(file) is not None)
+        if self.can_index(file) and file.size:
+            length = _length(file.head, 0)
+            if length is None or FRAME_BYTES + length > file.size:
+                raise file.error(1, DAMAGED, self.unit)
+            first = pa.array([file.read(0, FRAME_BYTES + length)], pa.large_binary())
+            self.check_first_record(file, first)
+        return cut_by_size(file, block_bytes, compressed=not self.can_index(file))
 
     def blocks(self, file: File, count: Any, first: int) -> Iterator[Block]:
-        if count is not None and compression_of(file) is None:
-            return self._numbered(file, _ranges(file, count, first), is_start=False)
+        if count is not None and self.can_index(file):
+            ranges = (_starting_in(file, *file.bounds(i, count)) for i in range(first, count))
+            return self._numbered(file, ranges, is_start=False)
         groups = _whole_records(file.stretches(count, compression_of(file)), count)
         return itertools.islice(self._numbered(file, groups, is_start=True), first, None)
 
-    def _numbered(self, file: File, groups: Iterator[Any], *, is_start: bool) -> Iterator[Block]:
+    def unframed(self, records: pa.LargeBinaryArray) -> list[Any]:
+        data, bounds = end_to_end(records)
+        view, places = memoryview(data), bounds.tolist()
+        protos: list[Any] = [
+            bytes(view[start + HEADER_BYTES : end - 4]) for start, end in zip(places, places[1:])
+        ]
+        stored = np.frombuffer(data, np.uint8)[bounds[1:, None] + np.arange(-4, 0)].view("<u4")
+        for index in np.flatnonzero(masked_checksums(protos) != stored[:, 0]):
+            protos[index] = ValueError(DAMAGED)
+        return protos
+
+    def _numbered(
+        self, file: File, groups: Iterator[_Framed], *, is_start: bool
+    ) -> Iterator[Block]:
         before = 0
         try:
-            for records in groups:
-                if is_start and records and not before:
-                    self.check_first_record(file, records[0])
-                yield Records(self, records, before)
+            for data, offset, places in groups:
+                bounds = np.array(places, np.int64)
+                records = split_at(data, bounds)
+                if is_start and len(records) and not before:
+                    self.check_first_record(file, records)
+                numbers = np.arange(before + 1, before + len(bounds))
+                yield Records(self, records, bounds[:-1] + offset, numbers)
                 before += len(records)
         except _BrokenError as error:
             raise file.error(before + error.whole + 1, DAMAGED, self.unit) from None
@@ -82,12 +105,12 @@ def compression_of(file: File) -> str | None:
 
 def masked_checksum(data: bytes) -> int:
     checksum = google_crc32c.value(data)
-    return ((checksum >> 15 | checksum << 17) + MASK_DELTA) & 0xFFFFFFFF
+    return ((checksum >> 15 | checksum << 17) + _MASK_DELTA) & 0xFFFFFFFF
 
 
 def masked_checksums(records: Sequence[bytes]) -> np.ndarray:
     checksums = np.fromiter(map(google_crc32c.value, records), np.uint32, len(records))
-    return (checksums >> 15 | checksums << 17) + np.uint32(MASK_DELTA)
+    return (checksums >> 15 | checksums << 17) + np.uint32(_MASK_DELTA)
 
 
 def _length(data: bytes, place: int) -> int | None:
@@ -102,100 +125,77 @@ def _length_in(header: bytes) -> int | None:
     return length if checksum == masked_checksum(header[:8]) else None
 
 
-def _split(data: bytes, place: int = 0, stop: int | None = None) -> tuple[list[_Record], int]:
-    """Returns the whole records that start before `stop`, and where they end."""
-    records: list[Any] = []
-    stored = []
-    size = len(data)
-    stop = min(size - HEADER_BYTES + 1, size if stop is None else stop)
+def _bounds(data: bytes, place: int, stop: int) -> list[int]:
+    """Follows the headers from `place` up to `stop`. The last record may end beyond the data."""
+    bounds = [place]
+    stop = min(len(data) - HEADER_BYTES + 1, stop)
     while place < stop:
-        start = place + HEADER_BYTES
-        length = _length_in(data[place:start])
+        length = _length_in(data[place : place + HEADER_BYTES])
         if length is None:
-            raise _BrokenError(len(records))
-        end = start + length
-        if end + 4 > size:
-            break
-        place = end + 4
-        records.append(data[start:end])
-        stored.append(data[end:place])
-    for index in np.flatnonzero(
-        masked_checksums(records) != np.frombuffer(b"".join(stored), "<u4")
-    ):
-        records[index] = ValueError(DAMAGED)
-    return records, place
+            raise _BrokenError(len(bounds) - 1)
+        place += FRAME_BYTES + length
+        bounds.append(place)
+    return bounds
 
 
-def _header_places(data: bytes, start: int, stop: int) -> Iterator[int]:
-    """No record has 2**32 bytes, so a length ends in four zeros."""
-    for origin in range(start, stop, _SEARCH_BYTES):
-        zero = np.frombuffer(data[origin : min(origin + _SEARCH_BYTES, stop) + 7], np.uint8) == 0
-        for place in np.flatnonzero(zero[4:-3] & zero[5:-2] & zero[6:-1] & zero[7:]).tolist():
+def _header_places(data: bytes, stop: int) -> Iterator[int]:
+    """A length ends in four zeros. Its checksum is not zero, which rules out long runs of them."""
+    stop = min(stop, len(data) - HEADER_BYTES + 1)
+    for origin in range(0, stop, _SEARCH_BYTES):
+        count = min(_SEARCH_BYTES, stop - origin)
+        words: Any = np.ndarray(count + 8, "<u4", data, origin, (1,)).copy() == 0
+        for place in np.flatnonzero(words[4:-4] & ~words[8:]).tolist():
             if _length(data, origin + place) is not None:
                 yield origin + place
 
 
-def _ranges(file: File, count: int, first: int) -> Iterator[list[_Record]]:
-    with file.open() as stream:
-        for index in range(first, count):
-            yield _records_starting_in(file, stream, *file.bounds(index, count))
-
-
-def _records_starting_in(file: File, stream: IO[bytes], start: int, end: int) -> list[_Record]:
+def _starting_in(file: File, start: int, end: int) -> _Framed:
     assert file.size is not None
-    stream.seek(start)
-    data, stop = stream.read(end - start + HEADER_BYTES), end - start
-    place = next(_header_places(data, 0, stop), stop) if start else 0
-    if place >= stop:
-        return []
-    records, place = _split(data, place, stop)
-    if place < stop:
-        length = _length(data, place)
-        if length is None or start + place + FRAME_BYTES + length > file.size:
-            raise _BrokenError(len(records))
-        data += stream.read(place + FRAME_BYTES + length - len(data))
-        last, place = _split(data, place, stop)
-        records += last
+    data, stop = file.read(start, end - start + HEADER_BYTES), end - start
+    first = next(_header_places(data, stop), stop) if start else 0
+    if first >= stop:
+        return b"", start, [0]
+    bounds = _bounds(data, first, stop)
+    if start + bounds[-1] > file.size:
+        raise _BrokenError(len(bounds) - 2)
+    data += file.read(start + len(data), bounds[-1] + HEADER_BYTES - len(data))
     # The next range would not notice a first record whose header is damaged.
-    stream.seek(start + place)
-    if start + place < file.size and _length(stream.read(HEADER_BYTES), 0) is None:
-        raise _BrokenError(len(records))
-    return records
+    if start + bounds[-1] < file.size and _length(data, bounds[-1]) is None:
+        raise _BrokenError(len(bounds) - 1)
+    return data, start, bounds
 
 
-def _whole_records(stretches: Iterator[bytes], count: int | None) -> Iterator[list[_Record]]:
+def _whole_records(stretches: Iterator[bytes], count: int | None) -> Iterator[_Framed]:
     held: list[bytes] = []
-    missing = 0
+    missing = offset = 0
     for index, data in enumerate(stretches, 1):
         held.append(data)
         missing -= len(data)
-        records: list[_Record] = []
+        bounds = [0]
         if missing <= 0:
             data = b"".join(held)
-            records, place = _split(data)
-            held = [data[place:]]
-            missing = FRAME_BYTES + (_length(data, place) or 0) - len(held[0])
+            bounds = _bounds(data, 0, len(data))
+            missing = bounds.pop() - len(data) if bounds[-1] > len(data) else 0
+            held = [data[bounds[-1] :]]
         if index == count:
             if any(held):
-                raise _BrokenError(len(records))
+                raise _BrokenError(len(bounds) - 1)
             next(stretches, None)  # This is what finds compressed data cut short.
-        yield records
+        yield data, offset, bounds
+        offset += bounds[-1]
     if any(held):
         raise _BrokenError(0)
 
 
 def check_end(file: File) -> None:
     """Fails unless a plain file ends with a whole record. TensorFlow's reader may not notice."""
-    assert file.size is not None
     size = _SEARCH_BYTES
-    with file.open() as stream:
-        while file.size:
-            stream.seek(max(file.size - size, 0))
-            data = stream.read(size)
-            places = _header_places(data, 0, len(data))
-            ends = [place + FRAME_BYTES + (_length(data, place) or 0) for place in places]
-            if len(data) in ends:
-                return
-            if ends or size >= file.size:
-                raise ConfigError(f"{file.label}: {DAMAGED}")
-            size *= 4
+    while file.size:
+        data = file.read(max(file.size - size, 0), size)
+        places = _header_places(data, len(data))
+        ends = [place + FRAME_BYTES + (_length(data, place) or 0) for place in places]
+        if len(data) in ends:
+            return
+        if ends or size >= file.size:
+            raise ConfigError(f"{file.label}: {DAMAGED}")
+        size *= 4

@@ -1,6 +1,14 @@
-"""From a config's files to batches.
+"""From a config's files to batches. docs/architecture.md explains it with a diagram.
 
-A source's files are cut into blocks. In each epoch the blocks are shuffled and dealt to lanes, and
-a lane takes a few at a time as a pool, on which the ops run at once. The rows of a pool depend only
-on the files, the ops, the seed and the pool's number, so a position is a pool and a row in it.
+    config     reads the `input` section
+    order      the order of a source's examples, a window at a time
+    halves     the ops, traced as the half that every host runs and the half for its own rows
+    pipeline   one source with its order and its ops
+    stream     a source's rows, from any cursor on
+    mixture    which source gives each row of the global batch
+    position   the step and the cursors, as `_position` holds them
+    loader     all the sources of a config, and where a run starts
+    engine     the threads that make one host's batches
+
+The entry points are in entry_points.py, read.py and read_records.py. inputs.py serves the command.
 """

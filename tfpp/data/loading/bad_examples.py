@@ -1,69 +1,84 @@
-"""What becomes of an example that cannot be read, or on which an op fails."""
+"""What becomes of an example that cannot be read, that an op fails on, or that a filter drops."""
 
 from __future__ import annotations
 
+import collections
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
 
-import numpy as np
+import pyarrow as pa
 
-from tfpp.data.formats.base import Block
-from tfpp.data.source import Blocks, Chunk
+from tfpp.data.sources.source import Source
+from tfpp.data.sources.tables import FILE, PLACE
 from tfpp_registry import ConfigError
+
+# More bad examples than a tenth of this many point to a mistake in the config.
+_JUDGED_TOGETHER = 1000
 
 
 class BadExamples:
     """Fails at the first, naming its file and line, or else skips and counts them."""
 
-    def __init__(self, blocks: Blocks, *, skip: bool) -> None:
-        self._blocks, self.skip = blocks, skip
-        self.first: ConfigError | None = None
-        self.count = 0
-        # For each block, those that could not be read and the places of those that ops failed on.
-        self._unreadable: dict[int, int] = {}
-        self._failed: set[tuple[int, int]] = set()
+    def __init__(self, source: Source, *, skip: bool) -> None:
+        self._source, self.skip = source, skip
+        self._first: ConfigError | None = None
+        self._seen: set[tuple[int, int]] = set()
         self._reported = 0
+        # For each part of the ops: the examples that it took lately, and the bad ones among them.
+        self._lately: dict[object, tuple[int, int]] = {}
+        self._filtered: collections.Counter[str] = collections.Counter()
         self._lock = threading.Lock()
 
-    def read(self, block: int, content: Block) -> Chunk:
+    @property
+    def count(self) -> int:
+        """How many different examples this process has skipped."""
+        return len(self._seen)
+
+    def note(self, table: pa.Table, row: int, cause: str) -> None:
+        """Takes one bad example."""
         if not self.skip:
-            return self._blocks.read_strictly(block, content)
-        chunk = self._blocks.read(block, content)
-        if chunk.bad:
-            with self._lock:
-                self._unreadable[block] = len(chunk.bad)
-                if self.first is None:
-                    exact = self._blocks.read_from_start(block)
-                    self.first = self._blocks.source.error(exact.file, *exact.bad[0])
-                self._report()
-        return chunk
+            raise self._error(table, row, cause)
+        with self._lock:
+            self._first = self._first or self._error(table, row, cause)
+            self._seen.add((table[FILE][row].as_py(), table[PLACE][row].as_py()))
+            # This says so for each of the first ten, and then when the count has grown by a tenth.
+            if self.count > 1.1 * self._reported:
+                self._reported = self.count
+                noun = "example" if self.count == 1 else "examples"
+                self._source.options.warn(
+                    f"skipped {self.count:,} bad {noun} so far. The first: {self._first}"
+                )
 
-    def note_failures(self, pool: Sequence[int], failed: Iterable[tuple[int, str]]) -> list[int]:
-        """Takes indices among the examples of a pool's blocks, with causes. Returns the indices."""
-        indices = []
-        starts = None
-        for index, cause in failed:
-            if starts is None:
-                starts = np.cumsum([0, *(len(self._blocks.read(block).numbers) for block in pool)])
-            which = int(np.searchsorted(starts, index, "right")) - 1
-            block, place = pool[which], int(index - starts[which])
-            with self._lock:
-                if self.first is None or not self.skip:
-                    exact = self._blocks.read_from_start(block)
-                    self.first = self._blocks.source.error(exact.file, exact.numbers[place], cause)
-                if not self.skip:
-                    raise self.first
-                self._failed.add((block, place))
-                self._report()
-            indices.append(index)
-        return indices
+    def judge(self, part: object, taken: int, bad: int) -> None:
+        """Fails if too many of the examples that a part of the ops has taken were bad."""
+        with self._lock:
+            before = self._lately.pop(part, (0, 0))
+            taken, bad = taken + before[0], bad + before[1]
+            if 10 * bad > _JUDGED_TOGETHER:
+                raise self.too_many(f"{bad:,} of the latest {taken:,} examples are bad")
+            if taken < _JUDGED_TOGETHER:
+                self._lately[part] = taken, bad
 
-    def _report(self) -> None:
-        """Says so for each of the first ten, and then whenever the count has grown by a tenth."""
-        self.count = sum(self._unreadable.values()) + len(self._failed)
-        if self.count > 1.1 * self._reported:
-            self._reported = self.count
-            noun = "example" if self.count == 1 else "examples"
-            self._blocks.source.options.warn(
-                f"skipped {self.count:,} bad {noun} so far. The first: {self.first}"
-            )
+    def too_many(self, finding: str) -> ConfigError:
+        return ConfigError(f"{finding}, which is too many to skip. The first: {self._first}")
+
+    def note_filtered(self, counts: Mapping[str, int], taken: int) -> None:
+        """Logs what each filter has left out, at first and then whenever that has doubled."""
+        with self._lock:
+            self._filtered[""] += taken
+            for op, count in counts.items():
+                before = self._filtered[op]
+                self._filtered[op] += int(count)
+                if self._filtered[op].bit_length() > before.bit_length():
+                    self._source.options.warn(
+                        f"{op} has left out {self._filtered[op]:,} of the first "
+                        f"{self._filtered['']:,} examples of {self._source.label}."
+                    )
+
+    def _error(self, table: pa.Table, row: int, cause: str) -> ConfigError:
+        if table[FILE][row].as_py() >= 0:
+            return self._source.error(table, row, cause)
+        return ConfigError(
+            f"an op fails on a packed row of {self._source.label}: {cause} `tfpp locate` names the "
+            "examples in the rows of a step."
+        )

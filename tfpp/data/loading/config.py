@@ -6,18 +6,26 @@ import dataclasses
 import difflib
 import math
 import numbers
-from collections.abc import Collection, Mapping
+import os
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from tfpp.data.options import OPTION_NAMES, ReadOptions
+import numpy as np
+
+from tfpp.data.formats.options import OPTION_NAMES, ReadOptions
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
 
-DEFAULT_LANES = 8
-
-_SOURCE_KEYS = ("files", "weight", "pp", *OPTION_NAMES)
-_OPTIONAL_KEYS = ("shuffle", "lanes", "on_error", "keep_strings", "pure", "engine")
-_INPUT_KEYS = ("data", "pp", "batch_size", *_OPTIONAL_KEYS)
+_SOURCE_KEYS = ("files", "weight", "pp", "epochs", "split", "window_mb", "index", *OPTION_NAMES)
+_OPTIONAL_KEYS = ("shuffle", "on_error", "keep_strings", "engine")
+_INPUT_KEYS = ("data", "pp", "batch_size", "epochs", *_OPTIONAL_KEYS)
+# What to do in place of a key that people expect in `input`.
+_INSTEAD = {
+    **dict.fromkeys(["seed", "host_index", "host_count", "start"], "Pass it as an argument."),
+    **dict.fromkeys(["repeat", "num_epochs"], "Set epochs to end the stream."),
+    "lanes": "Remove it: the hosts now share the work by themselves.",
+    "pure": "Remove it. On the tf.data service, use tfpp.apply on a dataset of your own.",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,11 +33,20 @@ class SourceConfig:
     # Empty for the only source.
     name: str
     files: Any
-    # Its share of the rows; the shares add up to 1.
-    share: float
     # Its own ops and then the common ones.
     pp: str
     options: ReadOptions
+    # Pairs of a first step and a weight, starting at step 0. None if no source has a weight.
+    weights: Sequence[tuple[int, float]] | None = None
+    epochs: int | None = None
+    split: str | None = None
+    window_mb: float | None = None
+    # The path of an index file, or False to do without the source's own index.
+    index: Any = None
+
+    @property
+    def label(self) -> str:
+        return self.name or "data"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,17 +54,17 @@ class InputConfig:
     sources: list[SourceConfig]
     batch_size: int
     shuffle: bool = True
-    lanes: int = DEFAULT_LANES
     on_error: str = "fail"
     keep_strings: bool | Collection[str] = False
-    pure: bool = False
     engine: str = "auto"
+    # Whether this is an evaluation, which takes the sources one after another.
+    in_turn: bool = False
 
     def keeps_strings(self, name: str) -> bool:
         keep = self.keep_strings
         return keep if isinstance(keep, bool) else name in keep
 
-    def rows_of_host(self, host_index: int, host_count: int) -> range:
+    def rows_of_host(self, host_index: int, host_count: int) -> np.ndarray:
         check_count("host_count", host_count)
         if not isinstance(host_index, numbers.Integral) or not 0 <= host_index < host_count:
             raise ConfigError(f"host_index must be from 0 to {host_count - 1}, not {host_index!r}.")
@@ -57,7 +74,7 @@ class InputConfig:
                 f"cannot be shared among {host_count}."
             )
         size = self.batch_size // host_count
-        return range(host_index * size, (host_index + 1) * size)
+        return np.arange(host_index * size, (host_index + 1) * size)
 
 
 def read_input(section: Any) -> InputConfig:
@@ -70,47 +87,47 @@ def read_input(section: Any) -> InputConfig:
             else "the config's input must be a dict with data, as in dict(data='train/*.jsonl', "
             "pp=..., batch_size=256)."
         )
-    # Other keys may be the trainer's, as in big_vision's configs, but a near miss is a slip.
-    for key in entries.keys() - set(_INPUT_KEYS):
-        for meant in difflib.get_close_matches(key, _INPUT_KEYS, 1, cutoff=0.85):
-            raise ConfigError(f"there is no input.{key}. Did you mean {meant!r}?")
-        if key in OPTION_NAMES:
+    for key in sorted(entries.keys() - set(_INPUT_KEYS)):
+        if key in _SOURCE_KEYS:
             raise ConfigError(f"{key} belongs to a source, as in data=dict(files=..., {key}=...).")
+        otherwise = (
+            "It takes: " + ", ".join(_INPUT_KEYS) + ". Keep your trainer's settings elsewhere."
+        )
+        hint = _INSTEAD.get(key) or f"{did_you_mean(key, _INPUT_KEYS)} {otherwise}".strip()
+        raise ConfigError(f"there is no input.{key}. {hint}")
     given = {key: entries[key] for key in _OPTIONAL_KEYS if entries.get(key) is not None}
     if isinstance(given.get("keep_strings"), str):
         given["keep_strings"] = [given["keep_strings"]]
-    sources = read_sources(entries["data"], entries.get("pp"))
+    sources = read_sources(entries["data"], entries.get("pp"), entries.get("epochs"))
     config = InputConfig(
         sources, check_count("input.batch_size", entries.get("batch_size")), **given
     )
-    check_count("input.lanes", config.lanes)
     if not isinstance(config.shuffle, bool):
         raise ConfigError(f"input.shuffle must be True or False, not {config.shuffle!r}.")
     if config.on_error not in ("fail", "skip"):
         raise ConfigError(f"input.on_error must be 'fail' or 'skip', not {config.on_error!r}.")
-    if config.pure and config.on_error == "skip":
-        raise ConfigError("input.on_error='skip' needs Python, which input.pure=True rules out.")
     return config
 
 
-def read_sources(data: Any, pp: str | None) -> list[SourceConfig]:
+def read_sources(data: Any, pp: str | None, epochs: Any = None) -> list[SourceConfig]:
     """Returns the sources in order of name, which is the one order that a ConfigDict keeps."""
     data = _as_dict(data)
-    is_mixture = isinstance(data, dict) and isinstance(data.get("files", {}), dict)
-    named = {name: _source_entries(name, data[name]) for name in sorted(data)} if is_mixture else {}
-    named = named if is_mixture else {"": _source_entries("", data)}
-    weights = _weights(named)
-    return [
-        SourceConfig(
-            name,
-            entries["files"],
-            weights[name] / sum(weights.values()),
-            "|".join(_string(ops) for ops in (entries.get("pp"), pp) if ops),
-            ReadOptions(**{k: entries[k] for k in OPTION_NAMES if entries.get(k) is not None}),
+    named = {name: data[name] for name in sorted(data)} if _is_mixture(data) else {"": data}
+    sources = [_source(name, source, pp, epochs) for name, source in named.items()]
+    unweighted = [source.name for source in sources if source.weights is None]
+    if 0 < len(unweighted) < len(sources):
+        raise ConfigError(
+            f"the source {unweighted[0]!r} needs a weight. Give every source one, or none."
         )
-        for name, entries in named.items()
-        if weights[name]
-    ]
+    for step in sorted({step for source in sources for step, _ in source.weights or ()} or [0]):
+        if not sources or not any(weight_at(source, step) for source in sources):
+            when = f" at step {step:,}" if step else ""
+            raise ConfigError(f"input.data needs a source with a weight above 0{when}.")
+    return sources
+
+
+def weight_at(source: SourceConfig, step: int) -> float:
+    return [weight for first, weight in source.weights or [(0, 1.0)] if first <= step][-1]
 
 
 def check_count(name: str, value: Any) -> int:
@@ -130,7 +147,17 @@ def _string(pp: Any) -> str:
     return pp
 
 
-def _source_entries(name: str, source: Any) -> dict[str, Any]:
+def _is_mixture(data: Any) -> bool:
+    """A dict with `files` is one source, unless that is the name of a source among others."""
+    if not isinstance(data, dict) or "files" not in data:
+        return isinstance(data, dict)
+    names = (key for key in data if not difflib.get_close_matches(key, _SOURCE_KEYS, cutoff=0.7))
+    paths = (data[name] for name in names if isinstance(data[name], (str, list, os.PathLike)))
+    has_files = any(isinstance(path, list) or {*"./"} & {*str(path)} for path in paths)
+    return has_files or any(isinstance(value, dict) for value in data.values())
+
+
+def _source(name: str, source: Any, pp: str | None, epochs: Any) -> SourceConfig:
     entries = source if isinstance(source, dict) else {"files": source}
     owner = f"the source {name!r}" if name else "input.data"
     for key in entries.keys() - set(_SOURCE_KEYS):
@@ -138,21 +165,51 @@ def _source_entries(name: str, source: Any) -> dict[str, Any]:
             f"{owner} has no setting {key!r}.{did_you_mean(key, _SOURCE_KEYS)} "
             f"It takes: {', '.join(_SOURCE_KEYS)}."
         )
+    entries = {key: value for key, value in entries.items() if value is not None}
     if not entries.get("files"):
         raise ConfigError(f"{owner} names no files.")
-    return entries
+    epochs, window, index = (
+        entries.get("epochs", epochs),
+        entries.get("window_mb"),
+        entries.get("index"),
+    )
+    if window is not None and not (_is_weight(window) and 0 < window <= 2**20):
+        raise ConfigError(f"window_mb of {owner} must be a number above 0, not {window!r}.")
+    if not (index is None or index is False or isinstance(index, (str, os.PathLike))):
+        raise ConfigError(
+            f"index of {owner} must be the file that `tfpp index` wrote, not {index!r}."
+        )
+    return SourceConfig(
+        name,
+        entries["files"],
+        "|".join(_string(ops) for ops in (entries.get("pp"), pp) if ops),
+        ReadOptions(**{key: entries[key] for key in OPTION_NAMES if key in entries}),
+        _weights(owner, entries["weight"]) if "weight" in entries else None,
+        None if epochs is None else check_count(f"epochs of {owner}", epochs),
+        entries.get("split"),
+        window,
+        index,
+    )
 
 
-def _weights(named: dict[str, dict[str, Any]]) -> dict[str, float]:
-    weights = {name: entries.get("weight") for name, entries in named.items()}
-    if all(weight is None for weight in weights.values()):
-        weights = dict.fromkeys(weights, 1)
-    for name, weight in weights.items():
-        if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
-            raise ConfigError(
-                f"the source {name!r} needs a weight of 0 or more, not {weight!r}. Give every "
-                "source one, or none for equal shares."
-            )
-    if not any(weights.values()):
-        raise ConfigError("input.data needs a source with a weight above 0.")
-    return {name: float(weight or 0) for name, weight in weights.items()}
+def _is_weight(value: Any) -> bool:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    return is_number and 0 <= float(value) < math.inf
+
+
+def _weights(owner: str, weight: Any) -> list[tuple[int, float]]:
+    stages = weight if isinstance(weight, (list, tuple)) else [(0, weight)]
+    are_pairs = all(isinstance(stage, (list, tuple)) and len(stage) == 2 for stage in stages)
+    if not (are_pairs and stages and all(_is_weight(weight) for _, weight in stages)):
+        raise ConfigError(
+            f"{owner} needs a weight of 0 or more, or a list of (first_step, weight), "
+            f"not {weight!r}."
+        )
+    steps = [step for step, _ in stages]
+    are_whole = all(_is_weight(step) and step == int(step) for step in steps)
+    if not (are_whole and steps[0] == 0 and steps == sorted(set(steps))):
+        raise ConfigError(
+            f"the steps in the weight of {owner} must be whole numbers that rise from 0, as in "
+            f"[(0, 0.7), (90_000, 0.3)], not {steps}."
+        )
+    return [(int(step), float(weight)) for step, weight in stages]

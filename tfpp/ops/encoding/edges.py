@@ -17,8 +17,6 @@ from tfpp.ops.encoding.framing import Text
 
 _GAP_BITS = 14
 _WIDEST_GAP = 2 ** (_GAP_BITS - 1) - 1
-# Where `windows` keeps each number between two dataset stages: a feature, and its first unused bit.
-GAPS_HOST, SPLIT_WORDS_HOST = ("sequence_ids", 2), ("word_ids", 28)
 
 
 def gaps(text: Text, whole: Text) -> tf.Tensor:

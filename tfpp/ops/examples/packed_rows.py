@@ -7,7 +7,7 @@ copies. So no dataset step runs for each example, and the chunks do not depend o
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -112,6 +112,20 @@ def cut_rows(packing: Packing, chunk: Tokens) -> Features:
     return {**result, **_per_segment(packing, chunk.values, starts, rows)}
 
 
+def finish_cut_rows(packing: Packing, rows: Features, lengths: tf.RaggedTensor) -> Features:
+    """Takes rows that the loader has cut, and the lengths of their segments."""
+    (group,), sizes = packing.groups, lengths.values
+    owners = owners_and_places(tf.cast(lengths.row_lengths(), tf.int32))[0]
+    places = tf.cumsum(sizes, exclusive=True)
+    starts = (
+        owners * group.length + places - tf.gather(places, tf.gather(lengths.row_starts(), owners))
+    )
+    segments = Segments(starts, sizes, owners, group.length)
+    values = {key: tf.reshape(rows[key], [-1, *rows[key].shape[2:]]) for key in rows}
+    result = _laid_out(packing, group, segments, values)
+    return {**result, **_per_segment(packing, values, starts, owners)}
+
+
 def nothing(like: Any) -> Tokens:
     """Returns an empty piece of a stream of such tensors, or of their specs."""
     return tf.nest.map_structure(lambda part: tf.zeros([0, *part.shape[1:]], part.dtype), like)
@@ -142,10 +156,7 @@ def fit_rows(
     sizes: tuple[tf.Tensor, ...],
 ) -> Features:
     groups = packing.groups
-    needs, capacities = list(sizes), [group.length for group in groups]
-    if packing.max_segments is not None:
-        needs, capacities = [*needs, tf.ones_like(starts)], [*capacities, packing.max_segments]
-    rows = first_fit(needs, capacities)
+    rows = _placed(packing, sizes)
     result = {}
     for group, size in zip(groups, sizes):
         result.update(_laid_out(packing, group, Segments(starts, size, rows, group.length), values))
@@ -155,6 +166,22 @@ def fit_rows(
             _per_segment(packing, values, tf.gather(starts, order), tf.gather(rows, order))
         )
     return result
+
+
+def fitted_members(packing: Packing, sequences: dict[str, tf.RaggedTensor]) -> tf.RaggedTensor:
+    """Returns the indices of the examples that `fit_rows` puts into each row."""
+    sizes = [_checked_sizes(packing, group, sequences) for group in packing.groups]
+    present = nonzero(tf.reduce_max(sizes, 0))
+    rows = _placed(packing, [tf.gather(size, present) for size in sizes])
+    order = stable_order(rows)
+    return tf.RaggedTensor.from_value_rowids(tf.gather(present, order), tf.gather(rows, order))
+
+
+def _placed(packing: Packing, sizes: Sequence[tf.Tensor]) -> tf.Tensor:
+    needs, capacities = list(sizes), [group.length for group in packing.groups]
+    if packing.max_segments is not None:
+        needs, capacities = [*needs, tf.ones_like(sizes[0])], [*capacities, packing.max_segments]
+    return first_fit(needs, capacities)
 
 
 def _laid_out(packing: Packing, group: Group, segments: Segments, values: Features) -> Features:

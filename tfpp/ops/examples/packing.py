@@ -33,12 +33,15 @@ from tfpp.op import (
     warn,
 )
 from tfpp.op.facts import OTHERS
+from tfpp.op.kinds import Cutting
 from tfpp.ops.examples.packed_rows import (
     Group,
     Packing,
     Tokens,
     cut_rows,
+    finish_cut_rows,
     fit_rows,
+    fitted_members,
     join,
     nothing,
     whole_examples,
@@ -46,6 +49,7 @@ from tfpp.ops.examples.packed_rows import (
 from tfpp_registry import ConfigError
 
 _SPLIT_CHUNK_TOKENS = 2**17
+_LEAST_BUFFER_ROWS = 64
 _MAX_BUFFER_TOKENS = 2**28
 
 
@@ -84,9 +88,10 @@ def pack(
     check_flags(split=split)
     groups = _groups(length, split, keys, key)
     longest = max(group.length for group in groups)
+    least_rows = buffer_rows or _LEAST_BUFFER_ROWS
     if buffer_rows is None:
         # A larger buffer shares the cost of each distinct length among more examples.
-        buffer_rows = max(64, min(2048, 2**22 // longest))
+        buffer_rows = max(_LEAST_BUFFER_ROWS, min(2048, 2**22 // longest))
     check_int("buffer_rows", buffer_rows, minimum=1)
     chunk_rows = max(1, _SPLIT_CHUNK_TOKENS // longest) if split else buffer_rows
     if chunk_rows * longest > _MAX_BUFFER_TOKENS:
@@ -116,7 +121,7 @@ def pack(
     fillers = {name: _filler(name, pad_value.get(name)) for name in padded}
     packing = Packing(groups, split, fillers, max_segments, per_segment)
 
-    def prepare(batch: Features) -> Tokens:
+    def sequences_of(batch: Features) -> Features:
         along = [name for name in batch if takes_all and _is_numbers(batch[name])]
         along = [name for name in along if name not in (*numbering, *per_segment)]
         present = dict.fromkeys([*named, *filter(batch.__contains__, grouped), *along])
@@ -129,7 +134,14 @@ def pack(
             # It may have been emptied, and stays only because stored checkpoints have it.
             owner = next((group for group in groups if name in group.keys), groups[0])
             sequences[name] = _zeros(sequences[owner.keys[0]], sequences[name])
-        return join(packing, sequences, batch)
+        return sequences
+
+    def prepare(batch: Features) -> Tokens:
+        return join(packing, sequences_of(batch), batch)
+
+    def joined_sequences(batch: Features) -> Features:
+        tokens = read_sequences(batch, named[0])
+        return {name: tokens.with_values(values) for name, values in prepare(batch).values.items()}
 
     def transform(stream: tf.data.Dataset) -> tf.data.Dataset:
         chunks = stream.rebatch(chunk_rows * longest)
@@ -143,6 +155,8 @@ def pack(
         if split:
             return cut_rows(packing, tokens)
         return fit_rows(packing, *whole_examples(nothing(tokens), tokens)[1])
+
+    finish_cut = functools.partial(finish_cut_rows, packing)
 
     def packed(name: str, group: Group) -> Facts:
         known = facts_of(name)
@@ -172,6 +186,9 @@ def pack(
         keeps=None if takes_all else grouped,
         transform=transform,
         finish=finish,
+        least_tokens=0 if split else least_rows * longest,
+        members=None if split else lambda batch: fitted_members(packing, sequences_of(batch)),
+        cutting=Cutting(longest, joined_sequences, finish_cut) if split else None,
         only_sequences=True,
     )
 

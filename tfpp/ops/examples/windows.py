@@ -23,7 +23,6 @@ from tfpp.op import (
     register,
     token_keys,
 )
-from tfpp.ops.encoding import edges
 from tfpp.ops.encoding.encoder import Encoder
 from tfpp.ops.encoding.framing import Text
 from tfpp_registry import ConfigError
@@ -161,10 +160,7 @@ def _of_text(encoder: Encoder, stride: int, max_first_length: int | None) -> Exp
         window = texts[-1]._replace(starts=some.items[0], lengths=some.items[1])
         return encoder.features([*wholes[:-1], window], wholes)
 
-    encoding = encoder.encoding
-    hosts = {encoding.gaps: edges.GAPS_HOST, encoding.split_words: edges.SPLIT_WORDS_HOST}
-    riders = {key: (encoding.prefix + name, bit) for key, (name, bit) in hosts.items()}
-    return Expand(divide, fill=fill, riders=riders, **encoder.declarations(room))
+    return Expand(divide, fill=fill, **encoder.declarations(room))
 
 
 def _check_stride(stride: int, room: int) -> None:

@@ -1,0 +1,53 @@
+"""Writes where each example of some files lies, so that `load` can read them in any order.
+
+It takes JSON Lines, text and TFRecord files that are not compressed. Name the result in the
+source, as in dict(files=..., index=...). The files may move, but must not change.
+
+Examples:
+  tfpp index 'train/*.tfrecord' -o train.index
+"""
+
+from __future__ import annotations
+
+from absl import flags as absl_flags
+
+from tfpp.cli import progress, terminal
+from tfpp_registry import ConfigError
+
+POSITIONAL = "input"
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    absl_flags.DEFINE_multi_string(
+        "input", None, "A file or a glob. Can be repeated.", flag_values=flags
+    )
+    absl_flags.DEFINE_string("output", None, "The index file.", short_name="o", flag_values=flags)
+    absl_flags.DEFINE_string("format", None, "Default: by the file's name.", flag_values=flags)
+    absl_flags.DEFINE_bool("overwrite", False, "Replace an earlier index.", flag_values=flags)
+
+
+def main(flags: absl_flags.FlagValues) -> None:
+    from tfpp.data import formats
+    from tfpp.data.files import names, systems
+    from tfpp.data.files.file import File
+    from tfpp.data.files.publish import publishing
+    from tfpp.data.formats.options import ReadOptions
+    from tfpp.data.sources.index import write_index
+
+    if not flags.input or not flags.output:
+        raise ConfigError("name the files, and the index to write with --output.")
+    paths = names.expand_all(flags.input)
+    if systems.absolute(flags.output) in map(systems.absolute, paths):
+        raise ConfigError(f"{flags.output} is both an input and the output. Name another output.")
+    if systems.status(flags.output) and not flags.overwrite:
+        raise ConfigError(f"{flags.output} exists; pass --overwrite to replace it.")
+    readers = formats.readers_of(paths, ReadOptions(flags.format))[1]
+    files = list(map(File, paths))
+    with (
+        progress.of_bytes(sum(file.size or 0 for file in files)) as advance,
+        publishing(flags.output) as partial,
+        open(partial, "wb") as output,
+    ):
+        count = write_index(files, readers, output, advance)
+    examples, indexed = terminal.count(count, "example"), terminal.count(len(files), "file")
+    terminal.note(f"Indexed {examples} in {indexed}: {flags.output}")

@@ -1,0 +1,90 @@
+"""The features of an example, each with its dtype and shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfpp_registry import ConfigError
+
+Path = tuple[str, ...]
+
+_OTHER_DTYPES = (tf.string, tf.bool)
+
+
+class Field(NamedTuple):
+    """One feature of an example. Its path has a key for each level of nested dicts."""
+
+    path: Path
+    dtype: str
+    shape: tuple[int | None, ...]
+
+    @property
+    def name(self) -> str:
+        return "/".join(self.path)
+
+    @property
+    def numpy_dtype(self) -> np.dtype:
+        return np.dtype(tf.as_dtype(self.dtype).as_numpy_dtype)
+
+    @property
+    def size(self) -> int:
+        """The product of its fixed axes."""
+        return math.prod(length for length in self.shape if length is not None)
+
+    @property
+    def varying_axes(self) -> int:
+        return self.shape.count(None)
+
+    @property
+    def ragged_rank(self) -> int:
+        """That of a batch: the axes up to the last one that varies."""
+        return max((axis + 1 for axis, size in enumerate(self.shape) if size is None), default=0)
+
+
+def column_name(cell: str) -> str:
+    """Turns "Review Text" into "review_text"."""
+    return "_".join(cell.lower().split())
+
+
+def leaves(features: Mapping[str, Any], path: Path = ()) -> dict[Path, Any]:
+    """Flattens nested dicts."""
+    result = {}
+    for key, value in features.items():
+        if isinstance(value, Mapping):
+            result.update(leaves(value, (*path, key)))
+        else:
+            result[(*path, key)] = value
+    return result
+
+
+def nested(items: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
+    """The inverse of `leaves`."""
+    result: dict[str, Any] = {}
+    for path, value in items:
+        parent = result
+        for key in path[:-1]:
+            parent = parent.setdefault(key, {})
+        parent[path[-1]] = value
+    return result
+
+
+def fields_of(batch_spec: Mapping[str, Any], *, are_stored: bool = True) -> list[Field]:
+    """Describes the examples of a dataset of batches, or says why a file cannot hold them."""
+    fields = []
+    for path, spec in leaves(batch_spec).items():
+        name = "/".join(path)
+        if not isinstance(spec, (tf.TensorSpec, tf.RaggedTensorSpec)) or not spec.shape.rank:
+            raise ConfigError(
+                f"{name!r} must be a dense or ragged tensor of known rank, not {spec}. "
+                "Drop it, or give it a shape with tf.ensure_shape."
+            )
+        is_plain = spec.dtype.is_integer or spec.dtype.is_floating or spec.dtype in _OTHER_DTYPES
+        if are_stored and not is_plain:
+            raise ConfigError(f"{name!r} is {spec.dtype.name}, which a file cannot hold; cast it.")
+        fields.append(Field(path, spec.dtype.name, tuple(spec.shape[1:])))
+    return fields

@@ -1,0 +1,244 @@
+"""From examples of Python values to arrays, refusing whatever does not fit their types."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, Callable
+
+import numpy as np
+import tensorflow as tf
+
+from tfpp.data.schema.arrays import Arrays
+from tfpp.data.schema.fields import Path, column_name
+from tfpp.data.schema.types import (
+    Declared,
+    Message,
+    MisfitError,
+    Object,
+    Type,
+    Values,
+    infer,
+    innermost,
+)
+from tfpp_registry.errors import did_you_mean
+
+MAX_TEXT_BYTES = 64 * 2**20
+
+_TRUTH = {"true": True, "false": False, "1": True, "0": False}
+
+_Axes = tuple[Any, ...]
+
+
+class Twice:
+    """Stands for a field that appears twice in one object, which matters only if it is read."""
+
+
+def arrays(examples: Sequence[dict[str, Any]], types: Object) -> Arrays:
+    return [len(examples), *_leaves(list(examples), types, (), ())]
+
+
+def _leaves(values: list[Any], type_: Type, path: Path, axes: _Axes) -> Iterator[np.ndarray]:
+    kinds = set(map(type, values))
+    if isinstance(type_, Object):
+        _expect(values, kinds, (dict,), type_, path, axes)
+        if isinstance(type_, Message):
+            values = [_message(value, type_, path) for value in values]
+        for name, column in _by_field(values, type_, path).items():
+            yield from _leaves(column, type_[name], (*path, name), axes)
+    elif isinstance(type_, list):
+        _expect(values, kinds, (list,), type_, path, axes)
+        lengths = list(map(len, values))
+        if type_[1:] and set(lengths) - {type_[1]}:
+            raise MisfitError(f"{'/'.join(path)!r} must have {type_[1]} items.")
+        axis = type_[1] if type_[1:] else np.cumsum([0, *lengths], dtype=np.int64)
+        items = list(itertools.chain.from_iterable(values))
+        yield from _leaves(items, type_[0], path, (*axes, axis))
+    else:
+        if Values in kinds:
+            values = [v[0] if type(v) is Values and len(v) == 1 else v for v in values]
+        yield from (axis for axis in axes if not isinstance(axis, int))
+        yield _array(values, type_ or "string", path, axes)
+
+
+def _by_field(values: list[dict[str, Any]], types: Object, path: Path) -> dict[str, list[Any]]:
+    result = {}
+    for name, type_ in types.items():
+        default = getattr(innermost(type_)[0], "default", None)
+        try:
+            if type_ == "json":
+                result[name] = [v.get(name) for v in values]
+            elif default is None:
+                result[name] = [v[name] for v in values]
+            else:
+                result[name] = [default if _is_gap(v.get(name), type_) else v[name] for v in values]
+        except KeyError:
+            present = next(list(value) for value in values if name not in value)
+            raise MisfitError(
+                f"the field {'/'.join([*path, name])!r} is missing; there are {present}."
+                f"{did_you_mean(name, present) or did_you_mean(column_name(name), present)} "
+                "If it is not needed, list those that are with --fields. To fill its gaps, "
+                f"put {_with_default((*path, name), type_)} in that list."
+            ) from None
+    for name in types.unseen:
+        for value in (v[name] for v in values if v.get(name) is not None):
+            fields = ",".join([*types, _with_default((name,), infer([value]))])
+            raise MisfitError(
+                f"an op reads the field {name!r}, which is not in the first examples. Give it to "
+                f"every example, or declare it with a default, as in --fields {fields}."
+            )
+    if types.closed and not isinstance(types, Message) and not set().union(*values) <= types.keys():
+        for name in (k for v in values for k in v if k not in types and v[k] is not None):
+            fix = f"{'/'.join(path)}:json" if path else "a,b"
+            raise MisfitError(
+                f"the field {'/'.join([*path, name])!r} is not in the first examples. Give it to "
+                f"every example, or list the fields to read, as in --fields {fix}."
+            )
+    return result
+
+
+def _is_gap(value: Any, type_: Type) -> bool:
+    """A table shows a gap as an empty cell, and a record as a feature with no values."""
+    is_empty = type(value) is Values or (type(value) is str and type_ != "string")
+    return value is None or (is_empty and not value)
+
+
+def _with_default(path: Path, type_: Type) -> str:
+    """Returns a declaration that lets examples lack the field."""
+    item, rank = innermost(type_)
+    if isinstance(item, dict):
+        return f"{'/'.join(path)}:json"
+    default = "" if rank or item in (None, "string") else "0"
+    return f"{'/'.join(path)}:{item or 'string'}{'[]' * rank}={default}"
+
+
+def _message(message: dict[str, Any], type_: Message, path: Path) -> dict[str, Any]:
+    speaker, text, _ = type_
+    content = message.get(text)
+    is_plain = isinstance(content, (str, bytes))
+    others = {k: v for k, v in message.items() if v is not None and k not in (speaker, text)}
+    # Missing counts as null, so that it cannot pass for an empty text.
+    if not is_plain:
+        others[text] = content
+    return {**message, text: content if is_plain else "", "extra": _json(others or None, path)}
+
+
+def _json(value: Any, path: Path) -> str:
+    try:
+        return "" if value is None else json.dumps(value, ensure_ascii=False)
+    except (TypeError, RecursionError):
+        raise MisfitError(
+            f"{'/'.join(path)!r} cannot be written as JSON: it holds bytes, or one field twice."
+        ) from None
+
+
+def _expect(
+    values: list[Any],
+    kinds: set[type],
+    allowed: tuple[type, ...],
+    expected: Type,
+    path: Path,
+    axes: _Axes,
+) -> None:
+    wrong = {k for k in kinds if not issubclass(k, allowed) or (k is bool and bool not in allowed)}
+    if not wrong:
+        return
+    value, name = next(value for value in values if type(value) in wrong), "/".join(path)
+    if value is None:
+        raise MisfitError(
+            f"{name!r} is null. Give it a value, or if it is not needed, list the fields that are "
+            f"with --fields. To fill its gaps, put {_with_default(path, expected)} in that list."
+        )
+    if isinstance(value, Twice):
+        raise MisfitError(f"the field {name!r} appears twice in one object.")
+    wanted = "an object" if dict in allowed else "a list" if list in allowed else expected
+    raise MisfitError(
+        f"{name!r} holds {_shortened(value)}, where {wanted} is expected. Give the field one type "
+        f"throughout, or declare it, as in --fields {name}:{_declaration(value)}{'[]' * len(axes)}."
+    )
+
+
+def _declaration(value: Any) -> str:
+    if isinstance(value, list) and value:
+        inner = _declaration(value[0])
+        return inner if inner == "json" else f"{inner}[]"
+    dtypes = {bool: "bool", int: "int64", float: "float32", str: "string", bytes: "string"}
+    return dtypes.get(type(value), "string[]" if value == [] else "json")
+
+
+def _shortened(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def _converted(value: Any, dtype: str, name: str) -> Any:
+    """Reads text, as tables hold it, or writes a number as text, for a declared dtype."""
+    if dtype == "string":
+        return str(value) if type(value) in (int, float) else value
+    if isinstance(value, float) and "int" in dtype and value.is_integer():
+        return int(value)
+    if not isinstance(value, (str, bytes)):
+        return _TRUTH.get(str(value), value) if dtype == "bool" else value
+    parsers: dict[str, Callable[[Any], Any]] = {
+        "bool": lambda text: _TRUTH[text.strip().lower()],
+        "float32": float,
+        "float64": float,
+    }
+    try:
+        text = value if isinstance(value, str) else value.decode()
+        # A column of integers that once had a gap is often saved as 1.0, 2.0.
+        return parsers.get(dtype, lambda text: int(text.strip().removesuffix(".0")))(text)
+    except (ValueError, KeyError):
+        spelling = "true, false, 1 or 0" if dtype == "bool" else "plain numbers, such as -1234"
+        raise MisfitError(
+            f"{name!r} holds {_shortened(value)}, which is not {dtype}. Write {spelling}, or read "
+            "the field as a string."
+        ) from None
+
+
+def _array(values: list[Any], dtype: str, path: Path, axes: _Axes) -> np.ndarray:
+    name = "/".join(path)
+    if dtype == "json":
+        return encoded([_json(value, path) for value in values], repr(name))
+    if isinstance(dtype, Declared):
+        values = [_converted(value, dtype, name) for value in values]
+    kinds = set(map(type, values))
+    if dtype == "string":
+        _expect(values, kinds, (str, bytes), dtype, path, axes)
+        return encoded(values, repr(name))
+    allowed = (bool,) if dtype == "bool" else (int, float) if "float" in dtype else (int,)
+    _expect(values, kinds, allowed, dtype, path, axes)
+    try:
+        wide = "float64" if "float" in dtype else "uint64" if dtype == "uint64" else "int64"
+        result = narrowed(np.array(values, wide), dtype)
+    except OverflowError:
+        result = None
+    if result is None:
+        raise MisfitError(
+            f"{name!r} holds a number that does not fit {dtype}. Declare another dtype, as in "
+            f"--fields {name}:float64 or {name}:string."
+        )
+    return result
+
+
+def narrowed(numbers: np.ndarray, dtype: str) -> np.ndarray | None:
+    """Casts numbers, or returns None if one does not fit."""
+    try:
+        with np.errstate(over="raise"):
+            result = numbers.astype(tf.as_dtype(str(dtype)).as_numpy_dtype, copy=False)
+    except FloatingPointError:
+        return None
+    fits = result is numbers or "float" in dtype or np.array_equal(numbers, result)
+    return result if fits else None
+
+
+def encoded(values: list[Any], owner: str) -> np.ndarray:
+    try:
+        texts = [value.encode() if type(value) is str else value for value in values]
+    except UnicodeEncodeError as error:
+        half = error.object[error.start]
+        raise MisfitError(f"{owner} holds {half!r}, which is half of a character.") from None
+    if max(map(len, texts), default=0) > MAX_TEXT_BYTES:
+        raise MisfitError(f"{owner} has over {MAX_TEXT_BYTES // 2**20} MiB of text; split it.")
+    return np.array(texts, object)

@@ -1,0 +1,93 @@
+"""The one place where a name becomes a source."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Callable, Union
+
+from tfpp.data.files import names
+from tfpp.data.formats.base import FileIndex
+from tfpp.data.formats.options import ReadOptions
+from tfpp.data.schema.types import Needs, Type, fields_in
+from tfpp.data.sources import prepared, slices
+from tfpp.data.sources.index import Index, read_indexes
+from tfpp.data.sources.source import Source
+from tfpp.op.building import Known
+from tfpp.plan.plan import Plan
+from tfpp_registry import ConfigError
+
+Files = Union[names.PathLike, Sequence[names.PathLike]]
+
+# Files that do not state how many examples they have are counted for a slice, up to this size.
+MOST_COUNTED_BYTES = 2**30
+
+
+def known_facts(files: Files) -> Known | None:
+    """What a source says about its features, which a plan needs before the source is opened."""
+    folders = prepared.folders_among(files)
+    return prepared.facts_of(folders) if folders else None
+
+
+def open_source(
+    files: Files,
+    options: ReadOptions,
+    needs: Needs | None = None,
+    *,
+    split: str | None = None,
+    index: names.PathLike | bool | None = None,
+) -> tuple[Source, Index | None]:
+    """Opens files or prepared folders. Returns the source, and its index if it has one.
+
+    Args:
+        files: A path, a glob, or a list of these.
+        options: How to read them.
+        needs: The fields that the ops want. By default, all.
+        split: A slice of the examples, such as "[:1000]".
+        index: The file that `tfpp index` wrote, or False to do without the source's own index.
+    """
+    folders = prepared.folders_among(files)
+    source: Source
+    if folders:
+        source = prepared.PreparedSource(folders, options, needs)
+    else:
+        source = Source(names.expand_all(files), options, needs)
+    indexes = _file_indexes(source, index) if index is not False or split is not None else None
+    if split is not None:
+        counts = [one.count for one in indexes] if indexes else source.counts(MOST_COUNTED_BYTES)
+        if counts is None:
+            raise ConfigError(
+                "split needs the number of examples, and these files are too large to count at "
+                "each start. Give them an index with `tfpp index`, or use `tfpp prepare`."
+            )
+        rows = slices.rows_by_file(split, counts)
+        indexes = indexes and [one for one, part in zip(indexes, rows) if part]
+        source.select(rows, counts)
+    return source, Index(source, indexes) if indexes and index is not False else None
+
+
+def _file_indexes(source: Source, index: names.PathLike | bool | None) -> list[FileIndex] | None:
+    paths = source.index_paths if index in (None, False) else [os.fspath(index)]  # type: ignore[arg-type]
+    if not source.holds_records:
+        if paths:
+            raise ConfigError("an index is for JSON Lines, text or TFRecord files of one format.")
+        return None
+    if paths:
+        return read_indexes(source, paths)
+    own = source.for_each(source.readers[0]._index, source.files)
+    return None if None in own else list(filter(None, own))
+
+
+def needs_of(plan: Plan, keeps_strings: Callable[[str], bool] = lambda name: True) -> Needs:
+    """`keeps_strings` says whether a field's text is wanted if it reaches the output."""
+    reads = plan.reads
+
+    def passes(name: str, type_: Type) -> bool:
+        fields = fields_in(type_)
+        numeric = [field for field in fields if field.dtype != "string"]
+        is_sequence = any(field.shape for field in numeric)
+        # An op that declares nothing may read text that the output then drops.
+        is_wanted = bool(numeric) or reads is None or keeps_strings(name)
+        return is_wanted and plan.needs(name, is_sequence)
+
+    return Needs(reads, passes)

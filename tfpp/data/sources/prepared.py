@@ -1,0 +1,151 @@
+"""Finished folders as a source, and verifying one."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any, Callable
+
+from tfpp.data import workers
+from tfpp.data.files.file import File
+from tfpp.data.formats.options import ReadOptions
+from tfpp.data.formats.protos import ExampleReader
+from tfpp.data.schema import types as schema
+from tfpp.data.schema.fields import Field
+from tfpp.data.schema.types import Needs, Object
+from tfpp.data.sources import prepared_facts as facts
+from tfpp.data.sources.prepared_folder import JOB, MANIFEST, RECEIPTS, Folder, Record, sha256_of
+from tfpp.data.sources.source import Source
+from tfpp.op.building import Known
+from tfpp.op.facts import is_hidden
+from tfpp_registry import ConfigError
+from tfpp_registry.errors import did_you_mean
+
+_ALIKE = ("format", "features", "facts", "token_key", "tokenizer_files")
+
+
+def folders_among(files: Any) -> list[Folder]:
+    """Returns the prepared folders that a source names, or none if it names files."""
+    names = files if isinstance(files, (list, tuple)) else [files]
+    # A source of many files should not pay for a look inside each.
+    if not names or not all(isinstance(name, (str, os.PathLike)) for name in names):
+        return []
+    if not Folder(names[0]).is_prepared():
+        return []
+    folders = list(map(Folder, names))
+    for folder in folders:
+        if not folder.is_prepared():
+            raise ConfigError(
+                f"{folders[0].label} is a prepared folder and {folder.label} is not. Make them two "
+                "sources of a mixture."
+            )
+    return folders
+
+
+def manifest_of(folder: Folder) -> Record:
+    if manifest := folder.read_record(MANIFEST):
+        return manifest
+    job = folder.read_record(JOB)
+    if job is None:
+        raise ConfigError(f"{folder.label} is not a folder that `tfpp prepare` wrote.")
+    raise ConfigError(
+        f"{folder.label} is unfinished: it has no manifest, and {len(folder.names(RECEIPTS)):,} of "
+        f"{len(job['shard_starts']) - 1:,} shards are done. Repeat the `tfpp prepare` command."
+    )
+
+
+def _manifests(folders: Sequence[Folder]) -> list[Record]:
+    manifests = list(map(manifest_of, folders))
+    for folder, manifest in zip(folders, manifests):
+        for key in (key for key in _ALIKE if manifest[key] != manifests[0][key]):
+            raise ConfigError(
+                f"{folders[0].label} and {folder.label} differ in their {key.replace('_', ' ')}. "
+                "Make them two sources of a mixture."
+            )
+    return manifests
+
+
+def facts_of(folders: Sequence[Folder]) -> Known:
+    return facts.restored(folders[0], _manifests(folders)[0])
+
+
+def fields_of(record: Record) -> list[Field]:
+    return [Field(tuple(f["path"]), f["dtype"], tuple(f["shape"])) for f in record["features"]]
+
+
+def shard_fault(folder: Folder, shard: Record, *, thorough: bool = False) -> str | None:
+    """Compares a shard with its receipt: its size and a sample, or with `thorough` every byte."""
+    try:
+        file = File(folder / shard["name"])
+    except FileNotFoundError:
+        return f"{shard['name']} is missing."
+    if file.size != shard["bytes"]:
+        return f"{shard['name']} has {file.size:,} bytes, not {shard['bytes']:,}."
+    if file.digest != shard["sample"] or (thorough and sha256_of(file) != shard["sha256"]):
+        return f"{shard['name']} does not match its checksum."
+    if "index" in shard and not folder.has(shard["index"]):
+        return f"{shard['index']} is missing."
+    return None
+
+
+def faults(folder: Folder, manifest: Record, advance: Callable[[int], None]) -> list[str]:
+    """Reads every file. `advance` is told the bytes of each shard."""
+    found = list(facts.tokenizer_faults(folder, manifest))
+    for shard in manifest["shards"]:
+        found += filter(None, [shard_fault(folder, shard, thorough=True)])
+        advance(shard["bytes"])
+    listed = {shard["name"] for shard in manifest["shards"]}
+    strays = (name for name in folder.names() if name.startswith("data-") and name not in listed)
+    return found + [f"{name} is not in the manifest." for name in strays]
+
+
+class PreparedSource(Source):
+    is_dealt = False
+
+    def __init__(
+        self, folders: Sequence[Folder], options: ReadOptions, needs: Needs | None
+    ) -> None:
+        manifests = _manifests(folders)
+        self._stored, self._shows_hidden = fields_of(manifests[0]), needs is not None
+        shards = [(f, shard) for f, one in zip(folders, manifests) for shard in one["shards"]]
+        if not any(shard["examples"] for _, shard in shards):
+            raise ConfigError(f"there are no examples in {folders[0].label}.")
+        for (folder, _), fault in zip(
+            shards, workers.readers.map(lambda s: shard_fault(*s), shards)
+        ):
+            if fault:
+                raise ConfigError(
+                    f"{folder.label} is damaged: {fault} Repeat the `tfpp prepare` command."
+                )
+        shards = [(folder, shard) for folder, shard in shards if shard["examples"]]
+        names = [folder / shard["name"] for folder, shard in shards]
+        self._counts = {folder / shard["name"]: shard["examples"] for folder, shard in shards}
+        if all("index" in shard for _, shard in shards):
+            self.index_paths = [folder / shard["index"] for folder, shard in shards]
+        super().__init__(names, dataclasses.replace(options, format=manifests[0]["format"]), needs)
+
+    def counts(self, most_read_bytes: int) -> list[int]:
+        return [self._counts[file.path] for file in self.files]
+
+    def _learn(self, needs: Needs) -> Object:
+        if isinstance(self.readers[0], ExampleReader):
+            self.readers[0].layout = self._stored
+        stored = schema.types_of(self._stored)
+        visible = Object((name, type_) for name, type_ in stored.items() if not is_hidden(name))
+        read = set(needs.read or ())
+        if declared := schema.parse_fields(self.options.fields):
+            for name in declared:
+                if name not in visible and name.partition("/")[0] not in visible:
+                    raise ConfigError(
+                        f"the prepared folder has no feature {name!r}; it has {list(visible)}."
+                        + did_you_mean(name, visible)
+                    )
+            types = schema.select(visible, declared, [])
+        else:
+            types = Object((k, v) for k, v in visible.items() if k in read or needs.passes(k, v))
+            # An op that lacks its feature lists those that there are.
+            types = visible if not types or (read and read.isdisjoint(visible)) else types
+        if self._shows_hidden:
+            types.update((k, v) for k, v in stored.items() if is_hidden(k) and needs.passes(k, v))
+        return types

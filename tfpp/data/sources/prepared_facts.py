@@ -1,0 +1,124 @@
+"""Stores what is known of the features, so that ops on the folder go on where these stopped."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import math
+import os
+import pathlib
+import tempfile
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tfpp.data.sources.prepared_folder import TOKENIZERS, Folder, Record
+from tfpp.graph.tensors import Features
+from tfpp.op import Facts, Map, Padding
+from tfpp.op.building import Known
+from tfpp.op.effects import Bounds, Event, longest
+from tfpp.op.facts import HIDDEN, Encoding, is_hidden
+from tfpp.op.models import read_tokenizer
+from tfpp.plan.plan import Plan
+from tfpp.plan.steps import Step
+from tfpp.tokenizers.tokenizer import Tokenizer
+from tfpp_registry import ConfigError
+
+_CARRIED = "_tfpp_carried"
+_PLAIN = ("filler", "is_packed", "may_be_padded", "masked", "loss")
+
+
+def _stored_name(key: Any) -> Any:
+    """A later config string numbers its own hidden features from 1 again."""
+    return f"{HIDDEN}stored_{key[len(HIDDEN) :]}" if is_hidden(key) else key
+
+
+def carrying_hidden(plan: Plan) -> Plan:
+    """Adds a last op that keeps the hidden features which later ops may need, for `with_hidden`."""
+    known = plan.known
+
+    def wanted(keys: Any) -> Iterator[Any]:
+        for facts in map(known.__getitem__, keys):
+            yield from [facts.segments] if facts.is_packed else Padding(facts).reads
+        for encoding in filter(None, (facts.encoding for _, facts in known.items())):
+            yield from (encoding.gaps, encoding.split_words)
+
+    def carry(batch: Features) -> Features:
+        hidden = sorted(set(filter(is_hidden, wanted(key for key in batch if not is_hidden(key)))))
+        return {_CARRIED: {_stored_name(key): batch[key] for key in hidden if key in batch}}
+
+    reads = list(filter(is_hidden, wanted(known.features)))
+    last = Step(Map(carry, reads, [_CARRIED], batchable=True), "prepare", known=known)
+    return plan.with_steps([*plan.steps, last])
+
+
+def with_hidden(batch: Features) -> Features:
+    return {**{key: batch[key] for key in batch if key != _CARRIED}, **batch[_CARRIED]}
+
+
+def described(known: Known) -> tuple[Record, dict[str, bytes]]:
+    """Returns the facts as JSON, and the files of their tokenizers."""
+    tokenizers = list(dict.fromkeys(f.tokenizer for _, f in known.items() if f.tokenizer))
+    files = {
+        f"{TOKENIZERS}/{index}/{name}": data
+        for index, tokenizer in enumerate(tokenizers)
+        for name, data in _files_of(tokenizer)
+    }
+    features = {key: _record(known[key], tokenizers) for key in sorted(known.features)}
+    record = {
+        "facts": features,
+        "token_key": known.token_key,
+        "tokenizer_files": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
+    }
+    return record, files
+
+
+def restored(folder: Folder, manifest: Record) -> Known:
+    for fault in tokenizer_faults(folder, manifest):
+        raise ConfigError(f"{folder.label} is damaged: {fault} Repeat the `tfpp prepare` command.")
+    indices = {record["tokenizer"] for record in manifest["facts"].values()} - {None}
+    tokenizers = {i: read_tokenizer(folder / f"{TOKENIZERS}/{i}") for i in sorted(indices)}
+    features = {key: _facts(key, record, tokenizers) for key, record in manifest["facts"].items()}
+    return Known(features, manifest["token_key"])
+
+
+def tokenizer_faults(folder: Folder, manifest: Record) -> Iterator[str]:
+    for name, digest in manifest["tokenizer_files"].items():
+        data = folder.read(name)
+        if data is None or hashlib.sha256(data).hexdigest() != digest:
+            yield f"{name} is {'missing' if data is None else 'changed'}."
+
+
+def _files_of(tokenizer: Tokenizer) -> list[tuple[str, bytes]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        tokenizer.save(scratch)
+        files = sorted(path for path in pathlib.Path(scratch).rglob("*") if path.is_file())
+        return [(os.path.relpath(path, scratch), path.read_bytes()) for path in files]
+
+
+def _record(facts: Facts, tokenizers: list[Tokenizer]) -> Record:
+    most, encoding = longest(facts.history), facts.encoding
+    hidden = {n: _stored_name(getattr(encoding, n)) for n in ("gaps", "split_words") if encoding}
+    return {
+        "tokenizer": tokenizers.index(facts.tokenizer) if facts.tokenizer else None,
+        # For readers without tfpp. The tokenizer and `ids` say the same.
+        "special_ids": dict(sorted(facts.roles.items())),
+        "ids": facts.ids,
+        "aligned": facts.aligned,
+        "segments": _stored_name(facts.segments),
+        "encoding": encoding and {**dataclasses.asdict(encoding), **hidden},
+        "longest": None if most == math.inf else most,
+        **{name: getattr(facts, name) for name in _PLAIN},
+    }
+
+
+def _facts(key: str, record: Record, tokenizers: Mapping[int, Tokenizer]) -> Facts:
+    most, encoding = record["longest"], record["encoding"]
+    return Facts(
+        tokenizers.get(record["tokenizer"]),
+        ids=tuple(map(tuple, record["ids"])),
+        aligned=tuple(record["aligned"]),
+        segments=record["segments"],
+        encoding=encoding and Encoding(**{**encoding, "texts": tuple(encoding["texts"])}),
+        history=() if most is None else (Event("tfpp prepare", Bounds(key, most)),),
+        **{name: record[name] for name in _PLAIN},
+    )

@@ -1,0 +1,124 @@
+"""The files of a prepared folder: the results of ops on a corpus, in shards made independently.
+
+    data-00000-of-00064.tfrecord    the shards
+    _index/00000                    where each record of a TFRecord shard lies
+    _manifest.json                  the job and every shard's receipt; written last
+    _tfpp/job.json                  all that decides the shards' bytes; written first
+    _tfpp/receipts/00000.json       written after its shard
+    _tfpp/tokenizers/0/             as `Tokenizer.save` writes it
+
+Every file is published whole, and equal jobs write equal bytes. So nothing needs a lock: any number
+of processes may work on a folder, even on the same shard.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+from typing import Any
+
+from tfpp.data.files import publish, systems
+from tfpp.data.files.file import File
+from tfpp_registry import ConfigError
+
+VERSION = 1
+MANIFEST = "_manifest.json"
+OWN = "_tfpp"
+JOB = f"{OWN}/job.json"
+RECEIPTS = f"{OWN}/receipts"
+TOKENIZERS = f"{OWN}/tokenizers"
+
+_PARTIAL = f"{OWN}/partial"
+_HASHED_AT_ONCE = 2**22
+
+Record = dict[str, Any]
+
+
+class DamagedRecordError(ConfigError):
+    pass
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.label = os.fspath(path)
+        self.path = systems.absolute(self.label)
+
+    def __truediv__(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def has(self, name: str) -> bool:
+        return systems.status(self / name) is not None
+
+    def is_prepared(self) -> bool:
+        """Whether `tfpp prepare` has at least begun on it."""
+        return self.has(MANIFEST) or self.has(JOB)
+
+    def names(self, inside: str = "") -> list[str]:
+        return list(systems.entries(self / inside))
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            with systems.open_ranges(self / name) as stream:
+                return stream.read()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def read_record(self, name: str) -> Record | None:
+        data, label = self.read(name), os.path.join(self.label, name)
+        if data is None:
+            return None
+        try:
+            record = json.loads(data)
+            if record["version"] > VERSION:
+                raise ConfigError(
+                    f"{label} has version {record['version']} of the prepared format, and this "
+                    f"tfpp reads up to version {VERSION}. Upgrade tfpp."
+                )
+            if record.pop("checksum") == digest_of(record):
+                return record
+        except ConfigError:
+            raise
+        except (ValueError, LookupError, TypeError):
+            pass
+        raise DamagedRecordError(
+            f"{label} is damaged or was edited. Delete it, and repeat the `tfpp prepare` command."
+        )
+
+    def write_record(self, name: str, record: Record) -> None:
+        record = {"version": VERSION, **record}
+        text = json.dumps({**record, "checksum": digest_of(record)}, indent=1)
+        self.write(name, f"{text}\n".encode())
+
+    def write(self, name: str, data: bytes) -> None:
+        if self.read(name) == data:
+            return
+        try:
+            with self.publishing(name) as path, open(path, "wb") as file:
+                file.write(data)
+        except ConfigError:
+            # A process that finished the folder meanwhile has swept up the partial file.
+            if self.read(name) != data:
+                raise
+
+    def publishing(self, name: str) -> contextlib.AbstractContextManager[str]:
+        """Gives a local path. What is written there gets `name`, whole or not at all."""
+        return publish.publishing(self / name, os.path.join(self.label, name), self / _PARTIAL)
+
+    def sweep(self) -> None:
+        """Removes what killed processes left."""
+        for name in self.names(_PARTIAL):
+            with contextlib.suppress(OSError):
+                os.remove(self / f"{_PARTIAL}/{name}")
+
+
+def digest_of(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def sha256_of(file: File) -> str:
+    digest = hashlib.sha256()
+    for start in range(0, file.size or 0, _HASHED_AT_ONCE):
+        digest.update(file.read(start, _HASHED_AT_ONCE))
+    return digest.hexdigest()

@@ -1,0 +1,49 @@
+"""The Arrow tables in which examples are held, shuffled and handed on.
+
+A table has one unparsed RECORD for each example, or else a column for each field, as
+`schema.arrays` names them. Its ORIGIN columns say where each example came from.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfpp.data.schema.arrays import whole
+
+RECORD = "record"
+# Beside the fields: why the example could not be read, or null.
+ERROR = "error"
+# The index of the file, and a number that tells the example from the others in that file.
+FILE, PLACE = "file", "place"
+# The number of its line, row or record. One below 1 is not known yet; see `Source.numbers`.
+NUMBER = "number"
+ORIGIN = (FILE, PLACE, NUMBER)
+
+
+def joined(tables: Sequence[pa.Table]) -> pa.Table:
+    """Returns the rows of several tables in one piece, which `take` needs in order to be fast."""
+    return tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()
+
+
+def take(table: pa.Table, rows: np.ndarray) -> pa.Table:
+    """Returns some rows, given by ascending indices, without a copy if they are consecutive."""
+    is_range = len(rows) and rows[-1] - rows[0] == len(rows) - 1
+    return table.slice(rows[0], len(rows)) if is_range else table.take(rows)
+
+
+def content_bytes(table: pa.Table) -> int:
+    """The size of the examples. Orders depend on it, so it leaves out Arrow's own bookkeeping."""
+    size = 0
+    for name in set(table.column_names) - {ERROR, *ORIGIN}:
+        column = whole(table[name])
+        while pa.types.is_nested(column.type):
+            column = column.flatten()
+        if pa.types.is_large_binary(column.type):
+            size += len(column) + (pc.sum(pc.binary_length(column)).as_py() or 0)
+        else:
+            size += len(column) * -(-column.type.bit_width // 8)
+    return size
