@@ -114,7 +114,7 @@ def test_a_model_given_to_the_wrong_op_names_the_right_one(op, model, options, r
         ("bert_tokenize('hf://')", "not of the form"),
         ("bpe_tokenize({gpt2!r}, style='clip')", "is of style 'gpt2'"),
         ("bpe_tokenize({gpt2!r}, num_merges=5)", "num_merges= does not apply"),
-        ("sp_tokenize({t5!r}, extra_pieces=['<x>'])", "extra_pieces= does not apply"),
+        ("sp_tokenize({t5!r}, extra_ids=2)", "extra_ids= does not apply"),
     ],
 )
 def test_wrong_options(pp, message):

@@ -4,6 +4,7 @@ import shutil
 import pytest
 import sentencepiece
 import tensorflow as tf
+import tokenizers
 
 import tfpp
 from tests import support
@@ -115,3 +116,13 @@ def test_tok_takes_any_object_with_the_protocol(registered):
 def test_mistakes(spec, message):
     with pytest.raises(tfpp.ConfigError, match=message):
         tfpp.get_tokenizer(spec.format(path=repr(made.small_unigram())))
+
+
+def test_token_sets_extend_a_tokenizer_json_as_add_tokens_does():
+    reference = tokenizers.Tokenizer.from_file(f"{support.t5()}/tokenizer.json")
+    reference.add_tokens(
+        [tokenizers.AddedToken(f"<seg{n:03}>", normalized=False) for n in range(128)]
+    )
+    text = "a cat<seg007> <seg127>."
+    ours = tfpp.get_tokenizer(f"gemma(tokensets=['seg'], model={support.t5()!r})")
+    assert ours.to_int(text) == reference.encode(text, add_special_tokens=False).ids

@@ -128,6 +128,8 @@ def _read_plain(source: Source, format: ModuleType) -> Description:
 
 def _check_options(source: Source, description: Description, format: ModuleType) -> None:
     options = _COMMON_OPTIONS + _FORMAT_OPTIONS.get(format, ())
+    if format is tokenizer_json and "sp_tokenize" in description.ops:
+        options += ("extra_pieces",)
     if isinstance(description.model, steps.WordPiece):
         options += _WORDPIECE_OPTIONS
     elif isinstance(description.model, steps.Bpe) and description.model.byte_level:

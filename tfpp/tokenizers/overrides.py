@@ -14,6 +14,8 @@ from tfpp_registry import ConfigError
 
 def applied(description: Description, source: Source) -> Description:
     options = source.options
+    if options.extra_pieces:
+        description = _with_extra_pieces(description, options.extra_pieces)
     if options.special_tokens:
         description = _with_special_tokens(description, source)
     for role in ROLES:
@@ -24,6 +26,19 @@ def applied(description: Description, source: Source) -> Description:
     if options.add_prefix_space is not None:
         description = _with_prefix_space(description, options.add_prefix_space)
     return description
+
+
+def _with_extra_pieces(description: Description, pieces: tuple[str, ...]) -> Description:
+    """Adds the pieces that a tokenizer.json lacks as `add_tokens` does. A .model has all by now."""
+    known = description.ids
+    new = [text for text in dict.fromkeys(pieces) if text not in known]
+    new = [text for text in new if text.replace(" ", steps.MARKER) not in known]
+    added = [AddedToken(text, len(description.tokens) + at, False) for at, text in enumerate(new)]
+    return replace(
+        description,
+        tokens=(*description.tokens, *new),
+        added_tokens=(*description.added_tokens, *added),
+    )
 
 
 def _with_special_tokens(description: Description, source: Source) -> Description:
