@@ -1,5 +1,5 @@
 // Runs an op on rows, whole, on arguments made from any bytes. It may refuse them, and else must
-// write every byte of its outputs, the same each time.
+// write every byte of its outputs, the same with and without vector code.
 //
 // The arguments are sound unless a byte says otherwise, since random ones would all be refused.
 #pragma once
@@ -14,6 +14,7 @@
 #include "rows/first_fit.h"
 #include "rows/frame.h"
 #include "rows/masks.h"
+#include "rows/next_token.h"
 #include "rows/segments.h"
 #include "rows/stored_ids.h"
 
@@ -88,7 +89,9 @@ class FakeCall {
   bool run() {
     try {
       const Kernel kernel(*this);
+      vectors_in_use = Vectors::kNone;
       kernel.compute(*this);
+      vectors_in_use = best_vectors();
       const auto first = std::move(outputs_);
       outputs_.clear();
       garbage_ = ~garbage_;
@@ -97,7 +100,7 @@ class FakeCall {
     } catch (const Error&) {
       return false;
     }
-    std::fprintf(stderr, "failed: an op on rows left an output unwritten\n");
+    std::fprintf(stderr, "failed: an op on rows gave two results\n");
     std::abort();
   }
 
@@ -142,7 +145,7 @@ inline std::string example(FakeCall& call, int64_t most_ids) {
   return field(1, entries);
 }
 
-constexpr int kRowOps = 9;
+constexpr int kRowOps = 11;
 
 inline bool run_row_op(int op, std::string_view bytes) {
   FakeCall call(bytes);
@@ -169,7 +172,9 @@ inline bool run_row_op(int op, std::string_view bytes) {
       call.add<int64_t>({count + 1}, row_start);
       call.add<uint64_t>({count}, upto(0xFFFF));
       call.add<double>({}, [&](size_t) { return call.upto(10) / 10.0; });
-      call.add<int32_t>({10}, [&](size_t) { return call.upto(31) << 16 | call.upto(0xFFFF); });
+      call.add<int32_t>({10}, [&, heads = call.upto(1) ? 0x8100 : 0xFFFF](size_t) {
+        return call.upto(31) << 16 | call.upto(heads);
+      });
       call.add<int32_t>({3}, upto(9));
       call.add<uint8_t>({call.upto(1) << 16}, [](size_t index) { return index % 3 == 0; });
       for (const char* name :
@@ -212,6 +217,13 @@ inline bool run_row_op(int op, std::string_view bytes) {
     case 7:
       for (int64_t row = 0; row < count; ++row) call.add_text(example(call, width / 2));
       return call.run<rows::ParseIds>();
+    case 8:
+      call.add<int32_t>({count, width}, upto(2));
+      call.set("drops_first", call.upto(1));
+      return call.run<rows::ShortenRows>();
+    case 9:
+      call.add<int32_t>({count, width}, upto(2));
+      return call.run<rows::NextTokenMask>();
     default:
       call.add<int32_t>({count, width, 2}, upto(50));
       for (int copy = 0; copy < 2; ++copy) call.add<int32_t>({count, width}, upto(1));

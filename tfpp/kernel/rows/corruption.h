@@ -44,6 +44,9 @@ class CorruptSpans {
 
     int32_t* inputs = output<int32_t>(call, 0, {input_splits[rows]});
     int32_t* targets = output<int32_t>(call, 2, {target_splits[rows]});
+    const int32_t *const ids_end = ids.data() + ids.size(),
+                         *const inputs_end = inputs + input_splits[rows],
+                         *const targets_end = targets + target_splits[rows];
     Sampler sampler;
     std::vector<int32_t> kept_sizes, noise_sizes;
     for (size_t row = 0; row < rows; ++row) {
@@ -57,15 +60,27 @@ class CorruptSpans {
       divide(lengths[row] - dropped, spans, draw(seeds[row], 0), sampler, kept_sizes);
       divide(dropped, spans, draw(seeds[row], 1), sampler, noise_sizes);
       for (int64_t span = 0; span < spans; ++span) {
-        inputs = std::copy_n(next, kept_sizes[span], inputs);
+        inputs = copy_short(next, kept_sizes[span], ids_end, inputs, inputs_end);
         *inputs++ = *targets++ = sentinels[span];
-        targets = std::copy_n(next + kept_sizes[span], noise_sizes[span], targets);
+        targets =
+            copy_short(next + kept_sizes[span], noise_sizes[span], ids_end, targets, targets_end);
         next += kept_sizes[span] + noise_sizes[span];
       }
     }
   }
 
  private:
+  // Most spans are short. Copying a fixed number where there is room spares a mispredicted branch.
+  static int32_t* copy_short(const int32_t* source, int32_t count, const int32_t* source_end,
+                             int32_t* target, const int32_t* target_end) {
+    constexpr int32_t kFixed = 32;
+    if (count > kFixed || source_end - source < kFixed || target_end - target < kFixed) {
+      return std::copy_n(source, count, target);
+    }
+    std::memcpy(target, source, kFixed * sizeof(int32_t));
+    return target + count;
+  }
+
   // Divides a total into `count` positive parts, all ways equally likely.
   static void divide(int32_t total, int64_t count, uint64_t seed, Sampler& sampler,
                      std::vector<int32_t>& sizes) {

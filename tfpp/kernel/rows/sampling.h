@@ -45,7 +45,7 @@ class Sampler {
           if (is_taken(starts[pick])) continue;
           if (sizes[pick] > budget) break;
           budget -= sizes[pick];
-          for (int32_t step = 0; step < sizes[pick]; ++step) take(starts[pick] + step);
+          take(starts[pick], sizes[pick]);
         } else {
           budget -= !is_taken(starts[pick]);
           take(starts[pick]);
@@ -79,6 +79,10 @@ class Sampler {
 
   bool is_taken(uint32_t place) const { return taken_[place / 64] >> place % 64 & 1; }
   void take(uint32_t place) { taken_[place / 64] |= uint64_t{1} << place % 64; }
+  void take(uint32_t start, uint32_t count) {
+    for (; count > 64 - start % 64; --count) take(start++);
+    taken_[start / 64] |= ~uint64_t{0} >> (64 - count) << start % 64;
+  }
 
   Buffer<int32_t> starts_, sizes_;
   std::vector<uint64_t> taken_;

@@ -5,6 +5,7 @@
 #include "rows/first_fit.h"
 #include "rows/frame.h"
 #include "rows/masks.h"
+#include "rows/next_token.h"
 #include "rows/segments.h"
 #include "rows/stored_ids.h"
 #include "tensorflow/op.h"
@@ -46,6 +47,13 @@ const Registration<PackRows> pack_registration(
 const Registration<ShiftSegments> shift_registration("TfppShiftSegments",
                                                      {"ids: int32", "segment_ids: int32"},
                                                      {"shifted: int32"}, {"start: int"});
+
+const Registration<ShortenRows> shorten_registration("TfppShortenRows", {"values: int32"},
+                                                     {"shortened: int32"}, {"drops_first: bool"});
+
+const Registration<NextTokenMask> next_token_registration("TfppNextTokenMask",
+                                                          {"segment_ids: int32"}, {"mask: int32"},
+                                                          {});
 
 const Registration<FindAnswers> answers_registration(
     "TfppFindAnswers",
