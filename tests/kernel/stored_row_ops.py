@@ -1,6 +1,6 @@
-"""An export with each op on rows that an export can hold, which every later version must run.
+"""Exports with each op on rows that an export can hold, which every later version must run.
 
-It was written with the oldest supported TensorFlow, by `python -m tests.kernel.stored_row_ops`.
+Each was written with the oldest supported TensorFlow, by `python -m tests.kernel.stored_row_ops`.
 """
 
 import pathlib
@@ -13,11 +13,15 @@ from tests import support
 from tfpp.plan.build import build_plan
 from tfpp.run.block import run_block
 
-ARCHIVE = support.ROOT / "tests" / "fixtures" / "row_ops" / "version1.zip"
+VERSION = 2
 TEXTS = ["the cats sat on mats . a dog ran", "", "a cat", "mats mats mats . the dog sat"]
 
 
-def results(texts, vocabulary, fuses):
+def archive(version):
+    return support.ROOT / "tests" / "fixtures" / "row_ops" / f"version{version}.zip"
+
+
+def results(texts, vocabulary, version, fuses):
     strings = {
         "masked": "encode({0!r}, 12, padding_side='left')|mask_tokens(0.4, whole_word=True,"
         " max_predictions=3)",
@@ -27,6 +31,8 @@ def results(texts, vocabulary, fuses):
         "answers": "windows(7, 1, model={0!r}, return_offsets_mapping=True,"
         " return_sequence_ids=True)|answer_span('start', end='end')",
     }
+    if version >= 2:
+        strings["shifted"] = "bert_tokenize({0!r})|pack(7, split=True)|next_token"
     numbers = tf.range(tf.size(texts, tf.int64))
     batch = {"text": texts, "start": numbers + 4, "end": numbers + 8}
     features = {}
@@ -41,11 +47,13 @@ def results(texts, vocabulary, fuses):
 def write(target, vocabulary):
     module = tf.Module()
     signature = [tf.TensorSpec([None], tf.string)]
-    module.run = tf.function(lambda x: results(x, vocabulary, True), signature, autograph=False)
+    module.run = tf.function(
+        lambda x: results(x, vocabulary, VERSION, True), signature, autograph=False
+    )
     tf.saved_model.save(module, target)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as files, tempfile.TemporaryDirectory() as vocabularies:
         write(files, support.write_tiny_vocab(pathlib.Path(vocabularies)))
-        print(shutil.make_archive(str(ARCHIVE.with_suffix("")), "zip", files))
+        print(shutil.make_archive(str(archive(VERSION).with_suffix("")), "zip", files))

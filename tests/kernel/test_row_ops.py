@@ -82,6 +82,10 @@ def assert_same_on_text(pp, batches, uses):
         ("span_corrupt(1, 2.5, sentinel_id=999)", "CorruptSpans"),
         ("pack(200, pad_value=-1)|shift_right(8)", "FirstFit"),
         ("pack(31, split=True)|shift_right(8)", "ShiftSegments"),
+        ("pack(31, split=True)|next_token", "NextTokenMask"),
+        ("pad(9, -100)|copy('labels', 'loss_mask')|next_token", "NextTokenMask"),
+        ("pad(1, 50)|next_token", "ShortenRows"),
+        ("pack(200)|next_token('maxtext')", "ShortenRows"),
     ],
 )
 def test_ops_on_ids(pp, uses):
@@ -233,12 +237,15 @@ def test_a_string_that_tokenizes_nothing_needs_no_kernel(tmp_path):
     assert not kernel_ops_in(traced.graph.as_graph_def())
 
 
-def test_a_stored_export_gives_what_graph_ops_give(tmp_path):
-    shutil.unpack_archive(stored_row_ops.ARCHIVE, tmp_path / "export")
+@pytest.mark.parametrize(("version", "op_count"), [(1, 9), (2, 11)])
+def test_a_stored_export_gives_what_graph_ops_give(tmp_path, version, op_count):
+    shutil.unpack_archive(stored_row_ops.archive(version), tmp_path / "export")
     run, given = (
         tf.saved_model.load(str(tmp_path / "export")).run,
         tf.constant(stored_row_ops.TEXTS),
     )
-    assert len(kernel_ops_in(run.concrete_functions[0].graph.as_graph_def())) == 9
-    expected = stored_row_ops.results(given, support.write_tiny_vocab(tmp_path), fuses=False)
+    assert len(kernel_ops_in(run.concrete_functions[0].graph.as_graph_def())) == op_count
+    expected = stored_row_ops.results(
+        given, support.write_tiny_vocab(tmp_path), version, fuses=False
+    )
     assert plain(run(given)) == plain(expected)

@@ -42,16 +42,19 @@ def map_batches(batches: tf.data.Dataset, function: Callable[..., Any]) -> tf.da
 
 def take_examples(batch: Any, indices: tf.Tensor) -> Any:
     """Returns the batch of the examples at `indices`, which may repeat."""
+    return tf.nest.map_structure(lambda feature: _take(feature, indices), batch)
 
-    def take(feature: Any) -> Any:
-        if is_ragged(feature) and feature.shape.as_list()[1:] == [None] and kernel.ops_for(feature):
-            # This takes about two thirds of the time of tf.gather, or of `take_rows`.
-            values, *bounds = kernel.Spans.of(feature)
-            spans = kernel.Spans(values, *(tf.gather(each, indices) for each in bounds))
-            return kernel.frame([spans], [kernel.ITEMS])
-        return tf.gather(feature, indices)
 
-    return tf.nest.map_structure(take, batch)
+def _take_in_kernel(feature: tf.RaggedTensor, indices: tf.Tensor) -> Tensor:
+    """This takes about two thirds of the time of tf.gather, or of `take_rows`."""
+    values, *bounds = kernel.Spans.of(feature)
+    spans = kernel.Spans(values, *(tf.gather(each, indices) for each in bounds))
+    return kernel.frame([spans], [kernel.ITEMS])
+
+
+@kernel.twin(_take_in_kernel, feature=kernel.is_rows)
+def _take(feature: Tensor, indices: tf.Tensor) -> Tensor:
+    return tf.gather(feature, indices)
 
 
 def for_each(function: Callable[[Any], Any], batch: Any) -> Any:

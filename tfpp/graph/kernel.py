@@ -1,14 +1,18 @@
-"""The kernel's ops on rows of int32s, where the plan being run allows them.
+"""Chooses between graph ops and the kernel's ops on rows of int32s.
 
-Each stands for graph ops, which give the same bytes and serve everywhere else.
+A function written in graph ops may have a twin that gives the same bytes through the kernel. The
+rule is in `twin`: the twin runs if the plan allows the kernel and the arguments have the forms that
+the kernel takes. The graph ops serve everywhere else.
 """
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
+import inspect
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple, TypeVar, cast
 
 import tensorflow as tf
 
@@ -17,6 +21,8 @@ from tfpp.graph.tensors import Tensor, is_ragged, ragged
 # The kinds of part that `frame` makes rows of. Stored graphs hold these numbers.
 VALUE, FIRST, SECOND, VALUE_FOR_FIRST, VALUE_FOR_SECOND = range(5)
 ITEMS = (FIRST, 0)
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _ops: contextvars.ContextVar[Any] = contextvars.ContextVar("tfpp_kernel", default=None)
 
@@ -31,16 +37,60 @@ def using(ops: Any) -> Iterator[None]:
         _ops.reset(token)
 
 
-def ops_for(*values: Any) -> Any:
-    """Returns the kernel's ops if they are allowed and all values are int32s, and else None."""
-    return _ops.get() if all(map(_is_int32, values)) else None
+def ops() -> Any:
+    """Returns the kernel's ops for a twin to call, or None where they are not allowed."""
+    return _ops.get()
 
 
-def _is_int32(value: Any) -> bool:
+def twin(
+    in_kernel: Callable[..., Any], **forms: Callable[[Any], bool]
+) -> Callable[[_Function], _Function]:
+    """Decorates a function of graph ops with its twin, which takes the same arguments.
+
+    Args:
+        in_kernel: The twin.
+        **forms: For some arguments, by name, a test of whether the twin can take the value.
+
+    Example:
+        @kernel.twin(_pad_in_kernel, rows=kernel.is_rows, value=kernel.is_number)
+        def _pad(rows, value): ...
+    """
+
+    def decorate(in_graph: _Function) -> _Function:
+        signature = inspect.signature(in_graph)
+
+        @functools.wraps(in_graph)
+        def choose(*args: Any, **kwargs: Any) -> Any:
+            given = signature.bind(*args, **kwargs).arguments
+            fits = ops() is not None and all(form(given[name]) for name, form in forms.items())
+            return (in_kernel if fits else in_graph)(*args, **kwargs)
+
+        return cast(_Function, choose)
+
+    return decorate
+
+
+def is_dense(*ranks: int) -> Callable[[Any], bool]:
+    """Returns a test for a dense int32 tensor of one of these ranks."""
+    return lambda value: (
+        isinstance(value, tf.Tensor) and is_ids(value) and value.shape.rank in ranks
+    )
+
+
+def is_ids(value: Any) -> bool:
+    """Whether a value is an int32 tensor of any shape, dense or ragged."""
     if is_ragged(value):
         return value.dtype == tf.int32 and value.row_splits.dtype == tf.int64
-    if isinstance(value, tf.Tensor):
-        return value.dtype == tf.int32
+    return isinstance(value, tf.Tensor) and value.dtype == tf.int32
+
+
+def is_rows(value: Any) -> bool:
+    """Whether a value is a ragged matrix of int32s."""
+    return is_ragged(value) and is_ids(value) and value.shape.as_list()[1:] == [None]
+
+
+def is_number(value: Any) -> bool:
+    """Whether a value is a Python int that an int32 holds."""
     return type(value) is int and -(2**31) <= value < 2**31
 
 
@@ -68,7 +118,7 @@ def frame(
     With a `width` the rows are cut and padded to it, and else they are ragged.
     """
     first = sources[0]
-    values, splits = ops_for().tfpp_frame(
+    values, splits = ops().tfpp_frame(
         *first,
         *sources[-1],
         tf.constant(parts, tf.int32),

@@ -32,13 +32,23 @@ def truncate(tensor: Tensor, length: int, side: str = "right") -> Tensor:
     cuts = (
         tf.minimum(ends, starts + length) if side == "right" else tf.maximum(starts, ends - length)
     )
-    if kernel.ops_for(rows):
-        bounds = (starts, cuts) if side == "right" else (cuts, ends)
-        return restore(kernel.frame([kernel.Spans(rows.values, *bounds)], [kernel.ITEMS]))
+    return restore(_one_side(rows, cuts, side))
+
+
+def _one_side_in_kernel(rows: tf.RaggedTensor, cuts: tf.Tensor, side: str) -> Tensor:
+    whole = kernel.Spans.of(rows)
+    kept = whole._replace(ends=cuts) if side == "right" else whole._replace(starts=cuts)
+    return kernel.frame([kept], [kernel.ITEMS])
+
+
+@kernel.twin(_one_side_in_kernel, rows=kernel.is_rows)
+def _one_side(rows: tf.RaggedTensor, cuts: tf.Tensor, side: str) -> Tensor:
+    """Drops what lies on `side` of each row's cut."""
+    starts = rows.row_splits[:-1]
     # The cuts make two rows of each.
     splits = tf.concat([tf.reshape(tf.stack([starts, cuts], 1), [-1]), rows.row_splits[-1:]], 0)
     kept = take_rows(rows.values, splits, 2 * tf.range(tf.size(starts)) + int(side == "left"))
-    return restore(ragged(kept.values, tf.ensure_shape(kept.row_splits, rows.row_splits.shape)))
+    return ragged(kept.values, tf.ensure_shape(kept.row_splits, rows.row_splits.shape))
 
 
 def add(tensor: Tensor, value: Any, *, begin: bool) -> Tensor:
@@ -50,19 +60,26 @@ def add(tensor: Tensor, value: Any, *, begin: bool) -> Tensor:
     rows, restore = as_rows(tensor)
     if not is_ragged(rows):
         return restore(add(rows, value, begin=begin))
-    if kernel.ops_for(rows, value):
-        parts = [(kernel.VALUE, value), kernel.ITEMS]
-        return restore(kernel.frame([kernel.Spans.of(rows)], parts if begin else parts[::-1]))
+    return restore(_add_to_rows(rows, value, begin))
+
+
+def _add_in_kernel(rows: tf.RaggedTensor, value: int, begin: bool) -> Tensor:
+    parts = [(kernel.VALUE, value), kernel.ITEMS]
+    return kernel.frame([kernel.Spans.of(rows)], parts if begin else parts[::-1])
+
+
+@kernel.twin(_add_in_kernel, rows=kernel.is_rows, value=kernel.is_number)
+def _add_to_rows(rows: tf.RaggedTensor, value: Any, begin: bool) -> Tensor:
     # `value` becomes one more row, which is then taken beside each of the others.
     splits = rows.row_splits
     numbers = tf.range(tf.size(splits, splits.dtype))
     ours, extra = numbers[:-1], tf.broadcast_to(numbers[-1], tf.shape(splits) - 1)
     values = take_rows(
-        tf.concat([rows.values, [scalar(value, tensor.dtype)]], 0),
+        tf.concat([rows.values, [scalar(value, rows.dtype)]], 0),
         tf.concat([splits, splits[-1:] + 1], 0),
         tf.reshape(tf.stack([extra, ours] if begin else [ours, extra], 1), [-1]),
     ).values
-    return restore(ragged(values, tf.ensure_shape(splits + numbers, splits.shape)))
+    return ragged(values, tf.ensure_shape(splits + numbers, splits.shape))
 
 
 def lengths(rows: Tensor) -> tf.Tensor:
@@ -79,8 +96,15 @@ def pad(tensor: Tensor, length: int | None, value: Any, side: str = "right") -> 
     rows, restore = as_rows(tensor)
     if not is_ragged(rows):
         return restore(pad(rows, length, value, side))
-    if kernel.ops_for(rows, length, value):
-        return restore(kernel.frame([kernel.Spans.of(rows)], [kernel.ITEMS], length, value, side))
+    return restore(_pad_rows(rows, length, value, side))
+
+
+def _pad_in_kernel(rows: tf.RaggedTensor, length: int, value: int, side: str) -> Tensor:
+    return kernel.frame([kernel.Spans.of(rows)], [kernel.ITEMS], length, value, side)
+
+
+@kernel.twin(_pad_in_kernel, rows=kernel.is_rows, length=kernel.is_number, value=kernel.is_number)
+def _pad_rows(rows: tf.RaggedTensor, length: int | None, value: Any, side: str) -> Tensor:
     if side == "left":
         rows = rows if length is None else truncate(rows, length)
         mirrored = ragged(tf.reverse(rows.values, [0]), rows.row_splits[-1] - rows.row_splits[::-1])
@@ -94,14 +118,16 @@ def pad(tensor: Tensor, length: int | None, value: Any, side: str = "right") -> 
             row_partition_types=["ROW_SPLITS"],
         )
     padded.set_shape([rows.shape[0], length])
-    return restore(padded)
+    return padded
 
 
+def _mask_in_kernel(tensor: tf.RaggedTensor, length: int, side: str = "right") -> Tensor:
+    return kernel.frame([kernel.Spans.of(tensor)], [(kernel.VALUE_FOR_FIRST, 1)], length, 0, side)
+
+
+@kernel.twin(_mask_in_kernel, tensor=kernel.is_rows, length=kernel.is_number)
 def padding_mask(tensor: Tensor, length: int | None, side: str = "right") -> Tensor:
     """Returns int32s in the shape that `pad` gives: 1 for an item, 0 for padding."""
-    if is_ragged(tensor) and tensor.shape.rank == 2 and kernel.ops_for(tensor, length):
-        ones = [(kernel.VALUE_FOR_FIRST, 1)]
-        return kernel.frame([kernel.Spans.of(tensor)], ones, length, 0, side)
     return pad(filled(tensor, 1), length, 0, side)
 
 

@@ -26,14 +26,16 @@ def owners_and_places(sizes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return count_up(tf.range(tf.size(sizes, sizes.dtype)), sizes) - places, places
 
 
-def nonzero(vector: tf.Tensor) -> tf.Tensor:
-    """Returns the int32 indices of the elements that are true, or not 0."""
-    ops = kernel.ops_for() if vector.dtype in (tf.bool, tf.int32) else None
-    if ops is None:
-        return tf.cast(tf.reshape(tf.where(vector), [-1]), tf.int32)
-    indices = ops.tfpp_nonzero(tf.cast(vector, tf.int32))
+def _nonzero_in_kernel(vector: tf.Tensor) -> tf.Tensor:
+    indices = kernel.ops().tfpp_nonzero(tf.cast(vector, tf.int32))
     indices.set_shape([None])
     return indices
+
+
+@kernel.twin(_nonzero_in_kernel, vector=lambda vector: vector.dtype in (tf.bool, tf.int32))
+def nonzero(vector: tf.Tensor) -> tf.Tensor:
+    """Returns the int32 indices of the elements that are true, or not 0."""
+    return tf.cast(tf.reshape(tf.where(vector), [-1]), tf.int32)
 
 
 def splits_of(sizes: tf.Tensor) -> tf.Tensor:

@@ -108,7 +108,7 @@ def parse(records: tf.Tensor, fields: Sequence[Field]) -> dict[str, Any]:
     for field in fields:
         name, dtype = _values_source(field)
         is_static = None not in field.shape and 0 not in field.shape
-        if field.dtype == "int32" and kernel.ops_for():
+        if field.dtype == "int32" and kernel.ops():
             parsed[name] = _ids(records, name, field.shape if is_static else None)
         elif is_static:
             wanted[name] = tf.io.FixedLenFeature(field.shape, dtype)
@@ -122,7 +122,7 @@ def parse(records: tf.Tensor, fields: Sequence[Field]) -> dict[str, Any]:
 
 def _ids(records: tf.Tensor, name: str, shape: Sequence[Any] | None) -> Any:
     """TensorFlow's parser takes about as long to read ids as the kernel takes to make them."""
-    values, splits = kernel.ops_for().tfpp_parse_ids(records, feature=name)
+    values, splits = kernel.ops().tfpp_parse_ids(records, feature=name)
     rows = ragged(tf.reshape(values, [-1]), tf.reshape(splits, [-1]))
     if shape is None:
         return rows

@@ -68,9 +68,36 @@ class Frame:
 
     def features(self, texts: Sequence[Text], names: Sequence[str]) -> dict[str, Tensor]:
         """Returns the named outputs, with one row for each span of the texts."""
-        contents = {name: self._content(name, texts) for name in names}
-        if not self.lone_slots and kernel.ops_for(self.pad_id):
-            return self._in_kernel(texts, contents)
+        return self._laid_out(texts, {name: self._content(name, texts) for name in names})
+
+    def _in_kernel(self, texts: Sequence[Text], contents: dict[str, _Content]) -> dict[str, Tensor]:
+        bounds = [
+            (tf.cast(text.starts, tf.int64), tf.cast(text.starts + text.lengths, tf.int64))
+            for text in texts
+        ]
+        width = self.width
+        if self.padding == "longest":
+            lengths = sum(1 if number < 0 else texts[number].lengths for number in self._numbers)
+            width = -(-tf.nn.relu(tf.reduce_max(lengths)) // self.multiple) * self.multiple
+
+        def output(content: _Content) -> Tensor:
+            copied = (kernel.FIRST, kernel.SECOND)
+            repeated = (kernel.VALUE_FOR_FIRST, kernel.VALUE_FOR_SECOND)
+            kinds = dict(zip(TEXT_NAMES, copied if content.tokens else repeated))
+            parts = [
+                (kinds.get(str(slot.content), kernel.VALUE), value)
+                for slot, value in zip(self._all_slots, content.slots)
+            ]
+            values = content.tokens or [text.ids for text in texts]
+            sources = [kernel.Spans(vector, *pair) for vector, pair in zip(values, bounds)]
+            return kernel.frame(sources, parts, width, content.padding, self.padding_side)
+
+        return {name: output(content) for name, content in contents.items()}
+
+    @kernel.twin(
+        _in_kernel, self=lambda self: kernel.is_number(self.pad_id) and not self.lone_slots
+    )
+    def _laid_out(self, texts: Sequence[Text], contents: dict[str, _Content]) -> dict[str, Tensor]:
         places = self._places(texts)
         indices = places.values if self.padding is None else self._padded(places)
 
@@ -118,30 +145,6 @@ class Frame:
             "offset_mapping": _Content(0, [0] * len(ids), [text.offsets for text in texts]),
             "word_ids": _Content(-1, [-1] * len(ids), [text.word_ids for text in texts]),
         }[name]
-
-    def _in_kernel(self, texts: Sequence[Text], contents: dict[str, _Content]) -> dict[str, Tensor]:
-        bounds = [
-            (tf.cast(text.starts, tf.int64), tf.cast(text.starts + text.lengths, tf.int64))
-            for text in texts
-        ]
-        width = self.width
-        if self.padding == "longest":
-            lengths = sum(1 if number < 0 else texts[number].lengths for number in self._numbers)
-            width = -(-tf.nn.relu(tf.reduce_max(lengths)) // self.multiple) * self.multiple
-
-        def output(content: _Content) -> Tensor:
-            copied = (kernel.FIRST, kernel.SECOND)
-            repeated = (kernel.VALUE_FOR_FIRST, kernel.VALUE_FOR_SECOND)
-            kinds = dict(zip(TEXT_NAMES, copied if content.tokens else repeated))
-            parts = [
-                (kinds.get(str(slot.content), kernel.VALUE), value)
-                for slot, value in zip(self._all_slots, content.slots)
-            ]
-            values = content.tokens or [text.ids for text in texts]
-            sources = [kernel.Spans(vector, *pair) for vector, pair in zip(values, bounds)]
-            return kernel.frame(sources, parts, width, content.padding, self.padding_side)
-
-        return {name: output(content) for name, content in contents.items()}
 
     def _places(self, texts: Sequence[Text]) -> tf.RaggedTensor:
         base, ones = 1 + len(self._all_slots), tf.ones_like(texts[0].lengths)

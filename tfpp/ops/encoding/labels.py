@@ -68,12 +68,9 @@ def answer_span(
             _matrix(read(data, inputs[2]), 1) if no_answer is None and inputs[2] in data else None
         )
         sequence = len(encoding.texts) - 1 if encoding.texts else None
-        is_dense = not is_ragged(offsets) and offsets.shape.rank == 2 + is_batched()
-        fuses = is_dense and kernel.ops_for(offsets, sequence_ids, sequence, no_answer or 0)
         given = _Rows(offsets, sequence_ids, sequence, _of_rows(data, encoding.gaps))
         low, high = _characters(data, start, text, end)
-        find = _answers_in_kernel if fuses else _answers_in_graph
-        positions = find(given, low, high, attention, no_answer or 0)
+        positions = _answers(given, low, high, attention, no_answer or 0)
         first, last = (position if is_batched() else position[0] for position in positions)
         return dict(zip(_POSITIONS, (first, last)))
 
@@ -97,7 +94,7 @@ class _Rows(NamedTuple):
 def _answers_in_kernel(
     given: _Rows, low: tf.Tensor, high: tf.Tensor, attention: tf.Tensor | None, no_answer: int
 ) -> list[tf.Tensor]:
-    positions = kernel.ops_for().tfpp_find_answers(
+    positions = kernel.ops().tfpp_find_answers(
         given.offsets,
         given.sequence_ids,
         [[]] if attention is None else tf.cast(attention, tf.int32),
@@ -112,7 +109,13 @@ def _answers_in_kernel(
     return list(positions)
 
 
-def _answers_in_graph(
+def _suit_kernel(given: _Rows) -> bool:
+    is_dense = kernel.is_dense(2 + is_batched())(given.offsets)
+    return is_dense and kernel.is_ids(given.sequence_ids) and kernel.is_number(given.sequence)
+
+
+@kernel.twin(_answers_in_kernel, given=_suit_kernel, no_answer=kernel.is_number)
+def _answers(
     given: _Rows, low: tf.Tensor, high: tf.Tensor, attention: tf.Tensor | None, no_answer: int
 ) -> list[tf.Tensor]:
     """Without the answer a row gets its first attended position, or else `no_answer`."""

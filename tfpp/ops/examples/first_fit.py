@@ -14,16 +14,19 @@ from tfpp.graph import kernel
 from tfpp.graph.runs import nonzero, owners_and_places
 
 
+def _in_kernel(sizes: Sequence[tf.Tensor], capacities: Sequence[int]) -> tf.Tensor:
+    rows = kernel.ops().tfpp_first_fit(tf.stack(sizes, 1), capacities)
+    rows.set_shape([None])
+    return rows
+
+
+@kernel.twin(_in_kernel, capacities=lambda capacities: all(map(kernel.is_number, capacities)))
 def first_fit(sizes: Sequence[tf.Tensor], capacities: Sequence[int]) -> tf.Tensor:
     """Returns each example's row. Rows are numbered in the order of their earliest examples.
 
     `sizes` holds an int32 vector for each capacity. No example is larger than a row, or is 0 in
     every size.
     """
-    if ops := kernel.ops_for(*capacities):
-        rows = ops.tfpp_first_fit(tf.stack(sizes, 1), capacities)
-        rows.set_shape([None])
-        return rows
     order = stable_order(-sizes[-1])
     for size in reversed(sizes[:-1]):
         order = tf.gather(order, stable_order(-tf.gather(size, order)))

@@ -28,12 +28,22 @@ class Segments:
     # Whether the rows are the whole stream, cut every `length` tokens.
     is_in_order: bool = False
 
+    def _in_kernel(
+        self, values: tf.Tensor, filler: int | None, content: int = _VALUES
+    ) -> tf.Tensor:
+        spans = (self.starts, self.sizes, self.rows)
+        packed = kernel.ops().tfpp_pack_rows(
+            values, *spans, length=self.length, filler=filler or 0, content=content
+        )
+        packed.set_shape([None, self.length, *values.shape[1:]])
+        return packed
+
+    def _numbering_in_kernel(self) -> list[tf.Tensor]:
+        return [self._in_kernel(self.sizes, 0, content) for content in (_SEGMENT_IDS, _POSITIONS)]
+
+    @kernel.twin(_numbering_in_kernel)
     def numbering(self) -> list[tf.Tensor]:
         """Returns the segment ids and the positions."""
-        if kernel.ops_for():
-            return [
-                self._in_kernel(self.sizes, 0, content) for content in (_SEGMENT_IDS, _POSITIONS)
-            ]
         rows, gaps, order = self._with_padding
         rows, is_padding = tf.gather(rows, order), order >= tf.size(self.rows)
         sizes = tf.gather(tf.concat([self.sizes, gaps], 0), order)
@@ -48,9 +58,14 @@ class Segments:
         """Returns the rows of one feature of the stream. A `filler` of None is its dtype's zero."""
         if self.is_in_order:
             return self._as_matrix(extended(values, -tf.shape(values)[0] % self.length, filler))
-        number = 0 if filler is None else filler
-        if values.shape.rank <= 2 and kernel.ops_for(values, number):
-            return self._in_kernel(values, number, _VALUES)
+        return self._gathered(values, filler)
+
+    @kernel.twin(
+        _in_kernel,
+        values=kernel.is_dense(1, 2),
+        filler=lambda filler: filler is None or kernel.is_number(filler),
+    )
+    def _gathered(self, values: tf.Tensor, filler: Any) -> tf.Tensor:
         _, gaps, order = self._with_padding
         pool = extended(values, tf.reduce_sum(gaps), filler)
         starts = tf.concat([self.starts, tf.shape(values)[0] + tf.cumsum(gaps, exclusive=True)], 0)
@@ -67,14 +82,6 @@ class Segments:
         rows = tf.concat([self.rows, tf.range(count)], 0)
         gaps = self.length - tf.math.unsorted_segment_sum(self.sizes, self.rows, count)
         return rows, gaps, stable_order(rows)
-
-    def _in_kernel(self, values: tf.Tensor, filler: int, content: int) -> tf.Tensor:
-        spans = (self.starts, self.sizes, self.rows)
-        packed = kernel.ops_for().tfpp_pack_rows(
-            values, *spans, length=self.length, filler=filler, content=content
-        )
-        packed.set_shape([None, self.length, *values.shape[1:]])
-        return packed
 
     def _as_matrix(self, values: tf.Tensor) -> tf.Tensor:
         return tf.reshape(values, [-1, self.length, *values.shape[1:]])

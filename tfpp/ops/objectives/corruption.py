@@ -89,13 +89,12 @@ def span_corrupt(
         id_rows, restore = as_rows(tokens)
         values, starts, lengths = padding.spans(data, tokens)
         lengths = tf.ensure_shape(lengths, id_rows.shape[:1])
-        corrupt = _in_kernel if kernel.ops_for(values) else _in_graph
         if length == math.inf:
             most = tf.reduce_max(lengths)
             cause = f" tokens needs more than the {len(sentinel_ids)} sentinels. {fix}"
             lengths = require(most <= limit, ["span_corrupt: a row of ", most, cause], lengths)
         seeds = stream.row_seeds(tokens)
-        inputs, targets = corrupt(values, starts, lengths, seeds, sentinels, noise)
+        inputs, targets = _corrupted(values, starts, lengths, seeds, sentinels, noise)
         return {"inputs": restore(inputs), "targets": restore(targets)}
 
     facts = dict.fromkeys(("inputs", "targets"), Facts(tokenizer, may_be_padded=False))
@@ -147,14 +146,15 @@ def _in_kernel(
     sentinels: tf.Tensor,
     noise: tuple[float, float],
 ) -> list[tf.RaggedTensor]:
-    results = kernel.ops_for().tfpp_corrupt_spans(ids, starts, lengths, seeds, sentinels, *noise)
+    results = kernel.ops().tfpp_corrupt_spans(ids, starts, lengths, seeds, sentinels, *noise)
     for values, splits in (results[:2], results[2:]):
         values.set_shape([None])
         splits.set_shape([None if lengths.shape[0] is None else lengths.shape[0] + 1])
     return [ragged(*results[:2]), ragged(*results[2:])]
 
 
-def _in_graph(
+@kernel.twin(_in_kernel, ids=kernel.is_ids)
+def _corrupted(
     ids: tf.Tensor,
     starts: tf.Tensor,
     lengths: tf.Tensor,

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfpp.graph import kernel
 from tfpp.graph.tensors import as_rows, constant
 from tfpp.op import (
     Describes,
@@ -95,9 +94,8 @@ def mask_tokens(
     def op(data: Features) -> Features:
         tokens = read_tokens(data, keys.source)
         ids = _as_ids(tokens, keys)
-        run = masking.in_kernel if kernel.ops_for(ids, vocabulary.mask_id) else masking.in_graph
         is_token = padding and padding.by_position(data, ids)
-        masked, mask, *predictions = run(ids, is_token, stream.row_seeds(ids))
+        masked, mask, *predictions = masking.apply(ids, is_token, stream.row_seeds(ids))
         if tokens.dtype == tf.string:
             masked = keys.own.require_tokenizer().ids_to_tokens_tf_op(masked)
         return {

@@ -54,7 +54,7 @@ class Vocabulary:
 
 @dataclasses.dataclass(frozen=True)
 class Masking:
-    """Both ways return the masked ids, the mask, and any predictions, as matrices."""
+    """The settings of one `mask_tokens`."""
 
     vocabulary: Vocabulary
     share: float
@@ -63,10 +63,10 @@ class Masking:
     mask_below: float
     random_below: float
 
-    def in_kernel(self, ids: Tensor, is_token: Tensor | None, seeds: tf.Tensor) -> list[Tensor]:
+    def _in_kernel(self, ids: Tensor, is_token: Tensor | None, seeds: tf.Tensor) -> list[Tensor]:
         vocabulary, (id_rows, restore) = self.vocabulary, as_rows(ids)
         values, words = flat_values(id_rows), vocabulary.boundaries
-        masked, mask, *predictions = kernel.ops_for().tfpp_mask_tokens(
+        masked, mask, *predictions = kernel.ops().tfpp_mask_tokens(
             values,
             vocabulary.without_padding(values, is_token),
             id_rows.row_splits if is_ragged(id_rows) else [],
@@ -88,7 +88,11 @@ class Masking:
         results = [restore(with_flat_values(id_rows, result)) for result in (masked, mask)]
         return results + (predictions if self.max_predictions else [])
 
-    def in_graph(self, ids: Tensor, is_token: Tensor | None, seeds: tf.Tensor) -> list[Tensor]:
+    @kernel.twin(
+        _in_kernel, ids=kernel.is_ids, self=lambda self: kernel.is_number(self.vocabulary.mask_id)
+    )
+    def apply(self, ids: Tensor, is_token: Tensor | None, seeds: tf.Tensor) -> list[Tensor]:
+        """Returns the masked ids, the mask, and any predictions as matrices."""
         values, splits = rows.end_to_end(ids)
         candidates = self.vocabulary.without_padding(values, is_token)
         places = self._places(candidates, splits, draw(seeds, 0))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfpp.graph import rows
+from tfpp.graph import kernel, rows
 from tfpp.graph.runs import count_up, nonzero
 from tfpp.graph.tensors import (
     as_rows,
@@ -119,14 +119,10 @@ def _shifted(row: _Row, prefix: str) -> Map:
         tokens = read_tokens(data, row.key)
         ids = row.segment_ids(data, tokens)
         before, after = _without_last(ids), _without_first(ids)
-        counts = (flat_values(before) == flat_values(after)) & (flat_values(after) != 0)
+        mask = flat_values(_continues(ids))
         if row.loss in data:
             weights = flat_values(_without_first(row.read_beside(data, row.loss, tokens)))
-            # A ragged mask may lie beside dense tokens.
-            weights = tf.ensure_shape(tf.reshape(weights, tf.shape(counts)), counts.shape)
-            mask = tf.where(counts, weights, tf.zeros_like(weights))
-        else:
-            mask = tf.cast(counts, tf.int32)
+            mask = tf.where(mask != 0, weights, tf.zeros_like(weights))
         result = {inputs: embeddable(_without_last(tokens), facts), targets: _without_first(tokens)}
         result[loss] = with_flat_values(result[targets], mask)
         for name in (name for name in following if name in data and is_needed(name)):
@@ -208,6 +204,28 @@ def _without_first(tensor: Tensor) -> Tensor:
     return _shortened(tensor, first=1)
 
 
+def _continues_in_kernel(segments: tf.Tensor) -> tf.Tensor:
+    return _one_shorter(kernel.ops().tfpp_next_token_mask(segments), segments)
+
+
+@kernel.twin(_continues_in_kernel, segments=kernel.is_dense(2))
+def _continues(segments: Tensor) -> Tensor:
+    """For each token but a row's last, 1 if the next one is in the same segment, and else 0."""
+    before, after = _without_last(segments), flat_values(_without_first(segments))
+    return map_values(lambda ids: tf.cast((ids == after) & (after != 0), tf.int32), before)
+
+
+def _shortened_in_kernel(tensor: tf.Tensor, first: int) -> tf.Tensor:
+    return _one_shorter(kernel.ops().tfpp_shorten_rows(tensor, drops_first=bool(first)), tensor)
+
+
+def _one_shorter(result: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+    count, width = matrix.shape
+    result.set_shape([count, width and width - 1])
+    return result
+
+
+@kernel.twin(_shortened_in_kernel, tensor=kernel.is_dense(2))
 def _shortened(tensor: Tensor, first: int) -> Tensor:
     """Takes one item off each sequence. Slicing a ragged tensor would take dozens of ops."""
     matrix, restore = as_rows(tensor)

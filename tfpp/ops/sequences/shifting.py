@@ -112,12 +112,19 @@ def embeddable(tokens: Tensor, facts: Facts) -> Tensor:
     return map_values(lambda ids: tf.where(ids == ignored, pad, ids), tokens)
 
 
+def _shifted_in_kernel(sequences: tf.Tensor, start: int, segments: tf.Tensor) -> tf.Tensor:
+    shifted = kernel.ops().tfpp_shift_segments(sequences, segments, start=start)
+    shifted.set_shape(sequences.shape)
+    return shifted
+
+
+@kernel.twin(
+    _shifted_in_kernel,
+    sequences=kernel.is_dense(2),
+    start=kernel.is_number,
+    segments=kernel.is_dense(2),
+)
 def _shifted(sequences: Tensor, start: Any, segments: Tensor | None) -> Tensor:
-    ops = kernel.ops_for(sequences, segments, start)
-    if ops and isinstance(sequences, tf.Tensor) and sequences.shape.rank == 2:
-        shifted = ops.tfpp_shift_segments(sequences, segments, start=start)
-        shifted.set_shape(sequences.shape)
-        return shifted
     shifted = rows.shift_right(sequences, start)
     if segments is None:
         return shifted
