@@ -28,6 +28,10 @@ class CachedWords {
       const size_t count = std::min(Encoder::kWordsAtOnce, words.list.size() - first);
       const int least_note = encoder_.least_note(list[count - 1].end - list[0].begin);
       scratch_.probe.run(cache_.table(), text, list, count, least_note);
+      if (scratch_.probe.missed_places.empty()) {
+        append(scratch_.probe.ids, 0, scratch_.probe.ids.size());
+        continue;
+      }
       answer_misses(text, list);
       splice(least_note);
     }

@@ -181,7 +181,9 @@ void Probe::run(WordCache::Table table, const char* text, const Word* words, siz
   ids.resize((count + 8) * WordCache::kInlineIds);
   missed_places.resize(2 * count);
 #if defined(__x86_64__)
-  if (vectors_in_use == Vectors::kAvx512) {
+  // The vectors take longer to start than a few words take without them.
+  constexpr size_t kLeastWords = 32;
+  if (vectors_in_use == Vectors::kAvx512 && count >= kLeastWords) {
     return probe_avx512(table, text, words, count, least_note, *this);
   }
 #endif
