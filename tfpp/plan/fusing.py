@@ -11,9 +11,11 @@ from tfpp.tokenizers.engines import native
 
 
 def with_kernel(steps: Sequence[Step], engine: str, given: Known, in_process: bool) -> list[Step]:
-    """Under "auto" they do only beside a native tokenizer, so that any other string still makes a
-    graph which runs without tfpp. `given` is what is known of the input. Ops that run
-    in this process always may.
+    """Returns the steps, each marked with whether it may use the kernel.
+
+    They may, unless the engine is portable or the graph could then no longer run without tfpp.
+    That matters only for a graph that can leave this process and has no native tokenizer anyway.
+    `given` is what is known of the input.
     """
     facts = [
         step.known[effect.key]
@@ -22,6 +24,6 @@ def with_kernel(steps: Sequence[Step], engine: str, given: Known, in_process: bo
         if isinstance(effect, Tokenizes)
     ]
     tokenizers = [each.tokenizer for each in [*facts, *given.features.values()] if each.tokenizer]
-    fuses = engine == "native" or (engine == "auto" and any(each.is_native for each in tokenizers))
-    fuses |= in_process and engine == "auto" and native.is_installed()
+    loses_nothing = in_process or any(each.is_native for each in tokenizers)
+    fuses = engine == "native" or (engine == "auto" and loses_nothing and native.is_installed())
     return [step.replace(is_fused=fuses) for step in steps]
