@@ -46,6 +46,8 @@ def save(path, examples, group=7):
         for example in examples:
             writer.write(example if isinstance(example, bytes) else serialized(example))
         writer.close()
+    elif kind == "json":
+        path.write_bytes(json.dumps(examples, indent=2, ensure_ascii=False).encode())
     elif kind == "csv":
         table = csv.DictWriter(text := io.StringIO(), list(examples[0]))
         table.writeheader()

@@ -26,7 +26,7 @@ from tfpp.data.sources.source import Source
 
 KINDS = (
     "txt txt.gz jsonl jsonl.gz jsonl.zst csv csv.gz parquet array_record tfrecord tfrecord.gz "
-    "tfrecord.zz jsonl.xz"
+    "tfrecord.zz jsonl.xz jsonl.bz2 json json.gz"
 ).split()
 
 
@@ -87,6 +87,54 @@ def test_lines_are_cut_right_at_every_byte(tmp_path):
         (tmp_path / name).write_bytes(data)
         for block_bytes in range(1, 12):
             assert examples(tmp_path / name, block_bytes, encoding=encoding) == expected
+
+
+def test_a_json_array_is_cut_right_at_every_byte(tmp_path):
+    saved = [{"text": text} for text in ["a\\", '"],{', "", '\\"\n é', "\\\\[}"]]
+    expected = [{"text": example["text"].encode()} for example in saved]
+    pretty = json.dumps(saved, indent=1, ensure_ascii=False).replace("\n", "\r\n")
+    path = tmp_path / "a.json"
+    for text, encoding in [
+        (json.dumps(saved), "utf-8"),
+        (f"\ufeff {pretty}\n", "utf-8"),
+        (pretty, "utf-16"),
+    ]:
+        path.write_bytes(text.encode(encoding))
+        for block_bytes in (1, 2, 3, 7, 1000):
+            assert examples(path, block_bytes, encoding=encoding) == expected
+    path.write_text("".join(json.dumps(example) + "\n" for example in saved))
+    assert examples(path) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('[{"a": 1}, 2]', "item 2: this is not an object"),
+        ('[{"a": 1}, {"a": 1} {"a": 2}]', "item 2: this is not JSON"),
+        ('[{"a": 1}, {"a": 1 2}]', "item 2: this is not JSON"),
+        ('[{"a": "x"}, {"a": "x\ny"}]', "item 2: this is not JSON"),
+        ('[{"a": 1}]\n[{"a": 2}]', "text outside the array"),
+        ('[{"a": 1}] x', "text outside the array"),
+        ('[{"a": 1},', "cut short"),
+        ("[ ]", "no examples"),
+    ],
+)
+def test_a_broken_json_array_is_refused(tmp_path, content, cause):
+    (path := tmp_path / "a.json").write_text(content)
+    with pytest.raises(tfpp.ConfigError, match=cause):
+        examples(path)
+
+
+@pytest.mark.parametrize(
+    "name", ["alpaca_en_demo", "dpo_en_demo", "glaive_toolcall_en_demo", "kto_en_demo"]
+)
+def test_published_json_arrays(name):
+    path = support.published(f"chats/{name}.json")
+    with open(path) as file:
+        saved = json.load(file)
+    assert len(examples(path, 50_000)) == len(saved)
+    found = examples(path, 50_000, fields=[f"{key}:json" for key in saved[0]])
+    assert [{k: json.loads(v) for k, v in row.items()} for row in found] == saved
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "jsonl.zst", "parquet", "tfrecord", "array_record"])

@@ -41,8 +41,8 @@ def main(flags: absl_flags.FlagValues) -> None:
         raise ConfigError(f"{flags.output} is both an input and the output. Name another output.")
     if systems.status(flags.output) and not flags.overwrite:
         raise ConfigError(f"{flags.output} exists; pass --overwrite to replace it.")
-    readers = formats.readers_of(paths, ReadOptions(flags.format))[1]
     files = list(map(File, paths))
+    readers = formats.readers_of(files, ReadOptions(flags.format))[1]
     with (
         progress.of_bytes(sum(file.size or 0 for file in files)) as advance,
         publishing(flags.output) as partial,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import functools
 import io
@@ -82,6 +83,19 @@ class File:
                 if delay is None:
                     raise ReadError(f"cannot read {self.label}: {error}") from error
             time.sleep(delay)
+
+    def first_content(self) -> bytes:
+        """Returns the start of the expanded content, which is very short for a pipe."""
+        if self.size is None:
+            return self.head
+        decompressor = self.compression and compression.Decompressor(self.compression)
+        content, start, bytes_read = b"", 0, self.bytes_read
+        with contextlib.suppress(compression.DamagedError):  # The reader reports it.
+            while len(content) < _DIGESTED_BYTES and (data := self.read(start, _DIGESTED_BYTES)):
+                content += decompressor.expand(data) if decompressor else data
+                start += len(data)
+        self.bytes_read = bytes_read
+        return content
 
     def open(self) -> IO[bytes]:
         """Returns the bytes as they are stored, as a stream that can seek."""

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tfpp.data import workers
+from tfpp.data.files.file import File
 from tfpp.data.files.names import STANDARD_STREAM, extension
-from tfpp.data.formats import array_record, jsonl, parquet, tables, text, tfrecord  # noqa: F401
+from tfpp.data.formats import array_record, json_array, jsonl, parquet, tables, text, tfrecord  # noqa: F401
 from tfpp.data.formats.base import Reader
 from tfpp.data.formats.options import ReadOptions
 from tfpp_registry import ConfigError, Registry
@@ -19,30 +21,31 @@ def readers() -> dict[str, type[Reader]]:
     return {name: Registry.global_registry()[_PREFIX + name] for name in names_under(_PREFIX)}
 
 
-def readers_of(files: Sequence[str], options: ReadOptions) -> tuple[list[str], list[Reader]]:
+def readers_of(files: Sequence[File], options: ReadOptions) -> tuple[list[str], list[Reader]]:
     """Returns the name of each file's format, and its reader. Files of one format share one."""
-    names, known = _formats_of(files, options.format), readers()
-    by_name = {name: known[name](options) for name in dict.fromkeys(names)}
-    return names, [by_name[name] for name in names]
-
-
-def _formats_of(files: Sequence[str], chosen: str | None) -> list[str]:
-    """Returns the name of each file's format: the chosen one, or that of its extension."""
-    known = readers()
+    known, chosen = readers(), options.format
     if chosen is not None and chosen not in known:
         raise ConfigError(
             f"there is no format {chosen!r}.{did_you_mean(chosen, known)} "
             f"The formats: {', '.join(known)}."
         )
     by_extension = {ext: name for name, reader in known.items() for ext in reader.extensions}
-    names = []
-    for file in files:
-        implied = by_extension.get(extension(file))
-        name = chosen or ("jsonl" if file == STANDARD_STREAM else implied)
+
+    def format_of(file: File) -> str:
+        implied = "json" if file.path == STANDARD_STREAM else by_extension.get(extension(file.path))
+        name = chosen or implied
         if name is None:
             raise ConfigError(
-                f"the name {file} does not tell its format. Pass --format with one of "
+                f"the name {file.path} does not tell its format. Pass --format with one of "
                 f"{', '.join(known)}; save a spreadsheet as CSV first."
             )
-        names.append(name)
-    return names
+        # Both an array and JSON Lines are published as .json.
+        if name == "json":
+            text = file.first_content().decode(options.encoding, "ignore")
+            return "json" if text.lstrip("\ufeff \t\r\n").startswith("[") else "jsonl"
+        return name
+
+    is_remote = any(file.is_remote for file in files)
+    names = workers.readers.map(format_of, files) if is_remote else list(map(format_of, files))
+    by_name = {name: known[name](options) for name in dict.fromkeys(names)}
+    return names, [by_name[name] for name in names]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import collections
 import json
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +25,7 @@ from tfpp_registry import Registry
 
 @Registry.register("formats.jsonl")
 class JsonLinesReader(LineReader):
-    extensions = ("jsonl", "ndjson", "json")
+    extensions: ClassVar[tuple[str, ...]] = ("jsonl", "ndjson")
 
     def example(self, record: bytes) -> dict[str, Any] | Exception:
         line = self.text(record)

@@ -54,7 +54,9 @@ class LineReader(RecordReader):
 
     def cut(self, file: File, block_bytes: int) -> Cut:
         compressed = file.compression is not None
-        return cut_by_size(file, block_bytes, compressed=compressed, in_order=not self._is_utf8())
+        return cut_by_size(
+            file, block_bytes, compressed=compressed, in_order=not self.can_index(file)
+        )
 
     def blocks(self, file: File, count: Any, first: int) -> Iterator[Any]:
         return map(_without_blanks, self.all_lines(file, count, first))
@@ -92,7 +94,7 @@ class LineReader(RecordReader):
                 yield Records(self, split_at(data, bounds), bounds[:-1] + offset, numbers)
                 before += len(numbers)
         except DamagedError as error:
-            raise file.error(before + 1, error) from None
+            raise file.error(before + 1, error, self.unit) from None
 
     def _check_for_utf16(self, file: File, data: bytes, before: int) -> None:
         """Without a byte-order mark, it shows by a NUL beside each line end."""

@@ -71,14 +71,12 @@ class Source:
         self.options = options = dataclasses.replace(
             options, expected=options.expected.union(named), warn=_once_each(options.warn)
         )
-        self.formats, self.readers = formats.readers_of(paths, options)
-        self.holds_records = len({*self.formats}) == 1 and isinstance(self.readers[0], RecordReader)
         self.is_remote = any(map(systems.is_remote, paths))
+        files = self.for_each(File, paths)
+        self.formats, self.readers = formats.readers_of(files, options)
+        self.holds_records = len({*self.formats}) == 1 and isinstance(self.readers[0], RecordReader)
         self._copies: list[Any] = []
-        self.files = [
-            self._seekable(file, reader)
-            for file, reader in zip(self.for_each(File, paths), self.readers)
-        ]
+        self.files = list(map(self._seekable, files, self.readers))
         self.rows: list[range | None] = [None] * len(paths)
         # The blocks of the pipes that the sample was taken from, which cannot be read again.
         self._begun: dict[int, Iterator[Block]] = {}
