@@ -22,11 +22,15 @@ from tfpp.graph.random import position_seeds
 from tfpp.integrations.beam_workers import Shipped, once_in_process
 from tfpp.plan.build import build_plan
 from tfpp.plan.plan import Plan
-from tfpp.run.block import run_block
+from tfpp.plan.steps import Needs
+from tfpp.run.block import Batch, run_on_batch
+from tfpp.run.steps import handed_on
 from tfpp.tokenizers.bundles import recording
 from tfpp_registry import ConfigError
 
 beam: Any = import_extra("apache_beam", "beam", "tfpp.beam")
+
+_KEPT_DTYPES = ("int32", "uint8", "float32", "float64")
 
 
 class Preprocess(beam.PTransform):
@@ -35,6 +39,9 @@ class Preprocess(beam.PTransform):
     It gives dicts of NumPy arrays; a feature that is ragged within an example is a list of them.
     `fields` picks and types the input as in `tfpp.read`. Random ops draw on `seed` and the
     example's content, or on its `_seed`. `pack` packs each batch on its own.
+
+    A row has the timestamp of its element, and a packed row the latest of its elements', or with
+    `split=True` of its batch. A field that no op reads keeps its precision.
     """
 
     def __init__(
@@ -55,8 +62,14 @@ class Preprocess(beam.PTransform):
         self._ops = _BatchOps(Shipped(pp, recorder.bundle(), engine), seed, fields or ())
 
     def expand(self, examples: Any) -> Any:
-        batches = examples | beam.BatchElements(self._batch_size, self._batch_size)
+        # Beam gives a batch the time at which its window ends, so each element takes its own along.
+        timed = examples | "Times" >> beam.Map(_with_timestamp)
+        batches = timed | beam.BatchElements(self._batch_size, self._batch_size)
         return batches | "Ops" >> beam.FlatMap(self._ops.run).with_output_types(Any)
+
+
+def _with_timestamp(element: Any, timestamp: Any = beam.DoFn.TimestampParam) -> Any:
+    return element, timestamp
 
 
 class _BatchOps:
@@ -66,9 +79,12 @@ class _BatchOps:
     def run(self, batch: Any) -> Iterator[Any]:
         key = self._shipped.key
         plan = once_in_process(key, self._shipped.plan)
-        examples = list(map(_example, batch))
+        elements, timestamps = zip(*batch)
+        examples = list(map(_example, elements))
         try:
             types = self._types(plan, examples)
+            for name in set() if plan.reads is None else types.keys() - plan.reads:
+                types[name] = _lossless(types[name], _values_under(name, elements))
             read = from_values.arrays(examples, types)
         except schema.MisfitError as error:
             raise ConfigError(f"an element does not fit the others: {error}") from None
@@ -83,12 +99,13 @@ class _BatchOps:
         )
         try:
             with tf.device("CPU"):
-                rows = ops(features, numbers)
+                rows, origins = ops(features, numbers)
         except DATA_ERRORS as error:
             raise ConfigError(message_of(error)) from error
         result = columns.columns_of(rows)
-        for row in zip(*map(_arrays, result.values())):
-            yield nested(zip(result, row))
+        for indices, *row in zip(origins.to_list(), *map(_arrays, result.values())):
+            latest = max([timestamps[index] for index in indices] or timestamps)
+            yield beam.window.TimestampedValue(nested(zip(result, row)), latest)
 
     def _types(self, plan: Plan, examples: list[Any]) -> schema.Object:
         types = choose_types(
@@ -105,7 +122,17 @@ class _BatchOps:
 
     def _traced(self, plan: Plan, fields: list[Field]) -> Any:
         def run(batch: Any, numbers: tf.Tensor) -> Any:
-            return run_block(plan, batch, position_seeds(self._seed, 0, numbers))
+            """Returns the rows, and the indices of each one's elements where those are known."""
+            seeds = position_seeds(self._seed, 0, numbers)
+            given = Batch(batch, seeds, tf.range(tf.size(numbers)))
+            made = run_on_batch(plan.steps, given, finds_members=True)
+            origins = made.members
+            if origins is None:
+                unknown = tf.zeros([tf.size(made.seeds), 0], tf.int32)
+                origins = tf.RaggedTensor.from_tensor(
+                    unknown if made.owners is None else made.owners[:, None]
+                )
+            return handed_on(made.features, Needs()), origins
 
         with tf.device("CPU"):
             return tf.function(run, autograph=False).get_concrete_function(
@@ -127,6 +154,27 @@ def _plain(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return list(map(_plain, value))
     return value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value
+
+
+def _values_under(name: str, objects: Sequence[Any]) -> list[Any]:
+    return [item[name] for item in objects if isinstance(item, Mapping) and name in item]
+
+
+def _lossless(type_: schema.Type, values: Sequence[Any]) -> schema.Type:
+    """Returns an inferred type with the dtypes that its values have: a float is a float64."""
+    if isinstance(type_, dict):
+        for name in type_:
+            type_[name] = _lossless(type_[name], _values_under(name, values))
+        return type_
+    if isinstance(type_, list):
+        lists = (value if isinstance(value, (list, tuple)) else [value] for value in values)
+        return [_lossless(type_[0], [item for items in lists for item in items]), *type_[1:]]
+    if isinstance(type_, schema.Declared) or type_ not in ("int64", "float32"):
+        return type_
+    dtypes = {str(getattr(value, "dtype", None)) for value in values}
+    if len(dtypes) == 1 and (dtype := dtypes.pop()) in _KEPT_DTYPES:
+        return schema.Declared(dtype)
+    return schema.Declared("float64") if type_ == "float32" else type_
 
 
 def _hashes(batch: columns.Columns) -> np.ndarray:
