@@ -11,6 +11,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import types
 import zipfile
 from unittest import mock
 
@@ -19,6 +20,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras.src.trainers.data_adapters.tf_dataset_adapter import TFDatasetAdapter
 
 import tfpp
 from tests import support
@@ -77,6 +79,30 @@ def test_filler_rows_do_not_count_in_evaluate_or_predict(tmp_path):
     wanted = [np.mean(errors**2), np.mean(abs(errors))]
     assert model.evaluate(as_tuples(batches, "x", "y"), verbose=0) == pytest.approx(wanted)
     assert model.predict(as_tuples(batches, "x"), verbose=0)[:, 0].tolist() == xs
+
+
+def test_keras_does_not_shard_a_hosts_share_again(tmp_path, monkeypatch):
+    (tmp_path / "a.jsonl").write_text("".join(f'{{"n": {n}}}\n' for n in range(800)))
+    config = {"data": str(tmp_path / "a.jsonl"), "pp": "keep('n')", "batch_size": 8}
+    shares = [tfpp.load(config, host_index=index, host_count=2).take(100) for index in range(2)]
+
+    def distribution(index, **options):
+        counts = dict.fromkeys(["num_processes", "num_model_replicas", "num_data_shards"], 2)
+        return types.SimpleNamespace(**counts, data_shard_id=index, **options)
+
+    def seen(index, **options):
+        tuples = as_tuples(shares[index], "n").prefetch(1)
+        adapter = TFDatasetAdapter(tuples, distribution=distribution(index, **options))
+        return [n for batch in adapter.get_numpy_iterator() for n in batch]
+
+    with pytest.raises(tfpp.ConfigError, match="auto_shard_dataset=False"):
+        seen(0, auto_shard_dataset=True)
+    halves = [seen(index, auto_shard_dataset=False) for index in range(2)]
+    assert sorted(halves[0] + halves[1]) == list(range(800))
+    sharding = functools.partial(distribution, 0, auto_shard_dataset=True)
+    monkeypatch.setattr(keras.distribution, "distribution", sharding)
+    with pytest.raises(tfpp.ConfigError, match="auto_shard_dataset=False"):
+        as_tuples(shares[0], "n")
 
 
 def test_devices_that_need_whole_batches_keep_the_filler_rows(monkeypatch):

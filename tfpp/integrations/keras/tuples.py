@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from tfpp.integrations.keras.selection import Selection, check_names, checked, select
+from tfpp.integrations.keras.sharding import host_count, unshardable
 from tfpp_registry import ConfigError
 
 _REAL_ROWS = "_mask"
@@ -50,7 +51,8 @@ def as_tuples(
             "as_tuples takes a tf.data.Dataset of feature dicts, as tfpp.apply gives."
         )
     has_filler = _REAL_ROWS in batches.element_spec
-    is_distributed = keras.distribution.distribution() or getattr(batches, "host_count", 1) > 1
+    is_share = host_count(batches) > 1
+    is_distributed = is_share or keras.distribution.distribution() is not None
     if has_filler and is_distributed and keep_filler is None:
         raise ConfigError(
             "these batches end with filler rows, which Keras would count, and devices that work "
@@ -78,8 +80,10 @@ def as_tuples(
 
     plain = tf.autograph.experimental.do_not_convert
     if drops_filler:
-        return batches.filter(plain(has_real_row)).map(plain(without_filler))
-    return batches.map(plain(as_tuple))
+        tuples = batches.filter(plain(has_real_row)).map(plain(without_filler))
+    else:
+        tuples = batches.map(plain(as_tuple))
+    return unshardable(tuples) if is_share else tuples
 
 
 def _weights(batch: Mapping[str, Any], targets: Any, selection: Selection | None) -> Any:
