@@ -12,6 +12,7 @@ import pytest
 from sentencepiece import sentencepiece_model_pb2
 
 from tests import support
+from tests.deployment.processes import run_python
 from tfpp.tokenizers import sentencepiece_proto
 
 
@@ -108,3 +109,47 @@ def test_only_a_missing_compiler_builds_without_the_kernel(tmp_path, environment
         assert done.returncode == 0, done.stdout
         names = zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).namelist()
         assert "tfpp/__init__.py" in names and "tfpp/kernel/libtfpp.so" not in names
+
+
+# Other packages have their own code for Windows, so they are imported before anything is removed.
+_WITHOUT_UNIX = """
+import importlib, mmap, os, pathlib, select, signal, socket, sys, time
+import absl.flags, huggingface_hub, jax, jinja2, keras, pyarrow, rich.console, tensorflow
+
+unix_only = {
+    os: "fork forkpty register_at_fork getuid geteuid getgid killpg setsid nice uname sysconf sync "
+    "fdatasync pread preadv pwrite readv posix_fadvise posix_fallocate sendfile mkfifo statvfs "
+    "chown fchmod wait4 sched_getaffinity sched_setaffinity O_CLOEXEC O_DIRECTORY O_NONBLOCK "
+    "O_NOFOLLOW",
+    signal: "SIGHUP SIGPIPE SIGKILL SIGALRM SIGCHLD SIGQUIT SIGUSR1 SIGUSR2 SIGSTOP SIGWINCH "
+    "SIGVTALRM SIGPROF alarm setitimer pthread_kill pthread_sigmask",
+    select: "poll epoll",
+    mmap: "PROT_READ PROT_WRITE MAP_SHARED MAP_PRIVATE MADV_RANDOM MADV_SEQUENTIAL",
+    socket: "AF_UNIX",
+    time: "clock_gettime pthread_getcpuclockid tzset",
+}
+for module, names in unix_only.items():
+    for name in names.split():
+        vars(module).pop(name, None)
+sys.modules.update(dict.fromkeys("fcntl grp pty pwd resource termios tty".split()))
+
+import tfpp
+
+root = pathlib.Path(tfpp.__file__).parent
+for path in root.rglob("*.py"):
+    name = ".".join(path.relative_to(root.parent).with_suffix("").parts).removesuffix(".__init__")
+    if "beam" not in name and not name.endswith("__main__"):
+        importlib.import_module(name)
+
+pathlib.Path("a.txt").write_text("the cats")
+pp = "bert_tokenize('vocab.txt')|keep('labels')"
+sys.argv[1:] = ["run", "--engine=portable", "--pp", pp, "a.txt", "-o", "b.jsonl"]
+assert tfpp.cli.main.main() == 0
+config = {"data": "b.jsonl", "pp": "pad(4)", "batch_size": 1, "engine": "portable"}
+print(next(iter(tfpp.load(config)))["labels"].numpy().tolist())
+"""
+
+
+@pytest.mark.slow
+def test_tfpp_needs_no_name_that_windows_lacks(tmp_path, tiny_vocab):
+    assert run_python("-c", _WITHOUT_UNIX, cwd=tmp_path) == "[[5, 6, 10, 0]]\n"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import os
-import signal
 import sys
 import textwrap
 import warnings
@@ -20,6 +19,7 @@ from tfpp_registry.errors import ConfigError, did_you_mean
 
 _FAILED = 1
 _MISUSED = 2
+_BROKEN_PIPE = 141  # as after a death by SIGPIPE, which Windows lacks
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -87,7 +87,7 @@ def _run(command: ModuleType, flags: absl_flags.FlagValues) -> int:
         return 128 + stop.signal
     except BrokenPipeError:
         # The reader, such as `head`, has all that it wants.
-        return 128 + signal.SIGPIPE
+        return _BROKEN_PIPE
     except (ConfigError, OSError, tensorflow_error) as error:
         if os.environ.get("TFPP_TRACEBACK"):
             raise
