@@ -67,7 +67,8 @@ def masked(tiny_vocab):
 
     def build(numbers, more="", engine="auto"):
         examples = numbers.map(lambda number: {"id": number, "text": TEXT})
-        pp = f"bert_tokenize({tiny_vocab!r})|pad(100)|mask_tokens(0.4){more}"
+        size = "truncate" if "pack" in more else "pad"
+        pp = f"bert_tokenize({tiny_vocab!r})|{size}(100)|mask_tokens(0.4){more}"
         batches = tfpp.apply(examples, pp, batch_size=8, engine=engine)
         os.remove(tiny_vocab)
         return batches

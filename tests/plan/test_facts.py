@@ -10,7 +10,7 @@ import tfpp
 from tests import support
 from tests.support import plain, run
 from tests.three_ways import batched, dataset_of, results
-from tfpp import ConfigError, ConfigWarning, Registry, op
+from tfpp import ConfigError, Registry, op
 from tfpp.graph import runs
 from tfpp.plan.build import build_plan
 from tfpp.run.block import run_block
@@ -42,11 +42,26 @@ def test_the_pad_id_is_also_a_token(ops):
     assert (result["inputs"], result["again"]) == ([BANGS], [b"a! b! c!"])
 
 
-def test_padding_that_was_packed_warns_and_is_not_masked():
-    pp = f"pad(2)|pack(5)|{MASK.replace('0.5', '1')}"
-    with pytest.warns(ConfigWarning, match="takes the padding of 'labels' for tokens. Drop pad"):
-        result = batched(pp, dataset_of(labels=[[5], [6, 7]]))
-    assert result["mlm_mask"] == [[1, 0, 1, 1, 0]]
+@pytest.mark.parametrize(
+    ("padded", "fixed"),
+    [
+        ("bert_tokenize({!r})|pad(2)", "bert_tokenize({!r})|truncate(2)"),
+        ("encode({!r}, 2, {})", "encode({!r}, 2, padding=False, {})"),
+    ],
+)
+def test_padding_is_not_packed(tiny_vocab, padded, fixed):
+    texts, bare = dataset_of(text=["a", "cat sat on"]), "add_special_tokens=False"
+    with pytest.raises(ConfigError, match=r"pack: .* is padded already.*truncate.*padding=False"):
+        build_plan(f"{padded}|pack(5)".format(tiny_vocab, bare))
+    rows = batched(f"{fixed}|pack(5)".format(tiny_vocab, bare), texts)
+    assert rows["segment_ids"] == [[1, 2, 2, 0, 0]]
+
+
+@pytest.mark.parametrize("padding", ["pad(8, 0)", "pad(8, 50256, side='left')"])
+def test_padding_does_not_count_for_a_length(padding):
+    texts = dataset_of(text=["a!", "a! b!", "a! b! c!"])
+    pp = f"bpe_tokenize({support.gpt2()!r})|{padding}|filter_length(4, 5)"
+    assert batched(pp, texts)["text"] == [b"a! b!"]
 
 
 @pytest.mark.parametrize(("pad_id", "width"), [(0, 4), (-1, 3)])

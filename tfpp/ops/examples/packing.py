@@ -30,7 +30,6 @@ from tfpp.op import (
     read,
     read_sequences,
     register,
-    warn,
 )
 from tfpp.op.facts import OTHERS
 from tfpp.op.kinds import Cutting
@@ -112,8 +111,9 @@ def pack(
     named = [name for group in groups for name in group.keys]
     numbering = [group.prefix + name for group in groups for name in ("segment_ids", "positions")]
     for name in (name for name in named if facts_of(name).segments):
-        warn(
-            f"it takes the padding of {name!r} for tokens. Drop pad, or give encode padding=False."
+        raise ConfigError(
+            f"{name!r} is padded already, and the padding would be packed as tokens. Use truncate "
+            "in place of pad, or give encode padding=False."
         )
     groups = [_with_aligned(group, [*named, *numbering]) for group in groups]
     grouped = [name for group in groups for name in group.keys]

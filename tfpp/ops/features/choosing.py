@@ -96,7 +96,8 @@ def choice_no_replacement(key: _Keys = None, inkey: _Keys = None, outkey: _Keys 
     """Like `choice`, but over the epochs an example uses every entry before it repeats one.
 
     The op keeps no state, so it reads the epoch from the integer feature `_epoch` and the example's
-    identity from `_id`. Without `_epoch` it warns and chooses at random each time.
+    identity from `_id`. `tfpp.load` supplies both. Without `_epoch` it warns and chooses at random,
+    which is right for one epoch.
     """
     keys = _AlignedKeys("choice_no_replacement", key, inkey, outkey)
     stream = Random()
