@@ -43,9 +43,10 @@ def loaded(path, pp, keys=("labels",), length=2000, **more):
     pp = f"{pp}{pads}|keep({', '.join(map(repr, [*keys, *masks]))})"
     rows = []
     for batch in tfpp.load_eval({"data": str(path), "pp": pp, "batch_size": 50, **more}):
+        batch = {key: value.numpy() for key, value in batch.items()}
         for row in np.flatnonzero(batch["_mask"]):
             for key, mask in zip(keys, masks):
-                ids, counts = batch[key].numpy()[row], batch[mask].numpy()[row]
+                ids, counts = batch[key][row], batch[mask][row]
                 rows.append((ids[ids >= 0].tolist(), counts[ids >= 0].tolist()))
     return rows
 
@@ -98,8 +99,17 @@ PUBLISHED = {
 }
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", PUBLISHED)
+# These have many examples, of a shape that another file has too.
+LONG = ("alpaca_en_demo.json", "dpo_en_demo.json", "kto_en_demo.json", "v1_sft_demo.jsonl")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(n, marks=pytest.mark.exhaustive if n in LONG else pytest.mark.slow)
+        for n in PUBLISHED
+    ],
+)
 def test_a_published_file_as_it_is(name):
     path, (ops, convert) = pathlib.Path(support.published(f"chats/{name}")), PUBLISHED[name]
     lines = path.read_text().split("\n")[:-1] if name.endswith("l") else None
@@ -219,7 +229,10 @@ def test_nor_do_the_commands_that_inspect(tmp_path, command):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name, left_out", [("chat_sft", 10), ("kto", 10), ("dpo", 5)])
+@pytest.mark.parametrize(
+    "name, left_out",
+    [("chat_sft", 10), pytest.param("kto", 10, marks=pytest.mark.exhaustive), ("dpo", 5)],
+)
 def test_the_shipped_configs_give_no_row_without_loss(tmp_path, caplog, name, left_out):
     questions = ["7" * 200] * 10 + ["7"] * 10
     if name == "dpo":

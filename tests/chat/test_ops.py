@@ -177,10 +177,13 @@ def test_an_iterator_checkpoints(tmp_path, render):
 @pytest.mark.slow
 def test_the_graph_exports_and_python_does_not(tmp_path):
     chats = random_chats(3)
-    lists = {name: columns(chats)[name] for name in ("role", "content")}
+    lists = columns(chats)
     spec = {"messages": dict.fromkeys(lists, tf.RaggedTensorSpec([None, None], tf.string))}
     tfpp.export(chat_op(), str(tmp_path / "graph"), spec)
-    result = tf.saved_model.load(str(tmp_path / "graph"))({"messages": lists})
+    exported = tf.saved_model.load(str(tmp_path / "graph"))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="`tool_calls`"):
+        exported({"messages": columns([tool_chat({})[:2]])})
+    result = exported({"messages": lists})
     assert plain(result["labels"]) == [expected_ids(small(), chat) for chat in chats]
     with pytest.raises(tfpp.ConfigError, match="Python"):
         tfpp.export(chat_op("render='python'"), str(tmp_path / "python"), spec)

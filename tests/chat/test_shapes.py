@@ -126,11 +126,13 @@ def test_text_that_the_template_prints_as_it_is_stays_as_in_transformers():
     assert python("qwen3")([chat])[0] == [expected("qwen3", chat)]
 
 
-@pytest.mark.parametrize("content", [None, ""])
-def test_deepseek_gets_null_content_and_arguments_as_text(content):
+@pytest.mark.slow
+def test_deepseek_gets_null_content_and_arguments_as_text():
     folder = support.model("deepseek-v3")
-    (ids,), (mask,) = encoder(folder, render="python")([tool_chat({"town": "Hull"}, content)])
-    call, answer = counted_texts(folder, ids, mask)
+    chats = [tool_chat({"town": "Hull"}, content) for content in (None, "")]
+    ids, masks = encoder(folder, render="python")(chats)
+    assert ids[0] == ids[1]
+    call, answer = counted_texts(folder, ids[0], masks[0])
     assert call.endswith('\n{"town": "Hull"}\n```<｜tool▁call▁end｜><｜end▁of▁sentence｜>')
     assert answer == "Slightly.<｜end▁of▁sentence｜>"
 
