@@ -12,6 +12,8 @@ from tests import support
 from tests.zoo import made
 
 SIGLIP = "google/siglip-base-patch16-224"
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+_IMAGE_CHAT = f"root={support.ROOT / 'examples' / 'data'},seq_len=1200,max_patches=18,batch_size=1"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +89,9 @@ CONFIG_CASES = [
     ConfigCase("code_fim", "data/code.jsonl", _arg(support.smollm)),
     ConfigCase("ul2", "data/documents.jsonl", _arg(support.t5)),
     ConfigCase("retrieval", "data/retrieval.jsonl", _arg(support.bert)),
+    ConfigCase(
+        "image_chat", "data/image_chats.jsonl", _arg(lambda: f"hf://{SMOLVLM}", _IMAGE_CHAT)
+    ),
     ConfigCase("siglip", "data/image_captions.parquet", _arg(lambda: f"hf://{SIGLIP}")),
     ConfigCase("lit", "data/image_captions.parquet", _arg(support.bert, "res=0")),
     ConfigCase(

@@ -64,6 +64,27 @@ def test_patches_are_drawn_as_the_image_that_they_came_from(class_name, settings
     assert np.abs(drawn * 255 - image).max() < 0.01
 
 
+@pytest.mark.parametrize("op", ["decode|resize(20)|value_range(0, 1)", "process_image('.')"])
+def test_stats_counts_formats_sizes_and_failures(op, command, write, tmp_path):
+    model_folder(tmp_path, "ViT", image_mean=0, image_std=1)
+    files = [saved(picture(20 + 10 * n, 30), "JPEG" if n % 3 else "PNG") for n in range(6)]
+    files += [every_kind()["JPEG turned 6"], b"Not found", files[0][:200], b"<html>"]
+    rows = [{"image": write(f"{n}.jpg", file), "label": n} for n, file in enumerate(files)]
+    result = command("stats", "--pp", f"{READ}|{op}", write("in.jsonl", rows))
+    assert result.status == 0, result.err
+    lines = [" ".join(line.split()) for line in result.out.splitlines()]
+    assert {
+        "Formats 5 JPEG, 3 PNG, 2 unknown",
+        "Heights min=20 p1=20 p50=50 p99=70 max=70",
+        "Widths min=30 p1=30 p50=30 p99=37 max=37",
+        "Turned by EXIF 1 of 10",
+        "Failed to decode 3 of 10, whose examples the other figures leave out",
+        "2 a file is not a JPEG, PNG, WebP, GIF or BMP image, or its header is damaged",
+        "Examples 10 in, 7 out",
+    } <= set(lines)
+    assert "from 0 to 1, with a mean of 0.5" in result.out
+
+
 @pytest.mark.parametrize(
     ("pp", "warns"),
     [

@@ -10,9 +10,9 @@ import numpy as np
 import transformers
 
 from tests import support
+from tests.config_cases import SMOLVLM
 from tests.images.files import every_kind, model_folder, opened, picture, saved
 
-SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _scratch = tempfile.TemporaryDirectory()
 
 

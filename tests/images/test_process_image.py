@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -210,3 +211,16 @@ def test_what_is_not_supported_is_refused_by_name(
 def test_a_model_of_text_is_refused():
     with pytest.raises(tfpp.ConfigError, match=r"has no preprocessor_config\.json"):
         tfpp.get_preprocess_fn(f"process_image({support.gpt2()!r})")
+
+
+def test_a_stored_export_with_each_of_the_kernels_image_ops(tmp_path):
+    """The fixture is an export of `process_image` for Qwen2-VL with 4,000 pixels, and then `pp`."""
+    pp = "decode|resize_small(24)|central_crop(16)|resize(12)|randaug(8, 7)|value_range"
+    shutil.unpack_archive(support.ROOT / "tests/fixtures/image_ops/version1.zip", tmp_path / "v1")
+    files = [*FILES[:5], every_kind()["GIF P"]]
+    features = {"image": tf.constant(files), "_seed": tf.range(6, dtype=tf.int64)}
+    stored = tf.saved_model.load(str(tmp_path / "v1"))(features)
+    expected = tfpp.get_preprocess_fn(pp, batched=True, engine="portable")(features)
+    assert np.array_equal(stored["image"], expected["image"])
+    theirs = their_features(transformers.Qwen2VLImageProcessorPil(max_pixels=4000), files)
+    assert np.array_equal(stored["pixel_values"].merge_dims(0, 1), theirs["pixel_values"])

@@ -1,5 +1,7 @@
 """Reports token lengths, truncation, unknown tokens and padding over a whole input.
 
+For images it reports formats, sizes, failures to decode and the range of the values.
+
 Examples:
   tfpp stats --pp "bert_tokenize('vocab.txt')|pad(128)" data.jsonl
   tfpp stats --config configs/bert_mlm.py --input data.jsonl --plot lengths.png
@@ -157,6 +159,7 @@ def _report(
     pipeline: pipeline_flags.Pipeline,
     loaded: Callable[[], dict[str, SourcePipeline]],
 ) -> tuple[dict[str, Lengths], _Totals]:
+    from tfpp.cli.image_survey import ImageSurvey
     from tfpp.cli.measuring import Measurements
     from tfpp.data.loading.inputs import Inputs
     from tfpp.data.schema.columns import columns_of
@@ -168,6 +171,8 @@ def _report(
 
     plan = input_flags.plan_for(source, pipeline.engine)
     inputs = input_flags.open_inputs(source, plan, pipeline.batch_size)
+    survey = ImageSurvey(plan)
+    plan = survey.plan
     measured, totals = Measurements(plan), _Totals()
     with contextlib.ExitStack() as stack:
         marked = tokens.marking_tokens(measured.plan)
@@ -187,14 +192,18 @@ def _report(
             own = loaded()[source.label]
             results = epoch_of_rows(own, marked)
             totals.examples_in, inputs = own.source.count(sys.maxsize) or 0, Inputs(own.source)
-        if not measured.lengths and not any(facts.tokenizer for _, facts in plan.known.items()):
-            raise ConfigError("the pipeline has no tokenizer op, so there are no tokens to count.")
+        has_tokens = measured.lengths or any(facts.tokenizer for _, facts in plan.known.items())
+        if not (has_tokens or survey.opens_files):
+            raise ConfigError(
+                "the pipeline has no tokenizer op and decodes no image: nothing to count."
+            )
         show_progress = stack.enter_context(progress.reading(inputs))
         batches = stack.enter_context(contextlib.closing(process.interruptibly(results)))
         for batch, marks in map(tokens.unmarked, batches):
             columns = columns_of(batch)
             totals.examples_out += next(iter(columns.values())).size
-            for key, is_token in tokens.counted(marks, plan.known).items():
+            survey.add(columns)
+            for key, is_token in tokens.counted(marks if has_tokens else {}, plan.known).items():
                 totals.positions[key] += len(is_token)
                 totals.padding[key] += int((~is_token).sum())
                 if (mask := columns.get((plan.known[key].loss or "",))) is not None:
@@ -209,7 +218,10 @@ def _report(
     input_flags.announce(source)
     for title, lengths in features.items():
         _print(title, _length_rows(lengths))
-    _print("The whole pipeline", _pipeline_rows(plan.steps, measured, totals))
+    for title, rows in survey.sections():
+        _print(title, rows)
+    rows = _pipeline_rows(plan.steps, measured, totals)
+    _print("The whole pipeline", rows if has_tokens else rows[:1])
     return features, totals
 
 

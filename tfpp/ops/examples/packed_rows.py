@@ -17,6 +17,7 @@ from tfpp.graph.runs import narrowed, nonzero, owners_and_places, splits_of
 from tfpp.graph.tensors import gather_spans, ragged, scalar
 from tfpp.op import Features, Filler, Tensor, read
 from tfpp.ops.examples.first_fit import first_fit, stable_order
+from tfpp.ops.examples.packed_images import PackedImages
 from tfpp.ops.examples.segments import Segments, extended, row_count
 
 
@@ -36,10 +37,12 @@ class Packing:
     fillers: Mapping[str, Filler]
     max_segments: int | None
     per_segment: tuple[str, ...]
+    images: PackedImages | None = None
 
     def keys(self, group: Group, values: Mapping[str, Any]) -> list[str]:
         """The keys of a group that are in the stream. The first takes those that none names."""
         named = {*self.per_segment, *(key for other in self.groups for key in other.keys)}
+        named.update(self.images.keys if self.images else ())
         rest = [key for key in values if key not in named] if group is self.groups[0] else []
         return [*(key for key in group.keys if key in values), *rest]
 
@@ -156,8 +159,8 @@ def fit_rows(
     sizes: tuple[tf.Tensor, ...],
 ) -> Features:
     groups = packing.groups
-    rows = _placed(packing, sizes)
-    result = {}
+    rows = _placed(packing, values, starts, sizes)
+    result = packing.images.in_rows(values, starts, sizes[0], rows) if packing.images else {}
     for group, size in zip(groups, sizes):
         result.update(_laid_out(packing, group, Segments(starts, size, rows, group.length), values))
     if packing.per_segment:
@@ -172,15 +175,22 @@ def fitted_members(packing: Packing, sequences: dict[str, tf.RaggedTensor]) -> t
     """Returns the indices of the examples that `fit_rows` puts into each row."""
     sizes = [_checked_sizes(packing, group, sequences) for group in packing.groups]
     present = nonzero(tf.reduce_max(sizes, 0))
-    rows = _placed(packing, [tf.gather(size, present) for size in sizes])
+    values = {key: sequence.values for key, sequence in sequences.items()}
+    starts = tf.gather(tf.cumsum(sizes[0], exclusive=True), present)
+    rows = _placed(packing, values, starts, [tf.gather(size, present) for size in sizes])
     order = stable_order(rows)
     return tf.RaggedTensor.from_value_rowids(tf.gather(present, order), tf.gather(rows, order))
 
 
-def _placed(packing: Packing, sizes: Sequence[tf.Tensor]) -> tf.Tensor:
+def _placed(
+    packing: Packing, values: Features, starts: tf.Tensor, sizes: Sequence[tf.Tensor]
+) -> tf.Tensor:
     needs, capacities = list(sizes), [group.length for group in packing.groups]
     if packing.max_segments is not None:
         needs, capacities = [*needs, tf.ones_like(sizes[0])], [*capacities, packing.max_segments]
+    if packing.images:
+        needs += packing.images.needs(values, starts, sizes[0])
+        capacities += packing.images.budgets.values()
     return first_fit(needs, capacities)
 
 

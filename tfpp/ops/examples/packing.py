@@ -33,6 +33,7 @@ from tfpp.op import (
 )
 from tfpp.op.facts import OTHERS
 from tfpp.op.kinds import Cutting
+from tfpp.ops.examples.packed_images import PackedImages
 from tfpp.ops.examples.packed_rows import (
     Group,
     Packing,
@@ -62,6 +63,8 @@ def pack(
     buffer_rows: int | None = None,
     max_segments: int | None = None,
     per_segment: Sequence[str] = (),
+    max_images: int | None = None,
+    max_patches: int | None = None,
     key: str | None = None,
 ) -> Stage:
     """Packs examples into rows of `length`, and adds `segment_ids` and `positions`. Needs `apply`.
@@ -83,6 +86,9 @@ def pack(
     `max_segments` limits the examples in a row. `per_segment` names features with one value for
     each example, such as an id or a weight; each becomes a list with an entry for each segment,
     which `max_segments` pads to that length. An example with no tokens gets no segment.
+
+    After `chat(images=...)`, each row lists the image files of its chats, in order. `max_images`
+    limits those, and `max_patches` the entries of `pixel_values` that they will take.
     """
     check_flags(split=split)
     groups = _groups(length, split, keys, key)
@@ -115,11 +121,14 @@ def pack(
             f"{name!r} is padded already, and the padding would be packed as tokens. Use truncate "
             "in place of pad, or give encode padding=False."
         )
-    groups = [_with_aligned(group, [*named, *numbering]) for group in groups]
+    limits = {"max_images": max_images, "max_patches": max_patches}
+    images = PackedImages.of(named, not isinstance(length, Mapping), split, **limits)
+    marks, files = images.keys if images else (None, None)
+    groups = [_with_aligned(group, [*named, *numbering, marks]) for group in groups]
     grouped = [name for group in groups for name in group.keys]
     padded = {*all_facts(), *grouped}.difference(per_segment).union(pad_value)
     fillers = {name: _filler(name, pad_value.get(name)) for name in padded}
-    packing = Packing(groups, split, fillers, max_segments, per_segment)
+    packing = Packing(groups, split, fillers, max_segments, per_segment, images)
 
     def sequences_of(batch: Features) -> Features:
         along = [name for name in batch if takes_all and _is_numbers(batch[name])]
@@ -134,7 +143,7 @@ def pack(
             # It may have been emptied, and stays only because stored checkpoints have it.
             owner = next((group for group in groups if name in group.keys), groups[0])
             sequences[name] = _zeros(sequences[owner.keys[0]], sequences[name])
-        return sequences
+        return {**sequences, **(images.sequences(batch) if images else {})}
 
     def prepare(batch: Features) -> Tokens:
         return join(packing, sequences_of(batch), batch)
@@ -169,6 +178,8 @@ def pack(
     facts = {name: packed(name, groups[0]) for name in [*all_facts(), OTHERS] if takes_all}
     facts.update({name: packed(name, group) for group in groups for name in group.keys})
     facts.update(dict.fromkeys([*numbering, *per_segment], Facts()))
+    if images:
+        facts[images.images.files] = images.facts(longest)
     effects: list[Effect] = []
     for group in groups:
         first, beside = group.keys[0], (f"{group.prefix}segment_ids", f"{group.prefix}positions")
@@ -180,7 +191,9 @@ def pack(
     return Stage(
         prepare,
         reads=[*named, *per_segment, *pad_value],
+        hidden_reads=[marks] if marks else [],
         writes=[*named, *numbering, *per_segment],
+        carries={files: files} if files else {},
         facts=facts,
         effects=effects,
         keeps=None if takes_all else grouped,
@@ -212,7 +225,7 @@ def _groups(length: Any, split: bool, keys: Sequence[str] | None, key: str | Non
     return [Group((name,), size, f"{name}_") for name, size in length.items()]
 
 
-def _with_aligned(group: Group, named: list[str]) -> Group:
+def _with_aligned(group: Group, named: Sequence[str | None]) -> Group:
     aligned = [name for key in group.keys for name in facts_of(key).aligned if name not in named]
     return dataclasses.replace(group, keys=(*group.keys, *aligned))
 

@@ -93,18 +93,33 @@ def _with_channels(image: tf.Tensor, channels: int) -> tf.Tensor:
 
 
 def turned_upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-    """Undoes an EXIF orientation. From 5 on, the rows and columns are swapped."""
+    """Undoes an EXIF orientation."""
 
-    def turned(is_swapped: bool, mirrored: list[int]) -> tf.Tensor:
-        result = tf.transpose(image, [1, 0, 2]) if is_swapped else image
-        return tf.reverse(result, mirrored) if mirrored else result
+    # tf.transpose would make oneDNN log an error about uint8 on many processors.
+    def turned() -> tf.Tensor:
+        height, width, channels = tf.unstack(tf.shape(image), 3)
+        # For each orientation: whether to mirror the rows and the columns, and then swap them.
+        ways = [
+            [0, 0, 0],
+            [0, 1, 0],
+            [1, 1, 0],
+            [1, 0, 0],
+            [0, 0, 1],
+            [1, 0, 1],
+            [1, 1, 1],
+            [0, 1, 1],
+        ]
+        way = tf.gather(ways, orientation - 1) > 0
+        rows, columns = (
+            tf.where(way[axis], tf.range(size)[::-1], tf.range(size))
+            for axis, size in enumerate([height, width])
+        )
+        outer, inner = tf.cond(
+            way[2], lambda: (columns, rows * width), lambda: (rows * width, columns)
+        )
+        return tf.gather(tf.reshape(image, [-1, channels]), outer[:, None] + inner)
 
-    ways = [
-        functools.partial(turned, is_swapped, mirrored)
-        for is_swapped in (False, True)
-        for mirrored in ([], [1], [0, 1], [0])
-    ]
-    return tf.switch_case(orientation - 1, ways)
+    return tf.cond(orientation == 1, lambda: image, turned)
 
 
 def decode_as_pillow(file: tf.Tensor, on_white: bool = False) -> tf.Tensor:

@@ -200,9 +200,9 @@ def sp_tokenize(
 
     With T5, "Hello world" gives [8774, 296].
 
-    A .model file can be extended. `extra_pieces`, such as "<loc0000>", are appended in order and
-    are always matched whole. `extra_ids=100` appends seqio's sentinels as special tokens, with
-    "<extra_id_0>" last.
+    The model can be extended. `extra_pieces`, such as "<loc0000>", are appended in order and
+    are always matched whole. To a .model file, `extra_ids=100` appends seqio's sentinels as special
+    tokens, with "<extra_id_0>" last.
 
     `return_tokens` gives strings in place of ids. With `unknown_as_text`, an unknown token is then
     the part of the input that it stands for, not "<unk>".
