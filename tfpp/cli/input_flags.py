@@ -71,14 +71,25 @@ def define(flags: absl_flags.FlagValues) -> None:
         "Double quotes enclose a table's cells. With --noquotes they are ordinary text.",
         flag_values=flags,
     )
+    absl_flags.DEFINE_string(
+        "dtype", None, "The type of the ids in token files, such as uint16.", flag_values=flags
+    )
+    absl_flags.DEFINE_string(
+        "eos", None, "The id that ends a document in token files, or False.", flag_values=flags
+    )
+    absl_flags.DEFINE_string(
+        "model", None, "The model whose ids token files hold.", flag_values=flags
+    )
 
 
 def read_options(flags: absl_flags.FlagValues, pp: str) -> ReadOptions:
-    from tfpp.data.formats.options import OPTION_NAMES, ReadOptions
+    from tfpp.data.formats.options import ALL_OPTION_NAMES, ReadOptions
 
     keywords = (value for call in parse(pp) for value in call.kwargs.values())
     expected = frozenset({"text", *(value for value in keywords if isinstance(value, str))})
-    given = {name: getattr(flags, name) for name in OPTION_NAMES}
+    given = {name: getattr(flags, name) for name in ALL_OPTION_NAMES}
+    if eos := given["eos"]:
+        given["eos"] = int(eos) if eos.isdecimal() else eos.lower() != "false" and eos
     return ReadOptions(**given, expected=expected, warn=terminal.warn)
 
 
@@ -90,7 +101,7 @@ def sources(
     flags: absl_flags.FlagValues, pipeline: Pipeline, *, takes_pipe: bool = True
 ) -> list[SourceConfig]:
     """The files that the flags name, or else what is piped in, or else the config's data."""
-    from tfpp.data.formats.options import OPTION_NAMES
+    from tfpp.data.formats.options import ALL_OPTION_NAMES
     from tfpp.data.loading.config import SourceConfig, read_sources
 
     if flags.input or not _has_files(pipeline.data) or (takes_pipe and _is_piped()):
@@ -102,7 +113,7 @@ def sources(
     for source in read_sources(pipeline.data, pipeline.pp, pipeline.epochs):
         if source.weights and not any(weight for _, weight in source.weights):
             continue
-        unset = [name for name in OPTION_NAMES if not flags[name].present]
+        unset = [name for name in ALL_OPTION_NAMES if not flags[name].present]
         from_config = {name: getattr(source.options, name) for name in unset}
         options = dataclasses.replace(read_options(flags, source.pp), **from_config)
         found.append(dataclasses.replace(source, options=options))
@@ -113,7 +124,8 @@ def plan_for(source: SourceConfig, engine: str) -> Plan:
     from tfpp.data.sources.opening import known_facts
     from tfpp.plan.build import build_plan
 
-    return build_plan(source.pp, engine=engine, facts=known_facts(source.files), in_process=True)
+    facts = known_facts(source.files, source.options)
+    return build_plan(source.pp, engine=engine, facts=facts, in_process=True)
 
 
 def open_inputs(source: SourceConfig, plan: Plan, batch_size: int) -> Inputs:

@@ -164,6 +164,7 @@ def _report(
     from tfpp.data.loading.inputs import Inputs
     from tfpp.data.schema.columns import columns_of
     from tfpp.data.schema.fields import fields_of
+    from tfpp.data.sources.token_files import token_files_of
     from tfpp.data.surveying import epoch_of_rows
     from tfpp.op import Stage
     from tfpp.run import tokens
@@ -192,7 +193,8 @@ def _report(
             own = loaded()[source.label]
             results = epoch_of_rows(own, marked)
             totals.examples_in, inputs = own.source.count(sys.maxsize) or 0, Inputs(own.source)
-        has_tokens = measured.lengths or any(facts.tokenizer for _, facts in plan.known.items())
+        has_model = any(facts.tokenizer for _, facts in plan.known.items())
+        has_tokens = measured.lengths or has_model or token_files_of(inputs.source)
         if not (has_tokens or survey.opens_files):
             raise ConfigError(
                 "the pipeline has no tokenizer op and decodes no image: nothing to count."

@@ -10,6 +10,7 @@ from tfpp.data.files.names import STANDARD_STREAM, extension
 from tfpp.data.formats import array_record, json_array, jsonl, parquet, tables, text, tfrecord  # noqa: F401
 from tfpp.data.formats.base import Reader
 from tfpp.data.formats.options import ReadOptions
+from tfpp.data.formats.tokens import readers as _token_readers  # noqa: F401
 from tfpp_registry import ConfigError, Registry
 from tfpp_registry.errors import did_you_mean
 from tfpp_registry.registry import names_under

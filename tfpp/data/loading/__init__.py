@@ -5,6 +5,7 @@
     halves     the ops, traced as the half that every host runs and the half for its own rows
     pipeline   one source with its order and its ops
     stream     a source's rows, from any cursor on
+    token_rows the same for rows that are cut straight from token files
     mixture    which source gives each row of the global batch
     position   the step and the cursors, as `_position` holds them
     loader     all the sources of a config, and where a run starts

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from tfpp.data.formats.options import OPTION_NAMES, ReadOptions
+from tfpp.data.formats.options import ALL_OPTION_NAMES, ReadOptions
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
 
-_SOURCE_KEYS = ("files", "weight", "pp", "epochs", "split", "window_mb", "index", *OPTION_NAMES)
+_SOURCE_KEYS = ("files", "weight", "pp", "epochs", "split", "window_mb", "index", *ALL_OPTION_NAMES)
 _OPTIONAL_KEYS = ("shuffle", "on_error", "keep_strings", "engine")
 _INPUT_KEYS = ("data", "pp", "batch_size", "epochs", *_OPTIONAL_KEYS)
 # What to do in place of a key that people expect in `input`.
@@ -183,7 +183,7 @@ def _source(name: str, source: Any, pp: str | None, epochs: Any) -> SourceConfig
         name,
         entries["files"],
         "|".join(_string(ops) for ops in (entries.get("pp"), pp) if ops),
-        ReadOptions(**{key: entries[key] for key in OPTION_NAMES if key in entries}),
+        ReadOptions(**{key: entries[key] for key in ALL_OPTION_NAMES if key in entries}),
         _weights(owner, entries["weight"]) if "weight" in entries else None,
         None if epochs is None else check_count(f"epochs of {owner}", epochs),
         entries.get("split"),

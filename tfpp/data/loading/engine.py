@@ -23,7 +23,7 @@ from tfpp.data.loading.order import SEED
 from tfpp.data.loading.pipeline import SourcePipeline, row_bytes
 from tfpp.data.loading.position import Position
 from tfpp.data.loading.randomness import hashed
-from tfpp.data.loading.stream import Span
+from tfpp.data.loading.span import Span
 from tfpp.data.schema import arrays
 from tfpp.data.schema.fields import Field, Path, nested
 from tfpp.data.sources import tables

@@ -98,6 +98,7 @@ class Halves:
         cutting: How `pack(split=True)` makes rows, which the loader then cuts across batches.
         middle: The rest of the first half after such a cut, or None.
         second: The remaining ops.
+        only_cuts: Whether the first half does nothing but cut the examples' one sequence into rows.
         packs: The op that joins examples, if there is one.
     """
 
@@ -143,6 +144,9 @@ class Halves:
             ops = self._ops(fields, begin, first)
             self.first, self.middle = (self.first, ops) if self.cutting else (ops, None)
             fields, begin = ops.fields, self._offer_again
+        self.only_cuts = bool(
+            self.cutting and not stages[0][0] and not self.middle and len(self.cut_fields) == 2
+        )
         self.second = self._ops(fields, begin, second, self._finished, is_last=True)
 
     def _ops(

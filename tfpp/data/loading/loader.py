@@ -27,6 +27,8 @@ from tfpp.data.sources import tables
 from tfpp.data.sources.index import Index
 from tfpp.data.sources.opening import known_facts, needs_of, open_source
 from tfpp.data.sources.source import Source
+from tfpp.data.sources.token_files import token_files_of
+from tfpp.data.sources.token_stream import TokenStream
 from tfpp.plan.identity import Identified, build_identified
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
@@ -49,7 +51,7 @@ class Opened(NamedTuple):
 
     config: SourceConfig
     source: Source
-    index: Index | None  # type: ignore[assignment]
+    index: Index | TokenStream | None  # type: ignore[assignment]
     ops: Identified
     halves: Halves
 
@@ -73,8 +75,8 @@ def open_sources(config: InputConfig, *, finds_members: bool = False) -> dict[in
         if chosen.weights is not None and not any(weight for _, weight in chosen.weights):
             continue
         with _naming(chosen), tf.init_scope(), tf.device("CPU"):
-            facts = known_facts(chosen.files)
-            ops_key = chosen.pp, facts and number
+            facts = known_facts(chosen.files, chosen.options)
+            ops_key = chosen.pp, facts and (facts.token_key, *facts.items())
             if ops_key not in plans:
                 plans[ops_key] = build_identified(chosen.pp, engine=config.engine, facts=facts)
             plan = plans[ops_key].plan
@@ -87,7 +89,9 @@ def open_sources(config: InputConfig, *, finds_members: bool = False) -> dict[in
                 traced[key] = traced.get(key) or Halves(
                     plan, source.fields, config.keeps_strings, finds_members=finds_members
                 )
-        opened[number] = Opened(chosen, source, index, plans[ops_key], traced[key])
+            cuts_tokens = traced[key].only_cuts and chosen.index is not False
+            access = TokenStream(source) if cuts_tokens and token_files_of(source) else index
+        opened[number] = Opened(chosen, source, access, plans[ops_key], traced[key])
     return opened
 
 
@@ -251,7 +255,8 @@ def _described(state: SourceState, opened: Opened, window: int) -> SourceState:
     # Which fields are read has no bearing on the order.
     options = [getattr(source.options, name) for name in OPTION_NAMES[2:]]
     rows = [part and (part.start, part.stop) for part in source.rows]
-    files = source.digest(), sorted(set(source.formats)), options, rows, opened.index is not None
+    access = "tokens" if isinstance(opened.index, TokenStream) else opened.index is not None
+    files = source.digest(), sorted(set(source.formats)), options, rows, access
     return state._replace(
         files=digest(files) or 1,
         ops=digest((ops.calls, source.options.fields)),

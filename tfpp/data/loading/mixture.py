@@ -16,7 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tfpp.data.loading.randomness import GOLDEN_RATIO
-from tfpp.data.loading.stream import SourceStream, Span
+from tfpp.data.loading.span import Span
+from tfpp.data.loading.stream import Stream
 from tfpp_registry import ConfigError
 
 ENDLESS = 2**62
@@ -80,7 +81,7 @@ class Mixer:
     """
 
     def __init__(
-        self, streams: Sequence[SourceStream], schedule: Schedule, row: int, ended: Sequence[bool]
+        self, streams: Sequence[Stream], schedule: Schedule, row: int, ended: Sequence[bool]
     ) -> None:
         self.streams, self._schedule, self.row = streams, schedule, row
         self.ended_at = np.where(ended, -1, ENDLESS)

@@ -21,6 +21,7 @@ from tfpp.data.sources import tables
 from tfpp.data.sources.blocks import Blocks
 from tfpp.data.sources.index import Index
 from tfpp.data.sources.source import Source
+from tfpp.data.sources.token_stream import TokenStream
 
 # The columns that a window adds to a source's tables.
 SEED, EPOCH = "seed", "epoch"
@@ -84,7 +85,7 @@ class Order:
 
     Args:
         source: The files.
-        index: Their index, if they have one.
+        index: Their index, if they have one. A token stream has no windows: see token_rows.py.
         key: The run's seed, mixed with the source's name.
         window_bytes: About how much content a window holds.
         shuffle: False keeps the files' order.
@@ -96,7 +97,7 @@ class Order:
     def __init__(
         self,
         source: Source,
-        index: Index | None,
+        index: Index | TokenStream | None,
         key: int,
         window_bytes: int,
         *,
@@ -158,7 +159,7 @@ class Order:
                 file.check_unchanged()
             (table, size), end = self._whole, 0 if index else int(self._runs.sizes.sum())
         else:
-            assert index is not None
+            assert isinstance(index, Index)
             size, take = index.content_bytes, index.take
             if self._holds_index and size <= self._window_bytes:
                 table, take = index.take(np.arange(index.count)), None

@@ -16,6 +16,7 @@ from tfpp.data.schema import arrays
 from tfpp.data.schema.fields import Field
 from tfpp.data.sources.source import Source
 from tfpp.data.sources.tables import FILE, NUMBER, ORIGIN, PLACE, take
+from tfpp.data.sources.token_stream import TokenStream
 from tfpp_registry import ConfigError
 
 # A column of packed rows, if it is asked for: the ORIGIN of each example in the row.
@@ -91,6 +92,8 @@ class SourcePipeline:
 
     def check_gives_rows(self) -> None:
         """Tries the first half on the source's start, so that a filter of everything fails now."""
+        if isinstance(self.order.index, TokenStream):
+            return
         first, size, cause = self.halves.first, 0, ""
         for whole in self.source.first_tables() if first else ():
             assert first is not None

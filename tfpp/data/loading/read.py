@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,15 +28,20 @@ def read(
     quotes: bool | None = None,
     header_line: int | None = None,
     columns: Sequence[str] | None = None,
+    dtype: str | None = None,
+    eos: int | bool | None = None,
+    model: str | None = None,
 ) -> tf.data.Dataset:
     """Returns the examples of a file, a glob or a list of these, in file order.
 
     `fields` picks fields and may give them types, as in ["text", "label:int32"]. `format` overrides
-    the files' extensions. The other arguments are for text and tables; see docs/data.md.
+    the files' extensions. `dtype`, `eos` and `model` are for token files (docs/token_files.md), and
+    the other arguments for text and tables (docs/data.md).
     """
     options = ReadOptions(
         format, fields or (), encoding, delimiter, quotes, header_line, columns or ()
     )
+    options = dataclasses.replace(options, dtype=dtype, eos=eos, model=model)
     with tf.init_scope():
         source, _ = open_source(files, options, index=False)
         blocks = Blocks(source)

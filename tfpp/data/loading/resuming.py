@@ -77,7 +77,8 @@ def _continued_source(
         raise ConfigError(
             f"start is a position from a run in which the source {name!r} had other files, another "
             "split or index, or other options for reading them, so examples would be lost or "
-            "repeated. Restore them, and add any new files as a new source."
+            "repeated. Restore them, and add any new files as a new source. Token files also count "
+            "as new once pack(split=True) starts or ceases to be their first op."
         )
     if stored.window_kib != own.window_kib:
         raise ConfigError(

@@ -14,7 +14,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Union
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,10 @@ from tfpp.data.loading.order import Window
 from tfpp.data.loading.pipeline import SourcePipeline, row_bytes
 from tfpp.data.loading.position import Cursor
 from tfpp.data.loading.randomness import permutation
+from tfpp.data.loading.span import Span
+from tfpp.data.loading.token_rows import TokenRows
 from tfpp.data.sources import tables
+from tfpp.data.sources.token_stream import TokenStream
 from tfpp.data.workers import Workers, thread_count
 from tfpp_registry import ConfigError
 
@@ -37,26 +40,6 @@ _TOKEN_BYTES = 4
 _CUT_ROWS_AT_ONCE = 256
 # A random filter may leave nothing of a tiny source now and then.
 _MOST_FRUITLESS_EXAMPLES = 1000
-
-
-class Span(NamedTuple):
-    """The rows from `start` to `stop` of a window or a shuffle group that has `count`."""
-
-    take: Callable[[np.ndarray], pa.Table]
-    count: int  # type: ignore[assignment]
-    start: int
-    stop: int
-    cursor: Cursor
-    # The cursor's field that counts these rows, or None if the cursor is that of their end.
-    field: str | None
-    window: Window | None = None
-
-    def cursors(self, stops: np.ndarray) -> np.ndarray:
-        """Returns the cursor after the rows up to each stop, as a row of numbers."""
-        cursors = np.tile(np.array(self.cursor, np.int64), (len(stops), 1))
-        if self.field:
-            cursors[:, Cursor._fields.index(self.field)] = stops
-        return cursors
 
 
 class SourceStream:
@@ -137,15 +120,24 @@ class SourceStream:
         self._coming = (span for span in spans if span.start < span.stop)
 
 
+Stream = Union[SourceStream, TokenRows]
+
+
 @contextlib.contextmanager
 def streams(
     pipelines: Sequence[SourcePipeline], cursors: Sequence[Cursor]
-) -> Iterator[list[SourceStream]]:
+) -> Iterator[list[Stream]]:
     """Gives each source's stream, with threads that end with the block."""
     ops, reading = Workers(thread_count()), Workers(2)
+
+    def stream(pipeline: SourcePipeline, cursor: Cursor) -> Stream:
+        index, start = pipeline.order.index, cursor._replace(has_ended=0)
+        if isinstance(index, TokenStream):
+            return TokenRows(pipeline, index, start)
+        return SourceStream(pipeline, start, ops, reading)
+
     try:
-        starts = (cursor._replace(has_ended=0) for cursor in cursors)
-        yield [SourceStream(one, start, ops, reading) for one, start in zip(pipelines, starts)]
+        yield list(map(stream, pipelines, cursors))
     finally:
         ops.close()
         reading.close()

@@ -10,7 +10,7 @@ from tfpp.data.files import names
 from tfpp.data.formats.base import FileIndex
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.schema.types import Needs, Type, fields_in
-from tfpp.data.sources import prepared, slices
+from tfpp.data.sources import prepared, slices, token_files
 from tfpp.data.sources.index import Index, read_indexes
 from tfpp.data.sources.source import Source
 from tfpp.op.building import Known
@@ -23,10 +23,10 @@ Files = Union[names.PathLike, Sequence[names.PathLike]]
 MOST_COUNTED_BYTES = 2**30
 
 
-def known_facts(files: Files) -> Known | None:
+def known_facts(files: Files, options: ReadOptions) -> Known | None:
     """What a source says about its features, which a plan needs before the source is opened."""
     folders = prepared.folders_among(files)
-    return prepared.facts_of(folders) if folders else None
+    return prepared.facts_of(folders) if folders else token_files.facts_of(options)
 
 
 def open_source(
@@ -51,7 +51,12 @@ def open_source(
     if folders:
         source = prepared.PreparedSource(folders, options, needs)
     else:
-        source = Source(names.expand_all(files), options, needs)
+        paths = names.expand_all(token_files.with_suffixes(files, options))
+        if token_files.are_token_files(paths, options):
+            source = token_files.TokenSource(paths, options)
+        else:
+            token_files.check_no_token_options(options, paths[0])
+            source = Source(paths, options, needs)
     indexes = _file_indexes(source, index) if index is not False or split is not None else None
     if split is not None:
         counts = [one.count for one in indexes] if indexes else source.counts(MOST_COUNTED_BYTES)

@@ -17,6 +17,7 @@ from tfpp.data.schema.types import Needs, Object
 from tfpp.data.sources import prepared_facts as facts
 from tfpp.data.sources.prepared_folder import JOB, MANIFEST, RECEIPTS, Folder, Record, sha256_of
 from tfpp.data.sources.source import Source
+from tfpp.data.sources.token_files import check_no_token_options
 from tfpp.op.building import Known
 from tfpp.op.facts import is_hidden
 from tfpp_registry import ConfigError
@@ -106,6 +107,7 @@ class PreparedSource(Source):
     def __init__(
         self, folders: Sequence[Folder], options: ReadOptions, needs: Needs | None
     ) -> None:
+        check_no_token_options(options, "a prepared folder")
         manifests = _manifests(folders)
         self._stored, self._shows_hidden = fields_of(manifests[0]), needs is not None
         shards = [(f, shard) for f, one in zip(folders, manifests) for shard in one["shards"]]

@@ -105,7 +105,7 @@ class Planned:
 def plan_job(request: Request) -> Planned:
     writer = WRITERS[request.format]
     getattr(writer, "library", str)()
-    known = known_facts(request.files)
+    known = known_facts(request.files, request.options)
     plan, calls, _, _, recorder = build_identified(request.pp, engine=request.engine, facts=known)
     whole_plan = completed(plan)
     needs = dataclasses.replace(needs_of(whole_plan), read=plan.reads)
@@ -132,7 +132,7 @@ def plan_job(request: Request) -> Planned:
         "features": [field._asdict() for field in ops.fields],
         "texts": sorted(texts.intersection(field.path[0] for field in ops.fields)),
         **about_facts,
-        "read_options": {name: getattr(source.options, name) for name in OPTION_NAMES[1:]},
+        "read_options": _described_options(source.options),
         "inputs": [
             {
                 # Without the folder, so that the manifest is the same wherever it is made.
@@ -196,6 +196,12 @@ def _subjects(record: Record) -> dict[str, Any]:
         "ops that gave other features": digest_of(values("features", "facts", "tokenizer_files")),
         "another --shards": values("block_bytes", "shard_starts"),
     }
+
+
+def _described_options(options: ReadOptions) -> Record:
+    """A model is left out, since its files may move. The facts hold what it says."""
+    given = [name for name in ("dtype", "eos") if getattr(options, name) is not None]
+    return {name: getattr(options, name) for name in (*OPTION_NAMES[1:], *given)}
 
 
 def _texts(source: Source, plan: Plan) -> set[str]:

@@ -1,0 +1,52 @@
+"""The places at which a token file's documents start, read from its index a page at a time."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+from typing import Callable
+
+import numpy as np
+
+_PAGE_ENTRIES = 2**10
+# Of all files together. That is 64 MB.
+_MOST_HELD_PAGES = 2**13
+
+
+class DocumentStarts:
+    """An ascending list with the first token of each document, and then the number of tokens.
+
+    A large corpus has gigabytes of these, so they stay in their file.
+
+    Args:
+        count: The number of documents.
+        load: Returns the entries from one index up to another, as int64s.
+    """
+
+    def __init__(self, count: int, load: Callable[[int, int], np.ndarray]) -> None:
+        self.count, self.load = count, load
+        self._first_of_page: dict[int, int] = {}
+
+    def entries(self, start: int, stop: int) -> list[int]:
+        found: list[int] = []
+        while start < stop:
+            page, offset = divmod(start, _PAGE_ENTRIES)
+            found += _page(self, page)[offset : offset + stop - start].tolist()
+            start += _PAGE_ENTRIES - offset
+        return found
+
+    def before(self, token: int) -> int:
+        """Returns how many entries are below `token`."""
+        low, high, firsts = 0, self.count // _PAGE_ENTRIES, self._first_of_page
+        while low < high:
+            page = (low + high + 1) // 2
+            if page not in firsts:
+                firsts[page] = int(self.load(page * _PAGE_ENTRIES, page * _PAGE_ENTRIES + 1)[0])
+            low, high = (page, high) if firsts[page] < token else (low, page - 1)
+        return low * _PAGE_ENTRIES + bisect.bisect_left(_page(self, low), token)
+
+
+@functools.lru_cache(maxsize=_MOST_HELD_PAGES)
+def _page(starts: DocumentStarts, page: int) -> memoryview:
+    first = page * _PAGE_ENTRIES
+    return starts.load(first, min(first + _PAGE_ENTRIES, starts.count + 1)).data

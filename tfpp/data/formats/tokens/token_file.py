@@ -1,0 +1,158 @@
+"""One file of token ids: any range of its tokens, and where its documents start."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfpp.data.files.file import File
+from tfpp.data.formats.options import ReadOptions
+from tfpp.data.formats.tokens.documents import DocumentStarts
+from tfpp.data.formats.tokens.headers import Header
+from tfpp_registry import ConfigError
+
+_SAMPLE_TOKENS = 2**12
+_LEAST_SAMPLE_TOKENS = 32
+# No vocabulary is this large, while two ids that are read as one nearly always are.
+_IMPLAUSIBLE_ID = 2**22
+_FIRST_SEARCHED_TOKENS = 2**12
+_MOST_SEARCHED_TOKENS = 2**22
+
+
+class TokenFile:
+    """Checks a file against its header and the options, and reads it.
+
+    Attributes:
+        tokens: The number of tokens.
+        eos: The id that ends a document, or None if `starts` tells where they lie.
+        starts: The documents, if they are known without a search.
+    """
+
+    def __init__(self, file: File, header: Header | None, options: ReadOptions) -> None:
+        self.file, self._vocabulary_size = file, options.vocabulary_size
+        self._header = header or _without_header(file, options.dtype)
+        self.dtype, self.tokens = self._header.dtype, self._header.tokens
+        if options.dtype and np.dtype(options.dtype).name != self.dtype.name:
+            raise ConfigError(
+                f"{file.label} says that it holds {self.dtype.name}, not {options.dtype}. Leave "
+                "dtype out."
+            )
+        if file.size != (expected := self._header.offset + self.tokens * self.dtype.itemsize):
+            cause = "It is cut short" if (file.size or 0) < expected else "They do not match"
+            lister = "index" if self._header.index else "header"
+            raise ConfigError(
+                f"{file.label} has {file.size:,} bytes, but its {lister} lists {self.tokens:,} "
+                f"tokens of {self.dtype.name}, which need {expected:,}. {cause}."
+            )
+        if header is None:
+            self._check_dtype_is_plausible()
+        self.eos, self.starts = self._documents(options)
+
+    def read(self, starts: Sequence[int], stops: Sequence[int]) -> np.ndarray:
+        """Returns some ranges of tokens, end to end, as int32s."""
+        tokens = self._stored(starts, stops)
+        limit = self._vocabulary_size or 2**31
+        is_safe = self.dtype.kind == "u" and np.iinfo(self.dtype).max < limit
+        if len(tokens) and not is_safe and not 0 <= tokens.min() <= int(tokens.max()) < limit:
+            bad = int(np.argmax((tokens < 0) | (tokens.astype(np.int64) >= limit)))
+            ranges = itertools.chain.from_iterable(map(range, starts, stops))
+            place = next(itertools.islice(ranges, bad, None))
+            ids = f"one of the model's {limit:,} ids" if self._vocabulary_size else "a token id"
+            cause = f"{tokens[bad]} is not {ids}. The dtype or the model may be wrong."
+            raise self.file.error(place + 1, cause, "token")
+        return tokens.astype(np.int32)
+
+    def starts_within(
+        self, starts: Sequence[int], stops: Sequence[int], tokens: np.ndarray
+    ) -> np.ndarray:
+        """Takes what `read` took and gave. Returns places in `tokens` at which a document starts.
+
+        The start and the end of a range may be among them or not.
+        """
+        if self.starts is None:
+            return np.flatnonzero(tokens == self.eos) + 1
+        found, before = [], 0
+        for start, stop in zip(starts, stops):
+            inside = self.starts.entries(self.starts.before(start), self.starts.before(stop))
+            found += [place + before - start for place in inside]
+            before += stop - start
+        return np.array(found, np.int64)
+
+    def after_eos(self, place: int, stop: int | None = None) -> int:
+        """Returns the place after the first EOS from `place` on, or else `stop` or the end."""
+        stop, step = self.tokens if stop is None else stop, _FIRST_SEARCHED_TOKENS
+        while place < stop:
+            is_eos = self.read([place], [min(place + step, stop)]) == self.eos
+            if is_eos.any():
+                return place + int(is_eos.argmax()) + 1
+            place, step = place + step, min(4 * step, _MOST_SEARCHED_TOKENS)
+        return stop
+
+    def start_of(self, document: int) -> int:
+        """Returns the first token of a document, or the end. Without an index this takes a pass."""
+        if self.starts is not None:
+            return self.starts.entries(document, document + 1)[0]
+        for place in range(0, self.tokens, _MOST_SEARCHED_TOKENS) if document else ():
+            tokens = self.read([place], [min(place + _MOST_SEARCHED_TOKENS, self.tokens)])
+            ends = np.flatnonzero(tokens == self.eos)
+            if document <= len(ends):
+                return place + int(ends[document - 1]) + 1
+            document -= len(ends)
+        return self.tokens if document else 0
+
+    def check_unchanged(self) -> None:
+        for file in filter(None, (self.file, self._header.index)):
+            file.check_unchanged()
+
+    def _stored(self, starts: Sequence[int], stops: Sequence[int]) -> np.ndarray:
+        read, offset, size = self.file.read, self._header.offset, self.dtype.itemsize
+        parts = [read(offset + a * size, (b - a) * size) for a, b in zip(starts, stops)]
+        return np.frombuffer(b"".join(parts), self.dtype)
+
+    def _documents(self, options: ReadOptions) -> tuple[int | None, DocumentStarts | None]:
+        if options.eos is False:
+            whole = np.array([0, self.tokens])
+            return None, DocumentStarts(int(self.tokens > 0), lambda first, stop: whole[first:stop])
+        if options.eos is None and self._header.starts is not None:
+            return None, self._header.starts
+        eos = options.model_eos if options.eos is None else options.eos
+        if eos is None:
+            raise ConfigError(
+                f"{self.file.label} does not say where its documents end. Give the id that ends "
+                "one as eos=, or name a model= that has an EOS. If there is none, set eos=False."
+            )
+        return eos, None
+
+    def _check_dtype_is_plausible(self) -> None:
+        sample = self._stored([0], [min(self.tokens, _SAMPLE_TOKENS)])
+        wrong = f"{self.file.label} does not look like {self.dtype.name}"
+        if len(sample) and int(sample.max()) >= _IMPLAUSIBLE_ID:
+            raise ConfigError(
+                f"{wrong}: it would hold the id {sample.max():,}. Try a narrower dtype, such as "
+                "uint16."
+            )
+        # Read in halves, wider ids have a high half that is always zero or very small.
+        if len(sample) >= _LEAST_SAMPLE_TOKENS:
+            low, high = (int(np.abs(sample[first::2]).max()) for first in (0, 1))
+            if 256 * high < low and high < 16 and len(np.unique(sample[::2])) > 1:
+                raise ConfigError(
+                    f"{wrong}: every second id is {high} or less. Try a wider dtype, such as "
+                    f"uint{16 * self.dtype.itemsize}."
+                )
+
+
+def _without_header(file: File, dtype: str | None) -> Header:
+    if dtype is None:
+        raise ConfigError(
+            f"{file.label} does not say what type its ids have. Set dtype='uint16' or 'uint32', "
+            "as in the program that wrote it."
+        )
+    tokens, extra_bytes = divmod(file.size or 0, np.dtype(dtype).itemsize)
+    if extra_bytes:
+        raise ConfigError(
+            f"{file.label} has {file.size:,} bytes, which is no whole number of {dtype} ids. It is "
+            "cut short, or has another dtype."
+        )
+    return Header(np.dtype(dtype), tokens)

@@ -1,0 +1,145 @@
+"""Token files as a source: which files they are, and what their model tells the ops."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tfpp.data.files import names, systems
+from tfpp.data.formats.options import OPTION_NAMES, TOKEN_OPTION_NAMES, ReadOptions
+from tfpp.data.formats.tokens.headers import megatron_index_path
+from tfpp.data.formats.tokens.readers import KEY, MegatronReader, TokensReader
+from tfpp.data.formats.tokens.token_file import TokenFile
+from tfpp.data.schema.types import Object
+from tfpp.data.sources.prepared_folder import digest_of
+from tfpp.data.sources.source import Source
+from tfpp.op import Facts
+from tfpp.op.building import Known
+from tfpp.op.models import get_tokenizer
+from tfpp.tokenizers.tokenizer import Tokenizer
+from tfpp_registry import ConfigError
+
+_FORMATS = ("tokens", "megatron")
+_DATATROVE_COMPANION = re.compile(r"\.ds\.(index|metadata|loss)$")
+# If so many tokens hold no EOS, its id is taken to be wrong.
+_MOST_TOKENS_WITHOUT_EOS = 2**24
+
+
+def facts_of(options: ReadOptions) -> Known | None:
+    """What `model=` and `eos=` say about the tokens."""
+    if options.model is None and options.eos is None:
+        return None
+    ids = () if options.eos is None or options.eos is False else (("eos", options.eos),)
+    return Known({KEY: Facts(_tokenizer(options), ids, may_be_padded=False)})
+
+
+def with_suffixes(files: Any, options: ReadOptions) -> Any:
+    """Megatron's users name a pair of files by what comes before .bin and .idx."""
+    if options.format != "megatron":
+        return files
+    given = files if isinstance(files, (list, tuple)) else [files]
+    return [f"{name}.bin" if systems.status(f"{name}.bin") else name for name in given]
+
+
+def are_token_files(paths: Sequence[str], options: ReadOptions) -> bool:
+    if options.format is not None:
+        return options.format in _FORMATS
+    extensions = (*TokensReader.extensions, *MegatronReader.extensions)
+    found = [names.extension(path) in extensions for path in _data_files(paths)]
+    if any(found) and not all(found):
+        raise ConfigError(
+            f"{_data_files(paths)[found.index(False)]} is among token files, but is not one. "
+            "Narrow the glob, as in '*.bin'."
+        )
+    return any(found)
+
+
+def check_no_token_options(options: ReadOptions, label: str) -> None:
+    for name in (name for name in TOKEN_OPTION_NAMES if getattr(options, name) is not None):
+        raise ConfigError(
+            f"{name} does not apply to {label}. It is for token files, which end in .bin, .npy or "
+            ".ds, or are read with format='tokens'."
+        )
+
+
+def token_files_of(source: Source) -> list[TokenFile]:
+    """Returns a source's token files, or none if it has other files."""
+    reader = source.readers[0]
+    is_ours = source.holds_records and isinstance(reader, TokensReader)
+    return source.for_each(reader.token_file, source.files) if is_ours else []  # type: ignore[attr-defined]
+
+
+class TokenSource(Source):
+    """Opens token files, and checks each against its header and the options."""
+
+    def __init__(self, paths: Sequence[str], options: ReadOptions) -> None:
+        paths, default = _data_files(paths), ReadOptions()
+        for name in OPTION_NAMES[1:]:
+            if getattr(options, name) != getattr(default, name):
+                raise ConfigError(f"{name} does not apply to token files, which give {KEY!r}.")
+        if options.format is None:
+            has_index = systems.status(megatron_index_path(paths[0])) is not None
+            options = dataclasses.replace(options, format="megatron" if has_index else "tokens")
+        if tokenizer := _tokenizer(options):
+            size, eos = len(tokenizer.description.tokens), tokenizer.description.roles.get("eos")
+            options = dataclasses.replace(options, vocabulary_size=size, model_eos=eos)
+        super().__init__(paths, options, types=Object({KEY: ["int32"]}))
+        files = token_files_of(self)
+        if not any(file.tokens for file in files):
+            raise ConfigError(f"there are no tokens in {self.label}.")
+        self._check_has_eos([file for file in files if file.eos is not None])
+        if paths[0].endswith(".ds") and systems.status(f"{paths[0]}.loss"):
+            options.warn(f"the loss mask in {paths[0]}.loss is not read, so every token counts.")
+        for file in self.files:
+            file.bytes_read = 0
+
+    def digest(self) -> str:
+        files = token_files_of(self)
+        readings = [(f.dtype.name, f.eos, f.starts and f.starts.count) for f in files]
+        return digest_of([super().digest(), readings])
+
+    def _check_has_eos(self, files: Sequence[TokenFile]) -> None:
+        """With a wrong id, documents would silently run into each other."""
+        searched = 0
+        for file in files:
+            stop = min(file.tokens, _MOST_TOKENS_WITHOUT_EOS - searched)
+            end = file.after_eos(0, stop)
+            if end and file.read([end - 1], [end])[0] == file.eos:
+                return
+            searched += stop
+        if files:
+            raise ConfigError(
+                f"the first {searched:,} tokens of {self.label} hold no {files[0].eos}, which "
+                "should end each document. Correct eos or dtype, or set eos=False if the files "
+                "have no documents."
+            )
+
+
+def _data_files(paths: Sequence[str]) -> list[str]:
+    """A glob may match the files beside the tokens too, or only Megatron's indexes."""
+    present = set(paths)
+    wanted = (
+        path
+        for path in paths
+        if not _DATATROVE_COMPANION.search(path)
+        and not (path.endswith(".idx") and f"{path[:-4]}.bin" in present)
+    )
+    return [re.sub(r"\.idx$", ".bin", path) for path in wanted] or list(paths)
+
+
+def _tokenizer(options: ReadOptions) -> Tokenizer | None:
+    if options.model is None:
+        return None
+    is_local = os.path.exists(options.model)
+    state = (os.path.abspath(options.model), systems.status(options.model)) if is_local else None
+    return _loaded(options.model, state)
+
+
+@functools.lru_cache(maxsize=4)
+def _loaded(model: str, state: object) -> Tokenizer:
+    """The sources of a mixture share it. `state` tells a file from a later one of that name."""
+    return get_tokenizer(model)
