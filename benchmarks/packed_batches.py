@@ -2,9 +2,10 @@
 
 python -m benchmarks.packed_batches --documents FILE [--mistral FILE] [--rounds 7]
 
-The file holds ten copies of the documents, which is more than the loader keeps in memory, so every
-text is read and parsed each time. The tokenizer alone has the documents in memory. Both share one
-word cache, which has seen them all. A share is the median of the rounds, with their quartiles.
+The loader keeps one copy of the documents in memory, and parses its lines again in each epoch. Ten
+copies are more than it keeps, so those are also read and shuffled again. The tokenizer alone has
+the texts in memory. Both share one word cache, which has seen them all. A share is the median of
+the rounds, with their quartiles.
 """
 
 from __future__ import annotations
@@ -48,8 +49,10 @@ def _seconds(batches: Iterator[Any], count: int) -> tuple[float, float]:
     return wall, time.process_time() - cpu
 
 
-def table_line(name: str, tokenize: str, texts: list[str], path: str, shape: tuple[int, int]) -> str:
-    """A round takes as many tokens as the whole file has, so that each does the same work."""
+def table_line(
+    name: str, tokenize: str, texts: list[str], path: str, shape: tuple[int, int]
+) -> str:
+    """A round takes the tokens of ten copies, so that each does the same work."""
     rows, length = shape
     alone = tfpp.apply(examples(texts), f"{tokenize}|keep('labels')", batch_size=_TEXTS_AT_ONCE)
     sizes = [int(tf.size(batch["labels"].values)) for batch in alone]
@@ -77,14 +80,18 @@ def main(_: list[str]) -> None:
     models = {"GPT-2": "bpe_tokenize('hf://openai-community/gpt2')"}
     if flags.FLAGS.mistral:
         models = {"Mistral": f"sp_tokenize({flags.FLAGS.mistral!r})", **models}
-    print("| Model | Batch | M tokens per CPU second | Tokenizer alone | Share | By CPU time |")
+    print(
+        "| Model, copies | Batch | M tokens per CPU second | Tokenizer alone | Share | By CPU time |"
+    )
     print("| --- | --- | --: | --: | --: | --: |")
     with tempfile.TemporaryDirectory() as scratch:
-        path = pathlib.Path(scratch, "documents.jsonl")
         lines = "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts)
-        path.write_text(lines * _COPIES, "utf-8")
-        for (name, tokenize), shape in itertools.product(models.items(), _SHAPES):
-            print(table_line(name, tokenize, texts, str(path), shape), flush=True)
+        for copies in (1, _COPIES):
+            path = pathlib.Path(scratch, f"{copies}.jsonl")
+            path.write_text(lines * copies, "utf-8")
+            for (name, tokenize), shape in itertools.product(models.items(), _SHAPES):
+                line = table_line(f"{name}, {copies}", tokenize, texts, str(path), shape)
+                print(line, flush=True)
 
 
 if __name__ == "__main__":

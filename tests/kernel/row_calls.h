@@ -208,7 +208,8 @@ inline bool run_row_op(int op, std::string_view bytes) {
       call.add<int32_t>({count}, upto(count / 2));
       call.set("length", 2 * width);
       call.set("filler", 7);
-      call.set("content", call.upto(2));
+      call.set("content", call.upto(3));
+      for (const char* name : {"drops_first", "drops_last"}) call.set(name, call.upto(1));
       return call.run<rows::PackRows>();
     case 6:
       for (int copy = 0; copy < 2; ++copy) call.add<int32_t>({count, width}, upto(2));

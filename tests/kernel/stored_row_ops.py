@@ -32,7 +32,8 @@ def results(texts, vocabulary, version, fuses):
         " return_sequence_ids=True)|answer_span('start', end='end')",
     }
     if version >= 2:
-        strings["shifted"] = "bert_tokenize({0!r})|pack(7, split=True)|next_token"
+        strings["shifted"] = "bert_tokenize({0!r})|pack(16)|next_token"
+        strings["padded"] = "bert_tokenize({0!r})|pad(7)|next_token"
     numbers = tf.range(tf.size(texts, tf.int64))
     batch = {"text": texts, "start": numbers + 4, "end": numbers + 8}
     features = {}

@@ -82,7 +82,9 @@ def assert_same_on_text(pp, batches, uses):
         ("span_corrupt(1, 2.5, sentinel_id=999)", "CorruptSpans"),
         ("pack(200, pad_value=-1)|shift_right(8)", "FirstFit"),
         ("pack(31, split=True)|shift_right(8)", "ShiftSegments"),
-        ("pack(31, split=True)|next_token", "NextTokenMask"),
+        ("pack(31, split=True)|next_token", "PackRows"),
+        ("pack(200, pad_value=7)|next_token", "PackRows"),
+        ("truncate(1)|pack(3)|next_token|next_token", "ShortenRows"),
         ("pad(9, -100)|copy('labels', 'loss_mask')|next_token", "NextTokenMask"),
         ("pad(1, 50)|next_token", "ShortenRows"),
         ("pack(200)|next_token('maxtext')", "ShortenRows"),
@@ -92,6 +94,12 @@ def test_ops_on_ids(pp, uses):
     rng = random.Random(pp)
     sizes = [(0, 5), (1, 1), (3, 200), (200, 6), (150, 40), (150, 200)]
     assert_same_as_portable(pp, [{"labels": random_rows(rng, *size)} for size in sizes], uses)
+
+
+def test_next_token_writes_each_feature_straight_from_the_stream():
+    specs = {"labels": tf.RaggedTensorSpec([None, None], tf.int32)}
+    outputs = traced(build_plan("pack(200)|next_token", engine="native"), specs).outputs
+    assert [output.op.inputs[0].op.type for output in outputs] == ["TfppPackRows"] * 5
 
 
 def test_lists_of_sequences():

@@ -21,6 +21,8 @@ from tfpp.graph.tensors import Tensor, is_ragged, ragged
 # The kinds of part that `frame` makes rows of. Stored graphs hold these numbers.
 VALUE, FIRST, SECOND, VALUE_FOR_FIRST, VALUE_FOR_SECOND = range(5)
 ITEMS = (FIRST, 0)
+# What the op TfppPackRows writes for each token. Stored graphs hold these too.
+TOKENS, SEGMENT_IDS, POSITIONS, NEXT_TOKEN_MASK = range(4)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -133,3 +135,43 @@ def frame(
     values.set_shape([None, *item])
     splits.set_shape([None if count is None else count + 1])
     return ragged(values, splits)
+
+
+def shortened(matrix: tf.Tensor, first: int) -> tf.Tensor:
+    """Drops the first column of a matrix, or with `first` of 0 the last."""
+    if packing := _packing_of(matrix):
+        result = packing(drops_first=bool(first), drops_last=not first)
+    else:
+        result = ops().tfpp_shorten_rows(matrix, drops_first=bool(first))
+    return _one_shorter(result, matrix)
+
+
+def next_token_mask(segments: tf.Tensor) -> tf.Tensor:
+    """For each token but a row's last, 1 if the next one is in the same segment, and else 0."""
+    packing = _packing_of(segments)
+    if packing and packing.keywords["content"] == SEGMENT_IDS:
+        result = packing(content=NEXT_TOKEN_MASK, drops_last=True)
+    else:
+        result = ops().tfpp_next_token_mask(segments)
+    return _one_shorter(result, segments)
+
+
+def _packing_of(matrix: tf.Tensor) -> functools.partial[tf.Tensor] | None:
+    """Returns the call that laid out these packed rows, if they come straight from one.
+
+    Called again with other attributes, it writes a feature directly from the stream of tokens. The
+    rows themselves are then never made, unless something else reads them.
+    """
+    if not tf.is_symbolic_tensor(matrix) or matrix.op.type != "TfppPackRows":
+        return None
+    op = matrix.op
+    if op.get_attr("drops_first") or op.get_attr("drops_last"):
+        return None
+    attributes = {name: op.get_attr(name) for name in ("length", "filler", "content")}
+    return functools.partial(ops().tfpp_pack_rows, *op.inputs, **attributes)
+
+
+def _one_shorter(result: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+    count, width = matrix.shape
+    result.set_shape([count, width and width - 1])
+    return result

@@ -32,7 +32,7 @@ from tfpp.data.workers import Workers, thread_count
 Batch = dict[str, Any]
 
 # None of these sizes changes a batch. A draw is large enough that a call of the ops costs little.
-_BYTES_FOR_EACH_SOURCE = 2**22
+_BYTES_FOR_EACH_SOURCE = 2**24
 _MOST_BYTES_IN_A_DRAW = 2**25
 _MOST_ROWS_IN_A_DRAW = 2**16
 _MOST_OWN_ROWS_IN_A_DRAW = 2**12

@@ -39,17 +39,21 @@ class Nonzero {
   }
 };
 
-// Puts spans of values one after another into their rows.
+// Puts spans of values one after another into their rows. It can leave out the first or the last
+// column, and so write what `next_token` makes of packed rows without writing those.
 class PackRows {
  public:
-  enum Content { kValues, kSegmentIds, kPositions };
+  enum Content { kValues, kSegmentIds, kPositions, kNextTokenMask };
 
   template <typename Attributes>
   explicit PackRows(const Attributes& attributes)
       : length_(integer(attributes, "length", 0)),
         filler_(integer(attributes, "filler")),
-        content_(integer(attributes, "content", kValues)) {
-    require(content_ <= kPositions, "a content of unknown kind");
+        content_(integer(attributes, "content", kValues)),
+        first_column_(attributes.flag("drops_first")),
+        width_(length_ - first_column_ - attributes.flag("drops_last")) {
+    require(content_ <= kNextTokenMask, "a content of unknown kind");
+    require(width_ >= 0, "a row is too short to drop from");
   }
 
   template <typename Call>
@@ -65,32 +69,43 @@ class PackRows {
       row_count = std::max(row_count, rows[index] + 1);
     }
 
-    int32_t* const packed = padded_output(call, row_count, length_, values);
+    int32_t* const packed = padded_output(call, row_count, width_, values);
+    const auto column_of = [&](int64_t place) {
+      return std::clamp<int64_t>(place - first_column_, 0, width_);
+    };
     std::vector<int64_t> used(row_count);
     std::vector<int32_t> segments(row_count);
     for (int64_t index = 0; index < count; ++index) {
       const int64_t row = rows[index], start = starts[index], size = sizes[index];
       require(0 <= size && size <= length_ - used[row], "a row overflows");
-      int32_t* const target = packed + (row * length_ + used[row]) * item;
-      used[row] += size;
+      if (content_ == kValues) check_span(start, start + size, values.dimension(0));
+      const int64_t place = std::exchange(used[row], used[row] + size);
+      const int64_t column = column_of(place), kept = column_of(place + size) - column;
+      const int32_t segment_id = ++segments[row];
+      if (kept == 0) continue;
+      const int64_t dropped = column + first_column_ - place;
+      int32_t* const target = packed + (row * width_ + column) * item;
       if (content_ == kValues) {
-        check_span(start, start + size, values.dimension(0));
-        std::copy_n(values.data() + start * item, size * item, target);
-      } else if (content_ == kSegmentIds) {
-        std::fill_n(target, size * item, ++segments[row]);
+        std::copy_n(values.data() + (start + dropped) * item, kept * item, target);
+      } else if (content_ == kPositions) {
+        std::iota(target, target + kept * item, uint32_t(dropped * item));
       } else {
-        std::iota(target, target + size * item, uint32_t{0});
+        std::fill_n(target, kept * item, content_ == kSegmentIds ? segment_id : 1);
+        if (content_ == kNextTokenMask && dropped + kept == size) {
+          std::fill_n(target + (kept - 1) * item, item, 0);
+        }
       }
     }
     for (int64_t row = 0; row < row_count; ++row) {
-      std::fill_n(packed + (row * length_ + used[row]) * item, (length_ - used[row]) * item,
-                  filler_);
+      const int64_t column = column_of(used[row]);
+      std::fill_n(packed + (row * width_ + column) * item, (width_ - column) * item, filler_);
     }
   }
 
  private:
   int64_t length_;
   int32_t filler_, content_;
+  int64_t first_column_, width_;
 };
 
 class ShiftSegments {

@@ -42,7 +42,9 @@ const Registration<FirstFit> first_fit_registration("TfppFirstFit",
 
 const Registration<PackRows> pack_registration(
     "TfppPackRows", {"values: int32", "starts: int32", "sizes: int32", "rows: int32"},
-    {"packed: int32"}, {"length: int", "filler: int = 0", "content: int = 0"});
+    {"packed: int32"},
+    {"length: int", "filler: int = 0", "content: int = 0", "drops_first: bool = false",
+     "drops_last: bool = false"});
 
 const Registration<ShiftSegments> shift_registration("TfppShiftSegments",
                                                      {"ids: int32", "segment_ids: int32"},

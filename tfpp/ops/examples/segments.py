@@ -13,9 +13,6 @@ from tfpp.graph.runs import count_up
 from tfpp.graph.tensors import scalar, take_rows
 from tfpp.ops.examples.first_fit import stable_order
 
-# What the kernel writes for each token. Stored graphs hold these numbers.
-_VALUES, _SEGMENT_IDS, _POSITIONS = range(3)
-
 
 @dataclasses.dataclass(frozen=True)
 class Segments:
@@ -29,7 +26,7 @@ class Segments:
     is_in_order: bool = False
 
     def _in_kernel(
-        self, values: tf.Tensor, filler: int | None, content: int = _VALUES
+        self, values: tf.Tensor, filler: int | None, content: int = kernel.TOKENS
     ) -> tf.Tensor:
         spans = (self.starts, self.sizes, self.rows)
         packed = kernel.ops().tfpp_pack_rows(
@@ -39,7 +36,10 @@ class Segments:
         return packed
 
     def _numbering_in_kernel(self) -> list[tf.Tensor]:
-        return [self._in_kernel(self.sizes, 0, content) for content in (_SEGMENT_IDS, _POSITIONS)]
+        return [
+            self._in_kernel(self.sizes, 0, content)
+            for content in (kernel.SEGMENT_IDS, kernel.POSITIONS)
+        ]
 
     @kernel.twin(_numbering_in_kernel)
     def numbering(self) -> list[tf.Tensor]:

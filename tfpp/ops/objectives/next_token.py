@@ -204,28 +204,14 @@ def _without_first(tensor: Tensor) -> Tensor:
     return _shortened(tensor, first=1)
 
 
-def _continues_in_kernel(segments: tf.Tensor) -> tf.Tensor:
-    return _one_shorter(kernel.ops().tfpp_next_token_mask(segments), segments)
-
-
-@kernel.twin(_continues_in_kernel, segments=kernel.is_dense(2))
+@kernel.twin(kernel.next_token_mask, segments=kernel.is_dense(2))
 def _continues(segments: Tensor) -> Tensor:
     """For each token but a row's last, 1 if the next one is in the same segment, and else 0."""
     before, after = _without_last(segments), flat_values(_without_first(segments))
     return map_values(lambda ids: tf.cast((ids == after) & (after != 0), tf.int32), before)
 
 
-def _shortened_in_kernel(tensor: tf.Tensor, first: int) -> tf.Tensor:
-    return _one_shorter(kernel.ops().tfpp_shorten_rows(tensor, drops_first=bool(first)), tensor)
-
-
-def _one_shorter(result: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
-    count, width = matrix.shape
-    result.set_shape([count, width and width - 1])
-    return result
-
-
-@kernel.twin(_shortened_in_kernel, tensor=kernel.is_dense(2))
+@kernel.twin(kernel.shortened, tensor=kernel.is_dense(2))
 def _shortened(tensor: Tensor, first: int) -> Tensor:
     """Takes one item off each sequence. Slicing a ragged tensor would take dozens of ops."""
     matrix, restore = as_rows(tensor)
