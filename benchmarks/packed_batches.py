@@ -80,9 +80,7 @@ def main(_: list[str]) -> None:
     models = {"GPT-2": "bpe_tokenize('hf://openai-community/gpt2')"}
     if flags.FLAGS.mistral:
         models = {"Mistral": f"sp_tokenize({flags.FLAGS.mistral!r})", **models}
-    print(
-        "| Model, copies | Batch | M tokens per CPU second | Tokenizer alone | Share | By CPU time |"
-    )
+    print("| Model, copies | Batch | M tokens/CPU s | Tokenizer alone | Share | By CPU time |")
     print("| --- | --- | --: | --: | --: | --: |")
     with tempfile.TemporaryDirectory() as scratch:
         lines = "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts)
