@@ -24,7 +24,8 @@ void probe_plain(WordCache::Table table, const char* text, const Word* words, si
   // Until the end, each miss keeps its index in the list's second half.
   const auto copy = [&](size_t index) {
     const Slot* slot = slots[index % kAhead];
-    const size_t is_usable = (slot->key == keys[index % kAhead]) & (slot->note() >= least_note);
+    const size_t is_there = slot->key == keys[index % kAhead];
+    const size_t is_usable = is_there & (slot->note() >= least_note);
     const size_t found = slot->inline_count() & -is_usable, is_miss = found == 0;
     WordCache::copy_inline(*slot, ids + place);
     missed[0] = place;
