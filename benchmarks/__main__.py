@@ -58,7 +58,7 @@ def main(_: list[str]) -> None:
     (output / "table.md").write_text("\n".join(lines) + "\n", "utf-8")
     report.save_chart(results, output / "chart.png")
     for result in results:
-        if (ratio := min(result.ratio, result.cpu_ratio)) < result.row.floor:
+        if (ratio := min(result.ratio, result.clock_ratio)) < result.row.floor:
             print(f"{result.row.name}: {ratio:.2f} is under its floor of {result.row.floor}")
 
 
@@ -101,10 +101,10 @@ def _time_in_turns(
     """A machine's speed drifts, so all take one part before any takes the next."""
     for number, part in enumerate(parts):
         for name, timer in timers.items():
-            rate, cpu_rate = timer.rates(part)
+            rate, clock_rate = timer.rates(part)
             if number > 0:  # The first part only warms up.
                 scores[name].rates.append(rate)
-                scores[name].cpu_rates.append(cpu_rate)
+                scores[name].clock_rates.append(clock_rate)
 
 
 if __name__ == "__main__":

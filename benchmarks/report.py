@@ -14,10 +14,10 @@ from benchmarks.rows import Row
 
 @dataclasses.dataclass
 class Score:
-    """One contender's results on one row, over all rounds."""
+    """One contender's results on one row, over all rounds. `rates` are by processor time."""
 
     rates: list[float] = dataclasses.field(default_factory=list)
-    cpu_rates: list[float] = dataclasses.field(default_factory=list)
+    clock_rates: list[float] = dataclasses.field(default_factory=list)
     compared: int = 0
     differing: int = 0
 
@@ -26,8 +26,8 @@ class Score:
         return statistics.median(self.rates)
 
     @property
-    def cpu_rate(self) -> float:
-        return statistics.median(self.cpu_rates)
+    def clock_rate(self) -> float:
+        return statistics.median(self.clock_rates)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,10 +49,10 @@ class Result:
         return max(self.eligible_peers, key=lambda name: self.scores[name].rate)
 
     @property
-    def cpu_ratio(self) -> float:
-        """The ratio by processor time, to the peer that is fastest by that measure."""
-        best = max(self.scores[name].cpu_rate for name in self.eligible_peers)
-        return self.scores[self.row.runner].cpu_rate / best
+    def clock_ratio(self) -> float:
+        """The ratio by the clock, to the peer that is fastest by that measure."""
+        best = max(self.scores[name].clock_rate for name in self.eligible_peers)
+        return self.scores[self.row.runner].clock_rate / best
 
     @property
     def ratio(self) -> float:
@@ -66,7 +66,7 @@ class Result:
 
 
 TABLE_HEAD = (
-    "| Work | tfpp, MB/s | Share of limit | Peers, MB/s | Ratio | Spread | By CPU time |\n"
+    "| Work | tfpp, MB/s | Share of limit | Peers, MB/s | Ratio | Spread | By the clock |\n"
     "| --- | --: | --: | --- | --: | --: | --: |"
 )
 
@@ -80,7 +80,7 @@ def table_line(result: Result) -> str:
         "<br>".join(_peer(result, name) for name in row.peers),
         f"**{_number(result.ratio)}×**",
         f"{_number(min(result.ratios))}–{_number(max(result.ratios))}",
-        f"{_number(result.cpu_ratio)}×",
+        f"{_number(result.clock_ratio)}×",
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -95,7 +95,7 @@ def save_chart(results: list[Result], path: pathlib.Path) -> None:
     axes.bar_label(ours, [f"{_number(result.ratio)}×" for result in results], padding=3, size=8)
     axes.bar_label(theirs, [result.best_peer for result in results], padding=3, size=8)
     axes.set_yticks(places, [result.row.title for result in results], size=9)
-    axes.set_xlabel("MB of text per second")
+    axes.set_xlabel("MB of text per second of processor time")
     axes.margins(x=0.15, y=0.01)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)

@@ -39,7 +39,7 @@ class Timer:
         self._started.result()
 
     def rates(self, texts: list[str]) -> tuple[float, float]:
-        """Returns MB/s by the clock, and by the processor time of all threads."""
+        """Returns MB/s by the processor time of all threads, and by the clock."""
         return self._process.submit(_rates, texts).result()
 
     def checksums(self, texts: list[str]) -> list[int]:
@@ -78,7 +78,7 @@ def _rates(texts: list[str]) -> tuple[float, float]:
     result = _contender.run(prepared)
     seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
     del result  # Freeing it is not timed.
-    return size / seconds / 1e6, size / cpu_seconds / 1e6
+    return size / cpu_seconds / 1e6, size / seconds / 1e6
 
 
 def _checksums(texts: list[str]) -> list[int]:
