@@ -1,6 +1,7 @@
 """Chats with images, against the processors of Gemma 3, Qwen2.5-VL and SmolVLM."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import transformers
 import tfpp
 from tests import support
 from tests.images.chats import CHATS, SMOLVLM, SQUARE, TALL, WIDE, Model, gemma, qwen, smolvlm
+from tests.zoo import oracles
 
 # The tokenizers of the last two take seconds to load.
 MODELS = [smolvlm, *(pytest.param(model, marks=pytest.mark.slow) for model in (gemma, qwen))]
@@ -167,3 +169,12 @@ def test_another_familys_chats_are_refused():
     model = "hf://google/siglip-base-patch16-224"
     with pytest.raises(tfpp.ConfigError, match="chats of SiglipProcessor are not supported"):
         tfpp.get_preprocess_fn(f"chat({model!r}, images='images')")
+
+
+def test_a_model_whose_only_template_is_in_chat_template_json(tmp_path):
+    shutil.copy(support.hub("openai-community/gpt2", "tokenizer.json"), tmp_path)
+    template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+    (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": template}))
+    pp = f"chat({str(tmp_path)!r}, render='python', loss='all')"
+    row = support.run(pp, messages=[{"role": "user", "content": "Hi"}])
+    assert row["labels"] == oracles.HuggingFace(support.gpt2()).encode(["user: Hi\n"], False)[0]

@@ -2,7 +2,7 @@
 
     BIG_VISION=path/to/checkout python -m tests.integrations.big_vision_configs
 
-Small local vocabularies stand in for those on Google Cloud Storage.
+Small local files stand in for those on Google Cloud Storage.
 """
 
 import importlib
@@ -55,6 +55,7 @@ def configs():
 
 def build(pp):
     files = dict.fromkeys(["c4_en", "mc4", "t5", "gemma"], made.small_sentencepiece_bpe())
+    files["oi"] = support.mask_encoder()
     for path in re.findall(r"gs://[\w./-]+\.txt", pp):
         files[path] = support.hub("google-bert/bert-base-uncased", "vocab.txt")
     os.environ["TFPP_FILES"] = ",".join(f"{name}={path}" for name, path in files.items())

@@ -24,7 +24,7 @@ from tfpp.ops.chat.shapes import Shaper, tool_probe
 from tfpp.ops.chat.template import DEFAULT_DATE, RenderError, Template
 from tfpp.ops.chat.tokenizing import Pieces, PieceTokenizer
 from tfpp.ops.images.placeholders import Placeholders
-from tfpp.tokenizers.files import local_path, read_file
+from tfpp.tokenizers.files import File, local_path, read_file
 from tfpp.tokenizers.special_tokens import ROLES
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
@@ -98,10 +98,10 @@ class ChatEncoder:
             )
             parsed = parsed is True or [*(parsed or ()), *self.placeholders.tokens]
         # A processor prefers its own template. Without images, a tokenizer's comes first.
-        if settings.template is None and (self.placeholders or not tokenizer.chat_templates):
-            settings = dataclasses.replace(settings, template=_processors_template(model))
+        asks = settings.template is None and (self.placeholders or not tokenizer.chat_templates)
+        own = _processors_template(model) if asks else None
         try:
-            shapers = _shapers(tokenizer, settings, variables)
+            shapers = _shapers(tokenizer, settings, variables, own)
             read = {name for shaper in shapers for name in shaper.template.variables_read}
             _check_read(read, variables, settings)
             controls = Controls(tokenizer.description, shapers[0], parse_special=parsed)
@@ -152,18 +152,21 @@ def _renders(formatter: Formatter, chat: Conversation) -> bool:
 
 
 def _shapers(
-    tokenizer: Tokenizer, settings: Settings, variables: Mapping[str, Any]
+    tokenizer: Tokenizer, settings: Settings, variables: Mapping[str, Any], source: str | None
 ) -> tuple[Shaper, Shaper]:
-    """Returns the template for chats that have no tools of their own, and that for the others."""
+    """Returns the template for chats that have no tools of their own, and that for the others.
+
+    `source` is the text of a template that takes the place of the tokenizer's.
+    """
     values = {**tokenizer.named_tokens, **variables, **settings.variables}
     shared = {name: objects_in(values.pop(name, None), name) for name in ("tools", "documents")}
     shared = {name: items for name, items in shared.items() if items}
     # As in transformers, a model's "tool_use" template is for the chats that have tools.
-    has_second = settings.template is None and "tool_use" in tokenizer.chat_templates
+    has_second = not (source or settings.template) and "tool_use" in tokenizer.chat_templates
     name = "tool_use" if has_second and "tools" in shared else settings.template
     date = _date(settings.date)
     try:
-        source = _source(tokenizer, name)
+        source = source or _source(tokenizer, name)
         if shared:
             shaper = Shaper(Template(source, values, date))
             values.update(shaper.shaped_variables(Conversation(_QUESTION, shared)))
@@ -196,12 +199,12 @@ def _starts_with_bos(shaper: Shaper, tokenizer: Tokenizer) -> bool:
 
 
 def _processors_template(model: str) -> str | None:
-    """Returns the path of the chat_template.json of a folder or a hub model, if it has one."""
+    """Returns the text in the chat_template.json of a folder or a hub model, if it has one."""
     # A download must name some file, and the tokenizer's settings are there already.
     wanted = (_PROCESSORS_TEMPLATE, "tokenizer_config.json", "config.json", "tokenizer.json")
     folder = local_path(model, lambda names, _: [name for name in wanted if name in names][:1])
     path = os.path.join(folder, _PROCESSORS_TEMPLATE)
-    return path if tf.io.gfile.exists(path) else None
+    return _text_of(read_file(path)) if tf.io.gfile.exists(path) else None
 
 
 def _source(tokenizer: Tokenizer, name: str | None) -> str:
@@ -218,6 +221,10 @@ def _source(tokenizer: Tokenizer, name: str | None) -> str:
         file = read_file(local_path(name), may_be_anything=True)
     except ConfigError as error:
         raise ConfigError(f"template={name!r} is no name, as {own}, and no file: {error}") from None
+    return _text_of(file)
+
+
+def _text_of(file: File) -> str:
     if not file.name.endswith(".json"):
         return file.text()
     source = file.json().get("chat_template")
