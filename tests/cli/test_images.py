@@ -103,7 +103,7 @@ def test_check_notices_a_second_normalization(pp, warns, command, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["lit", "paligemma"])
+@pytest.mark.parametrize("name", ["lit", pytest.param("paligemma", marks=pytest.mark.exhaustive)])
 def test_the_configs_run_on_their_sample(name, command, monkeypatch):
     monkeypatch.chdir(support.ROOT)
     case = config_cases.BY_NAME[name]

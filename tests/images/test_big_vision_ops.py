@@ -66,6 +66,7 @@ def test_results_are_big_visions(case):
     assert digest(list(tfpp.apply(examples, pp).as_numpy_iterator())) == CASES[case][1]
 
 
+@pytest.mark.exhaustive
 def test_the_naflex_string_gives_batches_of_tuples():
     pp, examples = prepared("naflex")
     (batch,) = tfpp.apply(examples, pp, batch_size=4).as_numpy_iterator()

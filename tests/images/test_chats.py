@@ -104,7 +104,10 @@ def image_spans(model, ids):
 
 @pytest.mark.parametrize(
     "make_model",
-    [smolvlm, *(pytest.param(model, marks=pytest.mark.exhaustive) for model in (gemma, qwen))],
+    [
+        pytest.param(smolvlm, marks=pytest.mark.slow),
+        *(pytest.param(model, marks=pytest.mark.exhaustive) for model in (gemma, qwen)),
+    ],
 )
 def test_no_cut_falls_inside_an_image(make_model):
     model, (messages, files) = make_model(), CHATS[2]
@@ -159,6 +162,7 @@ def test_mistakes(ops, message):
         tfpp.apply(dataset(CHATS), pp)
 
 
+@pytest.mark.exhaustive
 def test_the_advice_about_cuts_works():
     model = smolvlm()
     pp = f"{model.chat(PYTHON)}|truncate(64)|{model.process_image()}|pad(64)|next_token"

@@ -38,6 +38,7 @@ def test_siglip_gives_its_processors_inputs():
         assert np.array_equal(batch[key], expected[key]), key
 
 
+@pytest.mark.exhaustive
 def test_image_chat_packs_its_sample():
     (batch,) = batches("image_chat", "batch_size=4")
     assert batch["pixel_values"].shape == (4, 30, 3, 512, 512) and batch["_mask"].all()

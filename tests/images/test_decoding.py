@@ -52,6 +52,7 @@ def test_headers_give_the_format_and_the_upright_size():
     assert [FORMATS[number].upper() for number in headers.format] == expected
 
 
+@pytest.mark.exhaustive
 def test_a_photograph_in_each_orientation():
     paths = pathlib.Path(support.published("exif")).glob("*.jpg")
     files = {path.name: path.read_bytes() for path in paths}

@@ -81,7 +81,11 @@ SMALL_TILES = {"size": {"longest_edge": 200}, "max_image_size": {"longest_edge":
 @pytest.mark.parametrize(
     ("class_name", "settings"),
     [
-        *((name, {}) for name in "ViT DeiT Siglip Siglip2 CLIP Bit ConvNext Gemma3".split()),
+        *((name, {}) for name in "DeiT Siglip2 CLIP ConvNext".split()),
+        *(
+            pytest.param(name, {}, marks=pytest.mark.exhaustive)
+            for name in "ViT Siglip Bit Gemma3".split()
+        ),
         ("Qwen2VL", {}),
         pytest.param("SmolVLM", {}, marks=pytest.mark.exhaustive),
         pytest.param("Idefics3", {}, marks=pytest.mark.exhaustive),
@@ -101,7 +105,16 @@ def test_classes(class_name, settings, tmp_path):
     compare(folder, folder, class_name)
 
 
-@pytest.mark.parametrize("class_name", ["CLIP", "Siglip2", "Qwen2VL", "Gemma3", "SmolVLM"])
+@pytest.mark.parametrize(
+    "class_name",
+    [
+        "Qwen2VL",
+        *(
+            pytest.param(name, marks=pytest.mark.exhaustive)
+            for name in ("CLIP", "Siglip2", "Gemma3", "SmolVLM")
+        ),
+    ],
+)
 def test_the_files_that_transformers_saves_today(class_name, tmp_path):
     processor = getattr(transformers, f"{class_name}ImageProcessorPil")()
     (tmp_path / "processor_config.json").write_text(
@@ -141,9 +154,11 @@ def test_new_sizes_on_many_shapes(count, tmp_path):
     ("class_name", "settings", "limits", "rows"),
     [
         ("Gemma3", {}, "max_images=4", [4]),
-        ("Siglip2", {}, "max_images=4", [4, 4, 4]),
+        pytest.param("Siglip2", {}, "max_images=4", [4, 4, 4], marks=pytest.mark.exhaustive),
         ("Qwen2VL", {}, "max_images=4, max_patches=2000", [2000, 4]),
-        ("SmolVLM", SMALL_TILES, "max_patches=50", [50, 50]),
+        pytest.param(
+            "SmolVLM", SMALL_TILES, "max_patches=50", [50, 50], marks=pytest.mark.exhaustive
+        ),
     ],
 )
 def test_a_list_of_images_is_joined_and_padded(class_name, settings, limits, rows, tmp_path):
@@ -174,6 +189,7 @@ def test_batches_with_the_channels_last_and_other_settings(tmp_path):
     assert np.array_equal(next(iter(batches))["image"], theirs.transpose(0, 2, 3, 1))
 
 
+@pytest.mark.exhaustive
 def test_an_export_holds_the_settings(tmp_path):
     folder = model_folder(tmp_path / "model", "CLIP")
     theirs = their_features(their_processor(folder, "CLIP"), FILES)["pixel_values"]
