@@ -166,3 +166,14 @@ def test_the_model_gives_special_ids_and_bounds_the_ids(tiny_vocab, command):  #
     files.megatron("a.bin", [[5, 6], [1200]])
     with pytest.raises(tfpp.ConfigError, match="token 3: 1200 is not one of the model's"):
         list(tfpp.iterate({**config, "epochs": 1}))
+
+
+def test_a_stored_position_among_cut_rows_still_gives_its_batch():
+    """The numbers are those of the first release that had token files. Never change them."""
+    (np.arange(6_000_000, dtype="uint32") % 2**21).tofile("a.bin")
+    digests = [-838325413, 1869479110, 2, 0, 1, 950817653, 950817653, 1518615412, -262520625]
+    cursor = [0, 0, 4092, 0, 0, 0, 5999895, 0, 0, 0, 2137, 0, 0, 0]
+    start = np.array([[2, 4001, *digests, -1580379313, 262144, *cursor, 0, 1438105086]])
+    data = {"files": "a.bin", "dtype": "uint32", "eos": 999}
+    config = {"data": data, "pp": "pack(1023, split=True)", "batch_size": 2}
+    assert next(tfpp.iterate(config, start=start))["labels"][:, 0].tolist() == [776350, 1325703]

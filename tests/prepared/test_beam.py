@@ -71,6 +71,14 @@ def test_a_missing_beam_names_the_extra(prepare, monkeypatch):
     assert "tfpp[beam]" in prepare(TOKENIZE, "--beam", IN_MEMORY).error
 
 
+@pytest.mark.slow
+def test_a_shuffle_on_beam_gives_the_bytes_of_a_local_run(beam, prepare):
+    flags = (f"{TOKENIZE}|keep('labels')", "--shuffle", "--output_format", "megatron")
+    prepare(*flags, output="local")
+    assert "is complete" in prepare(*flags, "--beam", TWO_PROCESSES).err
+    assert contents("out") == contents("local")
+
+
 def test_retried_and_duplicated_work_gives_the_same_bytes(prepare):
     prepare(RANDOM, output="local")
     planned, folder = plan_job(Request(["in.jsonl"], RANDOM, shards=4)), Folder("out")

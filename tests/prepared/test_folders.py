@@ -131,7 +131,7 @@ def test_shards_that_a_filter_left_empty(prepare, corpus, format_):
     flags = ("--output_format", format_)
     prepare(f"{TOKENIZE}|filter_length(10)", *flags)
     assert [example["id"] for example in examples_in()] == [400]
-    assert "leave no example" in prepare(f"{TOKENIZE}|filter_length(11)", *flags, output="b").err
+    assert "leave no example" in prepare(f"{TOKENIZE}|filter_length(11)", *flags, output="b").error
     with pytest.raises(tfpp.ConfigError, match="no examples in b"):
         tfpp.read("b")
 
@@ -171,9 +171,8 @@ def test_a_changed_byte_is_never_read_and_can_be_repaired(prepare, command, corp
     shards()[0].write_bytes(whole[:place] + b"x" + whole[place + 1 :])
     with pytest.raises((tfpp.ConfigError, tf.errors.OpError), match="damaged"):
         examples_in()
-    assert "Delete those files" in command("check", "out").error
-    shards()[0].unlink()
-    prepare(TOKENIZE, *flags, shards=1)
+    assert "Repeat the `tfpp prepare` command" in command("check", "out").error
+    assert "Made 1 shard" in prepare(TOKENIZE, *flags, shards=1).err
     assert shards()[0].read_bytes() == whole
 
 
@@ -190,3 +189,17 @@ def test_version_1_still_opens(command, format_):
     assert rows["loss_mask"] == [[1, 1, 1, 0, 0], [1, 1, 0, 0, 0]]
     rows = rows_of(format_, "add_cls|pad(6)")
     assert rows["tags"] == [[-100, 5, 6, 7, -100, -100], [-100, 12, 13, -100, -100, -100]]
+
+
+def test_folders_with_indexes_and_an_index_file_still_open(command):
+    """Made from lines.jsonl by TOKENIZE|keep('labels'), as TFRecords and with --shuffle in
+    Megatron's format, and by `tfpp index`. Never remake it."""
+    zipfile.ZipFile(ROOT / "tests/fixtures/prepared/version1-indexed.zip").extractall()
+    expected = [[2, 5, 6, 7], [2, 12, 13, 0], [2, 13, 0, 0]]
+    for folder in ("tfrecord", "megatron"):
+        assert "is whole: 3 examples and 6 tokens" in command("check", folder).err
+        assert sorted(rows_of(folder, "add_cls|pad(4)")["labels"]) == expected
+    data = {"files": "tfrecord", "split": "[1:]"}
+    assert rows_of(data, "add_cls|pad(4)")["labels"] == expected[1:]
+    data = {"files": "lines.jsonl", "index": "lines.index", "split": "[1:]"}
+    assert rows_of(data, keep_strings=True)["text"] == [b"a dog", b"dog"]

@@ -86,16 +86,15 @@ class ShardWork:
         self._folder = folder
 
     def make(self, shard: int) -> None:
-        ops = once_in_process(self._shipped.key, self._ops)
-        # The runner keeps the cores busy, with a bundle for each.
-        ShardMaker(self._job, ops, self._folder, threads=1).make([shard])
+        once_in_process(self._shipped.key, self._maker).make([shard])
 
-    def _ops(self) -> BlockOps:
+    def _maker(self) -> ShardMaker:
         job = self._job
         plan = completed(self._shipped.plan(job.known))
         ops = BlockOps(plan, fields_in(job.types), job.record["seed"])
         job.check_agrees(ops)
-        return ops
+        # The runner keeps the cores busy, with a bundle for each.
+        return ShardMaker(job, ops, self._folder, threads=1)
 
 
 @contextlib.contextmanager

@@ -41,10 +41,9 @@ def unmarked(batch: Features) -> tuple[Features, dict[str, np.ndarray]]:
     return without_marks(batch), marks
 
 
-def token_count(batch: Features, known: Known) -> tf.Tensor:
-    """The tokens of a marked batch, in the graph."""
-    marks = map(flat_values, counted(batch[_MARKS], known).values())
-    return sum(map(tf.math.count_nonzero, marks), tf.constant(0, tf.int64))
+def counted_marks(batch: Features, known: Known) -> list[Any]:
+    """The marks of a batch's token features, shaped like them, with each token among them once."""
+    return list(counted(batch[_MARKS], known).values())
 
 
 def counted(marks: Mapping[str, Any], known: Known) -> dict[str, Any]:

@@ -105,7 +105,8 @@ def _check_folder(path: str) -> None:
     if faults:
         raise ConfigError(
             "\n  ".join([f"{path} is damaged:", *faults])
-            + "\nDelete those files, and repeat the `tfpp prepare` command to make them again."
+            + "\nRepeat the `tfpp prepare` command to repair it, and delete any file that is not "
+            "in the manifest."
         )
     terminal.console().print(f"Ops: {terminal.printable(manifest['ops'])}", soft_wrap=True)
     fields = [field for field in reading.fields_of(manifest) if not is_hidden(field.name)]

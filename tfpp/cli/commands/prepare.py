@@ -1,9 +1,11 @@
 """Runs the ops once over a corpus, and writes a folder of shards that `load` can train from.
 
 After a kill, a full disk or a lost machine, the same command makes only the missing shards.
+It also checks the finished ones, and makes a damaged one again.
 
 Examples:
   tfpp prepare --pp "bpe_tokenize('hf://gpt2')|add_eos|keep('labels')" 'web/*.jsonl' --output ids
+  tfpp prepare --config ids.py --output ids --shuffle --output_format megatron
   tfpp prepare --config configs/gpt2_packed.py --output ids --part 3/64
   tfpp prepare --config configs/gpt2_packed.py --output ids --beam "--runner=FlinkRunner"
 """
@@ -21,7 +23,8 @@ from tfpp_registry import ConfigError
 
 if TYPE_CHECKING:
     from tfpp.data.sources.prepared_folder import Folder
-    from tfpp.data.writing.job import Request
+    from tfpp.data.writing.job import Planned, Request
+    from tfpp.data.writing.preparing import Preparation
 
 POSITIONAL = "input"
 
@@ -29,7 +32,10 @@ POSITIONAL = "input"
 def define_flags(flags: absl_flags.FlagValues) -> None:
     pipeline_flags.define(flags, batches=False)
     absl_flags.DEFINE_integer(
-        "seed", None, "The seed of random ops. Default: the config's, or 0.", flag_values=flags
+        "seed",
+        None,
+        "The seed of random ops and of --shuffle. Default: the config's, or 0.",
+        flag_values=flags,
     )
     absl_flags.DEFINE_string(
         "output",
@@ -41,10 +47,13 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_enum(
         "output_format",
         "tfrecord",
-        ["tfrecord", "parquet", "array_record", "arrayrecord"],
+        ["tfrecord", "parquet", "array_record", "arrayrecord", "megatron"],
         "The format of the shards.",
         case_sensitive=False,
         flag_values=flags,
+    )
+    absl_flags.DEFINE_bool(
+        "shuffle", False, "Shuffle what the ops make of the whole corpus.", flag_values=flags
     )
     absl_flags.DEFINE_integer(
         "shards",
@@ -118,47 +127,81 @@ def _requests(flags: absl_flags.FlagValues) -> dict[str, Request]:
             pipeline.engine,
             source.split,
             source.index,
+            flags.shuffle,
         )
         for source in input_flags.sources(flags, pipeline, takes_pipe=False)
     }
 
 
 def _prepare(request: Request, folder: Folder, part: tuple[int, int], launcher: Any) -> None:
+    from tfpp.data.sources.prepared_folder import UNSHUFFLED
+    from tfpp.data.writing import shuffling
     from tfpp.data.writing.job import plan_job
     from tfpp.data.writing.preparing import Preparation
-    from tfpp.data.writing.shards import ShardMaker
 
     planned = plan_job(request)
     preparation = Preparation(planned, folder)
     share = preparation.share(*part)
     missing, doubted = preparation.left(share)
+    if request.shuffle and missing:
+        first_job = shuffling.first_pass(planned)
+        first = Preparation(first_job, folder.inside(UNSHUFFLED))
+        _make(first_job, first, share, *first.left(share), launcher, "unshuffled shard")
+        if first.finish() is None:
+            _check_is_one_of_several(part, folder)
+            terminal.note(
+                "The shuffle needs the unshuffled shards of every part. Once all parts have ended, "
+                "run each again, or run the command without --part."
+            )
+            return
+    _make(planned, preparation, share, missing, doubted, launcher, "shard")
+    manifest = preparation.finish()
+    if manifest is None:
+        _check_is_one_of_several(part, folder)
+        done, count = len(preparation.with_receipts()), planned.job.shard_count
+        terminal.note(
+            f"{folder.label} has {done:,} of {count:,} shards; other parts make the rest."
+        )
+    elif not manifest["examples"]:
+        raise ConfigError(
+            f"the ops leave no example. Check their filters, and delete {folder.label}."
+        )
+    else:
+        terminal.note(f"{folder.label} is complete: {summary(manifest)}.")
+
+
+def _make(
+    planned: Planned,
+    preparation: Preparation,
+    share: range,
+    missing: list[int],
+    doubted: list[int],
+    launcher: Any,
+    noun: str,
+) -> None:
+    """Makes the missing shards of a share, here or on Beam, and reports on that."""
+    from tfpp.data.writing.shards import ShardMaker
+
     shards, started = [*doubted, *missing], time.perf_counter()
     size = preparation.input_bytes(shards)
     with progress.of_bytes(size) as advance:
         if launcher is None:
-            ShardMaker(planned.job, planned.ops, folder).make(shards, advance)
+            ShardMaker(planned.job, planned.ops, preparation.folder).make(shards, advance)
         elif shards:
             launcher.make(planned, preparation, doubted, missing, advance)
     seconds = time.perf_counter() - started
 
-    report = f"Made {terminal.count(len(missing), 'shard')}"
+    report = f"Made {terminal.count(len(missing), noun)}"
     if missing:
         report += f" in {seconds:.1f} s, at {size / 1e6 / seconds:,.1f} MB/s"
     if len(missing) < len(share):
         report += f"; {len(share) - len(missing):,} already done"
     terminal.note(f"{report}.")
-    manifest = preparation.finish()
-    if manifest is None and part[1] == 1:
+
+
+def _check_is_one_of_several(part: tuple[int, int], folder: Folder) -> None:
+    if part[1] == 1:
         raise ConfigError(f"{folder.label} still lacks some shards. Repeat the command.")
-    if manifest is None:
-        done, count = len(preparation.with_receipts()), planned.job.shard_count
-        terminal.note(
-            f"{folder.label} has {done:,} of {count:,} shards; other parts make the rest."
-        )
-        return
-    terminal.note(f"{folder.label} is complete: {summary(manifest)}.")
-    if not manifest["examples"]:
-        terminal.warn("the ops leave no example. Check their filters.")
 
 
 def summary(manifest: dict[str, Any]) -> str:

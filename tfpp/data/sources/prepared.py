@@ -87,6 +87,9 @@ def shard_fault(folder: Folder, shard: Record, *, thorough: bool = False) -> str
         return f"{shard['name']} does not match its checksum."
     if "index" in shard and not folder.has(shard["index"]):
         return f"{shard['index']} is missing."
+    if thorough and "index" in shard:
+        is_same = sha256_of(File(folder / shard["index"])) == shard["index_sha256"]
+        return None if is_same else f"{shard['index']} does not match its checksum."
     return None
 
 
@@ -96,7 +99,7 @@ def faults(folder: Folder, manifest: Record, advance: Callable[[int], None]) -> 
     for shard in manifest["shards"]:
         found += filter(None, [shard_fault(folder, shard, thorough=True)])
         advance(shard["bytes"])
-    listed = {shard["name"] for shard in manifest["shards"]}
+    listed = {shard.get(key) for shard in manifest["shards"] for key in ("name", "index")}
     strays = (name for name in folder.names() if name.startswith("data-") and name not in listed)
     return found + [f"{name} is not in the manifest." for name in strays]
 
@@ -123,7 +126,9 @@ class PreparedSource(Source):
         shards = [(folder, shard) for folder, shard in shards if shard["examples"]]
         names = [folder / shard["name"] for folder, shard in shards]
         self._counts = {folder / shard["name"]: shard["examples"] for folder, shard in shards}
-        if all("index" in shard for _, shard in shards):
+        if manifests[0]["format"] == "megatron":
+            self._stored = [field._replace(dtype="int32", shape=(None,)) for field in self._stored]
+        elif all("index" in shard for _, shard in shards):
             self.index_paths = [folder / shard["index"] for folder, shard in shards]
         super().__init__(names, dataclasses.replace(options, format=manifests[0]["format"]), needs)
 

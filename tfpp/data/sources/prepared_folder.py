@@ -2,10 +2,12 @@
 
     data-00000-of-00064.tfrecord    the shards
     _index/00000                    where each record of a TFRecord shard lies
+    data-00000-of-00064.idx         the same for a shard in Megatron's format, which ends in .bin
     _manifest.json                  the job and every shard's receipt; written last
     _tfpp/job.json                  all that decides the shards' bytes; written first
     _tfpp/receipts/00000.json       written after its shard
     _tfpp/tokenizers/0/             as `Tokenizer.save` writes it
+    _tfpp/unshuffled/               the first pass of --shuffle, until the folder is complete
 
 Every file is published whole, and equal jobs write equal bytes. So nothing needs a lock: any number
 of processes may work on a folder, even on the same shard.
@@ -29,6 +31,7 @@ OWN = "_tfpp"
 JOB = f"{OWN}/job.json"
 RECEIPTS = f"{OWN}/receipts"
 TOKENIZERS = f"{OWN}/tokenizers"
+UNSHUFFLED = f"{OWN}/unshuffled"
 
 _PARTIAL = f"{OWN}/partial"
 _HASHED_AT_ONCE = 2**22
@@ -47,6 +50,11 @@ class Folder:
 
     def __truediv__(self, name: str) -> str:
         return os.path.join(self.path, name)
+
+    def inside(self, name: str) -> Folder:
+        folder = Folder(self / name)
+        folder.label = os.path.join(self.label, name)
+        return folder
 
     def has(self, name: str) -> bool:
         return systems.status(self / name) is not None
@@ -107,7 +115,12 @@ class Folder:
         return publish.publishing(self / name, os.path.join(self.label, name), self / _PARTIAL)
 
     def sweep(self) -> None:
-        """Removes what killed processes left."""
+        """Removes what a complete folder does not need, and what killed processes left."""
+        if self.has(UNSHUFFLED):
+            system, path = systems.resolve(self / UNSHUFFLED)
+            # Another process may be doing the same.
+            with contextlib.suppress(FileNotFoundError):
+                system.delete_dir(path)
         for name in self.names(_PARTIAL):
             with contextlib.suppress(OSError):
                 os.remove(self / f"{_PARTIAL}/{name}")

@@ -15,6 +15,7 @@ from tfpp.data.failures import DATA_ERRORS
 from tfpp.data.files.systems import absolute
 from tfpp.data.formats import layout
 from tfpp.data.formats.options import OPTION_NAMES, ReadOptions
+from tfpp.data.schema.fields import Field
 from tfpp.data.schema.types import Object
 from tfpp.data.sources import prepared_facts as facts
 from tfpp.data.sources.blocks import BLOCK_BYTES, Blocks
@@ -23,10 +24,11 @@ from tfpp.data.sources.prepared import fields_of
 from tfpp.data.sources.prepared_folder import Record, digest_of
 from tfpp.data.sources.source import Source
 from tfpp.data.sources.tables import content_bytes
-from tfpp.data.writing import cutting
+from tfpp.data.writing import cutting, megatron
 from tfpp.data.writing.ops import BlockOps, completed
 from tfpp.data.writing.writers import ArrayRecordFile, ParquetFile, TFRecordFile
 from tfpp.op.building import Known
+from tfpp.op.facts import HIDDEN
 from tfpp.plan.identity import build_identified
 from tfpp.plan.plan import Plan
 from tfpp_registry import ConfigError
@@ -35,7 +37,10 @@ WRITERS: dict[str, Any] = {
     "tfrecord": TFRecordFile,
     "parquet": ParquetFile,
     "array_record": ArrayRecordFile,
+    "megatron": megatron.MegatronFile,
 }
+# Each example takes it along through a shuffle, so that a shard's receipt can state its tokens.
+TOKEN_COUNT = Field((f"{HIDDEN}token_count",), "int64", ())
 
 _TEXT_FORMATS = {"txt", "jsonl", "csv", "tsv"}
 _MOST_BYTES_FROM_A_BLOCK = 2**25
@@ -59,6 +64,7 @@ class Request:
     engine: str = "auto"
     split: str | None = None
     index: Any = None
+    shuffle: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,12 +85,19 @@ class Job:
     def shard_count(self) -> int:
         return len(self.record["shard_starts"]) - 1
 
+    @property
+    def fields(self) -> list[Field]:
+        """The features that the shards hold."""
+        return fields_of(self.record)
+
     def shard_name(self, shard: int) -> str:
-        return f"data-{shard:05}-of-{self.shard_count:05}.{self.record['format']}"
+        extension = "bin" if self.record["format"] == "megatron" else self.record["format"]
+        return f"data-{shard:05}-of-{self.shard_count:05}.{extension}"
 
     def check_agrees(self, ops: BlockOps) -> None:
         """For a worker, which may have another installation than the launcher."""
-        if self.record["tfpp"] != tfpp.__version__ or ops.fields != fields_of(self.record):
+        expected = [field for field in self.fields if field != TOKEN_COUNT]
+        if self.record["tfpp"] != tfpp.__version__ or ops.fields != expected:
             raise ConfigError(
                 f"a worker has tfpp {tfpp.__version__} and gives {ops.fields}, unlike the launcher "
                 f"with tfpp {self.record['tfpp']}. Install the same packages on both."
@@ -129,6 +142,7 @@ def plan_job(request: Request) -> Planned:
         "ops_digest": digest_of(calls),
         "vocabularies": [hashlib.sha256(content).hexdigest() for content in recorder.seen()[1]],
         "seed": request.seed,
+        "shuffle": request.shuffle,
         "features": [field._asdict() for field in ops.fields],
         "texts": sorted(texts.intersection(field.path[0] for field in ops.fields)),
         **about_facts,
@@ -153,6 +167,8 @@ def plan_job(request: Request) -> Planned:
             blocks.cuts, sizes, blocks.block_bytes, request.shards
         ),
     }
+    if request.format == "megatron":
+        record["dtype"] = megatron.dtype_for(ops.fields, plan.known[megatron.KEY])
     job = Job(
         json.loads(json.dumps(record)),
         [absolute(file.path) for file in source.files],
@@ -168,6 +184,8 @@ def plan_job(request: Request) -> Planned:
 def differences(stored: Record, wanted: Record) -> list[str]:
     """Names what keeps two jobs from sharing a folder. Files may have moved."""
     theirs, ours = _subjects(stored), _subjects(wanted)
+    if theirs.keys() != ours.keys():
+        return ["--shuffle" if "--shuffle" in theirs else "no --shuffle"]
     found = [subject for subject in ours if theirs[subject] != ours[subject]]
     # The last two follow from the others.
     return [subject for subject in found if subject not in list(ours)[-2:]] or found
@@ -192,6 +210,7 @@ def _subjects(record: Record) -> dict[str, Any]:
         "other options for reading the inputs": record["read_options"],
         "another seed": record["seed"],
         "another --output_format": record["format"],
+        **({"--shuffle": True} if record.get("shuffle") else {}),
         "another version of tfpp": record["tfpp"],
         "ops that gave other features": digest_of(values("features", "facts", "tokenizer_files")),
         "another --shards": values("block_bytes", "shard_starts"),

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfpp.data.schema import arrays
 from tfpp.data.schema.arrays import Arrays
-from tfpp.data.schema.columns import Columns, columns_of
+from tfpp.data.schema.columns import Column, Columns, columns_of
 from tfpp.data.schema.fields import Field, fields_of
 from tfpp.data.sources.prepared_facts import carrying_hidden, with_hidden
 from tfpp.graph.random import position_seeds
 from tfpp.graph.tensors import Features
 from tfpp.plan.plan import Plan
 from tfpp.run.block import run_block
-from tfpp.run.tokens import marking_tokens, token_count, without_marks
+from tfpp.run.tokens import counted_marks, marking_tokens, without_marks
 from tfpp_registry import ConfigError
 
 _NUMBER = tf.TensorSpec([], tf.int64)
@@ -25,7 +25,8 @@ _NUMBER = tf.TensorSpec([], tf.int64)
 class Rows(NamedTuple):
     columns: Columns
     examples: int
-    tokens: int
+    # Of each example, without its padding.
+    tokens: np.ndarray
 
 
 def completed(plan: Plan) -> Plan:
@@ -39,13 +40,13 @@ class BlockOps:
     def __init__(self, plan: Plan, inputs: list[Field], seed: int) -> None:
         self._inputs = inputs
 
-        def run(parts: Arrays, block: tf.Tensor, places: tf.Tensor) -> tuple[Features, tf.Tensor]:
+        def run(parts: Arrays, block: tf.Tensor, places: tf.Tensor) -> tuple[Features, Any]:
             result = run_block(
                 plan, arrays.to_features(inputs, parts), position_seeds(seed, block, places)
             )
             stored = with_hidden(without_marks(result))
             self.fields = sorted(fields_of(tf.nest.map_structure(tf.type_spec_from_value, stored)))
-            return stored, token_count(result, plan.known)
+            return stored, counted_marks(result, plan.known)
 
         with tf.device("CPU"):
             self._run = tf.function(run, autograph=False).get_concrete_function(
@@ -57,8 +58,14 @@ class BlockOps:
     def __call__(self, parts: Arrays, block: int, places: np.ndarray) -> Rows:
         """The number of the block and each example's place in it decide the random numbers."""
         with tf.device("CPU"):
-            rows, tokens = self._run(
-                arrays.to_tensors(self._inputs, parts), np.int64(block), places
-            )
+            rows, marks = self._run(arrays.to_tensors(self._inputs, parts), np.int64(block), places)
         result = columns_of(rows)
-        return Rows(result, next(iter(result.values())).size, int(tokens))
+        count = next(iter(result.values())).size
+        tokens = sum((_trues(Column.of(mark)) for mark in marks), np.zeros(count, np.int64))
+        return Rows(result, count, tokens)
+
+
+def _trues(marks: Column) -> np.ndarray:
+    """Counts them for each example."""
+    bounds = marks.bounds(len(marks.axes))
+    return np.diff(bounds - np.searchsorted(np.flatnonzero(~marks.values), bounds))

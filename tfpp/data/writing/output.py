@@ -18,6 +18,7 @@ from tfpp.data.formats.tfrecord import TFRecordReader
 from tfpp.data.schema.columns import Column
 from tfpp.data.schema.fields import Field, Path
 from tfpp.data.writing.writers import JsonLinesFile, TFRecordFile
+from tfpp.signals import STOP_SIGNALS
 from tfpp_registry import ConfigError
 
 # Every shard is open at once, for writing and for reading back in order.
@@ -28,7 +29,6 @@ _WRITERS: dict[str, type[_Writer]] = {
     **dict.fromkeys(TFRecordReader.extensions, TFRecordFile),
     **dict.fromkeys(JsonLinesReader.extensions, JsonLinesFile),
 }
-_STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 class Output:
@@ -150,7 +150,7 @@ def _uninterrupted() -> Iterator[None]:
     held: list[int] = []
     handlers = {
         number: signal.signal(number, lambda number, _: held.append(number))
-        for number in (_STOP_SIGNALS if is_main else ())
+        for number in (STOP_SIGNALS if is_main else ())
     }
     try:
         yield

@@ -58,12 +58,13 @@ class Preparation:
     def left(self, shards: Sequence[int]) -> tuple[list[int], list[int]]:
         """Returns the shards to make, and those done whose input may have changed.
 
-        A sample misses some edits, so a file that is newer than the job must be read again.
+        A sample misses some edits. So every byte of a finished shard is checked, and an input
+        that is newer than the job must be read again.
         """
         begun = _modified(self.folder / JOB)
         is_newer = functools.cache(lambda file: _modified(self.job.paths[file]) >= begun)
         missing, doubted = [], []
-        for shard, receipt in zip(shards, self._valid(shards)):
+        for shard, receipt in zip(shards, self._valid(shards, thorough=True)):
             if receipt is None:
                 missing.append(shard)
             elif any(map(is_newer, self._layout.files(self._layout.blocks(shard)))):
@@ -92,8 +93,8 @@ class Preparation:
         self.folder.sweep()
         return manifest
 
-    def _valid(self, shards: Sequence[int]) -> list[Record | None]:
-        return workers.readers.map(self._receipts.valid, shards)
+    def _valid(self, shards: Sequence[int], *, thorough: bool = False) -> list[Record | None]:
+        return workers.readers.map(lambda n: self._receipts.valid(n, thorough=thorough), shards)
 
     def _check(self, stored: Record) -> Record:
         if found := differences(stored, self.job.record):

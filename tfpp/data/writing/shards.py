@@ -1,10 +1,11 @@
-"""Makes shards, each from its own blocks alone."""
+"""Makes shards, each from its own blocks alone, or from its own part of a shuffle."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
 import threading
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,9 @@ from tfpp.data.failures import without_failures
 from tfpp.data.files.file import File
 from tfpp.data.formats.base import end_to_end
 from tfpp.data.formats.tfrecord import TFRecordReader
+from tfpp.data.formats.tokens.headers import megatron_index_path
 from tfpp.data.schema import arrays
+from tfpp.data.schema.columns import Column
 from tfpp.data.sources import tables
 from tfpp.data.sources.blocks import Blocks
 from tfpp.data.sources.index import write_index
@@ -34,8 +37,11 @@ from tfpp.data.sources.prepared_folder import (
 from tfpp.data.sources.source import Source
 from tfpp.data.workers import Workers, thread_count
 from tfpp.data.writing import cutting
-from tfpp.data.writing.job import WRITERS, Job, identity
+from tfpp.data.writing.job import TOKEN_COUNT, WRITERS, Job, identity
+from tfpp.data.writing.megatron import MegatronFile
 from tfpp.data.writing.ops import BlockOps, Rows
+from tfpp.data.writing.shuffling import SecondPass
+from tfpp.data.writing.writers import TFRecordFile
 from tfpp_registry import ConfigError
 
 # Python's lock leaves nothing to gain from more.
@@ -85,7 +91,7 @@ class Receipts:
     def write(self, shard: int, receipt: Record) -> None:
         self._folder.write_record(self._name(shard), {"job": self._identity, "shard": receipt})
 
-    def valid(self, shard: int) -> Record | None:
+    def valid(self, shard: int, *, thorough: bool = False) -> Record | None:
         try:
             record = self._folder.read_record(self._name(shard))
         except DamagedRecordError:
@@ -94,7 +100,8 @@ class Receipts:
             return None
         if record["shard"]["skipped"] and not self._skips:
             return None
-        return None if shard_fault(self._folder, record["shard"]) else record["shard"]
+        fault = shard_fault(self._folder, record["shard"], thorough=thorough)
+        return None if fault else record["shard"]
 
     @staticmethod
     def _name(shard: int) -> str:
@@ -118,7 +125,7 @@ class ShardMaker:
         self._job, self._ops, self._folder = job, ops, folder
         self._threads = threads or min(thread_count(), _MOST_THREADS)
         self._layout, self._receipts = Layout(job), Receipts(folder, job)
-        self._writer = WRITERS[job.record["format"]]
+        self._writer, self._fields = WRITERS[job.record["format"]], job.fields
         self._open: collections.OrderedDict[int, Blocks] = collections.OrderedDict()
         self._lock = threading.Lock()
         self._has_warned = False
@@ -128,38 +135,65 @@ class ShardMaker:
 
         `advance` is told the bytes of input that each step has covered.
         """
-        done = {shard: self._receipts.valid(shard) for shard in shards}
+        done = {shard: self._receipts.valid(shard, thorough=True) for shard in shards}
+        is_shuffled = self._job.record["shuffle"]
+        from_input = [shard for shard in shards if done[shard] or not is_shuffled]
         # Threads work ahead, also across the end of a shard, while this one writes. One of them
         # reads, since threads that overtook each other in a compressed file would each start again.
         reader, makers = Workers(1), Workers(self._threads)
-        submitted = (
-            makers.submit(self._pool, pool, reader.submit(self._read, pool), done[shard] is None)
-            for shard in shards
-            for pool in self._layout.pools(shard)
+        results = _in_order(
+            (
+                makers.submit(self._pool, pool, reader.submit(self._read, pool), not done[shard])
+                for shard in from_input
+                for pool in self._layout.pools(shard)
+            ),
+            2 * self._threads + 2,
         )
-        ahead = collections.deque(itertools.islice(submitted, 2 * self._threads + 2))
 
         def results_of(shard: int) -> Iterator[_Made]:
             for pool in self._layout.pools(shard):
-                ahead.extend(itertools.islice(submitted, 1))
-                yield ahead.popleft().result()
+                yield next(results)
                 advance(self._layout.input_bytes(pool))
 
         with contextlib.closing(reader), contextlib.closing(makers):
-            for shard in shards:
+            for shard in from_input:
                 if (receipt := done[shard]) is None:
                     self._write(shard, results_of(shard))
                 else:
                     self._compare(shard, receipt, results_of(shard))
+            for shard in (shard for shard in shards if is_shuffled and not done[shard]):
+                self._write_shuffled(shard, makers)
+                advance(self._layout.input_bytes(self._layout.blocks(shard)))
 
-    def _write(self, shard: int, results: Iterator[_Made]) -> None:
+    @functools.cached_property
+    def _second_pass(self) -> SecondPass:
+        return SecondPass(self._job, self._folder)
+
+    def _write_shuffled(self, shard: int, makers: Workers) -> None:
+        try:
+            second = self._second_pass
+        except ConfigError:
+            # Another attempt may have finished the folder, and removed the first pass.
+            if self._receipts.valid(shard, thorough=True) is None:
+                raise
+            return
+        submitted = (
+            makers.submit(lambda part: self._made(second.rows(part)), part)
+            for part in second.parts(shard)
+        )
+        # The receipt speaks for the part of the input that has this shard's number.
+        of_input = {key: second.receipts[shard][key] for key in ("input_checksum", "skipped")}
+        self._write(shard, _in_order(submitted, self._threads + 1), of_input)
+
+    def _write(self, shard: int, results: Iterator[_Made], of_input: Record | None = None) -> None:
         name, record = self._job.shard_name(shard), self._job.record
         totals = dict.fromkeys(("examples", "tokens", "skipped"), 0)
         checksums, first_skipped = [], None
-        extra = [record["texts"]] if record["format"] == "parquet" else []
+        setting = {"parquet": "texts", "megatron": "dtype"}.get(record["format"])
+        extra = [record[setting]] if setting else []
         try:
             with self._folder.publishing(name) as path:
-                with _closing(self._writer(path, self._ops.fields, *extra)) as file:
+                with _closing(self._writer(path, self._fields, *extra)) as file:
                     for made in results:
                         if made.examples:
                             file.write(made.records)
@@ -174,14 +208,12 @@ class ShardMaker:
                     "sha256": sha256_of(written),
                     "sample": written.digest,
                     "input_checksum": _joined(checksums),
+                    **(of_input or {}),
+                    **self._write_index(shard, file, written),
                 }
-                if record["format"] == "tfrecord":
-                    receipt["index"] = f"_index/{shard:05}"
-                    with self._folder.publishing(receipt["index"]) as at, open(at, "wb") as index:
-                        write_index([written], [TFRecordReader(self._job.options)], index)
         except ConfigError:
             # Another attempt may have finished the folder, and swept up this one's file.
-            if self._receipts.valid(shard) is None:
+            if self._receipts.valid(shard, thorough=True) is None:
                 raise
             collections.deque(results, 0)
             return
@@ -189,6 +221,27 @@ class ShardMaker:
         if first_skipped and not self._has_warned:
             self._has_warned = True
             self._job.options.warn(f"bad examples are skipped, such as {first_skipped()}")
+
+    def _write_index(self, shard: int, writer: Any, written: File) -> Record:
+        """Returns what the receipt says of it. The other formats have an index inside."""
+        if isinstance(writer, MegatronFile):
+            name, write = megatron_index_path(self._job.shard_name(shard)), writer.write_index
+        elif isinstance(writer, TFRecordFile):
+            name, reader = f"_index/{shard:05}", TFRecordReader(self._job.options)
+            write = functools.partial(write_index, [written], [reader])  # type: ignore[assignment]
+        else:
+            return {}
+        with self._folder.publishing(name) as path:
+            with open(path, "wb") as index:
+                write(index)
+            return {"index": name, "index_sha256": sha256_of(File(path))}
+
+    def _made(self, rows: Rows) -> _Made:
+        columns = rows.columns
+        if TOKEN_COUNT in self._fields:
+            columns = {**columns, TOKEN_COUNT.path: Column(rows.tokens, rows.examples, ())}
+        records = self._writer.records(self._fields, columns) if rows.examples else None
+        return _Made(0, records, rows.examples, int(rows.tokens.sum()))
 
     def _compare(self, shard: int, receipt: Record, results: Iterator[_Made]) -> None:
         if _joined([made.input_checksum for made in results]) != receipt["input_checksum"]:
@@ -233,8 +286,9 @@ class ShardMaker:
 
         rows, causes = without_failures(run, starts[-1], fail)
         first_skipped = (lambda: error(*min(causes.items()))) if causes else None
-        records = self._writer.records(self._ops.fields, rows.columns) if rows.examples else None
-        return _Made(checksum, records, rows.examples, rows.tokens, len(causes), first_skipped)
+        return self._made(rows)._replace(
+            input_checksum=checksum, skipped=len(causes), first_skipped=first_skipped
+        )
 
     def _blocks(self, file: int) -> Blocks:
         """They are kept, so that the next shard goes on in a compressed file where one ended."""
@@ -253,6 +307,14 @@ class ShardMaker:
                 if len(self._open) > _MOST_OPEN_FILES:
                     self._open.popitem(last=False)
             return self._open[file]
+
+
+def _in_order(submitted: Iterator[Future[_Made]], ahead: int) -> Iterator[_Made]:
+    """Yields the results, and meanwhile keeps some later work submitted."""
+    waiting = collections.deque(itertools.islice(submitted, ahead))
+    while waiting:
+        waiting.extend(itertools.islice(submitted, 1))
+        yield waiting.popleft().result()
 
 
 @contextlib.contextmanager
