@@ -1,26 +1,31 @@
-"""Trains a tiny JAX language model, stops, and resumes on another number of simulated hosts.
+"""Trains a tiny JAX language model. Run it again with the same --workdir, and it goes on.
 
-python examples/train_lm.py --config configs/pretrain_mixture.py:seq_len=32,batch_size=12
+python examples/train_lm.py --workdir /tmp/lm --steps 10
+python examples/train_lm.py --workdir /tmp/lm --steps 20
+
+For several processes, give each the same --coordinator and --processes, and its own --process. A
+run may go on with other processes, or another --model_parts, and still gets the same batches.
 """
 
 from __future__ import annotations
 
-import pathlib
-import tempfile
-import zlib
+import os
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import ml_collections
 import numpy as np
+import orbax.checkpoint as ocp
 from absl import app, flags
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ml_collections import config_flags
 
-import tfpp
+import tfpp.jax
 
 Arrays = dict[str, Any]
 WIDTH = 8
+STEPS_BETWEEN_CHECKPOINTS = 5
 
 
 def loss_of(weights: Arrays, batch: Arrays) -> Any:
@@ -30,55 +35,65 @@ def loss_of(weights: Arrays, batch: Arrays) -> Any:
     return -jnp.sum(right[..., 0] * batch["loss_mask"]) / jnp.sum(batch["loss_mask"])
 
 
-@jax.jit
-def train_step(weights: Arrays, batch: Arrays) -> tuple[Arrays, Any]:
+def train_step(weights: Arrays, batch: Arrays) -> tuple[Arrays, Any, Any]:
+    """Also returns a checksum of the batch, which shows that two runs had the same one."""
     loss, gradients = jax.value_and_grad(loss_of)(weights, batch)
-    return jax.tree.map(lambda w, g: w - 3 * g, weights, gradients), loss
+    ids = batch["inputs"].astype(jnp.uint32).reshape(-1)
+    checksum = jnp.sum(ids * jnp.arange(1, ids.size + 1, dtype=jnp.uint32))
+    return jax.tree.map(lambda w, g: w - 3 * g, weights, gradients), loss, checksum
 
 
 def train(
-    config: ml_collections.ConfigDict, checkpoint: pathlib.Path, vocab: int, hosts: int, steps: int
-) -> list[tuple[int, float]]:
-    """Goes on from the checkpoint, if there is one. Returns each batch's checksum and loss."""
-    if checkpoint.exists():
-        weights = dict(np.load(checkpoint))
-        start = weights.pop("position")
-    else:
-        embedding = jax.random.normal(jax.random.key(config.seed), (vocab, WIDTH))
-        weights, start = {"embedding": embedding, "output": jnp.zeros((WIDTH, vocab))}, None
-    # On real hosts each process makes one of these, with jax.process_index() and process_count().
-    parts = [
-        tfpp.load(config.input, seed=config.seed, host_index=index, host_count=hosts, start=start)
-        for index in range(hosts)
-    ]
-    history = []
-    for _, *local in zip(range(steps), *(part.as_numpy_iterator() for part in parts)):
-        batch = jax.tree.map(lambda *rows: np.concatenate(rows), *local)
-        weights, loss = train_step(weights, batch)
-        history.append((zlib.crc32(batch["inputs"].tobytes()), float(loss)))
-    np.savez(checkpoint, position=batch["_position"], **weights)
-    return history
+    config: ml_collections.ConfigDict, mesh: Mesh, workdir: str, vocab: int, steps: int
+) -> None:
+    everywhere = NamedSharding(mesh, PartitionSpec())
+    embedding = np.random.default_rng(config.seed).standard_normal((vocab, WIDTH), np.float32)
+    weights = {"embedding": embedding, "output": np.zeros((WIDTH, vocab), np.float32)}
+    weights, start = jax.jit(lambda same: same, out_shardings=everywhere)(weights), None
+
+    with ocp.CheckpointManager(os.path.abspath(workdir)) as checkpoints:
+        done = checkpoints.latest_step() or 0
+        if done:
+            parts = {"weights": ocp.args.StandardRestore(weights), "data": ocp.args.JsonRestore()}
+            restored = checkpoints.restore(done, args=ocp.args.Composite(**parts))
+            weights, start = restored["weights"], restored["data"]["position"]
+
+        # The rows are divided along "data". The devices along "model" get the same ones.
+        rows = NamedSharding(mesh, PartitionSpec("data"))
+        step_on_mesh = jax.jit(train_step, out_shardings=everywhere)
+        with tfpp.jax.iterate(config.input, rows, seed=config.seed, start=start) as batches:
+            for step, batch in zip(range(done + 1, steps + 1), batches):
+                weights, loss, checksum = step_on_mesh(weights, batch)
+                print(f"step {step}: batch {int(checksum):08x}, loss {loss:.3f}", flush=True)
+                if step % STEPS_BETWEEN_CHECKPOINTS == 0 or step == steps:
+                    data = ocp.args.JsonSave({"position": batches.position.tolist()})
+                    saved = ocp.args.Composite(weights=ocp.args.StandardSave(weights), data=data)
+                    checkpoints.save(step, args=saved)
 
 
 def main(_: list[str]) -> None:
-    config, vocab, steps = flags.FLAGS.config, flags.FLAGS.vocab_size, flags.FLAGS.steps
-    with tempfile.TemporaryDirectory() as folder:
-        whole = train(config, pathlib.Path(folder, "whole.npz"), vocab, hosts=1, steps=2 * steps)
-        checkpoint = pathlib.Path(folder, "stopped.npz")
-        resumed = train(config, checkpoint, vocab, hosts=2, steps=steps)
-        resumed += train(config, checkpoint, vocab, hosts=3, steps=steps)
-    print("step  on 1 host       on 2 hosts, then on 3")
-    for step, runs in enumerate(zip(whole, resumed), 1):
-        print(f"{step:4}", *(f" {checksum:08x} {loss:6.3f}" for checksum, loss in runs))
-    if whole != resumed:
-        raise SystemExit("The runs differ.")
-    print("The batches and the losses are the same.")
+    given = flags.FLAGS
+    if given.coordinator:
+        jax.distributed.initialize(
+            given.coordinator,
+            given.processes,
+            given.process,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=given.coordinator,
+        )
+    mesh = Mesh(np.reshape(jax.devices(), (-1, given.model_parts)), ("data", "model"))
+    train(given.config, mesh, given.workdir, given.vocab_size, given.steps)
 
 
 if __name__ == "__main__":
     config_flags.DEFINE_config_file(
         "config", "configs/pretrain_mixture.py:seq_len=32,batch_size=12"
     )
+    flags.DEFINE_string("workdir", None, "The folder of the checkpoints.", required=True)
+    flags.DEFINE_integer("steps", 20, "The step at which to stop.", lower_bound=1)
     flags.DEFINE_integer("vocab_size", 50257, "The size of the config's vocabulary.")
-    flags.DEFINE_integer("steps", 10, "How many batches come before the stop.", lower_bound=1)
+    flags.DEFINE_integer("model_parts", 1, "How many devices share the same rows.", lower_bound=1)
+    flags.DEFINE_string("coordinator", None, "The HOST:PORT of process 0.")
+    flags.DEFINE_integer("processes", 1, "The number of processes.")
+    flags.DEFINE_integer("process", 0, "Which of them this is.")
     app.run(main)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from tfpp._interface import *  # noqa: F403
 
 __version__ = "0.3.0.dev0"
-_IMPORTED_ON_USE = ("beam", "keras")
+_IMPORTED_ON_USE = ("beam", "jax", "keras")
 
 
 def __getattr__(name: str) -> Any:

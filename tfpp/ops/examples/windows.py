@@ -13,8 +13,10 @@ from tfpp.graph.tensors import gather_spans, ragged
 from tfpp.op import (
     Divides,
     Expand,
+    Facts,
     Features,
     NewRows,
+    check_flags,
     check_int,
     facts_of,
     hidden_key,
@@ -41,6 +43,7 @@ def windows(
     max_first_length: int | None = None,
     aligned: Sequence[str] = (),
     keep: Sequence[str] | None = None,
+    mask_overlap: bool = False,
     key: str | None = None,
     **options: Any,
 ) -> Expand:
@@ -49,6 +52,8 @@ def windows(
     `windows(3, 1)` turns [5, 6, 7, 8] into [5, 6, 7] and [7, 8], and cuts the features named in
     `aligned` at the same places. A short or empty sequence gives one row. Each row has its
     `window_index`, from 0, and its example's other features, or only those named in `keep`.
+    `mask_overlap` writes an aligned `loss_mask` that is 0 on the tokens which the window before
+    had, so that each token is scored once.
 
     With `model` it starts from text and takes the options of `encode`, giving transformers'
     overflowing tokens: each row has the special tokens, and for a pair the whole first text and
@@ -56,6 +61,7 @@ def windows(
     """
     check_int("max_length", max_length, minimum=1)
     check_int("stride", stride)
+    check_flags(mask_overlap=mask_overlap)
     for name, names in {"aligned": aligned, "keep": keep or ()}.items():
         if not isinstance(names, (list, tuple)):
             raise ConfigError(f"{name} must be a list of feature names, not {names!r}.")
@@ -63,9 +69,11 @@ def windows(
         for name in [*options, *(["max_first_length"] if max_first_length is not None else [])]:
             raise ConfigError(f"{name}= is unknown, or applies only to text; for that pass model=.")
         op = _of_tokens(token_keys(key).source, tuple(aligned), max_length, stride)
-    elif key or aligned:
+        op = _masking_overlap(op, token_keys(key).source, stride) if mask_overlap else op
+    elif key or aligned or mask_overlap:
         raise ConfigError(
-            "key= and aligned= apply to tokens; with model=, name the text as first=."
+            "key=, aligned= and mask_overlap= apply to tokens. With model=, name the text as "
+            "first=."
         )
     else:
         op = _of_text(Encoder(model, max_length, options), stride, max_first_length)
@@ -116,6 +124,33 @@ def _of_tokens(key: str, aligned: tuple[str, ...], length: int, stride: int) -> 
     keys = [key, *aligned]
     effects = [Divides(name, length) for name in keys]
     return Expand(divide, keys, keys, after, effects, batchable=True, carries=carries, fill=fill)
+
+
+def _masking_overlap(op: Expand, key: str, stride: int) -> Expand:
+    """Any loss mask that the tokens have already is kept, and narrowed."""
+    fill, facts = op.fill, op.facts[key]
+    mask = facts.loss or "loss_mask"
+    assert fill is not None
+
+    def divide(batch: Features) -> Any:
+        if mask in batch:
+            raise ConfigError(f"{mask!r} would be overwritten. Put align({key!r}, {mask}=0) first.")
+        return op.function(batch)
+
+    def fill_and_mask(some: NewRows, values: Any) -> Features:
+        rows = fill(some, values)
+        owners, places = owners_and_places(some.items[1])
+        is_new = (places >= stride) | (tf.gather(some.numbers, owners) == 0)
+        before = rows[mask].values if mask in rows else tf.ones_like(places)
+        after = before * tf.cast(is_new, before.dtype)
+        return {**rows, mask: rows[key].with_values(after)}
+
+    if mask in facts.aligned:
+        return op.replace(fill=fill_and_mask)
+    masked = facts.replace(aligned=(*facts.aligned, mask), loss=mask)
+    keys = {"reads": [*(op.reads or ()), mask], "writes": [*(op.writes or ()), mask]}
+    known = {**op.facts, key: masked, mask: Facts(filler=0)}
+    return op.replace(function=divide, fill=fill_and_mask, facts=known, **keys)
 
 
 def _of_text(encoder: Encoder, stride: int, max_first_length: int | None) -> Expand:

@@ -42,6 +42,12 @@ def lower(
     )
 
 
+@register("count_bytes")
+def count_bytes(*, inkey: str = "text", outkey: str = "bytes") -> Map:
+    """Writes the length of a text in bytes of UTF-8, as bits per byte needs. "né" gives 3."""
+    return on_feature(tf.strings.length, inkey, outkey, reader=read_text, batchable=True)
+
+
 def lower_case(text: Tensor, unicode: bool) -> Tensor:
     return map_values(_lower_unicode if unicode else tf.strings.lower, text)
 
