@@ -1,12 +1,12 @@
-"""From files to packed batches: speed against the tokenizer alone and the peers, and other costs.
+"""From files to batches: speed against the tokenizer alone and the peers, and other costs.
 
 python -m benchmarks.loading --documents documents.jsonl.gz --mistral tokenizer.model.v1 \
-  --peers_python peers/bin/python
+  [--peers_python PYTHON] [--release_python PYTHON] [--measure speed,crops] [--jpegs FOLDER]
 
-`--peers_python` is that of an environment with grain, array-record, seqio and sentencepiece.
-`--measure` picks among speed, memory, files, resume and shuffle. Each figure is taken in a new
-process, so no cache has seen the text of a first epoch, which also pays for filling the pipeline.
-In later epochs the tokenizer's cache has seen it. The peers have no cache, and are timed once warm.
+`--peers_python` has grain, array-record, seqio and sentencepiece, and `--release_python` has tfpp
+0.2.0. Each figure is taken in a new process, so no cache has seen the text of a first epoch, which
+also pays for filling the pipeline. In later epochs the tokenizer's cache has seen it. The peers
+have no cache, and are timed once warm.
 """
 
 from __future__ import annotations
@@ -18,7 +18,6 @@ import pathlib
 import subprocess
 import sys
 import tempfile
-import time
 from typing import Any
 
 import numpy as np
@@ -33,23 +32,24 @@ from benchmarks import inputs
 from benchmarks.loading_peers import BATCH_SIZE, LENGTH
 
 _PEERS = flags.DEFINE_string("peers_python", None, "The Python that has the peers.")
-_MEASURE = flags.DEFINE_list("measure", "speed", "Of speed, memory, files, resume and shuffle.")
-_CHILD = flags.DEFINE_string("child", None, "Internal: a function and its arguments, as JSON.")
+_RELEASE = flags.DEFINE_string("release_python", None, "A Python that has tfpp 0.2.0.")
+_JPEGS = flags.DEFINE_string(
+    "jpegs", None, "For crops: a folder of JPEGs of about ImageNet's size."
+)
+_MEASURE = flags.DEFINE_list("measure", "speed", "Of speed, crops, memory, starts and shuffle.")
 _PEER_FILES = {
     "grain_threads": "array_record",
     "grain_processes": "array_record",
     "seqio": "tfrecord",
 }
-_COPIES = 10
-_LATER_EPOCHS = 3
 
 
 def _tokenize() -> str:
-    return f"sp_tokenize({flags.FLAGS.mistral!r})"
+    return f"sp_tokenize({os.path.abspath(flags.FLAGS.mistral)!r})|add_eos"
 
 
 def _config(data: Any, length: int = LENGTH, more: str = "") -> dict[str, Any]:
-    pp = f"{_tokenize()}|add_eos|pack({length}, split=True){more}"
+    pp = f"{_tokenize()}|pack({length}, split=True){more}"
     return {"data": data, "pp": pp, "batch_size": BATCH_SIZE}
 
 
@@ -73,10 +73,15 @@ def _save(path: pathlib.Path, texts: list[str]) -> str:
     return str(path)
 
 
-def _in_new_process(function: Any, *arguments: Any) -> Any:
-    child = f"--child={json.dumps([function.__name__, *arguments])}"
-    model = f"--mistral={flags.FLAGS.mistral}"
-    return json.loads(_last_line(sys.executable, "-m", "benchmarks.loading", child, model))
+def _run(*call: Any, release: bool = False) -> Any:
+    """Calls a function of loading_runs.py in a new process."""
+    script = str(pathlib.Path(__file__).with_name("loading_runs.py"))
+    python = (
+        [str(_RELEASE.value), "-I", script]
+        if release
+        else [sys.executable, "-m", "benchmarks.loading_runs"]
+    )
+    return json.loads(_last_line(*python, json.dumps(call)))
 
 
 def _last_line(*command: str) -> str:
@@ -86,75 +91,21 @@ def _last_line(*command: str) -> str:
     return done.stdout.splitlines()[-1]
 
 
-def _tokenizer_alone(path: str) -> list[float]:
-    """Returns the seconds of a first epoch and of a later one, and the tokens in each."""
-    lines = pathlib.Path(path).read_bytes().splitlines()
-    texts = [json.loads(line)["text"].encode() for line in lines]
-    tokenize = tfpp.get_preprocess_fn(f"{_tokenize()}|add_eos", batched=True)
-    batches = tf.data.Dataset.from_tensor_slices({"text": texts}).batch(256)
-    counts = batches.map(
-        lambda batch: tf.size(tokenize(batch)["labels"].values), num_parallel_calls=os.cpu_count()
-    )
-    iterator, steps = counts.repeat().as_numpy_iterator(), len(batches)
-    times = [time.perf_counter()]
-    for _ in range(1 + _LATER_EPOCHS):
-        tokens = sum(map(int, itertools.islice(iterator, steps)))
-        times.append(time.perf_counter())
-    return [*_first_and_later(times), tokens]
-
-
-def _loaded(path: str, tokens: int) -> list[float]:
-    """Returns the seconds of a first epoch and of a later one, taking each batch in Python."""
-    iterator = tfpp.load(_config(path)).as_numpy_iterator()
-    times, taken = [time.perf_counter()], 0
-    while len(times) <= 1 + _LATER_EPOCHS:
-        taken += int(np.count_nonzero(next(iterator)["segment_ids"]))
-        if taken >= tokens * len(times):
-            times.append(time.perf_counter())
-    return _first_and_later(times)
-
-
-def _first_and_later(times: list[float]) -> list[float]:
-    return [times[1] - times[0], (times[-1] - times[1]) / _LATER_EPOCHS]
-
-
-def _peak_kib() -> int:
-    """Unlike ru_maxrss, this does not start at the parent's peak."""
-    return int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-
-
-def _peak_mib(data: Any) -> float:
-    """Above that of a process that has run one TensorFlow op."""
-    next(iter(tf.data.Dataset.range(1).map(lambda number: number + 1)))
-    before = _peak_kib()
-    for _ in tfpp.load(_config(data, 8193, "|next_token")).take(400):
-        pass
-    return (_peak_kib() - before) / 1024
-
-
-def _first_batch(data: Any, step: int) -> list[float]:
-    """Returns the seconds to build, and then to the first batch from a position near `step`."""
-    position = None
-    if step:
-        # Running that far would take days. Any pool of a lane is a valid place to be.
-        position = next(tfpp.load(_config(data)).as_numpy_iterator())["_position"].copy()
-        position[:, 6], position[:, 8] = step, step // 120
-    start = time.perf_counter()
-    batches = tfpp.load(_config(data), start=position)
-    built = time.perf_counter()
-    next(iter(batches))
-    return [built - start, time.perf_counter() - built]
-
-
 def speed(folder: pathlib.Path, texts: list[str]) -> None:
     paths = {
         kind: _save(folder / f"documents.{kind}", texts)
         for kind in ("jsonl", "parquet", "tfrecord", "array_record")
     }
-    *alone, tokens = _in_new_process(_tokenizer_alone, paths["jsonl"])
+    *alone, tokens = _run("tokenizer_alone", paths["jsonl"], _tokenize())
     seconds = {"The tokenizer alone, in memory": alone}
     for kind in ("jsonl", "parquet", "tfrecord"):
-        seconds[f"tfpp, {kind}"] = _in_new_process(_loaded, paths[kind], tokens)
+        config = _config(paths[kind])
+        for entry in ("iterate", "load"):
+            seconds[f"`{entry}`, {kind}"] = _run("epochs", entry, config, tokens)
+        if _RELEASE.value:
+            seconds[f"0.2.0's `load`, {kind}"] = _run(
+                "epochs", "load", config, tokens, release=True
+            )
     script = str(pathlib.Path(__file__).with_name("loading_peers.py"))
     for name, kind in _PEER_FILES.items() if _PEERS.value else ():
         command = [str(_PEERS.value), "-I", script, name, paths[kind], flags.FLAGS.mistral]
@@ -173,6 +124,32 @@ def speed(folder: pathlib.Path, texts: list[str]) -> None:
         print(f"| {' | '.join(cells)} |")
 
 
+def crops(folder: pathlib.Path, _: list[str]) -> None:
+    """The records are repeated until they fill several windows, so that reading is counted."""
+    images = [path.read_bytes() for path in sorted(pathlib.Path(str(_JPEGS.value)).glob("*.jpg"))]
+    with tf.io.TFRecordWriter(str(folder / "original")) as writer:
+        for label, image in enumerate(images):
+            example = tf.train.Example()
+            example.features.feature["image"].bytes_list.value.append(image)
+            example.features.feature["label"].int64_list.value.append(label)
+            writer.write(example.SerializeToString())
+    for index in range(2**30 // sum(map(len, images))):
+        os.link(folder / "original", folder / f"{index}.tfrecord")
+    pp = "decode_jpeg_and_inception_crop(224)|flip_lr|value_range(-1, 1)"
+    config = {"data": {"files": str(folder / "*.tfrecord")}, "pp": pp, "batch_size": 64}
+    rates = {
+        entry: _run("images_a_second", entry, config) for entry in ("plain", "iterate", "load")
+    }
+    if _RELEASE.value:
+        rates["0.2.0"] = _run("images_a_second", "load", config, release=True)
+    for name, (by_clock, by_processor) in rates.items():
+        ratios = by_clock / rates["plain"][0], by_processor / rates["plain"][1]
+        print(
+            f"{name}: {by_clock:.0f} images/s, {ratios[0]:.2f}× plain tf.data; "
+            f"by processor time {ratios[1]:.2f}×"
+        )
+
+
 def _copies(folder: pathlib.Path, texts: list[str], count: int) -> str:
     """The same file under many names."""
     original = _save(folder / f"original{count}.jsonl", texts)
@@ -182,46 +159,63 @@ def _copies(folder: pathlib.Path, texts: list[str], count: int) -> str:
 
 
 def memory(folder: pathlib.Path, texts: list[str]) -> None:
-    for count in (5, 5 * _COPIES):
-        data = dict.fromkeys("abcdefghij", _copies(folder, texts, count))
-        print(f"Ten sources of {count} copies: {_in_new_process(_peak_mib, data):.0f} MiB")
+    for count in (5, 50):
+        data = dict.fromkeys(map(str, range(30)), _copies(folder, texts, count))
+        peak = _run("peak_mib", "iterate", _config(data, 8193, "|next_token"), 3000)
+        print(f"30 sources of {count} copies, at length 8,192: {peak:.0f} MiB")
+    short = [text[start : start + 60] for text in texts[:3000] for start in range(0, 1200, 60)]
+    files = [
+        _save(folder / "long.jsonl", texts),
+        _save(folder / "short.jsonl", [*filter(None, short)]),
+    ]
+    for entry, order in itertools.product(("load", "load_eval"), (1, -1)):
+        config = {
+            "data": files[::order],
+            "pp": f"{_tokenize()}|pad(8193, 0)|next_token",
+            "batch_size": 64,
+        }
+        first = "long" if order == 1 else "short"
+        peak = _run("peak_mib", entry, config, 900)
+        print(f"{entry}, padded to 8,192, {first} texts first: {peak:.0f} MiB")
 
 
-def files(folder: pathlib.Path, texts: list[str]) -> None:
+def starts(folder: pathlib.Path, texts: list[str]) -> None:
+    large = _config(_copies(folder, texts, 40))
+    _, seconds = _run("first_batch", large, _run("position_after", large, 6000))
+    print(f"Resuming 1 GB of text in its second window: {seconds:.1f} s after the build")
+    padded = {"data": _save(folder / "a.jsonl", texts), "pp": f"{_tokenize()}|pad(128, 0)"}
+    seconds = sum(_run("first_batch", {**padded, "batch_size": 1024}, 10**6))
+    print(f"Step 1,000,000 at batch 1,024, from its number: {seconds:.1f} s with the build")
+    seconds = sum(
+        _run("first_batch", _config(dict.fromkeys(map(str, range(100)), padded["data"])), None)
+    )
+    print(f"100 sources: {seconds:.1f} s to the first batch")
     for kind in ("jsonl", "parquet"):
         original = _save(folder / f"original.{kind}", texts[:100])
         for index in range(10_000):
             os.link(original, folder / f"part{index}.{kind}")
-        seconds = sum(_in_new_process(_first_batch, str(folder / f"part*.{kind}"), 0))
+        seconds = sum(_run("first_batch", _config(str(folder / f"part*.{kind}")), None))
         print(f"10,000 {kind} files: {seconds:.1f} s to the first batch")
 
 
-def resume(folder: pathlib.Path, texts: list[str]) -> None:
-    _, seconds = _in_new_process(_first_batch, _copies(folder, texts, _COPIES), 10**8)
-    print(f"Resuming at step 100,000,000: {seconds:.1f} s after the build")
-
-
-def shuffle(folder: pathlib.Path, texts: list[str]) -> None:
+def shuffle(folder: pathlib.Path, _: list[str]) -> None:
     """A perfect shuffle would put about 92 of the 100 labels in a batch of 256."""
-    count = 200_000
-    lines = (json.dumps({"label": n * 100 // count, "text": "x" * 1000}) for n in range(count))
-    content = "\n".join(lines).encode()
-    for name, size in [("20 MB", 10), ("200 MB", 1)]:
-        (path := folder / "sorted.jsonl").write_bytes(b"\n".join(content.split(b"\n")[::size]))
-        config = {"data": str(path), "pp": "keep('label', 'text')", "batch_size": 256}
-        batches = tfpp.load({**config, "keep_strings": True}).take(70).as_numpy_iterator()
+    for count in (200_000, 1_000_000):
+        with (folder / f"{count}.jsonl").open("w") as file:
+            file.writelines(
+                json.dumps({"label": n * 100 // count, "text": "x" * 1000}) + "\n"
+                for n in range(count)
+            )
+        batches = tfpp.iterate({"data": file.name, "batch_size": 256, "epochs": 1})
         labels = np.mean([len(set(batch["label"])) for batch in batches])
-        print(f"{name} sorted by label: {labels:.0f} of the 100 labels in a batch of 256")
+        print(
+            f"{count // 1000} MB sorted by label: {labels:.0f} of the 100 labels in a batch of 256"
+        )
 
 
 def main(_: list[str]) -> None:
-    if _CHILD.value:
-        name, *arguments = json.loads(_CHILD.value)
-        print(json.dumps(globals()[name](*arguments)))
-        return
-    flags.FLAGS.mistral = os.path.abspath(flags.FLAGS.mistral)
     texts = inputs.corpora()["documents"]
-    measures = {measure.__name__: measure for measure in (speed, memory, files, resume, shuffle)}
+    measures = {measure.__name__: measure for measure in (speed, crops, memory, starts, shuffle)}
     for name in _MEASURE.value:
         with tempfile.TemporaryDirectory() as folder:
             measures[name](pathlib.Path(folder), texts)

@@ -1,15 +1,18 @@
 """A real S3 server on loopback, behind a proxy that counts requests and breaks some."""
 
 import collections
+import contextlib
 import http.client
 import http.server
 import os
+import pathlib
 import shutil
 import socket
 import subprocess
 import threading
 import time
 
+import pyarrow.fs
 import pytest
 
 import tfpp
@@ -48,7 +51,7 @@ class _Forwarder(http.server.BaseHTTPRequestHandler):
             proxy.counts[self.command] += 1
             fault = proxy.fault(proxy.counts["GET"]) if "Range" in self.headers else None
             proxy.counts[fault] += 1
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.body()
         server = http.client.HTTPConnection("127.0.0.1", proxy.port, timeout=30)
         server.request(self.command, self.path, body, dict(self.headers))
         answer = server.getresponse()
@@ -66,6 +69,17 @@ class _Forwarder(http.server.BaseHTTPRequestHandler):
         self.wfile.write(data[: len(data) // 2] if fault == "cut" else data)
         server.close()
 
+    def body(self):
+        if "chunked" not in self.headers.get("Transfer-Encoding", ""):
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        # It goes on as it came, with its framing.
+        parts, size = [], 1
+        while size:
+            parts.append(self.rfile.readline())
+            size = int(parts[-1].split(b";")[0], 16)
+            parts.append(self.rfile.read(size + 2))
+        return b"".join(parts)
+
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
 
     def log_message(self, *_):
@@ -80,12 +94,6 @@ def free_ports(count):
     return ports
 
 
-def request(port, method, path, body=None):
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
-    connection.request(method, path, body)
-    return connection.getresponse().status
-
-
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
     if shutil.which("weed") is None:
@@ -97,47 +105,54 @@ def s3(tmp_path_factory):
     flags += " -master.volumeSizeLimitMB=64 -master.raftHashicorp -volume.minFreeSpace=0"
     arguments = ["weed", "server", f"-dir={folder}", *flags.split()]
     arguments += [f"{name}={port}" for name, port in ports.items()]
-    clean = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
     with (
-        open(folder / "log", "w") as log,
-        subprocess.Popen(arguments, cwd=folder, env=clean, stdout=log, stderr=log) as server,
         pytest.MonkeyPatch.context() as patch,
+        open(folder / "log", "w") as log,
         Proxy(ports["-s3.port"]) as proxy,
     ):
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        endpoint = f"http://127.0.0.1:{proxy.server_port}"
+        patch.setenv("AWS_ENDPOINT_URL", endpoint)
+        patch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        # The server takes its one account from these too.
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            patch.setenv(name, "dummy")
+        systems._arrow_system.cache_clear()
+        server = subprocess.Popen(arguments, cwd=folder, stdout=log, stderr=log)
         try:
-            for _ in range(600):
-                time.sleep(0.2)
-                try:
-                    if request(proxy.port, "PUT", "/corpus") in (200, 409):
-                        break
-                except OSError:
-                    assert server.poll() is None, (folder / "log").read_text()[-3000:]
-            threading.Thread(target=proxy.serve_forever, daemon=True).start()
-            patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.server_port}")
-            patch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
-            patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-            patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-            for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-                patch.setenv(name, "dummy")
-            systems._arrow_system.cache_clear()
+            wait_for(proxy.port, server)
+            settings = {"endpoint_override": endpoint, "region": "us-east-1"}
+            pyarrow.fs.S3FileSystem(**settings, allow_bucket_creation=True).create_dir("corpus")
             yield proxy
-            proxy.shutdown()
         finally:
             server.kill()
+            server.wait()
+            proxy.shutdown()
 
 
-def upload(s3, path, name):
-    with open(path, "rb") as file:
-        assert request(s3.port, "PUT", f"/corpus/{name}", file.read()) == 200
-    return f"s3://corpus/{name}"
+def wait_for(port, server):
+    for _ in range(600):
+        assert server.poll() is None
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return
+        time.sleep(0.2)
+    pytest.fail("the S3 server did not start")
+
+
+def upload(path, name):
+    system, inside = systems.resolve(f"s3://corpus/{name}")
+    with system.open_output_stream(inside, compression=None) as stream:
+        stream.write(pathlib.Path(path).read_bytes())
 
 
 def test_remote_files_give_the_batches_of_local_ones(s3, tmp_path, monkeypatch, command):  # noqa: F811
     """One test, since each process that ran a part would start a server of its own."""
     for kind in ("jsonl", "jsonl.gz", "parquet", "tfrecord"):
         local = save(tmp_path / f"a.{kind}", SAVED, group=1000)
-        upload(s3, local, f"{kind}/deep/a.{kind}")
-        source = {"window_mb": 2, "fields": ["n", "text"]}
+        upload(local, f"{kind}/deep/a.{kind}")
+        source = {"window_mb": 20 if kind == "parquet" else 2, "fields": ["n", "text"]}
         config = {"batch_size": 100, "epochs": 1, "keep_strings": True}
         expected = global_batches({**config, "data": {**source, "files": local}})
         config["data"] = {**source, "files": f"s3://corpus/{kind}/**/*.{kind}"}
@@ -166,8 +181,8 @@ def test_remote_files_give_the_batches_of_local_ones(s3, tmp_path, monkeypatch, 
     assert_same(found + take(batches), expected)
 
     files = config["data"]["files"]
-    assert command("index", local, "-o", "a.index").status == 0
-    config["data"] = {"files": files, "index": upload(s3, tmp_path / "a.index", "a.index")}
+    assert command("index", files, "-o", "s3://corpus/a.index").status == 0
+    config["data"] = {"files": files, "index": "s3://corpus/a.index"}
     batches = tfpp.iterate(config, host_index=3, host_count=50)
     s3.reset()
     assert len(column(take(batches), "n")) == 240

@@ -63,7 +63,7 @@ def keras_on_jax(config, process, ports):
     batches = tfpp.load(config, host_index=jax.process_index(), host_count=jax.process_count())
     model = keras.Sequential([keras.Input([40]), keras.layers.Dense(1, None, False, "zeros")])
     # Each example that is trained on adds 1 to the weight of its own number.
-    model.compile(keras.optimizers.SGD(config["batch_size"]), lambda _, y: -y[:, 0])
+    model.compile(keras.optimizers.SGD(8.0), lambda _, y: -y[:, 0])
     model.fit(tfpp.keras.as_tuples(batches, "x", "n"), steps_per_epoch=5, shuffle=False, verbose=0)
     return model.layers[0].kernel.value.addressable_data(0)[:, 0].tolist()
 

@@ -35,6 +35,7 @@ _BYTES_FOR_EACH_SEQUENTIAL_TRACK = 2**22
 _SEQUENTIAL_TRACKS = range(8, 65)
 # Beyond this many, neighbouring blocks stay together when they are shuffled.
 _MOST_RUNS = 2**20
+_MOST_STRETCH = 4
 # A window ends early if its files expand to this many times its size.
 _MOST_OVERSHOOT = 1.5
 _FIRST_BLOCKS_READ = 16
@@ -49,12 +50,18 @@ class Runs:
     sizes: np.ndarray
 
     @classmethod
-    def of(cls, blocks: Blocks) -> Runs:
+    def of(cls, blocks: Blocks, window_bytes: int) -> Runs:
         least = -(-len(blocks) // _MOST_RUNS)
+        # Starting a run inside a row group wastes the rows before, so runs are made longer where
+        # that costs no mixing.
+        spare = sum(-(-cut.blocks // cut.run) for cut in blocks.cuts) // _SEQUENTIAL_TRACKS[-1]
+        fits = sum(blocks.content_sizes()) <= window_bytes
+        stretch = len(blocks) if fits else min(max(spare, 1), _MOST_STRETCH)
         starts, sizes = [], []
         for file, cut in enumerate(blocks.cuts):
             wanted = blocks.wanted(file)
-            starts.append(np.arange(wanted.start, wanted.stop, max(cut.run, least)))
+            run = cut.run * stretch if cut.run > 1 else 1
+            starts.append(np.arange(wanted.start, wanted.stop, max(run, least)))
             sizes.append(np.diff(starts[-1], append=wanted.stop) if wanted else starts[-1])
         return cls(blocks, np.concatenate(starts), np.concatenate(sizes))
 
@@ -113,7 +120,7 @@ class Order:
         if index is not None:
             self.content_bytes = index.content_bytes
             return
-        self._runs = Runs.of(Blocks(source, self._block_bytes(), of_all_fields=True))
+        self._runs = Runs.of(Blocks(source, self._block_bytes(), of_all_fields=True), window_bytes)
         self.content_bytes = _content_bytes(self._runs)
 
     @property
