@@ -82,7 +82,7 @@ def _sharding_of(field: Field, sharding: NamedSharding, batch_size: int) -> Name
     # A position is of use only whole.
     rank = 1 if field.name == position.KEY else 1 + len(field.shape)
     own = sharding.update(spec=PartitionSpec(*tuple(sharding.spec)[:rank]))
-    shape = (batch_size, *field.shape)
+    shape = (batch_size, *(length or 0 for length in field.shape))
     try:
         own.shard_shape(shape)
     except Exception:  # Its type differs between JAX's versions.
@@ -143,7 +143,7 @@ def _next_on_devices(
     def on_devices(path: Path, rows: np.ndarray) -> jax.Array:
         rows = _narrowed(rows, "/".join(path))
 
-        def part(index: tuple[slice, ...]) -> np.ndarray:
+        def part(index: Any) -> np.ndarray:
             start, stop, _ = index[0].indices(size)
             first = int(np.searchsorted(places, start))
             return rows[(slice(first, first + stop - start), *index[1:])]

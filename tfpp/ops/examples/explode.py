@@ -31,7 +31,7 @@ def explode(key: str | Sequence[str], *, index_key: str | None = None) -> Expand
                 lambda part, name=name: read_items({name: part}, name), data[name]
             )
             for name in keys
-        }  # type: ignore[misc]
+        }
         first = tf.nest.flatten(lists)[0]
         lists.update(dict.fromkeys(index_keys, Items(count_up(0, first.counts), first.splits)))
         return tf.nest.map_structure(lambda items: as_lists(items.values, items.splits), lists)
