@@ -2,10 +2,10 @@
 //
 // 1. Added tokens cut the text into stretches.
 // 2. Normalizers rewrite it, skipping bytes that no rule can touch. BERT's are fused into one.
-// 3. Splitters find words, mostly on bit masks of 64 bytes. A SentencePiece model sees a text as
-//    one word, which is cut wherever no piece can cross.
-// 4. The word cache gives the ids of most words. It compares whole keys, and holds only results of
-//    the model itself.
+// 3. Splitters find words, on bit masks of 64 bytes or with a compiled pattern (regex/sweep.h). A
+//    SentencePiece model sees a text as one word, which is cut wherever no piece can cross.
+// 4. The word cache gives the ids of most words, several at a time (models/probe.h). It compares
+//    whole keys, and holds only results of the model itself.
 // 5. The model encodes the rest, many side by side, since its time goes into waiting for memory.
 //
 // Offsets are read off the sizes of the cached ids' pieces; a word with an unknown token is encoded
