@@ -80,7 +80,9 @@ class TableOps:
         ids = (hashed(name_key, files, places) >> np.uint64(1)).view(np.int64)
         with tf.device("CPU"):
             numbers = map(tf.convert_to_tensor, (seeds, ids, epochs, np.full(len(ids), source)))
-            return self._run(arrays.to_tensors(self.inputs, parts), *numbers)
+            tensors = [*arrays.to_tensors(self.inputs, parts), *numbers]
+            # An ordinary call checks each argument's type in Python, which can outlast the ops.
+            return self._run._call_flat(tensors, self._run.captured_inputs)
 
 
 class Halves:
