@@ -67,6 +67,16 @@ def test_each_token_comes_exactly_once_in_each_epoch(tmp_path, kind, pp):
     assert "split" not in pp or column(batches, "segment_ids").all()
 
 
+@pytest.mark.parametrize("kind", ["jsonl", "jsonl.gz", "tfrecord"])
+def test_long_examples_come_whole(tmp_path, kind):
+    saved = [{"n": n, "text": f"{n} " * (n * 37 % 1500)} for n in range(300)]
+    data = {"files": unequal_files(tmp_path, kind, saved), "window_mb": 0.2}
+    config = {"data": data, "batch_size": 50, "epochs": 1, "keep_strings": True}
+    batches = global_batches(config, hosts=2)
+    found = sorted(zip(column(batches, "n"), column(batches, "text")))
+    assert found == [(example["n"], example["text"].encode()) for example in saved]
+
+
 def test_cut_rows_number_their_segments_and_places(tmp_path):
     saved = [{**d, "weight": d["labels"], "n": d["labels"][0] // 100} for d in documents(200)]
     pp = "pack(16, split=True, pad_value=-1)"

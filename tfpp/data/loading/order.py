@@ -21,6 +21,7 @@ from tfpp.data.sources import tables
 from tfpp.data.sources.blocks import Blocks
 from tfpp.data.sources.index import Index
 from tfpp.data.sources.source import Source
+from tfpp.data.sources.tables import Examples
 from tfpp.data.sources.token_stream import TokenStream
 
 # The columns that a window adds to a source's tables.
@@ -115,8 +116,8 @@ class Order:
         self._source, self.index, self._key, self._shuffle = source, index, key, shuffle
         self._window_bytes, self._holds_index = window_bytes, holds_index
         self._unfinished = dict([unfinished] if unfinished else [])
-        # All the examples and their size, if one window holds them.
-        self._whole: tuple[pa.Table, int] | None = None
+        # All the examples, if one window holds them.
+        self._whole: Examples | None = None
         if index is not None:
             self.content_bytes = index.content_bytes
             return
@@ -154,29 +155,28 @@ class Order:
             del window
 
     def window(self, epoch: int, start: int, end: int) -> Window:
-        index, take, is_last = self.index, None, True
-        if epoch in self._unfinished or not (index or self._whole):
+        examples, is_last = self._whole, True
+        if epoch in self._unfinished or not (self.index or examples):
             runs = self._unfinished.get(epoch) or self._runs
-            table, size, end = self._read(runs, epoch, start, end)
+            examples, end = self._read(runs, epoch, start, end)
             is_last = end == runs.sizes.sum()
             if is_last and not start and epoch not in self._unfinished:
-                self._whole = table, size
-        elif self._whole:
+                self._whole = examples
+        elif examples:
             for file in self._source.files:
                 file.check_unchanged()
-            (table, size), end = self._whole, 0 if index else int(self._runs.sizes.sum())
+            end = 0 if self.index else int(self._runs.sizes.sum())
         else:
-            assert isinstance(index, Index)
-            size, take = index.content_bytes, index.take
-            if self._holds_index and size <= self._window_bytes:
-                table, take = index.take(np.arange(index.count)), None
-                self._whole = table, size
-        count = index.count if index and take else table.num_rows
-        examples = take or table.take
+            assert isinstance(self.index, Index)
+            examples = Examples(self.index.count, self.index.content_bytes, self.index.take)
+            if self._holds_index and examples.content_bytes <= self._window_bytes:
+                table = examples.take(np.arange(examples.count))
+                self._whole = examples = examples._replace(take=table.take)
+        count, size, take = examples
         order = permutation(count, self._key, epoch, start) if self._shuffle else np.asarray
 
         def take_in_order(places: np.ndarray) -> pa.Table:
-            part = examples(order(places))
+            part = take(order(places))
             origins = (part[name].to_numpy() for name in (tables.FILE, tables.PLACE))
             return with_seeds(part, hashed(self._key, epoch, *origins), epoch)
 
@@ -189,8 +189,8 @@ class Order:
         first = next(self._source.first_tables())
         return max(size, _LEAST_EXAMPLES_IN_A_BLOCK * tables.content_bytes(first) // len(first))
 
-    def _read(self, runs: Runs, epoch: int, start: int, end: int) -> tuple[pa.Table, int, int]:
-        """Returns a window's examples in the files' order, their size, and the window's end."""
+    def _read(self, runs: Runs, epoch: int, start: int, end: int) -> tuple[Examples, int]:
+        """Returns a window's examples in the files' order, and the window's end."""
         tracks = _Tracks(runs, self._track_count(runs), (self._key, epoch) if self._shuffle else ())
         most_bytes = float("inf") if end else _MOST_OVERSHOOT * self._window_bytes
         if not end:
@@ -208,9 +208,7 @@ class Order:
             done = min(done + step, end)
             room = (most_bytes - size) * (done - start) / max(size, 1)
             step = int(max(1, min(2 * step, room)))
-        # The tracks may all be between two blocks.
-        parts = [found[block][0] for block in sorted(found)] or [pa.table({})]
-        return tables.joined(parts), size, done
+        return tables.gathered([found[block][0] for block in sorted(found)], size), done
 
     def _track_count(self, runs: Runs) -> int:
         if not self._shuffle:

@@ -6,12 +6,14 @@ A table has one unparsed RECORD for each example, or else a column for each fiel
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfpp.data.formats.base import end_to_end, split_at
 from tfpp.data.schema.arrays import whole
 
 RECORD = "record"
@@ -22,6 +24,40 @@ FILE, PLACE = "file", "place"
 # The number of its line, row or record. One below 1 is not known yet; see `Source.numbers`.
 NUMBER = "number"
 ORIGIN = (FILE, PLACE, NUMBER)
+
+_LONG_RECORD_BYTES = 1024
+
+
+class Examples(NamedTuple):
+    """Examples that can be taken in any order."""
+
+    count: int  # type: ignore[assignment]
+    content_bytes: int
+    take: Callable[[np.ndarray], pa.Table]
+
+
+def gathered(tables: Sequence[pa.Table], size: int) -> Examples:
+    """Holds the rows of several tables, whose `content_bytes` add up to `size`.
+
+    Long records stay in their blocks, since copying a window costs a fifth of tokenizing it.
+    """
+    tables = [table for table in tables if len(table)]
+    count = sum(map(len, tables))
+    if not count or RECORD not in tables[0].column_names or size < count * _LONG_RECORD_BYTES:
+        return Examples(count, size, joined(tables or [pa.table({})]).take)
+    origins = joined([table.select(ORIGIN) for table in tables])
+    buffers, bounds = zip(*(end_to_end(whole(table[RECORD])) for table in tables))
+    views, sizes = list(map(memoryview, buffers)), np.concatenate(list(map(np.diff, bounds)))
+    starts = np.concatenate([offsets[:-1] for offsets in bounds])
+    blocks = np.repeat(np.arange(len(tables)), list(map(len, tables)))
+
+    def take(rows: np.ndarray) -> pa.Table:
+        places = (part[rows].tolist() for part in (blocks, starts, sizes))
+        data = b"".join([views[block][at : at + length] for block, at, length in zip(*places)])
+        records = split_at(data, np.concatenate([[0], np.cumsum(sizes[rows])]))
+        return origins.take(rows).add_column(0, RECORD, records)
+
+    return Examples(count, size, take)
 
 
 def joined(tables: Sequence[pa.Table]) -> pa.Table:
