@@ -9,6 +9,7 @@ import tensorflow as tf
 import tfpp
 from tests.images.chats import gemma, qwen, smolvlm
 from tests.images.files import picture, saved
+from tfpp.cli.main import main
 
 CHATS = 60
 
@@ -129,6 +130,18 @@ def test_each_host_decodes_only_its_own_images(sample, tmp_path):
         tfpp.iterate(inputs, host_index=1, host_count=2) as other,
     ):
         list(other)
+
+
+@pytest.mark.slow
+def test_prepared_chats_are_cut_and_packed_later(sample, tmp_path):
+    model, inputs = (
+        smolvlm(),
+        config(smolvlm(), sample, "truncate(4000)|pack(4000, max_patches=32)"),
+    )
+    first, cut, rest = inputs["pp"].partition("|truncate")
+    assert main(["prepare", "--pp", first, inputs["data"], "-o", str(tmp_path / "ready")]) == 0
+    batches = tfpp.load_eval({**inputs, "data": str(tmp_path / "ready"), "pp": cut[1:] + rest})
+    assert check_rows(model, sample, rows_of(batches.as_numpy_iterator())) == list(range(CHATS))
 
 
 def test_a_chat_above_a_budget_is_an_error(sample):

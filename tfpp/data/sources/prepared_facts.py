@@ -16,7 +16,7 @@ from tfpp.graph.tensors import Features
 from tfpp.op import Facts, Map, Padding
 from tfpp.op.building import Known
 from tfpp.op.effects import Bounds, Event, longest
-from tfpp.op.facts import HIDDEN, Encoding, is_hidden
+from tfpp.op.facts import HIDDEN, Encoding, Images, is_hidden
 from tfpp.op.models import read_tokenizer
 from tfpp.plan.plan import Plan
 from tfpp.plan.steps import Step
@@ -39,6 +39,7 @@ def carrying_hidden(plan: Plan) -> Plan:
     def wanted(keys: Any) -> Iterator[Any]:
         for facts in map(known.__getitem__, keys):
             yield from [facts.segments] if facts.is_packed else Padding(facts).reads
+            yield from filter(is_hidden, facts.aligned)
         for encoding in filter(None, (facts.encoding for _, facts in known.items())):
             yield from (encoding.gaps, encoding.split_words)
 
@@ -63,7 +64,9 @@ def described(known: Known) -> tuple[Record, dict[str, bytes]]:
         for index, tokenizer in enumerate(tokenizers)
         for name, data in _files_of(tokenizer)
     }
-    features = {key: _record(known[key], tokenizers) for key in sorted(known.features)}
+    features = {
+        _stored_name(key): _record(known[key], tokenizers) for key in sorted(known.features)
+    }
     record = {
         "facts": features,
         "token_key": known.token_key,
@@ -98,12 +101,14 @@ def _files_of(tokenizer: Tokenizer) -> list[tuple[str, bytes]]:
 def _record(facts: Facts, tokenizers: list[Tokenizer]) -> Record:
     most, encoding = longest(facts.history), facts.encoding
     hidden = {n: _stored_name(getattr(encoding, n)) for n in ("gaps", "split_words") if encoding}
+    images = facts.images and facts.images.replace(marks=_stored_name(facts.images.marks))
     return {
+        **({"images": dataclasses.asdict(images)} if images else {}),
         "tokenizer": tokenizers.index(facts.tokenizer) if facts.tokenizer else None,
         # For readers without tfpp. The tokenizer and `ids` say the same.
         "special_ids": dict(sorted(facts.roles.items())),
         "ids": facts.ids,
-        "aligned": facts.aligned,
+        "aligned": list(map(_stored_name, facts.aligned)),
         "segments": _stored_name(facts.segments),
         "encoding": encoding and {**dataclasses.asdict(encoding), **hidden},
         "longest": None if most == math.inf else most,
@@ -119,6 +124,7 @@ def _facts(key: str, record: Record, tokenizers: Mapping[int, Tokenizer]) -> Fac
         aligned=tuple(record["aligned"]),
         segments=record["segments"],
         encoding=encoding and Encoding(**{**encoding, "texts": tuple(encoding["texts"])}),
+        images=Images(**record["images"]) if "images" in record else None,
         history=() if most is None else (Event("tfpp prepare", Bounds(key, most)),),
         **{name: record[name] for name in _PLAIN},
     )
