@@ -108,7 +108,7 @@ class TokenSource(Source):
         for file in files:
             stop = min(file.tokens, _MOST_TOKENS_WITHOUT_EOS - searched)
             end = file.after_eos(0, stop)
-            if end and file.read([end - 1], [end])[0] == file.eos:
+            if end and file.read(end - 1, end)[0] == file.eos:
                 return
             searched += stop
         if files:

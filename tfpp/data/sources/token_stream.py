@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tfpp.data.formats.tokens.readers import TOKEN_BYTES, TokensReader
+from tfpp.data.formats.tokens.token_file import TokenFile
 from tfpp.data.sources.source import Source
 from tfpp.data.sources.tables import FILE, NUMBER, PLACE
 from tfpp.data.sources.token_files import token_files_of
@@ -42,34 +45,32 @@ class TokenStream:
         self._shifts = stops - self._ends
         self.count = int(self._ends[-1])
         self.content_bytes = TOKEN_BYTES * self.count
+        self._uses_eos = np.array([file.eos is not None for file in self._files])
+        self._eos = self._files[int(self._uses_eos.argmax())].eos
         if not self.count:
             raise ConfigError(f"there are no tokens in {source.label}.")
 
     def read(self, starts: np.ndarray, stops: np.ndarray, *, finds_origins: bool) -> Stretches:
         """Reads ranges that are not empty, and nothing else."""
         files, starts, stops = self._within_files(starts, stops)
-        sizes = stops - starts
-        places = np.cumsum(sizes) - sizes
-        tokens = np.empty(int(sizes.sum()), np.int32)
-        order = np.lexsort((starts, files))
-        # Requests to a remote store are made at the same time, one for each range.
-        is_new = (np.diff(files[order]) > 0) | self._source.is_remote
-
-        def read_some(chosen: np.ndarray) -> np.ndarray:
-            file, ranges = self._files[files[chosen[0]]], (starts[chosen], stops[chosen])
-            bounds = [part.tolist() for part in ranges]
-            found = file.read(*bounds)
-            inside = file.starts_within(bounds[0], bounds[1], found)
+        places = np.cumsum(stops - starts) - (stops - starts)
+        opened = [self._files[number] for number in files.tolist()]
+        ranges = list(zip(opened, starts.tolist(), stops.tolist()))
+        # A row takes a few microseconds, so all but the reading itself is done for all at once.
+        parts, listed = zip(*self._source.for_each(_read, ranges))
+        for file in set(opened):
             file.check_unchanged()
-            ends = np.cumsum(sizes[chosen])
-            firsts = ends - sizes[chosen]
-            for place, first, end in zip(places[chosen].tolist(), firsts.tolist(), ends.tolist()):
-                tokens[place : place + end - first] = found[first:end]
-            inside = inside[inside < len(found)]
-            return inside + (places[chosen] - firsts)[np.searchsorted(ends, inside, "right")]
-
-        parts = self._source.for_each(read_some, np.split(order, np.flatnonzero(is_new) + 1))
-        begins = np.unique(np.concatenate([places, *parts]))
+        stored = np.concatenate(parts)
+        if not self._files[0].are_ids(stored):
+            for file, start, stop in ranges:
+                file.read(start, stop)  # It names the token.
+        tokens = stored.astype(np.int32)
+        shifts = np.repeat(places - starts, list(map(len, listed)))
+        found = [places, np.fromiter(itertools.chain.from_iterable(listed), np.int64) + shifts]
+        if self._eos is not None:
+            after = np.flatnonzero(tokens[:-1] == self._eos) + 1
+            found.append(after[self._uses_eos[files[np.searchsorted(places, after, "right") - 1]]])
+        begins = np.unique(np.concatenate(found))
         if not finds_origins:
             return Stretches(tokens, begins, None)
         owners = np.searchsorted(places, begins, "right") - 1
@@ -92,6 +93,12 @@ class TokenStream:
             here = files == file
             numbers[here] = reader.numbers_at(self._source.files[file], places[here])
         return pa.table({FILE: files, PLACE: numbers, NUMBER: numbers})
+
+
+def _read(part: tuple[TokenFile, int, int]) -> tuple[np.ndarray, Sequence[int]]:
+    """Returns a range of a file, and the documents that its index says start inside the range."""
+    file, start, stop = part
+    return file.unchecked(start, stop), file.starts.between(start, stop) if file.starts else ()
 
 
 def spread(firsts: np.ndarray, lasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -37,13 +37,31 @@ class DocumentStarts:
 
     def before(self, token: int) -> int:
         """Returns how many entries are below `token`."""
+        page = self._page_for(token)
+        return page * _PAGE_ENTRIES + bisect.bisect_left(_page(self, page), token)
+
+    def between(self, start: int, stop: int) -> list[int]:
+        """Returns the entries above `start` and below `stop`, which is at most the last entry."""
+        found: list[int] = []
+        page = self._page_for(start + 1)
+        while True:
+            entries = _page(self, page)
+            first = bisect.bisect_right(entries, start)
+            last = bisect.bisect_left(entries, stop, first)
+            found += entries[first:last]
+            if last < len(entries):
+                return found
+            page += 1
+
+    def _page_for(self, token: int) -> int:
+        """Returns the last page that begins below `token`, or else the first page."""
         low, high, firsts = 0, self.count // _PAGE_ENTRIES, self._first_of_page
         while low < high:
             page = (low + high + 1) // 2
             if page not in firsts:
                 firsts[page] = int(self.load(page * _PAGE_ENTRIES, page * _PAGE_ENTRIES + 1)[0])
             low, high = (page, high) if firsts[page] < token else (low, page - 1)
-        return low * _PAGE_ENTRIES + bisect.bisect_left(_page(self, low), token)
+        return low
 
 
 @functools.lru_cache(maxsize=_MOST_HELD_PAGES)

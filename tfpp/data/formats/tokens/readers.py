@@ -144,4 +144,4 @@ def _read(file: TokenFile, start: int, stop: int) -> np.ndarray:
             "eos, or start the ops of `load` with pack(N, split=True), which reads only rows.",
             "token",
         )
-    return file.read([start], [stop])
+    return file.read(start, stop)

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
-
 import numpy as np
 
 from tfpp.data.files.file import File
@@ -50,41 +47,32 @@ class TokenFile:
             self._check_dtype_is_plausible()
         self.eos, self.starts = self._documents(options)
 
-    def read(self, starts: Sequence[int], stops: Sequence[int]) -> np.ndarray:
-        """Returns some ranges of tokens, end to end, as int32s."""
-        tokens = self._stored(starts, stops)
-        limit = self._vocabulary_size or 2**31
-        is_safe = self.dtype.kind == "u" and np.iinfo(self.dtype).max < limit
-        if len(tokens) and not is_safe and not 0 <= tokens.min() <= int(tokens.max()) < limit:
-            bad = int(np.argmax((tokens < 0) | (tokens.astype(np.int64) >= limit)))
-            ranges = itertools.chain.from_iterable(map(range, starts, stops))
-            place = next(itertools.islice(ranges, bad, None))
-            ids = f"one of the model's {limit:,} ids" if self._vocabulary_size else "a token id"
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Returns a range of the tokens as int32s."""
+        tokens = self.unchecked(start, stop)
+        if not self.are_ids(tokens):
+            size = self._vocabulary_size
+            bad = int(np.argmax((tokens < 0) | (tokens.astype(np.uint64) >= (size or 2**31))))
+            ids = f"one of the model's {size:,} ids" if size else "a token id"
             cause = f"{tokens[bad]} is not {ids}. The dtype or the model may be wrong."
-            raise self.file.error(place + 1, cause, "token")
+            raise self.file.error(start + bad + 1, cause, "token")
         return tokens.astype(np.int32)
 
-    def starts_within(
-        self, starts: Sequence[int], stops: Sequence[int], tokens: np.ndarray
-    ) -> np.ndarray:
-        """Takes what `read` took and gave. Returns places in `tokens` at which a document starts.
+    def unchecked(self, start: int, stop: int) -> np.ndarray:
+        """Returns a range of the tokens as they are stored."""
+        size = self.dtype.itemsize
+        data = self.file.read(self._header.offset + start * size, (stop - start) * size)
+        return np.frombuffer(data, self.dtype)
 
-        The start and the end of a range may be among them or not.
-        """
-        if self.starts is None:
-            return np.flatnonzero(tokens == self.eos) + 1
-        found, before = [], 0
-        for start, stop in zip(starts, stops):
-            inside = self.starts.entries(self.starts.before(start), self.starts.before(stop))
-            found += [place + before - start for place in inside]
-            before += stop - start
-        return np.array(found, np.int64)
+    def are_ids(self, tokens: np.ndarray) -> bool:
+        limit = self._vocabulary_size or 2**31
+        return int(tokens.min(initial=0)) >= 0 and int(tokens.max(initial=0)) < limit
 
     def after_eos(self, place: int, stop: int | None = None) -> int:
         """Returns the place after the first EOS from `place` on, or else `stop` or the end."""
         stop, step = self.tokens if stop is None else stop, _FIRST_SEARCHED_TOKENS
         while place < stop:
-            is_eos = self.read([place], [min(place + step, stop)]) == self.eos
+            is_eos = self.read(place, min(place + step, stop)) == self.eos
             if is_eos.any():
                 return place + int(is_eos.argmax()) + 1
             place, step = place + step, min(4 * step, _MOST_SEARCHED_TOKENS)
@@ -95,7 +83,7 @@ class TokenFile:
         if self.starts is not None:
             return self.starts.entries(document, document + 1)[0]
         for place in range(0, self.tokens, _MOST_SEARCHED_TOKENS) if document else ():
-            tokens = self.read([place], [min(place + _MOST_SEARCHED_TOKENS, self.tokens)])
+            tokens = self.read(place, min(place + _MOST_SEARCHED_TOKENS, self.tokens))
             ends = np.flatnonzero(tokens == self.eos)
             if document <= len(ends):
                 return place + int(ends[document - 1]) + 1
@@ -105,11 +93,6 @@ class TokenFile:
     def check_unchanged(self) -> None:
         for file in filter(None, (self.file, self._header.index)):
             file.check_unchanged()
-
-    def _stored(self, starts: Sequence[int], stops: Sequence[int]) -> np.ndarray:
-        read, offset, size = self.file.read, self._header.offset, self.dtype.itemsize
-        parts = [read(offset + a * size, (b - a) * size) for a, b in zip(starts, stops)]
-        return np.frombuffer(b"".join(parts), self.dtype)
 
     def _documents(self, options: ReadOptions) -> tuple[int | None, DocumentStarts | None]:
         if options.eos is False:
@@ -126,7 +109,7 @@ class TokenFile:
         return eos, None
 
     def _check_dtype_is_plausible(self) -> None:
-        sample = self._stored([0], [min(self.tokens, _SAMPLE_TOKENS)])
+        sample = self.unchecked(0, min(self.tokens, _SAMPLE_TOKENS))
         wrong = f"{self.file.label} does not look like {self.dtype.name}"
         if len(sample) and int(sample.max()) >= _IMPLAUSIBLE_ID:
             raise ConfigError(
