@@ -114,14 +114,13 @@ def test_empty_cells_and_totals_are_read_aloud(read):
     assert "line 4: this looks like a row of totals" in result.err
 
 
-def test_a_first_row_that_looks_like_data_is_read_as_the_header_aloud(read):
-    assert "line 1: this is read as the header" in read("a.csv", "good,1\nbad,0\n").err
+def test_a_header_with_a_known_name_may_hold_a_number(read):
     assert "warning" not in read("a.csv", "text,2024\nbad,0\n").err
 
 
-def test_a_stray_quote_in_a_table_of_one_column_is_read_aloud(read):
+def test_a_stray_quote_in_a_table_of_one_column_is_refused(read):
     content = 'text\nzero\n"one\ntwo\nthree"\nfour\n'
-    assert "a.tsv, line 3: a quote here joins several rows" in read("a.tsv", content).err
+    assert "a.tsv, line 3: a quote here joins several rows" in read("a.tsv", content).error
     assert len(read("a.tsv", content, "--noquotes").examples) == 5
     assert "warning" not in read("a.tsv", content, "--quotes").err
 
@@ -244,7 +243,7 @@ def test_globs_and_several_files_are_read_in_order(command, write):
     result = command("run", "--pp=", "--input=*.txt", "[c].csv")
     assert [example["text"] for example in result.examples] == ["a", "b", "c"]
     assert "no file matches *.tsv" in command("run", "--pp=", "*.tsv").error
-    assert "is a folder" in command("run", "--pp=", ".").error
+    assert "several formats" in command("run", "--pp=", ".").error
 
 
 def test_names_that_are_not_utf8(command, write, tmp_path):

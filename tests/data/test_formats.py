@@ -1,10 +1,13 @@
+import csv
 import gzip
 import json
 import random
 import re
 import sys
+import uuid
 
 import fsspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -12,6 +15,7 @@ import tensorflow as tf
 import zstandard
 
 import tfpp
+import tfpp.formats
 from tests import support
 from tests.data.saving import save, serialized
 from tfpp.data.files.names import expand_all
@@ -406,3 +410,121 @@ def test_the_iterator_of_read_is_saved_and_restored(tmp_path):
 def test_long_nested_texts_come_in_small_batches(tmp_path):
     saved = [{"messages": [{"role": "user", "content": "a" * 500_000}]}] * 40
     assert max(map(len, opened(save(tmp_path / "a.jsonl", saved)).tables(0))) == 1
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet", "tfrecord"])
+def test_a_field_that_comes_late_is_never_dropped_in_silence(tmp_path, kind):
+    early = save(tmp_path / f"a.{kind}", [{"n": 1}] * 1500, group=500)
+    files = [early, save(tmp_path / f"b.{kind}", [{"n": 2, "weight": 0.5}])]
+    for needs in (None, Needs(read={"n", "weight"})):
+        with pytest.raises(tfpp.ConfigError, match=rf"b\.{kind}, \w+ 1: .*'weight'"):
+            examples(files, needs=needs)
+    for passes in (True, False):
+        warnings, needs = [], Needs({"n"}, lambda *_, passes=passes: passes)
+        assert examples(files, needs=needs, warn=warnings.append)[-1] == {"n": 2}
+        assert ["['weight'] are left out" in text for text in warnings] == [True] * passes
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet", "tfrecord"])
+def test_an_integer_does_not_lose_digits_in_a_field_of_floats(tmp_path, kind):
+    early = [{"x": 0.5}] * 1000
+    if kind == "parquet":
+        pq.write_table(pa.table({"x": np.float32([0.5] * 1000)}), tmp_path / "a.parquet")
+    else:
+        save(tmp_path / f"a.{kind}", early)
+    save(tmp_path / f"b.{kind}", [{"x": 2**30}, {"x": 123456789}])
+    with pytest.raises(tfpp.ConfigError, match=r"2: 'x' holds 123456789, .* --fields x:float64"):
+        examples(tmp_path / f"*.{kind}")
+    assert examples(tmp_path / f"*.{kind}", fields="x:float64")[-1] == {"x": 123456789}
+
+
+def test_published_parquet_files():
+    path = support.published("parquet/repeated_no_annotation.parquet")
+    assert [row["id"] for row in read(path, ["id"])] == pq.read_table(path)["id"].to_pylist()
+    path = support.published("parquet/float16_nonzeros_and_nans.parquet")
+    with pytest.raises(tfpp.ConfigError, match="put x:float16=0 in"):
+        examples(path)
+    expected = [x or 0 for x in pq.read_table(path)["x"].to_pylist()]
+    np.testing.assert_array_equal(
+        [row["x"] for row in examples(path, fields="x:float16=0")], expected
+    )
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet"])
+def test_the_advice_for_a_null_in_a_list_works(tmp_path, kind):
+    path = save(tmp_path / f"a.{kind}", [{"x": [1, 2]}, {"x": [None, 1]}])
+    with pytest.raises(tfpp.ConfigError, match=r"2: .* --fields x:json\."):
+        examples(path)
+    assert examples(path, fields="x:json")[1] == {"x": b"[null, 1]"}
+
+
+def test_parquet_extension_types(tmp_path):
+    tensors, ids = np.arange(12, dtype=np.int8).reshape(2, 2, 3), [uuid.UUID(int=n) for n in (0, 7)]
+    columns = {
+        "id": pa.array([one.bytes for one in ids], pa.uuid()),
+        "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(tensors),
+        "half": np.float16([0.5, 2]),
+    }
+    pq.write_table(pa.table(columns), path := tmp_path / "a.parquet")
+    assert tfpp.read(path).element_spec["tensor"] == tf.TensorSpec([2, 3], tf.int8)
+    assert read(path) == [
+        {"id": str(one).encode(), "tensor": tensor.tolist(), "half": half}
+        for one, tensor, half in zip(ids, tensors, [0.5, 2])
+    ]
+
+
+@pytest.mark.parametrize("nest", [str, lambda text: [{"role": "user", "content": text}]])
+def test_parquet_is_cut_by_its_decoded_size(tmp_path, nest):
+    saved = [{"prompt": nest(str(n % 7) * 4000)} for n in range(3000)]
+    blocks = Blocks(opened(save(tmp_path / "a.parquet", saved, group=3000)))
+    tables = [blocks.read(index) for index in range(len(blocks))]
+    assert sum(map(len, tables)) == 3000
+    assert max(map(len, tables)) * 4000 < 1.5 * 2**20
+
+
+def test_a_table_does_not_change_the_limit_of_the_csv_module(tmp_path):
+    before = csv.field_size_limit()
+    (path := tmp_path / "a.csv").write_text(f"text\n{'a' * (before + 1)}\n")
+    assert len(examples(path)[0]["text"]) == before + 1
+    assert csv.field_size_limit() == before or sys.version_info < (3, 10)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "fixes"),
+    [
+        ("a.csv", "great film,1\nbad film,0\n", {"--columns": {"columns": "text,label"}}),
+        ("a.csv", "name,2020\na,1\nb,2\n", {"--header_line 1": {"header_line": 1}}),
+        ("a.tsv", 'text\n"one\ntwo"\n', {"--noquotes": {"quotes": False}}),
+        ("a.tsv", 'text\n"one\ntwo"\nthree\n', {"--quotes": {"quotes": True}}),
+    ],
+)
+def test_a_table_that_would_lose_rows_is_refused(tmp_path, name, content, fixes):
+    (path := tmp_path / name).write_text(content)
+    for flag, options in fixes.items():
+        with pytest.raises(tfpp.ConfigError, match=flag):
+            examples(path)
+        assert len(examples(path, **options)) == 2
+
+
+def test_a_reader_may_yield_numpy_arrays(tmp_path, monkeypatch):
+    saved = [
+        {"ids": np.arange(n, dtype=np.uint16), "grid": np.full((n, 2), n, np.float16)}
+        | {"x": np.float64(n), "ok": np.bool_(n), "words": np.array(["a"] * n, str)}
+        for n in range(4)
+    ]
+
+    class ArrayReader(tfpp.formats.Reader):
+        def blocks(self, file, count, first):
+            yield tfpp.formats.Block(enumerate(saved, 1))
+
+    monkeypatch.setitem(tfpp.Registry.global_registry(), "formats.arrays", ArrayReader)
+    (path := tmp_path / "a").write_text("x")
+    dtypes = {
+        key: spec.dtype for key, spec in tfpp.read(path, format="arrays").element_spec.items()
+    }
+    assert dtypes == dict(zip(saved[0], ["uint16", "float16", "float64", "bool", "string"]))
+    expected = [support.plain({**row, "words": row["words"].astype(bytes)}) for row in saved]
+    assert read(path, format="arrays") == expected
+    saved.append({**saved[1], "ids": np.array([-1])})
+    with pytest.raises(tfpp.ConfigError, match="row 5: 'ids' holds a number that does not fit"):
+        examples(path, format="arrays")

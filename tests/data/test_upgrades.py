@@ -83,3 +83,15 @@ def test_a_position_of_packed_rows_goes_on():
     assert batches[0]["_position"][0, 1] == stored["next"][0]["_position"][0][6]
     coming = {int(t) for batch in batches for t in batch["mlm_targets"].flat}
     assert {t for batch in stored["next"] for t in np.ravel(batch["mlm_targets"])} - coming <= {0}
+
+
+def test_parquet_that_is_now_cut_into_smaller_blocks(tmp_path, monkeypatch):
+    with tarfile.open(FIXTURES / "version1-parquet.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    run = json.loads((tmp_path / "run.json").read_text())
+    iterator = iter(tfpp.read("a.parquet"))
+    tf.train.Checkpoint(data=iterator).read("read")
+    assert [int(example["n"]) for example in iterator] == list(range(run["read"], 600))
+    batches = take(tfpp.iterate(run["config"], seed=5, start=run["position"]), 60)
+    assert {*run["seen"], *(n for batch in batches for n in batch["n"])} == set(range(600))

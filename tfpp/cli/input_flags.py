@@ -10,13 +10,14 @@ import select
 import shlex
 import stat
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from absl import flags as absl_flags
 
 from tfpp.cli import terminal
 from tfpp_registry import ConfigError
 from tfpp_registry.language import parse
+from tfpp_registry.registry import temporary_ops
 
 if TYPE_CHECKING:
     from tfpp.cli.pipeline_flags import Pipeline
@@ -30,15 +31,21 @@ def define(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_multi_string(
         "input",
         None,
-        "A .txt, .jsonl, .csv, .tsv, .parquet, .tfrecord or .array_record file, a glob, or - for "
-        "standard input. Can be repeated. Default: the config's input.data.",
+        "A file such as .txt, .jsonl, .csv, .parquet, .tfrecord or .tar, a folder, a glob, or - "
+        "for standard input. Can be repeated. Default: the config's input.data.",
         flag_values=flags,
     )
     absl_flags.DEFINE_string(
         "format",
         None,
-        "txt, jsonl, csv, tsv, parquet, tfrecord or array_record. Default: by the file's name, and "
-        "jsonl for standard input.",
+        "txt, jsonl, json, csv, tsv, parquet, tfrecord, array_record, webdataset, image_folder, "
+        "megatron or tokens. Default: by the file's name, and JSON for standard input.",
+        flag_values=flags,
+    )
+    absl_flags.DEFINE_string(
+        "split",
+        None,
+        "A part of the examples, such as '[:1000]', or of a folder 'train[:99%]'.",
         flag_values=flags,
     )
     absl_flags.DEFINE_list(
@@ -94,7 +101,7 @@ def read_options(flags: absl_flags.FlagValues, pp: str) -> ReadOptions:
 
 
 def names_input(flags: absl_flags.FlagValues, pipeline: Pipeline) -> bool:
-    return bool(flags.input) or _has_files(pipeline.data)
+    return bool(flags.input) or pipeline.data is not None
 
 
 def sources(
@@ -104,19 +111,21 @@ def sources(
     from tfpp.data.formats.options import ALL_OPTION_NAMES
     from tfpp.data.loading.config import SourceConfig, read_sources
 
-    if flags.input or not _has_files(pipeline.data) or (takes_pipe and _is_piped()):
+    if flags.input or pipeline.data is None or (takes_pipe and _is_piped()):
         if not flags.input and sys.stdin.isatty():
             raise ConfigError("there is no input. Name a file with --input, or pipe one in.")
         options = read_options(flags, pipeline.pp)
-        return [SourceConfig("", flags.input or ["-"], pipeline.pp, options)]
+        return [SourceConfig("", flags.input or ["-"], pipeline.pp, options, split=flags.split)]
     found = []
-    for source in read_sources(pipeline.data, pipeline.pp, pipeline.epochs):
+    for source in read_sources(pipeline.data, pipeline.pp, pipeline.epochs, pipeline.section):
         if source.weights and not any(weight for _, weight in source.weights):
             continue
         unset = [name for name in ALL_OPTION_NAMES if not flags[name].present]
-        from_config = {name: getattr(source.options, name) for name in unset}
+        from_config = {name: getattr(source.options, name) for name in [*unset, "skip_decode"]}
         options = dataclasses.replace(read_options(flags, source.pp), **from_config)
-        found.append(dataclasses.replace(source, options=options))
+        found.append(
+            dataclasses.replace(source, options=options, split=flags.split or source.split)
+        )
     return found
 
 
@@ -125,7 +134,8 @@ def plan_for(source: SourceConfig, engine: str) -> Plan:
     from tfpp.plan.build import build_plan
 
     facts = known_facts(source.files, source.options)
-    return build_plan(source.pp, engine=engine, facts=facts, in_process=True)
+    with temporary_ops(**source.ops):
+        return build_plan(source.pp, engine=engine, facts=facts, in_process=True)
 
 
 def open_inputs(source: SourceConfig, plan: Plan, batch_size: int) -> Inputs:
@@ -155,13 +165,6 @@ def announce(source: SourceConfig) -> None:
     """Heads the part of a report that is about one source of a mixture."""
     if source.name:
         terminal.console().print(f"== {terminal.printable(source.name)} ==", style="bold cyan")
-
-
-def _has_files(data: Any) -> bool:
-    """In big_vision's configs, data names a dataset and a split instead."""
-    return data is not None and not (
-        hasattr(data, "keys") and {*data.keys()} & {"split", "files"} == {"split"}
-    )
 
 
 def _is_piped() -> bool:

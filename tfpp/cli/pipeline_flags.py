@@ -83,6 +83,8 @@ def read_config(flag: str) -> dict[str, Any]:
         "epochs": entry(section, "epochs"),
         "section": section,
     }
+    if settings["pp"] is None and hasattr(settings["data"], "keys"):
+        settings["pp"] = ""  # Each source of a mixture may have all its ops itself.
     if not isinstance(settings["pp"], str):
         raise ConfigError(f"{path}: get_config must return a config whose input.pp is a string.")
     for name in ("batch_size", "seed"):

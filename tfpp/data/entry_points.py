@@ -77,7 +77,12 @@ def load(
 
 
 def load_eval(
-    config: Any, *, seed: int = 0, host_index: int = 0, host_count: int = 1
+    config: Any,
+    *,
+    seed: int = 0,
+    host_index: int = 0,
+    host_count: int = 1,
+    batch_size: int | None = None,
 ) -> tf.data.Dataset:
     """Returns one host's share of every row of a config's `input`, once and in order.
 
@@ -85,12 +90,13 @@ def load_eval(
     many full batches. Filler rows hold zeros, and the bool `_mask` is false on them.
 
     Args:
-        config: The `input` section of a config.
+        config: The `input` section of a config, or one of big_vision's evaluators.
         seed: The seed of random ops.
         host_index: Which part of each global batch this host takes, from 0.
         host_count: The number of parts. It must divide the batch size.
+        batch_size: That of all hosts together, in place of the config's. Evaluators often lack one.
     """
-    chosen = read_input(config)
+    chosen = read_input(config, batch_size)
     places = chosen.rows_of_host(host_index, host_count)
     sources = [dataclasses.replace(source, weights=None, epochs=1) for source in chosen.sources]
     chosen = dataclasses.replace(chosen, sources=sources, shuffle=False, in_turn=True)

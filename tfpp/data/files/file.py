@@ -164,6 +164,15 @@ class File:
                 yield self.read(start, end - start), True
 
 
+def read_whole(path: str) -> bytes:
+    """Returns the bytes of a small file, with as few requests as can be."""
+    try:
+        with systems.open_ranges(path) as stream:
+            return stream.read()
+    except OSError as error:
+        raise ReadError(f"cannot read {path}: {error}") from error
+
+
 class _Stream(io.RawIOBase):
     def __init__(self, file: File) -> None:
         self._file, self._place = file, 0

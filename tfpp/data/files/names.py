@@ -1,20 +1,32 @@
-"""File names: globs, extensions and shards."""
+"""File names: globs, braces, extensions and shards."""
 
 from __future__ import annotations
 
 import fnmatch
+import functools
 import glob
 import os
 import re
 from collections.abc import Iterator
-from typing import Any, Union
+from typing import Any, Callable, Union
 
-from tfpp.data.files import systems
+from tfpp.data.files import shards, systems
 from tfpp_registry import ConfigError
 
 STANDARD_STREAM = "-"
 PathLike = Union[str, "os.PathLike[str]"]
 
+IMAGE_EXTENSIONS = ("jpg", "jpeg", "png", "webp", "gif", "bmp", "ppm", "pgm", "tif", "tiff", "avif")
+
+_Entries = Callable[[str], dict[str, bool]]
+
+_DIGITS = "[0-9]" * 5
+_MOST_NAMES_IN_BRACES = 10**6
+_BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
+_SHARD_COUNT = re.compile(r"(.*)@(\d+|\*)(\.[^/@]*)?")
+# What Spark and Hadoop leave among the files that they write.
+_MARKER = re.compile(r"_(SUCCESS|metadata|common_metadata|(started|committed)_\w+)")
+# As tfpp names the shards that it writes.
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=[^/]*$)")
 _COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|zz|zlib|xz|bz2)$")
 _EXTENSIONS = re.compile(r"(\.[^./]+)?(\.gz)?$", re.IGNORECASE)
@@ -28,8 +40,23 @@ class NoFileError(ConfigError):
 
 def extension(path: str) -> str:
     """Returns "jsonl" for a.jsonl, A.JSONL.GZ or a.jsonl-00000-of-00002.zst."""
-    name = _COMPRESSED.sub("", _SHARD.sub("", path).lower())
+    name = _COMPRESSED.sub("", shards.COUNTED.sub("", path).lower())
     return os.path.splitext(name)[1][1:]
+
+
+def is_image(path: str) -> bool:
+    return path.rpartition(".")[2].lower() in IMAGE_EXTENSIONS
+
+
+def is_hidden(name: str) -> bool:
+    """Whether wildcards and folders pass over a name."""
+    return name.startswith(".") or (name.startswith("_") and bool(_MARKER.fullmatch(name)))
+
+
+def files_under(folder: str) -> dict[str, int]:
+    """Returns the size of each file at any depth, by its path from the folder, in order."""
+    sizes = systems.sizes_under(folder)
+    return {path: sizes[path] for path in sorted(sizes) if not any(map(is_hidden, path.split("/")))}
 
 
 def shard_names(path: str, count: int) -> list[str]:
@@ -42,9 +69,7 @@ def shard_names(path: str, count: int) -> list[str]:
 
 def existing_shards(path: str) -> list[str]:
     """Returns the files that are shards of `path`, of any count."""
-    stem, extensions = _split(path)
-    digits = "[0-9]" * 5
-    return _glob(f"{glob.escape(stem)}-{digits}-of-{digits}{glob.escape(extensions)}")
+    return _glob(_shards_glob(path), systems.entries)
 
 
 def are_all_shards(files: list[str]) -> bool:
@@ -52,29 +77,88 @@ def are_all_shards(files: list[str]) -> bool:
     return files == shard_names(_SHARD.sub("", files[0]), len(files))
 
 
+def as_list(patterns: Any) -> list[str]:
+    """Returns a name, or each of a list of names, as a string."""
+    listed = patterns if isinstance(patterns, (list, tuple)) else [patterns]
+    if not listed or not all(isinstance(name, (str, os.PathLike)) for name in listed):
+        raise ConfigError(f"name the files with a path, a glob or a list of these: {patterns!r}.")
+    return [os.path.expanduser(name) for name in listed]
+
+
 def expand_all(patterns: Any) -> list[str]:
     """Expands a pattern or a list of them. "-" stays."""
-    patterns = [patterns] if isinstance(patterns, (str, os.PathLike)) else patterns
-    if not isinstance(patterns, (list, tuple)) or not patterns:
-        raise ConfigError(f"name the files with a path, a glob or a list of these: {patterns!r}.")
-    names = map(os.fspath, patterns)
+    names = as_list(patterns)
     return [f for name in names for f in ([name] if name == STANDARD_STREAM else expand(name))]
 
 
 def expand(pattern: str) -> list[str]:
-    """Returns the files that a path, a glob or the name of a sharded output stands for."""
-    pattern = os.path.expanduser(pattern)
+    """Returns the files that a path, a glob, braces or the name of some shards stands for."""
     found = systems.status(pattern)
     if found and found.is_folder:
-        example = os.path.join(pattern, "*.jsonl")
+        example = os.path.join(pattern, "*.tfrecord")
         raise ConfigError(f"{pattern} is a folder; name its files with a glob such as {example!r}.")
     if found:
         return [pattern]
-    files = _glob(pattern) or existing_shards(pattern)
-    if not files:
-        raise NoFileError(pattern)
-    _check_no_shard_is_missing(files, pattern)
-    return files
+    # Braces may stand for thousands of names in one remote folder.
+    entries = functools.cache(systems.entries)
+    files = []
+    for name in _without_braces(pattern):
+        folder, base = name[: name.rfind("/") + 1], os.path.basename(name)
+        if not glob.has_magic(folder) and entries(folder).get(base) is False:
+            files.append(name)
+            continue
+        matches = ((one, _glob(one, entries)) for one in _spellings(name))
+        spelling, found_files = next((pair for pair in matches if pair[1]), (name, []))
+        if not found_files:
+            if name == pattern:
+                raise NoFileError(pattern)
+            raise ConfigError(f"{pattern} is incomplete: {name} is missing.")
+        shards.check_complete(found_files, pattern, os.path.basename(spelling))
+        files += found_files
+    return list(dict.fromkeys(files))
+
+
+def _without_braces(pattern: str) -> list[str]:
+    """Expands {00..12} and {a,b} as a shell does."""
+    done, pending = [], [pattern]
+    while pending:
+        name = pending.pop()
+        match = _BRACES.search(name)
+        if match is None:
+            done.append(name)
+            continue
+        first, last, listed = match.groups()
+        parts: Any = listed and listed.split(",")
+        if listed is None:
+            step = 1 if int(first) <= int(last) else -1
+            parts = range(int(first), int(last) + step, step)
+            is_padded = any(len(bound) > 1 and bound[0] == "0" for bound in (first, last))
+        if (
+            len(done) + len(pending) + len(parts[: _MOST_NAMES_IN_BRACES + 1])
+            > _MOST_NAMES_IN_BRACES
+        ):
+            raise ConfigError(f"{pattern} stands for over {_MOST_NAMES_IN_BRACES:,} names.")
+        width = max(len(first), len(last)) if listed is None and is_padded else 0
+        before, after = name[: match.start()], name[match.end() :]
+        pending += [before + str(part).zfill(width) + after for part in reversed(parts)]
+    return done
+
+
+def _spellings(name: str) -> Iterator[str]:
+    """Yields the globs that a name may stand for: itself, and then its shards."""
+    yield name
+    if sharded := _SHARD_COUNT.fullmatch(name):
+        start, count, end = sharded.groups("")
+        mark = f"-[0-9]*-of-{_DIGITS if count == '*' else count.zfill(5)}"
+        yield start + mark + end
+        yield mark.join(_split(start + end))
+    else:
+        yield _shards_glob(name)
+        yield f"{glob.escape(name)}-{_DIGITS}-of-{_DIGITS}"
+
+
+def _shards_glob(path: str) -> str:
+    return f"-{_DIGITS}-of-{_DIGITS}".join(map(glob.escape, _split(path)))
 
 
 def _split(path: str) -> tuple[str, str]:
@@ -82,34 +166,36 @@ def _split(path: str) -> tuple[str, str]:
     return stem, path[len(stem) :]
 
 
-def _glob(pattern: str) -> list[str]:
+def _glob(pattern: str, entries: _Entries) -> list[str]:
     plain = re.split(r"[*?[]", pattern, maxsplit=1)[0]
     folder = plain[: plain.rfind("/") + 1]
-    return sorted(set(_matches(folder, pattern[len(folder) :].split("/"))))
+    matches = _matches(folder, tuple(pattern[len(folder) :].split("/")), entries, set())
+    return sorted(matches)
 
 
-def _matches(folder: str, parts: list[str]) -> Iterator[str]:
+def _matches(
+    folder: str, parts: tuple[str, ...], entries: _Entries, seen: set[Any]
+) -> Iterator[str]:
     """As in a shell, `**` stands for any folders, and no wildcard matches a leading dot."""
-    first, *rest = parts
+    # A link, or a second `**`, leads to the same folder again.
+    visit = folder if systems.is_remote(folder) else os.path.realpath(folder), parts
+    if visit in seen:
+        return
+    seen.add(visit)
+    first, rest = parts[0], parts[1:]
     if first == "**":
-        yield from _matches(folder, rest or ["*"])
+        yield from _matches(folder, rest or ("*",), entries, seen)
         rest = parts
     elif first in ("", ".", "..") and rest:
-        yield from _matches(f"{folder}{first}/", rest)
-    for name, is_folder in systems.entries(folder).items():
-        is_hidden = name.startswith(".") and not first.startswith(".")
-        if fnmatch.fnmatchcase(name, first) and not is_hidden and is_folder == bool(rest):
-            yield from _matches(f"{folder}{name}/", rest) if rest else [folder + name]
-
-
-def _check_no_shard_is_missing(files: list[str], pattern: str) -> None:
-    """A pattern may pick some shards on purpose, but must get every one that it would match."""
-    present = set(files)
-    first_shards = {_SHARD.sub(r"-00000-of-\2", file) for file in files if _SHARD.search(file)}
-    for first in sorted(first_shards):
-        count = int(_SHARD.findall(first)[0][1])
-        for index in range(count):
-            shard = _SHARD.sub(rf"-{index:05}-of-\2", first)
-            is_wanted = fnmatch.fnmatch(shard, pattern) or _SHARD.sub("", shard) == pattern
-            if is_wanted and shard not in present:
-                raise ConfigError(f"{pattern} is incomplete: the shard {shard} is missing.")
+        yield from _matches(f"{folder}{first}/", rest, entries, seen)
+    names = [
+        name
+        for name, is_folder in entries(folder).items()
+        if is_folder == bool(rest) and fnmatch.fnmatchcase(name, first)
+        if not is_hidden(name) or first[:1] == name[:1]
+    ]
+    if not rest:
+        yield from (folder + name for name in names)
+        return
+    for name in sorted(names, key=lambda name: os.path.islink(folder + name)):
+        yield from _matches(f"{folder}{name}/", rest, entries, seen)

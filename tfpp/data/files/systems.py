@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import os
 import stat
@@ -71,6 +72,30 @@ def entries(folder: str) -> dict[str, bool]:
     system, name = resolve(folder)
     infos = system.get_file_info(pyarrow.fs.FileSelector(name))
     return dict(sorted((info.base_name, not info.is_file) for info in infos))
+
+
+def sizes_under(folder: str) -> dict[str, int]:
+    """Returns the size of each file at any depth, by its path from the folder."""
+    if is_remote(folder):
+        system, name = resolve(folder)
+        infos = system.get_file_info(pyarrow.fs.FileSelector(name, recursive=True))
+        start = len(name.strip("/")) + 1
+        return {info.path.lstrip("/")[start:]: info.size for info in infos if info.is_file}
+    sizes, seen = {}, set()
+    # Links wait until the end, so that a folder which one leads to is found under its own name.
+    pending = collections.deque([""])
+    while pending:
+        inside = pending.popleft()
+        if (real := os.path.realpath(os.path.join(folder, inside))) in seen:
+            continue
+        seen.add(real)
+        for entry in sorted(os.scandir(real), key=lambda entry: entry.name):
+            if entry.is_dir():
+                add = pending.append if entry.is_symlink() else pending.appendleft
+                add(f"{inside}{entry.name}/")
+            else:  # A broken link is found when it is read.
+                sizes[inside + entry.name] = entry.stat().st_size if entry.is_file() else 0
+    return sizes
 
 
 def open_ranges(path: str) -> pa.NativeFile:

@@ -37,7 +37,8 @@ class JsonLinesReader(LineReader):
             return None
         fields = [*_arrow_type(types), *((name, pa.null()) for name in types.unseen)]
         # pyarrow has one rule for unknown fields at every depth.
-        rule = "error" if types.closed else "infer" if _has_closed_object(types) else "ignore"
+        is_watched = self._passed_over is not None or _has_closed_object(types)
+        rule = "error" if types.closed else "infer" if is_watched else "ignore"
         try:
             table = pyarrow.json.read_json(
                 pa.BufferReader(data),
@@ -46,7 +47,9 @@ class JsonLinesReader(LineReader):
             )
         except (pa.ArrowException, UnicodeError):
             return None
-        return from_arrow.arrays(table, types) if table.num_rows == len(records) else None
+        if table.num_rows != len(records) or self._has_news(from_arrow.filled(table), types):
+            return None
+        return from_arrow.arrays(table, types)
 
 
 def _are_in_braces(data: pa.Buffer, bounds: np.ndarray) -> bool:
@@ -98,6 +101,5 @@ def _parse(line: str) -> dict[str, Any] | Exception:
         if isinstance(example, dict):
             return example
         cause = "this is not an object."
-    fixes = {"[": "; `jq -c '.[]'` converts an array", "{": ""}
-    fix = fixes.get(line.lstrip()[0], "; for plain text, pass --format txt")
+    fix = "; for plain text, pass --format txt" if line.lstrip()[0] not in "[{" else ""
     return ValueError(f"{cause} JSON Lines has one JSON object on each line{fix}.")

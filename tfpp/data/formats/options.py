@@ -6,7 +6,7 @@ import dataclasses
 import logging
 import numbers
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Callable
 
 import numpy as np
@@ -37,6 +37,10 @@ class ReadOptions:
     # What that model says, filled in as the source is opened.
     vocabulary_size: int | None = None
     model_eos: int | None = None
+    # For a TFDS folder: the top-level features whose images stay encoded. None stands for all.
+    skip_decode: Sequence[str] | None = None
+    # The columns that folders such as lang=en/ give each file, by its absolute path.
+    partitions: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     # Names that the pipeline may read, which help to find a table's header.
     expected: frozenset[str] = frozenset({"text"})
     warn: Callable[[str], None] = logging.getLogger("tfpp").warning

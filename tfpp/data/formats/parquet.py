@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet
 
+from tfpp.data.files import systems
 from tfpp.data.files.file import File, ReadError
 from tfpp.data.formats.base import Block, Cut, Numbered, Reader
 from tfpp.data.schema import from_arrow
@@ -22,11 +25,14 @@ from tfpp_registry import ConfigError, Registry
 # Without a buffer, pyarrow reads a row group's whole column at once.
 _BUFFER_BYTES = 2**18
 _GROUPS_IN_A_RUN = 2
+_VALUE_BYTES = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8}
+# A column of strings with fewer bytes for each value holds little but indices into a dictionary.
+_MOST_BYTES_OF_AN_INDEX = 8
 
 
 class _Rows(Block):
-    def __init__(self, table: Any, before: int) -> None:
-        self._table, self._before = table, before
+    def __init__(self, reader: Reader, table: Any, before: int) -> None:
+        self._reader, self._table, self._before = reader, table, before
 
     def examples(self) -> Iterator[Numbered]:
         for start in range(0, self._table.num_rows, 256):
@@ -44,7 +50,8 @@ class _Rows(Block):
         return Object((field.name, _type(field.type)) for field in self._table.schema)
 
     def _arrays(self, types: Object) -> Arrays | None:
-        return from_arrow.arrays(self._table, types)
+        has_news = self._reader._has_news(from_arrow.filled(self._table), types)
+        return None if has_news else from_arrow.arrays(self._table, types)
 
 
 @Registry.register("formats.parquet")
@@ -54,18 +61,24 @@ class ParquetReader(Reader):
 
     def cut(self, file: File, block_bytes: int) -> Cut:
         with self._opened(file) as parquet:
-            metadata = parquet.metadata
-            groups = metadata.num_row_groups
-            size = sum(metadata.row_group(index).total_byte_size for index in range(groups))
-            size = size * self._share_in_use(metadata.row_group(0)) if groups else 0
-        count = max(1, min(round(size / block_bytes), metadata.num_rows))
-        # Starting inside a row group wastes the rows before, so a run spans a few groups.
-        return Cut(count, -(-_GROUPS_IN_A_RUN * count // max(groups, 1)))
+            groups, rows = _groups(parquet), _row_count(parquet)
+        former = self._former_cut(file, block_bytes).blocks
+        parts = round(self._row_bytes(file, groups) * rows / block_bytes / former)
+        return _cut(former * max(1, min(parts, rows // former)), len(groups))
+
+    def _former_cut(self, file: File, block_bytes: int) -> Cut:
+        """It goes by the size of the encoded pages, in which a repeated value counts once."""
+        with self._opened(file) as parquet:
+            groups, rows = _groups(parquet), _row_count(parquet)
+        size = sum(group.total_byte_size for group in groups)
+        size = size * self._share_in_use(groups[0]) if groups else 0
+        return _cut(max(1, min(round(size / block_bytes), rows)), len(groups))
 
     def blocks(self, file: File, count: int, first: int) -> Iterator[Block]:
         with self._opened(file) as parquet:
-            total = parquet.metadata.num_rows
-            names = [n for n in parquet.schema_arrow.names if n in (self.fields or [n])]
+            total, stored = _row_count(parquet), parquet.schema_arrow.names
+            names = [n for n in stored if self._is_read(n)]
+            partitions = self.options.partitions.get(systems.absolute(file.path), {})
             batches = _batches(parquet, names or None, total * first // count, -(-total // count))
             held: list[Any] = []
             for index in range(first, count):
@@ -77,22 +90,48 @@ class ParquetReader(Reader):
                     continue
                 table = pa.Table.from_batches(held)
                 held = table.slice(end - start).to_batches()
-                yield _Rows(_plain(table.slice(0, end - start)), start)
+                table = _plain(table.slice(0, end - start))
+                for name in (name for name in partitions if name not in stored):
+                    table = table.append_column(name, pa.repeat(partitions[name], end - start))
+                yield _Rows(self, table, start)
+
+    def _is_read(self, name: str) -> bool:
+        return name in (self.fields or [name]) or self._has_news([name], Object())
 
     def _count(self, file: File) -> int:
         with self._opened(file) as parquet:
-            return parquet.metadata.num_rows
+            return _row_count(parquet)
+
+    def _columns_in_use(self, group: Any) -> list[Any]:
+        prefixes = tuple(f"{name}." for name in self.fields) if self.fields else ("",)
+        columns = map(group.column, range(group.num_columns))
+        return [column for column in columns if f"{column.path_in_schema}.".startswith(prefixes)]
 
     def _share_in_use(self, group: Any) -> float:
         """Of the bytes of a row group."""
-        columns = map(group.column, range(group.num_columns))
-        sizes = [(column.path_in_schema, column.total_uncompressed_size) for column in columns]
-        prefixes = tuple(f"{name}." for name in self.fields) if self.fields else ("",)
-        used = sum(size for path, size in sizes if f"{path}.".startswith(prefixes))
-        return used / max(1, sum(size for _, size in sizes))
+        sizes = (group.column(i).total_uncompressed_size for i in range(group.num_columns))
+        used = sum(column.total_uncompressed_size for column in self._columns_in_use(group))
+        return used / max(1, sum(sizes))
+
+    def _row_bytes(self, file: File, groups: list[Any]) -> float:
+        """The decoded size of a row, judged by the first, the middle and the last group."""
+        size = rows = 0
+        for index in sorted({0, len(groups) // 2, len(groups) - 1}) if groups else ():
+            rows += groups[index].num_rows
+            for column in self._columns_in_use(groups[index]):
+                decoded = column.num_values * _VALUE_BYTES.get(column.physical_type, 0)
+                if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page:
+                    dictionary = column.data_page_offset - column.dictionary_page_offset
+                    indices, path = column.total_compressed_size - dictionary, column.path_in_schema
+                    if indices < _MOST_BYTES_OF_AN_INDEX * column.num_values + 2**14:
+                        with self._opened(file, read_dictionary=[path]) as parquet:
+                            table = parquet.read_row_group(index, [path], use_threads=False)
+                        decoded = sum(_text_bytes(c) for one in table.columns for c in one.chunks)
+                size += max(decoded, column.total_uncompressed_size)
+        return size / max(rows, 1)
 
     @contextlib.contextmanager
-    def _opened(self, file: File) -> Iterator[Any]:
+    def _opened(self, file: File, **options: Any) -> Iterator[Any]:
         with file.open() as stream:
             try:
                 yield pyarrow.parquet.ParquetFile(
@@ -101,6 +140,7 @@ class ParquetReader(Reader):
                     buffer_size=_BUFFER_BYTES,
                     pre_buffer=False,
                     page_checksum_verification=True,
+                    **options,
                 )
             except ReadError:
                 raise
@@ -114,6 +154,29 @@ class ParquetReader(Reader):
 def _footer(file: File) -> Any:
     with file.open() as stream:
         return pyarrow.parquet.read_metadata(stream)
+
+
+def _groups(parquet: Any) -> list[Any]:
+    return list(map(parquet.metadata.row_group, range(parquet.metadata.num_row_groups)))
+
+
+def _row_count(parquet: Any) -> int:
+    """Some writers leave the footer's total at 0."""
+    return sum(group.num_rows for group in _groups(parquet))
+
+
+def _cut(count: int, groups: int) -> Cut:
+    # Starting inside a row group wastes the rows before, so a run spans a few groups.
+    return Cut(count, -(-_GROUPS_IN_A_RUN * count // max(groups, 1)))
+
+
+def _text_bytes(array: Any) -> int:
+    """The size of the strings in one leaf of a column, which need not be expanded to tell."""
+    while pa.types.is_nested(array.type):
+        array = array.flatten()[0] if pa.types.is_struct(array.type) else array.values
+    if not pa.types.is_dictionary(array.type):
+        return 0
+    return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0
 
 
 def _batches(parquet: Any, names: list[str] | None, skipped: int, size: int) -> Iterator[Any]:
@@ -155,12 +218,31 @@ def _row(table: Any) -> dict[str, Any] | Exception:
 
 
 def _plain(table: Any) -> Any:
-    """Makes text of the columns that hold categories, dates or decimals."""
+    """Turns categories, dates, decimals and UUIDs into text, and tensors into lists."""
+    for index, field in enumerate(table.schema):
+        if getattr(field.type, "extension_name", None) == "arrow.uuid":
+            stored = table[index].cast(field.type.storage_type).to_pylist()
+            texts = [value and str(uuid.UUID(bytes=value)) for value in stored]
+            table = table.set_column(index, field.name, pa.array(texts, pa.string()))
+        elif isinstance(field.type, pa.FixedShapeTensorType) and len(table):
+            table = table.set_column(index, field.name, _as_lists(table[index].combine_chunks()))
     schema = pa.schema(field.with_type(_plain_type(field.type)) for field in table.schema)
     return table if schema == table.schema else table.cast(schema)
 
 
+def _as_lists(tensors: Any) -> pa.Array:
+    present = tensors.filter(tensors.is_valid())
+    dense = present.to_numpy_ndarray() if len(present) else np.zeros((0, *tensors.type.shape))
+    lists = pa.array(dense.reshape(-1), tensors.type.value_type)
+    for length in reversed(dense.shape[1:]):
+        lists = pa.FixedSizeListArray.from_arrays(lists, length)
+    is_null = tensors.is_null().to_numpy(zero_copy_only=False)
+    return lists.take(pa.array(np.cumsum(~is_null) - 1, mask=is_null))
+
+
 def _plain_type(type_: Any) -> Any:
+    if isinstance(type_, pa.BaseExtensionType):
+        return _plain_type(type_.storage_type)
     if pa.types.is_dictionary(type_):
         return _plain_type(type_.value_type)
     if pa.types.is_struct(type_):

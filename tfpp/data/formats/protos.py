@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -82,6 +83,8 @@ class ExampleReader(RecordReader):
         protos = self.unframed(records)
         if set(map(type, protos)) != {bytes}:
             return None
+        if self.layout is None and self._has_news(_names_in(protos), types):
+            return None
         # The kernel reads only ids that are encoded as tfpp encodes them.
         return _parse(protos, fields, fused=True) or _parse(protos, fields, fused=False)
 
@@ -111,6 +114,16 @@ class _Features(dict):
 
     def __missing__(self, name: str) -> Values:
         return Values()
+
+
+def _names_in(protos: list[bytes]) -> Iterator[str]:
+    example = tf.train.Example()
+    names: set[str] = set()
+    with contextlib.suppress(DecodeError):  # Parsing them reports it.
+        for proto in protos:
+            example.ParseFromString(proto)
+            names.update(example.features.feature)
+    yield from names
 
 
 def _values(feature: tf.train.Feature) -> Values:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import csv
 import dataclasses
+import functools
+import importlib.util
 import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -81,11 +83,23 @@ class TsvReader(CsvReader):
     _usual_delimiter = "\t"
 
 
+@functools.cache
+def _parser() -> Any:
+    """A copy of Python's parser, whose limit on a cell's size is not the whole process's.
+
+    Before Python 3.10, all copies share that limit.
+    """
+    spec: Any = importlib.util.find_spec("_csv")
+    parser: Any = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(MAX_LINE_CHARACTERS)
+    return parser
+
+
 def _read_table(
     file: File, source: Iterator[str], usual_delimiter: str, options: ReadOptions
 ) -> Iterator[Numbered]:
     """Yields each row under its column names. A row with an expected name is the header."""
-    csv.field_size_limit(MAX_LINE_CHARACTERS)
     wanted, warn = options.expected, options.warn
     skipped = sum(1 for _ in itertools.islice(source, (options.header_line or 1) - 1))
     head = _head(source)
@@ -104,9 +118,10 @@ def _read_table(
     if header is None:
         return
     if not options.columns and not options.header_line and table.header_looks_like_data():
-        warn(
-            f"{file.label}, line {header[0]}: this is read as the header, but holds a number. If "
-            "the table has no header, name its columns with --columns."
+        raise file.error(
+            header[0],
+            "this should be the header, but holds a number. If the table has no header, name its "
+            f"columns with --columns. If this is one, pass --header_line {header[0]}.",
         )
     yield from _noting_oddities(file, table.examples(header, rows), wanted, warn)
 
@@ -192,7 +207,7 @@ class _Table:
                 if any(map(str.strip, cells)):
                     yield number, cells
                 number = self._skipped + reader.line_num + 1
-        except csv.Error:
+        except _parser().Error:
             raise self._file.error(
                 number,
                 "a cell opens with a quote that is not closed at the cell's end. Write a quote "
@@ -213,15 +228,12 @@ class _Table:
                 continue
             # Many TSV files quote nothing, and two stray quotes would join the rows between them.
             broken = [c for c in cells if "\n" in c or "\r" in c] if guesses_quotes else []
-            if any("\t" in cell for cell in broken):
+            if any("\t" in cell or len(names) == 1 for cell in broken):
                 raise self._file.error(number, _JOINED_ROWS)
-            if broken and len(names) == 1:
-                guesses_quotes = False
-                self._options.warn(str(self._file.error(number, _JOINED_ROWS)))
             yield number, dict(zip(names, cells))
 
-    def _reader(self, source: Iterable[str], *, strict: bool) -> csv.Reader:  # type: ignore[name-defined]
-        return csv.reader(
+    def _reader(self, source: Iterable[str], *, strict: bool) -> Any:
+        return _parser().reader(
             source,
             delimiter=self._delimiter,
             quoting=csv.QUOTE_NONE if self._options.quotes is False else csv.QUOTE_MINIMAL,
@@ -232,7 +244,7 @@ class _Table:
     def _sample_of(self, head: list[str]) -> list[list[str]]:
         try:
             return [cells for cells in self._reader(head, strict=False) if _filled(cells)]
-        except csv.Error:
+        except _parser().Error:
             return []  # `rows` reports it, with its line.
 
     def _names_wanted(self, cells: list[str]) -> bool:

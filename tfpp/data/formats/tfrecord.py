@@ -95,9 +95,13 @@ class _BrokenError(Exception):
         self.whole = whole
 
 
+def starts_with_a_record(data: bytes) -> bool:
+    return _length(data, 0) is not None
+
+
 def compression_of(file: File) -> str | None:
     # A length can spell any magic number, so the checksum decides.
-    if _length(file.head, 0) is not None:
+    if starts_with_a_record(file.head):
         return None
     is_zlib = file.head[:1] == b"\x78" and int.from_bytes(file.head[:2], "big") % 31 == 0
     return "zlib" if is_zlib else file.compression

@@ -8,21 +8,24 @@ import math
 import numbers
 import os
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
 from tfpp.data.formats.options import ALL_OPTION_NAMES, ReadOptions
+from tfpp.data.loading import big_vision_input
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
 
 _SOURCE_KEYS = ("files", "weight", "pp", "epochs", "split", "window_mb", "index", *ALL_OPTION_NAMES)
+_ALL_SOURCE_KEYS = (*_SOURCE_KEYS, *big_vision_input.DATA_KEYS)
 _OPTIONAL_KEYS = ("shuffle", "on_error", "keep_strings", "engine")
 _INPUT_KEYS = ("data", "pp", "batch_size", "epochs", *_OPTIONAL_KEYS)
 # What to do in place of a key that people expect in `input`.
 _INSTEAD = {
     **dict.fromkeys(["seed", "host_index", "host_count", "start"], "Pass it as an argument."),
     **dict.fromkeys(["repeat", "num_epochs"], "Set epochs to end the stream."),
+    "filter_fn": "Name it pre_filter_fn or post_filter_fn.",
     "lanes": "Remove it: the hosts now share the work by themselves.",
     "pure": "Remove it. On the tf.data service, use tfpp.apply on a dataset of your own.",
 }
@@ -43,6 +46,10 @@ class SourceConfig:
     window_mb: float | None = None
     # The path of an index file, or False to do without the source's own index.
     index: Any = None
+    # The factories of ops that only its string has, such as big_vision's filters.
+    ops: Mapping[str, Callable[..., Any]] = dataclasses.field(default_factory=dict)
+    # Whether it skips bad examples, whatever the input's on_error.
+    skips_errors: bool = False
 
     @property
     def label(self) -> str:
@@ -77,7 +84,8 @@ class InputConfig:
         return np.arange(host_index * size, (host_index + 1) * size)
 
 
-def read_input(section: Any) -> InputConfig:
+def read_input(section: Any, batch_size: int | None = None) -> InputConfig:
+    """`batch_size` replaces the section's own."""
     entries = _as_dict(section)
     if not isinstance(entries, dict) or "data" not in entries:
         has_section = isinstance(entries, dict) and "input" in entries
@@ -87,18 +95,21 @@ def read_input(section: Any) -> InputConfig:
             else "the config's input must be a dict with data, as in dict(data='train/*.jsonl', "
             "pp=..., batch_size=256)."
         )
-    for key in sorted(entries.keys() - set(_INPUT_KEYS)):
-        if key in _SOURCE_KEYS:
+    known = (*_INPUT_KEYS, *big_vision_input.KEYS)
+    entries = big_vision_input.without_evaluator_keys(entries, known)
+    entries = entries if batch_size is None else {**entries, "batch_size": batch_size}
+    for key in sorted(entries.keys() - {*known, *big_vision_input.sections_of(entries)}):
+        if key in _ALL_SOURCE_KEYS:
             raise ConfigError(f"{key} belongs to a source, as in data=dict(files=..., {key}=...).")
         otherwise = (
             "It takes: " + ", ".join(_INPUT_KEYS) + ". Keep your trainer's settings elsewhere."
         )
-        hint = _INSTEAD.get(key) or f"{did_you_mean(key, _INPUT_KEYS)} {otherwise}".strip()
+        hint = _INSTEAD.get(key) or f"{did_you_mean(key, known)} {otherwise}".strip()
         raise ConfigError(f"there is no input.{key}. {hint}")
     given = {key: entries[key] for key in _OPTIONAL_KEYS if entries.get(key) is not None}
     if isinstance(given.get("keep_strings"), str):
         given["keep_strings"] = [given["keep_strings"]]
-    sources = read_sources(entries["data"], entries.get("pp"), entries.get("epochs"))
+    sources = read_sources(entries["data"], entries.get("pp"), entries.get("epochs"), entries)
     config = InputConfig(
         sources, check_count("input.batch_size", entries.get("batch_size")), **given
     )
@@ -109,11 +120,21 @@ def read_input(section: Any) -> InputConfig:
     return config
 
 
-def read_sources(data: Any, pp: str | None, epochs: Any = None) -> list[SourceConfig]:
-    """Returns the sources in order of name, which is the one order that a ConfigDict keeps."""
-    data = _as_dict(data)
-    named = {name: data[name] for name in sorted(data)} if _is_mixture(data) else {"": data}
-    sources = [_source(name, source, pp, epochs) for name, source in named.items()]
+def read_sources(
+    data: Any, pp: str | None, epochs: Any = None, section: Any = None
+) -> list[SourceConfig]:
+    """Returns the sources in order of name, which is the one order that a ConfigDict keeps.
+
+    `section` is the whole `input`, in which big_vision says more about them.
+    """
+    data, section = _as_dict(data), _as_dict(section)
+    section = section if isinstance(section, dict) else {}
+    named: dict[str, tuple[Any, Any]] = {"": (data, section)}
+    if big_vision_input.is_mixture(data):
+        named = big_vision_input.mixture(data, section)
+    elif _is_mixture(data):
+        named = {name: (source, section) for name, source in data.items()}
+    sources = [_source(name, *named[name], pp, epochs) for name in sorted(named)]
     unweighted = [source.name for source in sources if source.weights is None]
     if 0 < len(unweighted) < len(sources):
         raise ConfigError(
@@ -150,24 +171,27 @@ def _string(pp: Any) -> str:
 def _is_mixture(data: Any) -> bool:
     """A dict with `files` is one source, unless that is the name of a source among others."""
     if not isinstance(data, dict) or "files" not in data:
-        return isinstance(data, dict)
+        return isinstance(data, dict) and not big_vision_input.is_named(data)
     names = (key for key in data if not difflib.get_close_matches(key, _SOURCE_KEYS, cutoff=0.7))
     paths = (data[name] for name in names if isinstance(data[name], (str, list, os.PathLike)))
     has_files = any(isinstance(path, list) or {*"./"} & {*str(path)} for path in paths)
     return has_files or any(isinstance(value, dict) for value in data.values())
 
 
-def _source(name: str, source: Any, pp: str | None, epochs: Any) -> SourceConfig:
+def _source(name: str, source: Any, section: Any, pp: str | None, epochs: Any) -> SourceConfig:
     entries = source if isinstance(source, dict) else {"files": source}
+    entries, extras = big_vision_input.source(entries, section)
     owner = f"the source {name!r}" if name else "input.data"
-    for key in entries.keys() - set(_SOURCE_KEYS):
+    for key in entries.keys() - set(_ALL_SOURCE_KEYS):
         raise ConfigError(
-            f"{owner} has no setting {key!r}.{did_you_mean(key, _SOURCE_KEYS)} "
-            f"It takes: {', '.join(_SOURCE_KEYS)}."
+            f"{owner} has no setting {key!r}.{did_you_mean(key, _ALL_SOURCE_KEYS)} "
+            f"It takes: {', '.join(_ALL_SOURCE_KEYS)}."
         )
     entries = {key: value for key, value in entries.items() if value is not None}
     if not entries.get("files"):
         raise ConfigError(f"{owner} names no files.")
+    options = {key: entries[key] for key in ALL_OPTION_NAMES if key in entries}
+    skipped = entries.get("skip_decode")
     epochs, window, index = (
         entries.get("epochs", epochs),
         entries.get("window_mb"),
@@ -182,13 +206,17 @@ def _source(name: str, source: Any, pp: str | None, epochs: Any) -> SourceConfig
     return SourceConfig(
         name,
         entries["files"],
-        "|".join(_string(ops) for ops in (entries.get("pp"), pp) if ops),
-        ReadOptions(**{key: entries[key] for key in ALL_OPTION_NAMES if key in entries}),
+        "|".join(
+            _string(ops) for ops in (*extras.before, entries.get("pp"), pp, *extras.after) if ops
+        ),
+        ReadOptions(**options, skip_decode=[skipped] if isinstance(skipped, str) else skipped),
         _weights(owner, entries["weight"]) if "weight" in entries else None,
         None if epochs is None else check_count(f"epochs of {owner}", epochs),
         entries.get("split"),
         window,
         index,
+        extras.ops,
+        extras.skips_errors,
     )
 
 

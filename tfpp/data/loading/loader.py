@@ -32,6 +32,7 @@ from tfpp.data.sources.token_stream import TokenStream
 from tfpp.plan.identity import Identified, build_identified
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
+from tfpp_registry.registry import temporary_ops
 
 MASK_KEY = "_mask"
 WINDOW_BYTES = 2**28
@@ -76,9 +77,10 @@ def open_sources(config: InputConfig, *, finds_members: bool = False) -> dict[in
             continue
         with _naming(chosen), tf.init_scope(), tf.device("CPU"):
             facts = known_facts(chosen.files, chosen.options)
-            ops_key = chosen.pp, facts and (facts.token_key, *facts.items())
+            ops_key = chosen.pp, *chosen.ops.values(), facts and (facts.token_key, *facts.items())
             if ops_key not in plans:
-                plans[ops_key] = build_identified(chosen.pp, engine=config.engine, facts=facts)
+                with temporary_ops(**chosen.ops):
+                    plans[ops_key] = build_identified(chosen.pp, engine=config.engine, facts=facts)
             plan = plans[ops_key].plan
             needs = needs_of(plan, config.keeps_strings)
             source, index = open_source(
@@ -234,7 +236,7 @@ def pipeline_of(
     order = Order(
         source, index, key, window, shuffle=shuffle, holds_index=holds, unfinished=unfinished
     )
-    bad = BadExamples(source, skip=config.on_error == "skip")
+    bad = BadExamples(source, skip=config.on_error == "skip" or chosen.skips_errors)
     return SourcePipeline(
         chosen.label,
         number,

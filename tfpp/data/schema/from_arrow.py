@@ -29,6 +29,12 @@ def arrays(table: pa.Table, types: Object) -> Arrays | None:
         return None
 
 
+def filled(table: pa.Table) -> Iterator[str]:
+    """Yields the names of the columns that are not all null."""
+    columns = zip(table.column_names, table.columns)
+    return (name for name, column in columns if column.null_count < table.num_rows)
+
+
 def is_list(type_: Any) -> bool:
     return isinstance(type_, (pa.ListType, pa.LargeListType, pa.FixedSizeListType))
 
@@ -88,7 +94,12 @@ def _flat(array: pa.Array, dtype: Type) -> Any:
         or (("int" in dtype or "float" in dtype) and pa.types.is_integer(array.type))
         or ("float" in dtype and pa.types.is_floating(array.type))
     ):
-        result = from_values.narrowed(array.to_numpy(False), dtype)
+        numbers = array.to_numpy(False)
+        result = from_values.narrowed(numbers, dtype)
+        if result is not None and result is not numbers and "float" in dtype:
+            # Large integers may lose digits, and JSON's have been parsed as floats by now.
+            exact = 2.0 ** (np.finfo(result.dtype).nmant + 1)
+            result = None if (np.abs(result) >= exact).any() else result
     if result is None:
         raise _IrregularError
     return result

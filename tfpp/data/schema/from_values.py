@@ -41,6 +41,12 @@ def arrays(examples: Sequence[dict[str, Any]], types: Object) -> Arrays:
 
 def _leaves(values: list[Any], type_: Type, path: Path, axes: _Axes) -> Iterator[np.ndarray]:
     kinds = set(map(type, values))
+    if any(issubclass(kind, (np.ndarray, np.generic)) for kind in kinds):
+        if joined := _joined(values, type_):
+            yield from (*(axis for axis in axes if not isinstance(axis, int)), *joined)
+            return
+        values = [_unwrapped(value, type_) for value in values]
+        kinds = set(map(type, values))
     if isinstance(type_, Object):
         _expect(values, kinds, (dict,), type_, path, axes)
         if isinstance(type_, Message):
@@ -54,12 +60,45 @@ def _leaves(values: list[Any], type_: Type, path: Path, axes: _Axes) -> Iterator
             raise MisfitError(f"{'/'.join(path)!r} must have {type_[1]} items.")
         axis = type_[1] if type_[1:] else np.cumsum([0, *lengths], dtype=np.int64)
         items = list(itertools.chain.from_iterable(values))
+        if type_[0] != "json" and type(None) in set(map(type, items)):
+            name = "/".join(path)
+            raise MisfitError(
+                f"{name!r} holds a list with a null in it. Remove that, or read the field as JSON "
+                f"text, as in --fields {name}:json."
+            )
         yield from _leaves(items, type_[0], path, (*axes, axis))
     else:
         if Values in kinds:
             values = [v[0] if type(v) is Values and len(v) == 1 else v for v in values]
         yield from (axis for axis in axes if not isinstance(axis, int))
         yield _array(values, type_ or "string", path, axes)
+
+
+def _joined(values: list[Any], type_: Type) -> list[np.ndarray] | None:
+    """Returns the row splits and the values of NumPy arrays that have just the right type."""
+    sizes = []
+    while isinstance(type_, list):
+        sizes.append(type_[1] if type_[1:] else None)
+        type_ = type_[0]
+    forms = {(v.dtype.name, v.ndim) if hasattr(v, "dtype") else None for v in values}
+    if not isinstance(type_, str) or forms != {(type_, len(sizes))}:
+        return None
+    shapes = np.array([value.shape for value in values], np.int64).reshape(len(values), len(sizes))
+    splits = []
+    for axis, size in enumerate(sizes):
+        if size is None:
+            lengths = np.repeat(shapes[:, axis], shapes[:, :axis].prod(1))
+            splits.append(np.concatenate([[0], np.cumsum(lengths)]))
+        elif (shapes[:, axis] != size).any():
+            return None
+    return [*splits, np.concatenate([value.reshape(-1) for value in values], dtype=str(type_))]
+
+
+def _unwrapped(value: Any, type_: Type) -> Any:
+    """Takes one level of NumPy's types off a value, or all of them where no list is expected."""
+    if isinstance(value, np.ndarray) and value.ndim > 1 and isinstance(type_, list):
+        return list(value)
+    return value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value
 
 
 def _by_field(values: list[dict[str, Any]], types: Object, path: Path) -> dict[str, list[Any]]:
@@ -182,6 +221,7 @@ def _converted(value: Any, dtype: str, name: str) -> Any:
         return _TRUTH.get(str(value), value) if dtype == "bool" else value
     parsers: dict[str, Callable[[Any], Any]] = {
         "bool": lambda text: _TRUTH[text.strip().lower()],
+        "float16": float,
         "float32": float,
         "float64": float,
     }
@@ -219,6 +259,14 @@ def _array(values: list[Any], dtype: str, path: Path, axes: _Axes) -> np.ndarray
             f"{name!r} holds a number that does not fit {dtype}. Declare another dtype, as in "
             f"--fields {name}:float64 or {name}:string."
         )
+    if int in kinds and "float" in dtype and not isinstance(dtype, Declared):
+        pairs = zip(values, result.tolist())
+        for value in (value for value, kept in pairs if type(value) is int and value != kept):
+            raise MisfitError(
+                f"{name!r} holds {value}, which would lose digits as {dtype}, the type of its "
+                f"first values. Declare another, as in --fields {name}:"
+                f"{'float64' if abs(value) <= 2**53 else 'string'}{'[]' * len(axes)}."
+            )
     return result
 
 

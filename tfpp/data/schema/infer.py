@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Callable
 
 from tfpp.data.schema import from_values
@@ -43,6 +43,11 @@ def choose_types(
     chats = {name: chat for name in whole if (chat := _chat_type(types[name]))}
     # Those that tfpp wrote are in that form already.
     types.update({k: v for k, v in chats.items() if "extra" not in schema.innermost(types[k])[0]})
+    for name in whole:
+        # Hugging Face stores an image as its bytes and a path, which is null where it had none.
+        item = schema.innermost(types[name])[0]
+        if isinstance(item, dict) and item == {"bytes": "string", "path": "string"}:
+            item.update(schema.parse_fields(["path:string="]))
     if chats or "instruction" in types:
         for name in sorted(_BESIDE_CHATS.keys() & (read | _filled(sample))):
             is_alike = schema.innermost(types.get(name))[0] in (None, "string")
@@ -80,22 +85,48 @@ def _in_use(
         wanted = {k: v for k, v in types.items() if read or needs.passes(k, v)} or types
         if len(wanted) == len(types) and not is_stored:
             schema.close(types)
-        return types if len(wanted) == len(types) else Object(wanted)
-    rare = _filled(sample) - set(types)
-    left_out = {name for name in rare if needs.passes(name, _rare_type(sample, name))}
+        else:
+            _warn_of_left_out(_rare(types, sample, needs), wanted, warn)
+        types.closed = len(wanted) == len(types)
+        return types if types.closed else Object(wanted)
+    left_out = _rare(types, sample, needs)
     for name in [name for name in types if name not in read]:
         if not needs.passes(name, types[name]):
             del types[name]
         elif _misfits(Object({name: types[name]}), sample):
             left_out.add(name)
             del types[name]
-    if left_out:
-        warn(
-            f"the fields {sorted(left_out)} are left out: no op reads them, and they are missing "
-            f"or of another type in some examples. To keep one, declare it, as in --fields "
-            f"{','.join([*types, min(left_out)])}:json."
-        )
+    _warn_of_left_out(left_out, types, warn)
     return types
+
+
+def warn_of_late_fields(
+    examples: Sequence[dict[str, Any]],
+    types: Object,
+    passed_over: set[str],
+    needs: Needs,
+    warn: Callable[[str], None],
+) -> None:
+    """Reports the fields that the first examples lacked, and adds them to `passed_over`."""
+    if not set().union(*examples) <= {*types, *passed_over}:
+        late = _filled(examples) - {*types, *passed_over}
+        _warn_of_left_out(late & _rare(types, examples, needs), types, warn)
+        passed_over.update(late)
+
+
+def _rare(types: Object, sample: Sequence[dict[str, Any]], needs: Needs) -> set[str]:
+    """The fields that have no type, but would reach the output."""
+    untyped = _filled(sample) - set(types)
+    return {name for name in untyped if needs.passes(name, _rare_type(sample, name))}
+
+
+def _warn_of_left_out(names: set[str], kept: Iterable[str], warn: Callable[[str], None]) -> None:
+    if names:
+        warn(
+            f"the fields {sorted(names)} are left out: no op reads them, and they are missing "
+            f"or of another type in some examples. To keep one, declare it, as in --fields "
+            f"{','.join([*kept, min(names)])}:json."
+        )
 
 
 def _where_filled(stored: Type, seen: Type) -> Type:

@@ -13,6 +13,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Callable
 
+import numpy as np
 import tensorflow as tf
 
 from tfpp.data.schema.fields import Field, Path, nested
@@ -20,7 +21,8 @@ from tfpp_registry import ConfigError
 
 MAX_DEPTH = 16
 
-_DTYPES = ("string", "bool", "int32", "int64", "uint8", "float32", "float64", "json")
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_DTYPES = ("string", "bool", *_INTEGERS, "float16", "float32", "float64", "json")
 _ALIASES = {"str": "string", "int": "int64", "float": "float32"}
 _DECLARATION = re.compile(r"^(.*?)(?::(\w+)((?:\[\])*)(=.*)?)?$", re.DOTALL)
 
@@ -124,6 +126,8 @@ def infer(values: Sequence[Any], name: str = "", depth: int = 0) -> Type:
         return None
     kind = collections.Counter(map(_kind, map(type, present))).most_common(1)[0][0]
     alike = [value for value in present if _kind(type(value)) == kind]
+    if kind in ("list", "number") and (stored := _numpy_type(alike)):
+        return stored
     if kind == "list":
         item = infer(list(itertools.chain.from_iterable(alike)), name, depth + 1)
         is_scalar = all(type(value) is Values and len(value) == 1 for value in alike)
@@ -131,11 +135,28 @@ def infer(values: Sequence[Any], name: str = "", depth: int = 0) -> Type:
     if kind == "object":
         return _infer_object(alike, name, depth)
     if kind == "number":
-        return "float32" if float in set(map(type, alike)) else "int64"
+        has_floats = any(issubclass(one, (float, np.floating)) for one in set(map(type, alike)))
+        return "float32" if has_floats else "int64"
     return kind
 
 
+def _numpy_type(values: Sequence[Any]) -> Type:
+    """NumPy's values keep their dtype. An array's sizes may differ in later examples."""
+    if not all(issubclass(one, (np.ndarray, np.number)) for one in set(map(type, values))):
+        return None
+    dtype, rank = collections.Counter((v.dtype, v.ndim) for v in values).most_common(1)[0][0]
+    type_: Type = "string" if dtype.kind in "OSU" else dtype.name
+    if type_ not in (*_DTYPES, "bfloat16"):
+        raise MisfitError(f"an array of {dtype} cannot be read; convert it.")
+    for _ in range(rank):
+        type_ = [type_]
+    return type_
+
+
 def _kind(python_type: type) -> str:
+    if issubclass(python_type, (np.ndarray, np.number, np.bool_)):
+        is_array = issubclass(python_type, np.ndarray)
+        return "list" if is_array else "bool" if python_type is np.bool_ else "number"
     if issubclass(python_type, (list, dict)):
         return "list" if issubclass(python_type, list) else "object"
     return {bool: "bool", int: "number", float: "number"}.get(python_type, "string")
@@ -149,7 +170,9 @@ def _infer_object(objects: Sequence[dict[str, Any]], name: str, depth: int) -> O
     types = Object()
     for key, values in columns.items():
         # A field that most objects lack is not theirs. The first object breaks a tie.
-        share = 2 * (len(values) - values.count(None)) + (objects[0].get(key) is not None)
+        share = 2 * (len(values) - sum(value is None for value in values)) + (
+            objects[0].get(key) is not None
+        )
         is_list_of_record = type(values[0]) is Values and key in objects[0]
         if share > len(objects) or is_list_of_record:
             types[key] = infer(values, f"{name}/{key}".lstrip("/"), depth + 1)

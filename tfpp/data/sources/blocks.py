@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from tfpp.data.formats import check_format
 from tfpp.data.formats.base import EXPANSION, Block, Cut
 from tfpp.data.sources.source import Source
 from tfpp_registry import ConfigError
@@ -26,10 +27,16 @@ class Blocks:
         block_bytes: About how much content a block holds.
         of_all_fields: Whether to size the blocks as if every field were in use, so that other ops
             get the same blocks.
+        as_formerly: Whether to cut as 0.2.0 did, for what it stored.
     """
 
     def __init__(
-        self, source: Source, block_bytes: int = BLOCK_BYTES, *, of_all_fields: bool = False
+        self,
+        source: Source,
+        block_bytes: int = BLOCK_BYTES,
+        *,
+        of_all_fields: bool = False,
+        as_formerly: bool = False,
     ) -> None:
         self.source, self.block_bytes = source, block_bytes
 
@@ -41,7 +48,9 @@ class Blocks:
             if of_all_fields:
                 reader = copy.copy(reader)
                 reader.fields = None
-            return reader.cut(source.files[file], block_bytes)
+            return (reader._former_cut if as_formerly else reader.cut)(
+                source.files[file], block_bytes
+            )
 
         self.cuts = source.for_each(cut, range(len(source.files)))
         # The number of each file's first block, and then of all blocks.
@@ -90,6 +99,7 @@ class Blocks:
         except ConfigError as error:
             source.files[file].check_unchanged()
             if not isinstance(error, OSError):
+                check_format(source.files[file], source.formats[file], source.options)
                 # From the start it fails too, and names the right line.
                 collections.deque(zip(range(index + 1), self._start(file, 0)), 0)
             raise

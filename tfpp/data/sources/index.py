@@ -117,9 +117,9 @@ def write_index(
 def _indexable(reader: Reader, file: File) -> RecordReader:
     if not (isinstance(reader, RecordReader) and file.size is not None and reader.can_index(file)):
         raise ConfigError(
-            f"{file.label} cannot be indexed. An index is for JSON Lines, text and TFRecord files "
-            "that are not compressed, with any text in UTF-8. `tfpp prepare --pp ''` turns other "
-            "files into a folder that has one."
+            f"{file.label} cannot be indexed. An index is for JSON Lines, text, TFRecord and tar "
+            "files that are not compressed, with any text in UTF-8. `tfpp prepare --pp ''` turns "
+            "other files into a folder that has one."
         )
     return reader
 

@@ -10,7 +10,8 @@ from tfpp.data.files import names
 from tfpp.data.formats.base import FileIndex
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.schema.types import Needs, Type, fields_in
-from tfpp.data.sources import prepared, slices, token_files
+from tfpp.data.sources import prepared, slices, tfds, token_files
+from tfpp.data.sources.folders import find_files
 from tfpp.data.sources.index import Index, read_indexes
 from tfpp.data.sources.source import Source
 from tfpp.op.building import Known
@@ -37,21 +38,29 @@ def open_source(
     split: str | None = None,
     index: names.PathLike | bool | None = None,
 ) -> tuple[Source, Index | None]:
-    """Opens files or prepared folders. Returns the source, and its index if it has one.
+    """Opens files or folders. Returns the source, and its index if it has one.
 
     Args:
-        files: A path, a glob, or a list of these.
+        files: A path, a folder, a glob, or a list of these.
         options: How to read them.
         needs: The fields that the ops want. By default, all.
-        split: A slice of the examples, such as "[:1000]".
+        split: A slice of the examples, such as "[:1000]", or of a folder "train[:99%]".
         index: The file that `tfpp index` wrote, or False to do without the source's own index.
     """
     folders = prepared.folders_among(files)
     source: Source
     if folders:
+        if slices.name_and_slice(split)[0]:
+            raise ConfigError(f"a prepared folder has no named splits, such as {split!r}.")
         source = prepared.PreparedSource(folders, options, needs)
+    elif folder := tfds.folder_among(files):
+        token_files.check_no_token_options(options, folder)
+        source, split = tfds.TfdsSource(folder, split, options, needs), None
     else:
-        paths = names.expand_all(token_files.with_suffixes(files, options))
+        if options.skip_decode is not None:
+            raise ConfigError("skip_decode is for TFDS folders. Other images always stay encoded.")
+        name, split = slices.name_and_slice(split)
+        paths, options = find_files(token_files.with_suffixes(files, options), options, name)
         if token_files.are_token_files(paths, options):
             source = token_files.TokenSource(paths, options)
         else:
@@ -75,7 +84,9 @@ def _file_indexes(source: Source, index: names.PathLike | bool | None) -> list[F
     paths = source.index_paths if index in (None, False) else [os.fspath(index)]  # type: ignore[arg-type]
     if not source.holds_records:
         if paths:
-            raise ConfigError("an index is for JSON Lines, text or TFRecord files of one format.")
+            raise ConfigError(
+                "an index is for JSON Lines, text, TFRecord or tar files of one format."
+            )
         return None
     if paths:
         return read_indexes(source, paths)

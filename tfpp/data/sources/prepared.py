@@ -21,7 +21,6 @@ from tfpp.data.sources.token_files import check_no_token_options
 from tfpp.op.building import Known
 from tfpp.op.facts import is_hidden
 from tfpp_registry import ConfigError
-from tfpp_registry.errors import did_you_mean
 
 _ALIKE = ("format", "features", "facts", "token_key", "tokenizer_files")
 
@@ -140,19 +139,7 @@ class PreparedSource(Source):
             self.readers[0].layout = self._stored
         stored = schema.types_of(self._stored)
         visible = Object((name, type_) for name, type_ in stored.items() if not is_hidden(name))
-        read = set(needs.read or ())
-        if declared := schema.parse_fields(self.options.fields):
-            for name in declared:
-                if name not in visible and name.partition("/")[0] not in visible:
-                    raise ConfigError(
-                        f"the prepared folder has no feature {name!r}; it has {list(visible)}."
-                        + did_you_mean(name, visible)
-                    )
-            types = schema.select(visible, declared, [])
-        else:
-            types = Object((k, v) for k, v in visible.items() if k in read or needs.passes(k, v))
-            # An op that lacks its feature lists those that there are.
-            types = visible if not types or (read and read.isdisjoint(visible)) else types
+        types = self._chosen_among(visible, needs, "the prepared folder")
         if self._shows_hidden:
             types.update((k, v) for k, v in stored.items() if is_hidden(k) and needs.passes(k, v))
         return types

@@ -23,16 +23,17 @@ from tfpp.data.schema import arrays, from_values
 from tfpp.data.schema import types as schema
 from tfpp.data.schema.arrays import Arrays
 from tfpp.data.schema.fields import column_name
-from tfpp.data.schema.infer import choose_types
+from tfpp.data.schema.infer import choose_types, warn_of_late_fields
 from tfpp.data.schema.types import MisfitError, Needs, Object
 from tfpp.data.sources.tables import ERROR, FILE, NUMBER, ORIGIN, PLACE, RECORD, take
 from tfpp_registry import ConfigError
-from tfpp_registry.errors import UnknownNameError
+from tfpp_registry.errors import UnknownNameError, did_you_mean
 
 _SAMPLE_EXAMPLES = 1000
 _SAMPLE_BYTES = 2**22
 _STREAMED_BLOCK_BYTES = 2**20
 _SAMPLE_BLOCK_BYTES = 2**17
+_ANY_NAME = "a name that no op knows"
 _USUAL_TEXT_NAMES = ("content", "body", "document", "sentence", "caption", "review")
 
 _Result = TypeVar("_Result")
@@ -72,7 +73,7 @@ class Source:
             options, expected=options.expected.union(named), warn=_once_each(options.warn)
         )
         self.is_remote = any(map(systems.is_remote, paths))
-        files = self.for_each(File, paths)
+        files = self.for_each(formats.file_class(options), paths)
         self.formats, self.readers = formats.readers_of(files, options)
         self.holds_records = len({*self.formats}) == 1 and isinstance(self.readers[0], RecordReader)
         self._copies: list[Any] = []
@@ -82,11 +83,15 @@ class Source:
         self._begun: dict[int, Iterator[Block]] = {}
         # The fields that the first examples have, whether they are read or not.
         self.first_names: set[str] = set()
+        # Those that are not read and need no further report, or None if no new one would matter.
+        self._passed_over: set[str] | None = None
+        self._needs = needs
         self.types = self._learn(needs) if types is None else types
         self.fields = schema.fields_in(self.types)
         self.spec = schema.batch_spec(self.fields)
         for reader in dict.fromkeys(self.readers):
-            reader.fields = [*self.types, *sorted(self.types.unseen)]
+            reader._use(self.files[self.readers.index(reader)], self.types)
+            reader._passed_over = self._passed_over
 
     def close(self) -> None:
         """Removes the copies of pipes."""
@@ -245,7 +250,11 @@ class Source:
         for example in examples:
             if isinstance(example, Exception):
                 raise MisfitError(str(example))
-        return from_values.arrays(examples, self.types)
+        parts = from_values.arrays(examples, self.types)
+        if self._passed_over is not None:
+            warn = self.options.warn
+            warn_of_late_fields(examples, self.types, self._passed_over, self._needs, warn)
+        return parts
 
     def _parsed(self, block: Block) -> pa.Table:
         """A bad example keeps its row, so that the others' places do not depend on the fields."""
@@ -297,7 +306,27 @@ class Source:
                 raise MisfitError("the example has no values.")
         except MisfitError as error:
             raise self._error(*first, error) from None
+        matters = any(needs.passes(_ANY_NAME, type_) for type_ in ("string", ["int64"]))
+        if not self.options.fields and (matters or types.unseen or types.closed):
+            filled = {key for item in sample for key, value in item.items() if value is not None}
+            # A closed source refuses what it has no type for, unless its file stores the types.
+            self._passed_over = set() if types.closed and stored is None else filled - set(types)
         return types
+
+    def _chosen_among(self, stored: Object, needs: Needs, owner: str) -> Object:
+        """Picks the fields of a source that states their types."""
+        if declared := schema.parse_fields(self.options.fields):
+            for name in declared:
+                if name not in stored and name.partition("/")[0] not in stored:
+                    raise ConfigError(
+                        f"{owner} has no feature {name!r}; it has {list(stored)}."
+                        + did_you_mean(name, stored)
+                    )
+            return schema.select(stored, declared, [])
+        read = set(needs.read or ())
+        types = Object((k, v) for k, v in stored.items() if k in read or needs.passes(k, v))
+        # An op that lacks its feature lists those that there are.
+        return stored if not types or (read and read.isdisjoint(stored)) else types
 
     def _first_blocks(self) -> Any:
         for index, file in enumerate(self.files):
@@ -320,6 +349,8 @@ def _size(value: Any) -> int:
         items: Iterable[Any] = ()
         if isinstance(value, dict):
             items = value.values()
+        elif isinstance(value, np.ndarray):
+            size += value.nbytes
         elif isinstance(value, list) and value and not isinstance(value[0], (int, float)):
             items = value
         pending.extend(items)

@@ -104,7 +104,7 @@ def upgraded(
 def unfinished_epoch(source: Source, inherited: Sequence[int]) -> tuple[int, Runs]:
     """Returns the number of the epoch that 0.2.0 began, and the blocks that are left of it."""
     epoch, block_bytes, count, lanes, pools, tracks, shuffle, low, high, *done = inherited
-    blocks, seed = Blocks(source, block_bytes), (high << 32) + low % 2**32
+    blocks, seed = Blocks(source, block_bytes, as_formerly=True), (high << 32) + low % 2**32
     if len(blocks) != count:  # Parquet was cut by the size of the columns in use.
         raise ConfigError(
             "the ops must read the same fields until the epoch that tfpp 0.2.0 began has ended."
@@ -124,7 +124,8 @@ def _deals(sources: Sequence[Opened], config: InputConfig, lanes: Any) -> Iterat
             known = {*one.source.first_names, *read_anyway}
             absent = set(one.source.types) - known if one.source.first_names else ()
             size = pool_bytes(one, len(sources), absent)
-            cut.append((size, Blocks(one.source, -(-size // (PLACES if config.shuffle else 1)))))
+            block_bytes = -(-size // (PLACES if config.shuffle else 1))
+            cut.append((size, Blocks(one.source, block_bytes, as_formerly=True)))
         for most in lanes:
             yield [(n, b, Deal.of(b, n, config.batch_size, most, config.shuffle)) for n, b in cut]
 

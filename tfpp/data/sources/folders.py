@@ -1,0 +1,182 @@
+"""Decides which of a folder's files are its data."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import os
+import re
+import urllib.parse
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from tfpp.data import formats
+from tfpp.data.files import names, shards, systems
+from tfpp.data.formats.image_folder import classes_in
+from tfpp.data.formats.options import ReadOptions
+from tfpp.data.formats.tfds import FEATURES
+from tfpp.data.sources.prepared_folder import MANIFEST
+from tfpp_registry import ConfigError
+from tfpp_registry.errors import did_you_mean
+
+_IMAGES = "image_folder"
+_SPLIT = re.compile(r"(?<![a-z])(train|training|test|testing|val|valid|validation|dev)(?![a-z])")
+_NOT_DATA = re.compile(
+    r"(?i)(.*/)?((readme|licen[cs]e|notice)[^/]*|dataset_(infos?|dict)\.json"
+    r"|.*\.(md|py|ya?ml|idx|ds\.\w+))"
+)
+# What marks a TFDS folder, and a prepared one.
+_OTHER_SOURCES = (f"/{FEATURES}", f"/{MANIFEST}")
+_SAME_EXTENSIONS = {"json": "jsonl", "megatron": "tokens"}
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+
+
+def find_files(
+    given: Any, options: ReadOptions, split: str | None
+) -> tuple[list[str], ReadOptions]:
+    """Expands paths, globs and folders. `split` is a name that picks from folders.
+
+    Returns the files, and the options with what their folders imply.
+    """
+    patterns, paths, found = names.as_list(given), [], set()
+    for pattern in patterns:
+        status = None if pattern == names.STANDARD_STREAM else systems.status(pattern)
+        if status and status.is_folder:
+            format_, files = _files_of(pattern, options, split)
+        elif split is not None:
+            raise ConfigError(
+                f"only a folder has a split named {split!r}, and {pattern} is none. For a part of "
+                "these files, write a slice such as '[:1000]' or '[99%:]'."
+            )
+        else:
+            format_, files = None, names.expand_all(pattern)
+        paths += files
+        found.add(format_)
+    if _IMAGES in found and len(found) > 1:
+        raise ConfigError("a folder of images cannot be listed with files. Make them two sources.")
+    if _IMAGES in found:
+        _check_same_classes(paths)
+        return paths, dataclasses.replace(options, format=_IMAGES)
+    partitions = _partitions(patterns, paths)
+    implied = formats.by_extension().get(names.extension(paths[0]))
+    if partitions and (options.format or implied) != "parquet":
+        keys = sorted({key for columns in partitions.values() for key in columns})
+        options.warn(f"the folders' names give {keys}, but only Parquet files get such columns.")
+    return paths, dataclasses.replace(options, partitions=partitions)
+
+
+def _files_of(folder: str, options: ReadOptions, split: str | None) -> tuple[str, list[str]]:
+    if options.format == _IMAGES:
+        return _IMAGES, [_image_root(folder, split)]
+    by_extension, by_format = formats.by_extension(), collections.defaultdict(list)
+    by_extension["json"] = "jsonl"  # The content tells these two apart.
+    for name in names.files_under(folder):
+        if name.endswith(_OTHER_SOURCES):
+            inside = os.path.join(folder, os.path.dirname(name))
+            raise ConfigError(f"{folder} holds a data set in a folder of its own. Name {inside}.")
+        if name.startswith("_delta_log/"):
+            raise ConfigError(
+                f"{folder} is a Delta table, whose files may hold deleted rows. Export it first."
+            )
+        if not (_NOT_DATA.fullmatch(name) or name.startswith("_temporary/")):
+            kind = _IMAGES if names.is_image(name) else by_extension.get(names.extension(name))
+            by_format[kind].append(name)
+    unknown = by_format.pop(None, [])
+    chosen = _SAME_EXTENSIONS.get(options.format or "", options.format)
+    if chosen is None and len(by_format) > 1:
+        samples = " and ".join(files[0] for files in by_format.values())
+        fixes = " or ".join(f"--format {name}" for name in by_format)
+        raise ConfigError(
+            f"{folder} holds files of several formats, such as {samples}. Pass {fixes}."
+        )
+    chosen = chosen or next(iter(by_format), None)
+    if chosen == _IMAGES:
+        return _IMAGES, [_image_root(folder, split)]
+    files = by_format.get(chosen)
+    if files and unknown:
+        options.warn(
+            f"{len(unknown):,} files in {folder} are left out, such as {unknown[0]}: their names "
+            "tell no format. To read them too, name the files with a glob."
+        )
+    if not files:
+        by_format.pop(_IMAGES, None)
+        files = unknown or sorted(name for some in by_format.values() for name in some)
+    if not files:
+        raise ConfigError(f"there are no data files in the folder {folder}.")
+    splits = {name: _split_of(name) for name in files}
+    _check_split(folder, set(splits.values()) - {None}, split)
+    paths = [os.path.join(folder, name) for name in files if split in (None, splits[name])]
+    shards.check_complete(paths, folder, "*")
+    return chosen or "", paths
+
+
+def _split_of(name: str) -> str | None:
+    """The name of a file counts before those of its folders."""
+    matches = (_SPLIT.search(part) for part in reversed(name.lower().split("/")))
+    return next((match[1] for match in matches if match), None)
+
+
+def _check_split(folder: str, known: Collection[Any], split: str | None) -> None:
+    """Reading all of a folder's splits as one would train on the test set."""
+    if split is None and len(known) > 1:
+        raise ConfigError(
+            f"{folder} holds the splits {sorted(known)}. Choose one, as in split={min(known)!r}, "
+            "or name the files with a glob."
+        )
+    if split is not None and split not in known:
+        raise ConfigError(
+            f"{folder} has no split {split!r}.{did_you_mean(split, known)} The names of its files "
+            f"and folders show {sorted(known) or 'none'}; a glob can name any others."
+        )
+
+
+def _image_root(folder: str, split: str | None) -> str:
+    inside = classes_in(folder)
+    splits = [name for name in inside if _SPLIT.fullmatch(name.lower())]
+    # One class may be called "train".
+    has_splits = len(splits) == len(inside) or (len(splits) > 1 and len(inside) <= 5)
+    if split is None and not (splits and has_splits):
+        return folder
+    _check_split(folder, inside if split in inside else splits, split)
+    root = os.path.join(folder, split or splits[0])
+    others = (os.path.join(folder, name) for name in splits)
+    ours = set(classes_in(root))
+    # A split that lacks a class would give other labels to the classes after it.
+    _check_same_classes([root, *(other for other in others if set(classes_in(other)) > ours)])
+    return root
+
+
+def _check_same_classes(folders: Sequence[str]) -> None:
+    first = classes_in(folders[0])
+    for other in folders[1:]:
+        for name in sorted(set(first) ^ set(classes_in(other))):
+            raise ConfigError(
+                f"only one of {folders[0]} and {other} has the class {name!r}, so their labels "
+                "would differ. Give the other an empty folder of that name."
+            )
+
+
+def _partitions(patterns: Sequence[str], paths: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Returns the columns that folders such as lang=en/ give, below those that were named."""
+    plain = [re.split(r"[*?[{]", pattern, maxsplit=1)[0] for pattern in patterns]
+    named = [p if p in paths or p not in patterns else os.path.join(p, "") for p in plain]
+    depth = len(os.path.commonprefix([name.split("/")[:-1] for name in named]))  # noqa: RUF071
+    found = {}
+    for path in paths:
+        pairs = (part.partition("=") for part in path.split("/")[depth:-1])
+        if columns := {key: urllib.parse.unquote(value) for key, sign, value in pairs if sign}:
+            found[path] = columns
+    texts = {
+        key
+        for columns in found.values()
+        for key, value in columns.items()
+        if not re.fullmatch(rf"-?\d{{1,18}}|{_NO_VALUE}", value)
+    }
+
+    def typed(key: str, value: str) -> Any:
+        return None if value == _NO_VALUE else value if key in texts else int(value)
+
+    return {
+        systems.absolute(path): {key: typed(key, value) for key, value in columns.items()}
+        for path, columns in found.items()
+    }
