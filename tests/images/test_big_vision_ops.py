@@ -75,6 +75,15 @@ def test_the_naflex_string_gives_batches_of_tuples():
     np.testing.assert_equal(batch, expected)
 
 
+def test_the_loader_gives_those_tuples_too():
+    config = {"data": str(support.ROOT / "examples/data/image_captions.parquet"), "pp": NAFLEX}
+    examples = tfpp.read(config["data"]).map(tfpp.get_preprocess_fn(NAFLEX))
+    (expected,) = examples.batch(8).as_numpy_iterator()
+    (batch,) = tfpp.load_eval({**config, "batch_size": 8}).as_numpy_iterator()
+    assert type(batch["image"]) is tuple
+    np.testing.assert_equal(batch["image"], expected["image"])
+
+
 @pytest.mark.parametrize(
     ("pp", "message"),
     [

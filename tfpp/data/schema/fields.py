@@ -51,10 +51,16 @@ def column_name(cell: str) -> str:
     return "_".join(cell.lower().split())
 
 
+class _Place(str):
+    """In a path, the number of an item in a tuple of features, such as `tuplify` writes."""
+
+
 def leaves(features: Mapping[str, Any], path: Path = ()) -> dict[Path, Any]:
-    """Flattens nested dicts."""
+    """Flattens nested dicts and tuples."""
     result = {}
     for key, value in features.items():
+        if type(value) is tuple:
+            value = {_Place(number): item for number, item in enumerate(value)}
         if isinstance(value, Mapping):
             result.update(leaves(value, (*path, key)))
         else:
@@ -70,7 +76,14 @@ def nested(items: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
         for key in path[:-1]:
             parent = parent.setdefault(key, {})
         parent[path[-1]] = value
-    return result
+    return _with_tuples(result)
+
+
+def _with_tuples(value: Any) -> Any:
+    if type(value) is not dict or not value:
+        return value
+    items = {key: _with_tuples(item) for key, item in value.items()}
+    return tuple(items.values()) if isinstance(next(iter(items)), _Place) else items
 
 
 def fields_of(batch_spec: Mapping[str, Any], *, are_stored: bool = True) -> list[Field]:
