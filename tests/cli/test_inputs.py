@@ -159,7 +159,7 @@ GOOD = '{"text": "a", "n": 1, "m": {"k": [1]}}\n'
     ("line", "cause"),
     [
         (GOOD.replace('"a"', "null"), "'text' is null"),
-        (GOOD.replace("[1]", "[1, null]"), "'m/k' is null"),
+        (GOOD.replace("[1]", "[1, null]"), "'m/k' holds a list with a null"),
         (GOOD.replace('"text"', '"Text"'), "the field 'text' is missing"),
         (GOOD.replace('"k"', '"j"'), "the field 'm/k' is missing"),
         (GOOD.replace('"n"', '"new": 1, "n"'), "'new' is not in the first example"),
@@ -217,7 +217,7 @@ def test_a_bad_line_is_named(read, tmp_path, line, cause, good_lines):
         ("a.txt.gz", gzip.compress(b"a\n" * 99, mtime=0)[:-6], [], "the gzip data is damaged"),
         ("a.jsonl", '{"x": 1e60}', [], "does not fit float32"),
         ("a.jsonl", '{"x": ' + "[" * 30 + "]" * 30 + "}", [], "nested more than 16 deep"),
-        ("a.tfrecord", "plain text, and no record", [], "record 1: the file is damaged"),
+        ("a.tfrecord", "\0 is no text, nor a record", [], "record 1: the file is damaged"),
         ("a.dat", "a\n", [], "--format"),
     ],
     ids=lambda value: str(value)[:30],

@@ -231,7 +231,18 @@ def hub(tmp_path, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         endpoint = f"http://127.0.0.1:{server.server_port}"
+        # These two are what HF_ENDPOINT sets when the library is imported.
+        template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", endpoint)
+        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        client = type(huggingface_hub.get_session())
+        send = client.send
+
+        def send_only_here(self, request, **options):
+            assert str(request.url).startswith(f"{endpoint}/")
+            return send(self, request, **options)
+
+        monkeypatch.setattr(client, "send", send_only_here)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setitem(fsspec.config.conf, "hf", {"endpoint": endpoint, "token": False})
         systems._fsspec_system.cache_clear()

@@ -78,16 +78,17 @@ def imagenet(root, name="imagenet2012", **counts):
     return write(root, name, described, splits, version="5.1.0")
 
 
-def coco_captions(root, **counts):
-    objects = {"bbox": BOX, "label": LABEL, "is_crowd": tensor("bool")}
-    described = {
-        "image": image(),
-        "image/id": tensor("int64"),
-        "image/filename": TEXT,
-        "captions": sequence({"text": tensor("string"), "id": tensor("int64")}),
-        "objects": sequence({**objects, "id": tensor("int64"), "area": tensor("int64")}),
-    }
+_OBJECTS = {"bbox": BOX, "label": LABEL, "is_crowd": tensor("bool")}
+COCO_CAPTIONS = {
+    "image": image(),
+    "image/id": tensor("int64"),
+    "image/filename": TEXT,
+    "captions": sequence({"text": tensor("string"), "id": tensor("int64")}),
+    "objects": sequence({**_OBJECTS, "id": tensor("int64"), "area": tensor("int64")}),
+}
 
+
+def coco_captions(root, **counts):
     def example(n):
         numbers = dict.fromkeys(["label", "is_crowd", "id", "area"], [1] * (n % 3))
         return {
@@ -101,4 +102,4 @@ def coco_captions(root, **counts):
         }
 
     splits = {split: [list(map(example, range(count)))] for split, count in counts.items()}
-    return write(root, "coco_captions/2014", described, splits, version="1.1.0")
+    return write(root, "coco_captions/2014", COCO_CAPTIONS, splits, version="1.1.0")

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 import tfpp
 from tests import support, test_config_arg, test_randaug
+from tests.data import tfds_folders
 from tests.images import test_big_vision_ops
 from tests.integrations import real_big_vision
 from tests.op_cases.big_vision import captioned_images
@@ -166,3 +167,31 @@ def test_replace_leaves_their_strings_results_as_they_were(imported_first):
     replaced = texts.map(theirs(*modules).get_preprocess_fn(pp))
     assert b"TfppTokenize" in replaced._as_serialized_graph().numpy()
     assert list(map(plain, replaced)) == expected
+
+
+def test_vit_s16_i1k_as_it_stands(tmp_path, monkeypatch):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    tfds_folders.imagenet(tmp_path, train=200, validation=20)
+    config = theirs("configs.vit_s16_i1k").get_config()
+    with tfpp.iterate(config.input) as batches:
+        batch = next(batches)
+    assert batch["image"].shape == (1024, 224, 224, 3)
+    assert set(batch["labels"].argmax(1)) == set(range(198))
+    for name, expected in {"train": range(4), "minival": [198, 199], "val": range(20)}.items():
+        (batch,) = tfpp.load_eval(config.evals[name], batch_size=32).as_numpy_iterator()
+        assert batch["labels"][batch["_mask"]].argmax(1).tolist() == list(expected)
+        levels = (batch["image"][batch["_mask"]].mean((1, 2, 3)) + 1) * 127.5
+        np.testing.assert_allclose(levels, expected, atol=1.01)
+
+
+def test_siglip_lit_coco_as_it_stands(tmp_path, monkeypatch, tiny_vocab):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    tfds_folders.coco_captions(tmp_path, train=50)
+    config = theirs("configs.proj.image_text.siglip_lit_coco").get_config()
+    (vocabulary,) = re.findall(r'vocab_path="(.*?)"', config.input.pp)
+    monkeypatch.setenv("TFPP_FILES", f"{vocabulary}={tiny_vocab}")
+    batch = next(tfpp.load(config.input).as_numpy_iterator())
+    assert batch["image"].shape == (512, 224, 224, 3)
+    # "a cat" and "the dog ran", after [CLS].
+    expected = {(2, 12, 6, *[0] * 13), (2, 5, 13, 14, *[0] * 12)}
+    assert set(map(tuple, batch["labels"].tolist())) == expected
