@@ -476,7 +476,9 @@ def test_parquet_extension_types(tmp_path):
 @pytest.mark.parametrize("nest", [str, lambda text: [{"role": "user", "content": text}]])
 def test_parquet_is_cut_by_its_decoded_size(tmp_path, nest):
     saved = [{"prompt": nest(str(n % 7) * 4000)} for n in range(3000)]
-    blocks = Blocks(opened(save(tmp_path / "a.parquet", saved, group=3000)))
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.Table.from_pylist(saved), path, write_page_checksum=nest is str)
+    blocks = Blocks(opened(path))
     tables = [blocks.read(index) for index in range(len(blocks))]
     assert sum(map(len, tables)) == 3000
     assert max(map(len, tables)) * 4000 < 1.5 * 2**20

@@ -92,7 +92,7 @@ def test_some_shards_may_be_chosen_on_purpose(tmp_path, caplog):
 
 
 def test_a_folder_is_a_source(tmp_path, caplog):
-    train = touch(tmp_path, ["data/train-0.jsonl", "data/train-1.json"])
+    train = touch(tmp_path, ["data/licenses-train.jsonl", "data/train-1.json"])
     touch(tmp_path, ["README.md", "LICENSE.txt", "dataset_infos.json", ".gitattributes"])
     assert (files_of(tmp_path), caplog.text) == (train, "")
     test = touch(tmp_path, ["test/0.jsonl", "test/notes.odd"])[:1]

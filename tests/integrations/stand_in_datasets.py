@@ -12,7 +12,10 @@ from tests.integrations import real_big_vision
 
 _LABELLED = {"image": tfds.image(), "label": tfds.LABEL}
 _DESCRIBED = {
-    **dict.fromkeys(["imagenet2012", "imagenette", "cifar10", "cifar100"], _LABELLED),
+    **dict.fromkeys(
+        "imagenet2012 imagenette cifar10 cifar100 food101 oxford_flowers102".split(), _LABELLED
+    ),
+    "downsampled_imagenet": {"image": tfds.image()},
     "coco_captions": tfds.COCO_CAPTIONS,
 }
 
@@ -40,8 +43,11 @@ _FEATURES = types.SimpleNamespace(
 def _described(name):
     if name in _DESCRIBED:
         return _DESCRIBED[name]
-    for path in pathlib.Path(real_big_vision.CHECKOUT).glob(f"big_vision/datasets/*/{name}.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
+    # TFDS names a data set after its builder's class.
+    spelling = re.compile(rf"^class {name.replace('_', '')}\(", re.IGNORECASE | re.MULTILINE)
+    for path in pathlib.Path(real_big_vision.CHECKOUT).glob("big_vision/datasets/*/*.py"):
+        source = path.read_text()
+        for node in ast.walk(ast.parse(source)) if spelling.search(source) else ():
             if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("FeaturesDict"):
                 names = {"tfds": types.SimpleNamespace(features=_FEATURES), "np": np}
                 return eval(ast.unparse(node), names)["featuresDict"]["features"]

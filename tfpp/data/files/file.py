@@ -95,7 +95,7 @@ class File:
                 content += decompressor.expand(data) if decompressor else data
                 start += len(data)
         self.bytes_read = bytes_read
-        return content
+        return content[: 16 * _DIGESTED_BYTES]
 
     def open(self) -> IO[bytes]:
         """Returns the bytes as they are stored, as a stream that can seek."""

@@ -71,7 +71,9 @@ def readers_of(files: Sequence[File], options: ReadOptions) -> tuple[list[str], 
 
 def check_format(file: File, name: str, options: ReadOptions) -> None:
     """Fails, with advice, if a file is plainly in another format."""
-    if found := advice.mismatch(file, name, options.encoding):
+    # A table without a header may start with any text.
+    is_free = options.columns and name in ("csv", "tsv")
+    if found := advice.mismatch(file, "txt" if is_free else name, options.encoding):
         raise ConfigError(f"{file.label} cannot be read as {name}: {found}")
 
 

@@ -79,9 +79,6 @@ class Reader:
         self.options = options
         # The top-level fields that will be used, once they are known. Others need no decoding.
         self.fields: Sequence[str] | None = None
-        # The unread fields that need no report. Any other must reach `Block.examples`, where the
-        # source sees it. None if no unread field matters.
-        self._passed_over: set[str] | None = None
 
     def cut(self, file: File, block_bytes: int) -> Cut:
         """Cuts a file into blocks of about `block_bytes`, without a pass over it."""
@@ -97,11 +94,6 @@ class Reader:
     def _use(self, first: File, types: Object) -> None:
         """Is told the source's first file and its fields, before any but the sample is read."""
         self.fields = [*types, *sorted(types.unseen)]
-
-    def _has_news(self, names: Iterable[str], types: Object) -> bool:
-        """Whether some fields that a block holds include one that the source must see."""
-        known = self._passed_over
-        return known is not None and any(n not in types and n not in known for n in names)
 
     def _former_cut(self, file: File, block_bytes: int) -> Cut:
         """As 0.2.0 cut the file. Each of its blocks must be equally many of today's."""

@@ -37,7 +37,7 @@ class JsonLinesReader(LineReader):
             return None
         fields = [*_arrow_type(types), *((name, pa.null()) for name in types.unseen)]
         # pyarrow has one rule for unknown fields at every depth.
-        is_watched = self._passed_over is not None or _has_closed_object(types)
+        is_watched = types.passed_over is not None or _has_closed_object(types)
         rule = "error" if types.closed else "infer" if is_watched else "ignore"
         try:
             table = pyarrow.json.read_json(
@@ -47,9 +47,7 @@ class JsonLinesReader(LineReader):
             )
         except (pa.ArrowException, UnicodeError):
             return None
-        if table.num_rows != len(records) or self._has_news(from_arrow.filled(table), types):
-            return None
-        return from_arrow.arrays(table, types)
+        return from_arrow.arrays(table, types) if table.num_rows == len(records) else None
 
 
 def _are_in_braces(data: pa.Buffer, bounds: np.ndarray) -> bool:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 import uuid
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet
 
 from tfpp.data.files import systems
@@ -26,13 +26,17 @@ from tfpp_registry import ConfigError, Registry
 _BUFFER_BYTES = 2**18
 _GROUPS_IN_A_RUN = 2
 _VALUE_BYTES = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8}
-# A column of strings with fewer bytes for each value holds little but indices into a dictionary.
-_MOST_BYTES_OF_AN_INDEX = 8
+_PAGE_HEADER_BYTES = 32
+_INTEGER = rb"[\x80-\xff]*[\x00-\x7f]"
+# The page's type, its decoded and stored sizes, perhaps a checksum, and the number of its entries.
+_DICTIONARY_HEADER = re.compile(
+    rb"\x15\x04\x15(%b)(?:\x15%b){1,2}[\x3c\x4c]\x15(%b)" % (_INTEGER, _INTEGER, _INTEGER)
+)
 
 
 class _Rows(Block):
-    def __init__(self, reader: Reader, table: Any, before: int) -> None:
-        self._reader, self._table, self._before = reader, table, before
+    def __init__(self, table: Any, before: int) -> None:
+        self._table, self._before = table, before
 
     def examples(self) -> Iterator[Numbered]:
         for start in range(0, self._table.num_rows, 256):
@@ -50,14 +54,18 @@ class _Rows(Block):
         return Object((field.name, _type(field.type)) for field in self._table.schema)
 
     def _arrays(self, types: Object) -> Arrays | None:
-        has_news = self._reader._has_news(from_arrow.filled(self._table), types)
-        return None if has_news else from_arrow.arrays(self._table, types)
+        return from_arrow.arrays(self._table, types)
 
 
 @Registry.register("formats.parquet")
 class ParquetReader(Reader):
     extensions = ("parquet", "parq", "pq")
     _knows_numbers = True
+    _types = Object()
+
+    def _use(self, first: File, types: Object) -> None:
+        super()._use(first, types)
+        self._types = types
 
     def cut(self, file: File, block_bytes: int) -> Cut:
         with self._opened(file) as parquet:
@@ -93,10 +101,10 @@ class ParquetReader(Reader):
                 table = _plain(table.slice(0, end - start))
                 for name in (name for name in partitions if name not in stored):
                     table = table.append_column(name, pa.repeat(partitions[name], end - start))
-                yield _Rows(self, table, start)
+                yield _Rows(table, start)
 
     def _is_read(self, name: str) -> bool:
-        return name in (self.fields or [name]) or self._has_news([name], Object())
+        return name in (self.fields or [name]) or self._types.is_any_new([name])
 
     def _count(self, file: File) -> int:
         with self._opened(file) as parquet:
@@ -114,24 +122,20 @@ class ParquetReader(Reader):
         return used / max(1, sum(sizes))
 
     def _row_bytes(self, file: File, groups: list[Any]) -> float:
-        """The decoded size of a row, judged by the first, the middle and the last group."""
-        size = rows = 0
-        for index in sorted({0, len(groups) // 2, len(groups) - 1}) if groups else ():
-            rows += groups[index].num_rows
-            for column in self._columns_in_use(groups[index]):
-                decoded = column.num_values * _VALUE_BYTES.get(column.physical_type, 0)
-                if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page:
-                    dictionary = column.data_page_offset - column.dictionary_page_offset
-                    indices, path = column.total_compressed_size - dictionary, column.path_in_schema
-                    if indices < _MOST_BYTES_OF_AN_INDEX * column.num_values + 2**14:
-                        with self._opened(file, read_dictionary=[path]) as parquet:
-                            table = parquet.read_row_group(index, [path], use_threads=False)
-                        decoded = sum(_text_bytes(c) for one in table.columns for c in one.chunks)
-                size += max(decoded, column.total_uncompressed_size)
-        return size / max(rows, 1)
+        """The decoded size of a row, judged by the middle one of the groups that have any."""
+        filled = [group for group in groups if group.num_rows]
+        if not filled:
+            return 0
+        group, size = filled[len(filled) // 2], 0.0
+        for column in self._columns_in_use(group):
+            each: float = _VALUE_BYTES.get(column.physical_type, 0)
+            if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page:
+                each = _entry_bytes(file.read(column.dictionary_page_offset, _PAGE_HEADER_BYTES))
+            size += max(each * column.num_values, column.total_uncompressed_size)
+        return size / group.num_rows
 
     @contextlib.contextmanager
-    def _opened(self, file: File, **options: Any) -> Iterator[Any]:
+    def _opened(self, file: File) -> Iterator[Any]:
         with file.open() as stream:
             try:
                 yield pyarrow.parquet.ParquetFile(
@@ -140,7 +144,6 @@ class ParquetReader(Reader):
                     buffer_size=_BUFFER_BYTES,
                     pre_buffer=False,
                     page_checksum_verification=True,
-                    **options,
                 )
             except ReadError:
                 raise
@@ -170,13 +173,16 @@ def _cut(count: int, groups: int) -> Cut:
     return Cut(count, -(-_GROUPS_IN_A_RUN * count // max(groups, 1)))
 
 
-def _text_bytes(array: Any) -> int:
-    """The size of the strings in one leaf of a column, which need not be expanded to tell."""
-    while pa.types.is_nested(array.type):
-        array = array.flatten()[0] if pa.types.is_struct(array.type) else array.values
-    if not pa.types.is_dictionary(array.type):
+def _entry_bytes(header: bytes) -> float:
+    """The mean size of a dictionary's entries, from the start of its page. pyarrow does not tell.
+
+    The header is in Thrift's compact form, where an integer has 7 bits in each byte and is doubled.
+    """
+    match = _DICTIONARY_HEADER.match(header)
+    if match is None:
         return 0
-    return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0
+    size, count = (sum((b & 127) << 7 * i for i, b in enumerate(n)) for n in match.groups())
+    return size / max(count, 1)
 
 
 def _batches(parquet: Any, names: list[str] | None, skipped: int, size: int) -> Iterator[Any]:

@@ -83,7 +83,7 @@ class ExampleReader(RecordReader):
         protos = self.unframed(records)
         if set(map(type, protos)) != {bytes}:
             return None
-        if self.layout is None and self._has_news(_names_in(protos), types):
+        if self.layout is None and types.is_any_new(_names_in(protos)):
             return None
         # The kernel reads only ids that are encoded as tfpp encodes them.
         return _parse(protos, fields, fused=True) or _parse(protos, fields, fused=False)

@@ -95,6 +95,8 @@ class WebDatasetReader(RecordReader):
                     data = b"".join(held)
                     bounds, missing = _sample_bounds(data, is_last=is_last)
                     held = [data[bounds[-1] :]]
+                    # So that the headers of an endless sample are not followed again and again.
+                    missing = max(missing, len(held[0]) // 2)
                 places = np.array(bounds, np.int64)
                 numbers = np.arange(before + 1, before + len(places))
                 yield Records(self, split_at(data, places), places[:-1] + offset, numbers)

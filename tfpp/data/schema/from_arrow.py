@@ -29,12 +29,6 @@ def arrays(table: pa.Table, types: Object) -> Arrays | None:
         return None
 
 
-def filled(table: pa.Table) -> Iterator[str]:
-    """Yields the names of the columns that are not all null."""
-    columns = zip(table.column_names, table.columns)
-    return (name for name, column in columns if column.null_count < table.num_rows)
-
-
 def is_list(type_: Any) -> bool:
     return isinstance(type_, (pa.ListType, pa.LargeListType, pa.FixedSizeListType))
 
@@ -44,7 +38,7 @@ def _fields(
 ) -> Iterator[Any]:
     filled = {name for name, column in columns.items() if column.null_count < size}
     named = set(types) - ({"extra"} if isinstance(types, Message) else set())
-    if filled & types.unseen or (types.closed and filled - named):
+    if filled & types.unseen or (types.closed and filled - named) or types.is_any_new(filled):
         raise _IrregularError
     for name, type_ in types.items():
         item, rank = innermost(type_)

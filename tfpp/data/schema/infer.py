@@ -103,12 +103,12 @@ def _in_use(
 def warn_of_late_fields(
     examples: Sequence[dict[str, Any]],
     types: Object,
-    passed_over: set[str],
     needs: Needs,
     warn: Callable[[str], None],
 ) -> None:
-    """Reports the fields that the first examples lacked, and adds them to `passed_over`."""
-    if not set().union(*examples) <= {*types, *passed_over}:
+    """Reports the fields that the first examples lacked, and passes over them from then on."""
+    passed_over = types.passed_over
+    if passed_over is not None and not set().union(*examples) <= {*types, *passed_over}:
         late = _filled(examples) - {*types, *passed_over}
         _warn_of_left_out(late & _rare(types, examples, needs), types, warn)
         passed_over.update(late)

@@ -39,6 +39,13 @@ class Object(dict):
     closed = False
     # Fields that an op would read, but that the first examples lack. Having one is a mistake.
     unseen: frozenset[str] = frozenset()
+    # The fields that are not read and need no further report. None if no new one would matter.
+    passed_over: set[str] | None = None
+
+    def is_any_new(self, names: Iterable[str]) -> bool:
+        """Whether a field must be reported. A reader's fast path then leaves the block alone."""
+        known = self.passed_over
+        return known is not None and any(name not in self and name not in known for name in names)
 
 
 class Message(Object):

@@ -22,7 +22,7 @@ from tfpp_registry.errors import did_you_mean
 _IMAGES = "image_folder"
 _SPLIT = re.compile(r"(?<![a-z])(train|training|test|testing|val|valid|validation|dev)(?![a-z])")
 _NOT_DATA = re.compile(
-    r"(?i)(.*/)?((readme|licen[cs]e|notice)[^/]*|dataset_(infos?|dict)\.json"
+    r"(?i)(.*/)?((readme|licen[cs]e|notice)(\.txt|\.rst)?|dataset_(infos?|dict)\.json"
     r"|.*\.(md|py|ya?ml|idx|ds\.\w+))"
 )
 # What marks a TFDS folder, and a prepared one.
@@ -49,7 +49,7 @@ def find_files(
                 "these files, write a slice such as '[:1000]' or '[99%:]'."
             )
         else:
-            format_, files = None, names.expand_all(pattern)
+            format_, files = None, [pattern] if status else names.expand_all(pattern)
         paths += files
         found.add(format_)
     if _IMAGES in found and len(found) > 1:
@@ -159,7 +159,8 @@ def _check_same_classes(folders: Sequence[str]) -> None:
 def _partitions(patterns: Sequence[str], paths: Sequence[str]) -> dict[str, dict[str, Any]]:
     """Returns the columns that folders such as lang=en/ give, below those that were named."""
     plain = [re.split(r"[*?[{]", pattern, maxsplit=1)[0] for pattern in patterns]
-    named = [p if p in paths or p not in patterns else os.path.join(p, "") for p in plain]
+    folders = set(patterns) - set(paths)
+    named = [os.path.join(name, "") if name in folders else name for name in plain]
     depth = len(os.path.commonprefix([name.split("/")[:-1] for name in named]))  # noqa: RUF071
     found = {}
     for path in paths:

@@ -83,15 +83,12 @@ class Source:
         self._begun: dict[int, Iterator[Block]] = {}
         # The fields that the first examples have, whether they are read or not.
         self.first_names: set[str] = set()
-        # Those that are not read and need no further report, or None if no new one would matter.
-        self._passed_over: set[str] | None = None
         self._needs = needs
         self.types = self._learn(needs) if types is None else types
         self.fields = schema.fields_in(self.types)
         self.spec = schema.batch_spec(self.fields)
         for reader in dict.fromkeys(self.readers):
             reader._use(self.files[self.readers.index(reader)], self.types)
-            reader._passed_over = self._passed_over
 
     def close(self) -> None:
         """Removes the copies of pipes."""
@@ -251,9 +248,7 @@ class Source:
             if isinstance(example, Exception):
                 raise MisfitError(str(example))
         parts = from_values.arrays(examples, self.types)
-        if self._passed_over is not None:
-            warn = self.options.warn
-            warn_of_late_fields(examples, self.types, self._passed_over, self._needs, warn)
+        warn_of_late_fields(examples, self.types, self._needs, self.options.warn)
         return parts
 
     def _parsed(self, block: Block) -> pa.Table:
@@ -310,7 +305,7 @@ class Source:
         if not self.options.fields and (matters or types.unseen or types.closed):
             filled = {key for item in sample for key, value in item.items() if value is not None}
             # A closed source refuses what it has no type for, unless its file stores the types.
-            self._passed_over = set() if types.closed and stored is None else filled - set(types)
+            types.passed_over = set() if types.closed and stored is None else filled - set(types)
         return types
 
     def _chosen_among(self, stored: Object, needs: Needs, owner: str) -> Object:
