@@ -50,7 +50,7 @@ def read(*arguments, **options):
 )
 def test_each_layout_gives_its_documents(name, write, options):
     write(name, DOCS)
-    assert read("*", **options) == DOCS
+    assert read("*", **options) == read(os.getcwd(), **options) == DOCS
 
 
 @pytest.mark.parametrize(

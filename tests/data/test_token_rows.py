@@ -133,11 +133,13 @@ def test_a_source_shorter_than_a_row_and_one_without_documents():
         {"data": {**SOURCES["raw"], "index": False}},
     ],
 )
+@pytest.mark.slow
 def test_other_ops_read_documents_and_lose_nothing(changes):
     found = tokens(global_batches(config_of(epochs=1, **changes)))
     assert sorted(words(found)) == words(STREAM)
 
 
+@pytest.mark.slow
 def test_a_mixture_with_a_remote_source():
     other = documents(300, first=40_000)
     files.megatron("other.bin", other)
@@ -170,6 +172,7 @@ def test_locate_names_each_segment(data):
             assert flat(docs)[one.number - 1 :][: len(ids)] == ids
 
 
+@pytest.mark.slow
 def test_stats_counts_the_rows_of_load(command):  # noqa: F811
     result = command("stats", "--pp", "pack(17, split=True)", "megatron/*")
     assert f"{-(-len(STREAM) // 17):,}" in result.out, result.err
