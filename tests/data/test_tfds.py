@@ -95,6 +95,7 @@ def test_a_sum_of_slices_is_read_shuffled_and_resumed(tmp_path, stored):
         (None, r"has the splits \['train', 'test'\]"),
         ("trian", "Did you mean 'train'"),
         ("test[:11]", "beyond the split's 10"),
+        ("test[5:60%]", "different units"),
         ("test[5]", "must be a slice"),
         ("test[:101%]", "beyond 100%"),
         ("test[:1%]", "takes none"),

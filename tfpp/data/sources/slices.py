@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
 
-_BOUND = r"(?:(-?\d[\d_]*(?:\.\d*)?|-?\.\d+)(%|shard)?)?"
+_BOUND = r"(?:(-?\d+(?:_\d+)*(?:\.\d*)?|-?\.\d+)(%|shard)?)?"
 _TERM = re.compile(rf"([\w-]*)(\[{_BOUND}(:{_BOUND})?\])?")
 
 
@@ -23,7 +23,7 @@ def name_and_slice(split: str | None) -> tuple[str | None, str | None]:
 
 def rows_by_file(split: str, counts: Sequence[int]) -> list[range]:
     """Returns the examples that a slice takes from each file, given how many each file has."""
-    rows = _rows(_parsed(split, split), counts, may_overshoot=True)
+    rows = _rows(_parsed(split, split), counts, is_tfds=False)
     if not any(rows):
         raise ConfigError(f"split={split!r} takes none of the {sum(counts):,} examples.")
     return rows
@@ -44,7 +44,7 @@ def rows_by_shard(
                 + (f", and not {name!r}.{did_you_mean(name, counts)}" if name else ".")
                 + f" Choose one, as in split={next(iter(counts), 'train')!r}."
             )
-        rows = _rows(match, counts[name], may_overshoot=False)
+        rows = _rows(match, counts[name], is_tfds=True)
         found += [(name, shard, part) for shard, part in enumerate(rows) if part]
     if not found:
         raise ConfigError(f"split={split!r} takes none of the examples in {folder}.")
@@ -62,28 +62,27 @@ def _parsed(term: object, split: object) -> re.Match[str]:
     return match
 
 
-def _rows(match: re.Match[str], counts: Sequence[int], *, may_overshoot: bool) -> list[range]:
-    total, unit = sum(counts), match[4] or match[7]
-    start, stop = (None if text is None else float(text) for text in (match[3], match[6]))
-    given = [bound for bound in (start, stop) if bound is not None]
-    if match[3] and match[6] and match[4] != match[7] and 0 not in given:
+def _rows(match: re.Match[str], counts: Sequence[int], *, is_tfds: bool) -> list[range]:
+    total, (start, start_unit, has_colon, stop, stop_unit) = sum(counts), match.groups()[2:]
+    # TFDS would take both for percentages in [5:10%], which is rarely what is meant.
+    if is_tfds and start_unit != stop_unit and float(start or 0) and float(stop or 0):
         raise ConfigError(f"the two bounds of the slice {match[0]!r} have different units.")
-    if unit == "%" and any(abs(bound) > 100 for bound in given):
-        raise ConfigError(f"the slice {match[0]!r} has a bound beyond 100%.")
-    if unit != "%" and not all(bound.is_integer() for bound in given):
-        raise ConfigError(f"the slice {match[0]!r} has a fraction, which only a percentage may.")
-    if start is not None and not match[5]:  # One shard, as in [3shard].
-        stop = start + 1 or None
 
-    def examples(bound: float | None) -> int | None:
-        if bound is None:
+    def examples(text: str | None, unit: str | None) -> int | None:
+        if text is None:
             return None
-        if unit == "shard":
-            return sum(counts[: int(bound)])
-        return round(bound * total / 100) if unit == "%" else int(bound)
+        if unit == "%":
+            if abs(float(text)) > 100:
+                raise ConfigError(f"the slice {match[0]!r} has a bound beyond 100%.")
+            return round(float(text) * total / 100)
+        if "." in text:
+            raise ConfigError(f"the slice {match[0]!r} has a fraction, but no % after it.")
+        return sum(counts[: int(text)]) if unit == "shard" else int(text)
 
-    bounds = examples(start), examples(stop)
-    if not may_overshoot and any(abs(bound or 0) > total for bound in bounds):
+    bounds = examples(start, start_unit), examples(stop, stop_unit)
+    if start is not None and not has_colon:  # One shard, as in [3shard].
+        bounds = bounds[0], sum(counts[: int(start) + 1 or None])
+    if is_tfds and any(abs(bound or 0) > total for bound in bounds):
         raise ConfigError(f"the slice {match[0]!r} goes beyond the split's {total:,} examples.")
     chosen = range(total)[slice(*bounds)]
     firsts = itertools.accumulate(counts, initial=0)
