@@ -213,6 +213,7 @@ def test_an_export_holds_the_settings(tmp_path):
         ("CLIP", {"image_std": [1, 2]}, "", "image_std must be 1 or 3 numbers"),
         ("Qwen2VL", {}, ", settings={'max_pixel': 9}", "Did you mean 'max_pixels'"),
         ("Qwen2VL", {}, ", channels_last=True", "channels_last does not apply"),
+        ("ViT", {}, ", settings={'crop_size': 128}", "unless do_center_crop"),
         ("Gemma3", {}, ", max_patches=4", "pass max_images"),
     ],
 )
@@ -222,6 +223,16 @@ def test_what_is_not_supported_is_refused_by_name(
     folder = model_folder(tmp_path, class_name, **settings)
     with pytest.raises(tfpp.ConfigError, match=f"process_image: .*{message}"):
         tfpp.get_preprocess_fn(f"process_image({folder!r}{arguments})")
+
+
+def test_ops_on_pixels_need_the_channels_last(tmp_path):
+    folder = model_folder(tmp_path, "ViT")
+    pp = f"process_image({folder!r}, channels_last=%s)|central_crop(8, key='pixel_values')"
+    with pytest.raises(tfpp.ConfigError, match="Pass channels_last=True"):
+        tfpp.get_preprocess_fn(pp % False)
+    theirs = their_features(their_processor(folder, "ViT"), FILES[:1])["pixel_values"][0]
+    ours = tfpp.get_preprocess_fn(pp % True)({"image": FILES[0]})["pixel_values"]
+    assert np.array_equal(ours, theirs.transpose(1, 2, 0)[108:116, 108:116])
 
 
 def test_a_model_of_text_is_refused():

@@ -79,6 +79,8 @@ class Facts:
     images: Images | None = None
     # For pixels that an op has normalized: how far apart black and white now lie.
     pixel_span: float | None = None
+    # Whether they lie in a model's own layout, and not as [height, width, channels].
+    is_rearranged: bool = False
     history: tuple[Event, ...] = ()
     # The key that they were asked for under, for messages.
     key: str = dataclasses.field(default="labels", compare=False)

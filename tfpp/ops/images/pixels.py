@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfpp.graph.checks import checked
 from tfpp.graph.tensors import to_tensor
-from tfpp.op import Random, check_choice, check_flags, check_int, register
+from tfpp.op import Random, check_choice, check_flags, check_int, facts_of, register
 from tfpp.ops.images import decoding
 from tfpp.ops.images.engine import kernel_ops, require_kernel
 from tfpp.ops.images.headers import MAX_PIXELS, one_file, read_headers
@@ -30,6 +30,12 @@ def image_op(factory: Callable[..., _ImageFunction]) -> Callable[..., Any]:
 
     @functools.wraps(keyed)
     def plain(*args: Any, **kwargs: Any) -> Any:
+        source = kwargs.get("key") or kwargs.get("inkey", "image")
+        if facts_of(source).is_rearranged:
+            raise ConfigError(
+                f"{source!r} has its channels first, or is in patches, and this op takes "
+                "[height, width, channels]. Pass channels_last=True to process_image."
+            )
         return tf.autograph.experimental.do_not_convert(keyed(*args, **kwargs))
 
     return register(factory.__name__)(plain)

@@ -102,9 +102,10 @@ def process_image(
                 features[name] = _padded(feature, max_images, "images")
         return {outkey: features.pop("pixel_values"), **features}
 
+    span = float(np.ptp(processor.table, 0).max())
     facts = {
         inkey: Facts(images=images.replace(is_decoded=True)),
-        outkey: Facts(pixel_span=float(np.ptp(processor.table, 0).max())),
+        outkey: Facts(pixel_span=span, is_rearranged=not channels_last),
     }
     return Map(op, reads=[inkey], writes=[outkey, *layout.others], facts=facts)
 

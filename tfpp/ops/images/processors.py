@@ -257,6 +257,8 @@ def processor_for(class_name: str, saved: Settings, overrides: Settings) -> Proc
                 f"the setting {name}={value!r} of {class_name}ImageProcessor is not supported."
                 + did_you_mean(name, settings)
             )
+    if "crop_size" in overrides and not settings.get("do_center_crop"):
+        raise ConfigError("crop_size has no effect unless do_center_crop is True too.")
     if "size" in overrides:
         settings.update({name: overrides.get(name) for name in ("min_pixels", "max_pixels")})
     check_flags(**{name: value for name, value in settings.items() if name.startswith("do_")})
