@@ -14,7 +14,7 @@ from benchmarks.contender import Contender
 from benchmarks.rows import Row
 
 
-def _gigatoken(row: Row, folder: str) -> Contender:
+def _gigatoken(row: Row, folder: str, parallel: bool = True) -> Contender:
     import gigatoken
 
     if row.model == "mistral":
@@ -24,15 +24,16 @@ def _gigatoken(row: Row, folder: str) -> Contender:
             pathlib.Path(folder, "tokenizer.json").read_bytes()
         )
     return Contender(
-        tokenizer.encode_batch,
+        # Unless told, it keeps to one thread in a process that multiprocessing started.
+        functools.partial(tokenizer.encode_batch, parallel=parallel),
         tokenizer.encode_batch_list,
         prepare=lambda texts: [text.encode() for text in texts],
     )
 
 
-def _gigatoken_in_batches(row: Row, folder: str) -> Contender:
-    """On a large corpus, many calls can be faster than one, whose result needs fresh memory."""
-    whole = _gigatoken(row, folder)
+def _gigatoken_on_one_thread(row: Row, folder: str) -> Contender:
+    """This takes the least processor time: one cache to warm, and no large result to allocate."""
+    whole = _gigatoken(row, folder, parallel=False)
 
     def encode(texts: list[bytes]) -> None:
         for start in range(0, len(texts), row.batch_size):
@@ -112,7 +113,7 @@ def _biogpt(row: Row, folder: str) -> Contender:
 
 CONTENDERS: dict[str, Callable[[Row, str], Contender]] = {
     "gigatoken": _gigatoken,
-    "gigatoken in batches": _gigatoken_in_batches,
+    "gigatoken on one thread": _gigatoken_on_one_thread,
     "tokenizers": _tokenizers,
     "tokie": _tokie,
     "tiktoken": _tiktoken,

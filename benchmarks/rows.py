@@ -43,7 +43,8 @@ _BERT_32 = "bert_tokenize('{folder}/vocab.txt', 32)"
 _MLM = f"{_BERT}|truncate(126)|add_cls|add_sep|pad(128)|mask_tokens(max_predictions=20)"
 _BPE = "bpe_tokenize('{folder}')"
 _SP = "sp_tokenize('{folder}/spiece.model')"
-_RUST = ("gigatoken", "tokenizers", "tokie")
+_GIGATOKEN = ("gigatoken", "gigatoken on one thread")
+_RUST = (*_GIGATOKEN, "tokenizers", "tokie")
 
 
 def _packing(name: str, title: str, corpus: str, ops: str, batch_size: int) -> Row:
@@ -54,14 +55,14 @@ def _packing(name: str, title: str, corpus: str, ops: str, batch_size: int) -> R
 
 def _recent(model: str, corpus: str, batch_size: int) -> Row:
     name = model.partition("-")[0] + ("" if corpus == "documents" else f"-{corpus}")
-    title, peers = f"{RECENT_MODELS[model]}, {corpus}", ("gigatoken", "tokenizers")
+    title, peers = f"{RECENT_MODELS[model]}, {corpus}", (*_GIGATOKEN, "tokenizers")
     return Row(name, title, corpus, model, _BPE, peers, 1.2, batch_size, needs_exact_peer=True)
 
 
 def _long_run(model: str, corpus: str) -> Row:
     name = f"{model.partition('-')[0]}-{corpus}"
     title = f"{RECENT_MODELS.get(model, 'GPT-2')}, {corpus}"
-    peers = ("gigatoken", "gigatoken in batches", "tokenizers")
+    peers = (*_GIGATOKEN, "tokenizers")
     return Row(name, title, corpus, model, _BPE, peers, floor=1.5 if model == "gpt2" else 1.3)
 
 
@@ -73,7 +74,7 @@ ROWS = [
         (*_RUST, "tiktoken", "tiktoken on one thread"), floor=1.5),
     *(_recent(model, "documents", batch_size=128) for model in RECENT_MODELS),
     Row("mistral", "Mistral BPE, documents", "documents", "mistral", _SP,
-        ("gigatoken", "sentencepiece"), floor=1),
+        (*_GIGATOKEN, "sentencepiece"), floor=1),
     Row("wordpiece", "BERT, documents", "documents", "bert", _BERT,
         ("FastBertTokenizer", "tokenizers", "tokie"), floor=3),
     Row("t5", "T5, documents", "documents", "t5", _SP,
