@@ -1,5 +1,8 @@
 """Runs a SentencePiece model through the installed tfpp, against sentencepiece's own ids."""
 
+import pathlib
+import tempfile
+
 import google.protobuf
 import huggingface_hub
 import sentencepiece
@@ -19,6 +22,12 @@ def main() -> None:
         (batch,) = tfpp.apply(texts, pp, batch_size=len(TEXTS), engine=engine)
         assert batch["ids"].to_list() == oracle.encode(TEXTS), engine
         assert batch["text"][0].numpy().decode() == TEXTS[0], engine
+    with tempfile.TemporaryDirectory() as folder:
+        pathlib.Path(folder, "a.txt").write_text("\n".join(TEXTS), "utf-8")
+        pp = f"sp_tokenize({model!r})|pack(64, split=True)"
+        (batch,) = tfpp.load_eval({"data": f"{folder}/a.txt", "pp": pp, "batch_size": 1})
+    ids = tf.boolean_mask(batch["labels"], batch["segment_ids"] > 0).numpy().tolist()
+    assert ids == [id_ for text in oracle.encode(TEXTS) for id_ in text]
     print(f"tfpp works on TensorFlow {tf.__version__}, protobuf {google.protobuf.__version__}.")
 
 
