@@ -97,6 +97,9 @@ def test_keras_does_not_shard_a_hosts_share_again(tmp_path, monkeypatch):
 
     with pytest.raises(tfpp.ConfigError, match="auto_shard_dataset=False"):
         seen(0, auto_shard_dataset=True)
+    with pytest.raises(tfpp.ConfigError, match="auto_shard_dataset=False"):
+        own = shares[0].map(lambda batch: batch["n"])
+        TFDatasetAdapter(own, distribution=distribution(0, auto_shard_dataset=True))
     halves = [seen(index, auto_shard_dataset=False) for index in range(2)]
     assert sorted(halves[0] + halves[1]) == list(range(800))
     sharding = functools.partial(distribution, 0, auto_shard_dataset=True)

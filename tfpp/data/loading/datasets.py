@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.data.loading.engine import Batches, Skipped, batch_fields, blank
+from tfpp.data.loading.host_share import HostShare
 from tfpp.data.loading.loader import Loader
 from tfpp.data.loading.position import Position
 from tfpp.data.schema.fields import leaves, nested
@@ -130,6 +131,7 @@ def as_dataset(
         options.experimental_optimization.inject_prefetch = False
         options.experimental_optimization.map_parallelization = False
         dataset = dataset.with_options(options)
+        dataset = dataset if is_whole else HostShare(dataset)
     dataset.skipped = Skipped(loader.pipelines)
     dataset.host_count = loader.config.batch_size // len(places)
     return dataset
