@@ -113,6 +113,18 @@ def test_other_ops_skip_nothing_and_repeat_at_most_one_group(tmp_path, before, a
     assert len(repeated) <= (0 if "pad" in before else 110)
 
 
+@pytest.mark.parametrize("pack", ["pack(16, split=True)", "pack(16)"])
+def test_other_ops_on_finished_rows_repeat_nothing(tmp_path, pack):
+    config = {
+        "data": source(tmp_path / "a.jsonl", documents(2000), window_mb=0.05),
+        "batch_size": 8,
+    }
+    batches = global_batches({**config, "pp": pack}, 90)
+    changed = {**config, "pp": f"{pack}|copy('labels', 'again')"}
+    rest = global_batches(changed, 60, start=batches[29]["_position"], allow_changes=True)
+    assert column(rest, "again").tolist() == column(batches[30:], "labels").tolist()
+
+
 def test_a_position_from_another_run_is_refused(tmp_path, tiny_vocab):
     def config(folder, pp="pad(4)", weight=1, **others):
         data = {name: {"files": str(folder / "a.txt"), "weight": 1, **others} for name in "ab"}

@@ -85,7 +85,7 @@ def test_shapes_are_static_and_strings_are_dropped_unless_asked_for(tmp_path, ti
     assert tfpp.load(config).element_spec == {
         "labels": tf.TensorSpec([2, 3], tf.int32),
         "n": tf.TensorSpec([2], tf.int64),
-        "_position": tf.TensorSpec([2, 29], tf.int32),
+        "_position": tf.TensorSpec([2, 30], tf.int32),
     }
     (batch,) = take(tfpp.load_eval({**config, "keep_strings": ["id"], "batch_size": 3}))
     assert set(batch) == {"labels", "n", "id", "_mask"}

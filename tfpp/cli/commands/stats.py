@@ -194,7 +194,7 @@ def _report(
             results = epoch_of_rows(own, marked)
             totals.examples_in, inputs = own.source.count(sys.maxsize) or 0, Inputs(own.source)
         has_model = any(facts.tokenizer for _, facts in plan.known.items())
-        has_tokens = measured.lengths or has_model or token_files_of(inputs.source)
+        has_tokens = measured.lengths or has_model or packs or token_files_of(inputs.source)
         if not (has_tokens or survey.opens_files):
             raise ConfigError(
                 "the pipeline has no tokenizer op and decodes no image: nothing to count."

@@ -54,7 +54,7 @@ class BadExamples:
         with self._lock:
             before = self._lately.pop(part, (0, 0))
             taken, bad = taken + before[0], bad + before[1]
-            if 10 * bad > _JUDGED_TOGETHER:
+            if 10 * bad > max(taken, _JUDGED_TOGETHER):
                 raise self.too_many(f"{bad:,} of the latest {taken:,} examples are bad")
             if taken < _JUDGED_TOGETHER:
                 self._lately[part] = taken, bad

@@ -133,5 +133,4 @@ def as_dataset(
         dataset = dataset.with_options(options)
         dataset = dataset if is_whole else HostShare(dataset)
     dataset.skipped = Skipped(loader.pipelines)
-    dataset.host_count = loader.config.batch_size // len(places)
     return dataset

@@ -100,6 +100,7 @@ class Halves:
         cutting: How `pack(split=True)` makes rows, which the loader then cuts across batches.
         middle: The rest of the first half after such a cut, or None.
         second: The remaining ops.
+        deciding_rows: The ops, as written, up to the last one of the first half.
         only_cuts: Whether the first half does nothing but cut the examples' one sequence into rows.
         packs: The op that joins examples, if there is one.
     """
@@ -127,6 +128,8 @@ class Halves:
 
     def _trace(self, steps: Sequence[Step], fields: Sequence[Field]) -> None:
         first, second = ordering.halves(steps)
+        end = next((at + 1 for at, step in enumerate(steps) if first and step is first[-1]), 0)
+        self.deciding_rows = [step.text for step in steps[:end]]
         steps = self.plan.with_steps([*first, *second]).steps
         first, second = steps[: len(first)], steps[len(first) :]
         stages = [(at, step.op) for at, step in enumerate(first) if isinstance(step.op, Stage)]

@@ -29,7 +29,7 @@ from tfpp.data.sources.opening import known_facts, needs_of, open_source
 from tfpp.data.sources.source import Source
 from tfpp.data.sources.token_files import token_files_of
 from tfpp.data.sources.token_stream import TokenStream
-from tfpp.plan.identity import Identified, build_identified
+from tfpp.plan.identity import Identified, build_identified, without_paths
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
 from tfpp_registry.registry import temporary_ops
@@ -259,10 +259,16 @@ def _described(state: SourceState, opened: Opened, window: int) -> SourceState:
     rows = [part and (part.start, part.stop) for part in source.rows]
     access = "tokens" if isinstance(opened.index, TokenStream) else opened.index is not None
     files = source.digest(), sorted(set(source.formats)), options, rows, access
+    first_half = [
+        without_paths(text, ops.recorder.seen()[0]) for text in opened.halves.deciding_rows
+    ]
+    # A shuffle group ends after so many bytes of the fields that are read.
+    first_half += [field.name for field in source.fields]
     return state._replace(
         files=digest(files) or 1,
         ops=digest((ops.calls, source.options.fields)),
         vocabularies=digest(ops.vocabularies),
+        first_half=digest(first_half),
         window_kib=window >> 10,
     )
 

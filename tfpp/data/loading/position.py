@@ -48,10 +48,15 @@ class SourceState(NamedTuple):
     files: int = 0
     ops: int = 0
     vocabularies: int = 0
+    # The ops that decide which rows a shuffle group has.
+    first_half: int = 0
     window_kib: int = 0
     cursor: Cursor = Cursor()
     # What 0.2.0 left of an epoch, in the form that `upgrades` gives it. The epoch comes first.
     inherited: tuple[int, ...] = ()
+
+
+_DIGESTS = SourceState._fields.index("cursor")
 
 
 class Position(NamedTuple):
@@ -74,7 +79,7 @@ class Position(NamedTuple):
         numbers = [VERSION, *self[:4], len(self.commits), *commits, len(self.sources)]
         columns: list[int] = []
         for source in self.sources:
-            numbers += source[:6]
+            numbers += source[:_DIGESTS]
             columns += range(len(numbers), len(numbers) + 2 * len(Cursor._fields))
             numbers += [*[0, 0] * len(Cursor._fields), len(source.inherited), *source.inherited]
         vectors = np.tile(np.array([*numbers, 0], "<i4"), (len(cursors), 1))
@@ -105,7 +110,7 @@ class Position(NamedTuple):
             return list(itertools.islice(numbers, count))
 
         def source() -> SourceState:
-            digests = several(6)
+            digests = several(_DIGESTS)
             cursor = np.array(several(2 * len(Cursor._fields)), "<i4").view("<i8").tolist()
             return SourceState(*digests, Cursor(*cursor), tuple(several(next(numbers))))  # type: ignore[call-arg, arg-type]
 

@@ -95,6 +95,11 @@ def _continued_source(
         used = f" (the run used the hub's commit {' and '.join(commits)})" if commits else ""
         subject = "ops" if stored.ops != own.ops else f"vocabularies{used}"
         changes.append(f"the source {name!r} has other {subject}")
-        # Other ops make other rows, so the shuffle group that had been begun is made again.
-        cursor = Cursor(*cursor[:4])
+        makes_other_rows = (stored.first_half, stored.vocabularies) != (
+            own.first_half,
+            own.vocabularies,
+        )
+        if makes_other_rows and (cursor.token or cursor.row):
+            changes[-1] += ", so the shuffle group that it had begun is made again"
+            cursor = Cursor(*cursor[:4])
     return own._replace(cursor=cursor)

@@ -9,9 +9,9 @@ from tfpp.data.loading.host_share import SHARDED_TWICE, HostShare
 from tfpp_registry import ConfigError
 
 
-def host_count(dataset: tf.data.Dataset) -> int:
-    """Returns the `host_count` of the `tfpp.load` that a dataset comes from, or else 1."""
-    return max([getattr(dataset, "host_count", 1), *map(host_count, dataset._inputs())])
+def is_host_share(dataset: tf.data.Dataset) -> bool:
+    """Whether a dataset comes from a `tfpp.load` for one of several hosts."""
+    return isinstance(dataset, HostShare) or any(map(is_host_share, dataset._inputs()))
 
 
 def unshardable(dataset: tf.data.Dataset) -> tf.data.Dataset:

@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from tfpp.integrations.keras.selection import Selection, check_names, checked, select
-from tfpp.integrations.keras.sharding import host_count, unshardable
+from tfpp.integrations.keras.sharding import is_host_share, unshardable
 from tfpp_registry import ConfigError
 
 _REAL_ROWS = "_mask"
@@ -51,7 +51,7 @@ def as_tuples(
             "as_tuples takes a tf.data.Dataset of feature dicts, as tfpp.apply gives."
         )
     has_filler = _REAL_ROWS in batches.element_spec
-    is_share = host_count(batches) > 1
+    is_share = is_host_share(batches)
     is_distributed = is_share or keras.distribution.distribution() is not None
     if has_filler and is_distributed and keep_filler is None:
         raise ConfigError(
