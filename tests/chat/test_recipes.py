@@ -144,6 +144,7 @@ def test_both_sides_keep_one_prompt_and_some_of_their_answer(length):
     "features, message",
     [
         ({"chosen": chat_of("a", "b"), "rejected": chat_of("c", "d")}, "the same prompt"),
+        ({"system": "S", "question": "a", "chosen": "b", "rejected": "c"}, "prompt="),
         ({"question": "a", "chosen": "b", "rejected": "c"}, "prompt="),
         (
             {"prompt": "x", "chosen": chat_of("a", "b"), "rejected": chat_of("a", "c")},

@@ -156,6 +156,12 @@ def test_a_template_that_prints_only_a_calls_id_gets_one_with_its_name(tmp_path)
     assert shown(encode, tool_chat({"days": 2})).count("functions.weather:0") == 2
 
 
+def test_text_that_gemma_4_moves_behind_a_reply_keeps_both_stop_tokens():
+    text = shown(python("google-gemma-4-31B-it"), tool_chat({"days": 2}, "Let me see."))
+    assert "<tool_call|><|tool_response>⟧" in text
+    assert "⟦Let me see.<turn|>⟧" in text
+
+
 def test_data_as_a_tools_result_is_json():
     chat = tool_chat({"days": 2})
     chat[2]["content"] = [{"type": "rain", "likely": True}]

@@ -87,6 +87,7 @@ class AnswerFinder:
                 shared = _shared_start(alone, layout.text[start:end])
                 content = [s for s in layout.by_message[number] if s.field.startswith(CONTENT)]
                 spans = [spans[0]._replace(end=start + len(shared)), *content]
+                spans = [span._replace(end=self._closed(layout, span.end)) for span in spans]
             result += spans
         return result
 

@@ -149,7 +149,9 @@ def _prompt_sizes(chosen: Turns, rejected: Turns) -> tf.Tensor:
     for side in sides:
         roles = tf.concat([side.roles, [""]], 0)
         first = tf.gather(roles, side.row_splits[:-1] + sizes)
-        is_answer = (sizes > 0) & (first != "user") & (first != "system")
+        # A system message alone is no prompt: the question is then in a feature that is not read.
+        asks = _first_true(ragged(side.roles == "user", side.row_splits)) < sizes
+        is_answer = asks & (first != "user") & (first != "system")
         message = [
             "The chosen and the rejected chat do not start with the same prompt. If another "
             "feature holds it, name that with prompt= in preference."
