@@ -149,6 +149,18 @@ def test_other_mistakes(monkeypatch):
             read(name, **options)
 
 
+def test_a_loss_mask_that_leaves_a_token_out_is_refused():
+    files.datatrove("a.ds", DOCS)
+    np.ones(len(files.flat(DOCS)), bool).tofile("a.ds.loss")
+    assert read("a.ds*") == DOCS
+    overwrite("a.ds.loss", 5000, b"\0")
+    config = {"data": "a.ds", "pp": "pack(64, split=True)", "batch_size": 8, "epochs": 1}
+    with pytest.raises(tfpp.ConfigError, match=r"token 5001: .* move the \.loss files away"):
+        list(tfpp.iterate(config))
+    os.remove("a.ds.loss")
+    assert list(tfpp.iterate(config))
+
+
 def test_the_model_gives_special_ids_and_bounds_the_ids(tiny_vocab, command):  # noqa: F811
     files.megatron("a.bin", [[5, 6], [12]])
     config = {

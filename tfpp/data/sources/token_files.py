@@ -92,8 +92,6 @@ class TokenSource(Source):
         if not any(file.tokens for file in files):
             raise ConfigError(f"there are no tokens in {self.label}.")
         self._check_has_eos([file for file in files if file.eos is not None])
-        if paths[0].endswith(".ds") and systems.status(f"{paths[0]}.loss"):
-            options.warn(f"the loss mask in {paths[0]}.loss is not read, so every token counts.")
         for file in self.files:
             file.bytes_read = 0
 

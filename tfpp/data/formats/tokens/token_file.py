@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tfpp.data.files import systems
 from tfpp.data.files.file import File
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.formats.tokens.documents import DocumentStarts
@@ -43,6 +44,8 @@ class TokenFile:
                 f"{file.label} has {file.size:,} bytes, but its {lister} lists {self.tokens:,} "
                 f"tokens of {self.dtype.name}, which need {expected:,}. {cause}."
             )
+        has_mask = file.path.endswith(".ds") and systems.status(f"{file.path}.loss")
+        self._loss_mask = File(f"{file.path}.loss") if has_mask else None
         if header is None:
             self._check_dtype_is_plausible()
         self.eos, self.starts = self._documents(options)
@@ -60,6 +63,14 @@ class TokenFile:
 
     def unchecked(self, start: int, stop: int) -> np.ndarray:
         """Returns a range of the tokens as they are stored."""
+        # datatrove's mask has a byte for each token, and is usually all ones.
+        if self._loss_mask and (at := self._loss_mask.read(start, stop - start).find(0)) >= 0:
+            raise self._loss_mask.error(
+                start + at + 1,
+                "the mask leaves this token out of the loss, which token files cannot pass on. To "
+                "train on every token, move the .loss files away.",
+                "token",
+            )
         size = self.dtype.itemsize
         data = self.file.read(self._header.offset + start * size, (stop - start) * size)
         return np.frombuffer(data, self.dtype)
