@@ -47,7 +47,8 @@ def gathered(tables: Sequence[pa.Table], size: int) -> Examples:
         return Examples(count, size, joined(tables or [pa.table({})]).take)
     origins = joined([table.select(ORIGIN) for table in tables])
     buffers, bounds = zip(*(end_to_end(whole(table[RECORD])) for table in tables))
-    views, sizes = list(map(memoryview, buffers)), np.concatenate(list(map(np.diff, bounds)))
+    views = [memoryview(buffer) for buffer in buffers]
+    sizes = np.concatenate([np.diff(offsets) for offsets in bounds])
     starts = np.concatenate([offsets[:-1] for offsets in bounds])
     blocks = np.repeat(np.arange(len(tables)), list(map(len, tables)))
 
