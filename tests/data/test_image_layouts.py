@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import os
 import random
 import tarfile
 
@@ -75,7 +76,7 @@ def test_members_are_grouped_as_the_library_groups_them(tmp_path, format):
             (f"{stem}.txt.gz", gzip.compress(f"é {n}".encode())),
             (f"{stem}.json", json.dumps({"size": {"w": n}, "url": "u"}).encode()),
             (f"{stem}.npy", array.getvalue()),
-            rng.choice([("other.link", "target"), ("folder.d", None), (".hidden", b"x")]),
+            rng.choice([("link", "target"), ("folder.d", None), (".hidden", b"x")]),
         ]
         members += rng.sample(own, len(own))
     (plain := tmp_path / "a.tar").write_bytes(tar_of(members, format))
@@ -132,6 +133,19 @@ def test_shards_and_folders_are_mixed_and_resumed(tmp_path, indexed):
     assert sorted(levels) == [*range(20), *range(100, 107), *range(200, 230)]
     assert (column(batches, "label") == levels // 100).all()
     assert_same(global_batches(config, start=batches[5]["_position"]), batches[6:])
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_a_member_that_is_a_link_is_refused(tmp_path, link):
+    (tmp_path / "0.txt").write_text("same")
+    link(tmp_path / "0.txt", tmp_path / "1.txt")
+    for name, dereference in [("links.tar", False), ("files.tar", True)]:
+        with tarfile.open(tmp_path / name, "w", dereference=dereference) as archive:
+            for member in ("0.txt", "1.txt"):
+                archive.add(tmp_path / member, member)
+    with pytest.raises(tfpp.ConfigError, match=r"'1\.txt' is a link.*--hard-dereference"):
+        read(tmp_path / "links.tar")
+    assert [example["txt"] for example in read(tmp_path / "files.tar")] == [b"same"] * 2
 
 
 def test_a_folder_of_class_folders(tmp_path):

@@ -91,6 +91,22 @@ def test_some_shards_may_be_chosen_on_purpose(tmp_path, caplog):
         expand_all("{0..99999999999}")
 
 
+def test_a_split_is_that_of_the_folder_and_nothing_is_left_out_silently(tmp_path, caplog):
+    train = touch(tmp_path, ["train/a.jsonl", "train/dev_tools.jsonl", "train/unit_test.jsonl"])
+    test = touch(tmp_path, ["test/a.jsonl", "test/train_timetables.jsonl"])
+    assert (files_of(tmp_path, "train"), files_of(tmp_path, "test"), caplog.text) == (
+        train,
+        test,
+        "",
+    )
+    touch(tmp_path, ["extra.jsonl"])
+    assert files_of(tmp_path, "train") == train
+    assert "left out, such as extra.jsonl" in caplog.text
+    touch(tmp_path, ["tokens/a.bin", "tokens/a.idx", "tokens/b.idx"])
+    with pytest.raises(tfpp.ConfigError, match=r"has b\.idx, but not b\.bin"):
+        files_of(tmp_path / "tokens")
+
+
 def test_a_folder_is_a_source(tmp_path, caplog):
     train = touch(tmp_path, ["data/licenses-train.jsonl", "data/train-1.json"])
     touch(tmp_path, ["README.md", "LICENSE.txt", "dataset_infos.json", ".gitattributes"])

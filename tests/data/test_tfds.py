@@ -109,6 +109,21 @@ def test_a_wrong_split_is_refused(tmp_path, split, cause):
         tfpp.read(folder, split=split)
 
 
+@pytest.mark.parametrize("stored", ["tfrecord", "array_record"])
+@pytest.mark.parametrize("count", [0, 20, 80])
+def test_a_shard_of_another_length_is_an_error(tmp_path, stored, count):
+    folder = pathlib.Path(numbers(tmp_path, stored=stored))
+    save(folder / f"other.{stored}", numbered(count), group=1)
+    (folder / f"other.{stored}").rename(folder / f"numbers-train.{stored}-00003-of-00004")
+    cause = f"00003-of-00004 has {count} examples, where dataset_info.json states 70"
+    for split in ("train", "train[:90%]"):
+        data = {"files": str(folder), "split": split}
+        with pytest.raises(tfpp.ConfigError, match=cause):
+            list(tfpp.iterate({"data": data, "pp": "", "batch_size": 4, "epochs": 1}))
+    with pytest.raises((tfpp.ConfigError, tf.errors.OpError), match=cause):
+        read(str(folder), split="train")
+
+
 def test_a_name_finds_its_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     old, new = (numbers(tmp_path, "a", version=version) for version in ("1.9.0", "1.10.0"))

@@ -14,7 +14,7 @@ from tfpp.data.files.compression import DamagedError
 BLOCK_BYTES = 512
 
 _ZEROS = bytes(BLOCK_BYTES)
-_FILE, _WITHOUT_CONTENT = b"07\0", b"123456"
+_FILE, _LINKS, _WITHOUT_CONTENT = b"07\0", b"12", b"123456"
 _PAX, _LONG_NAME, _OTHER_EXTENSIONS, _SPARSE = b"xX", b"L", b"gK", b"S"
 _DAMAGED = "the file is damaged, cut short or not a tar file."
 
@@ -22,6 +22,7 @@ _DAMAGED = "the file is damaged, cut short or not a tar file."
 class Member(NamedTuple):
     name: str
     is_file: bool
+    is_link: bool
     # The offsets of its content, and of the header after it.
     start: int
     end: int
@@ -46,7 +47,8 @@ def members(data: bytes) -> Iterator[Member]:
             if kind == _SPARSE or b"GNU.sparse.major" in stated:
                 raise DamagedError("a member is sparse. Make the file without tar's --sparse.")
             name = (stated.get(b"path") or _name(header)).decode(errors="replace")
-            yield Member(name, kind in _FILE and not name.endswith("/"), start, start + size, place)
+            is_file = kind in _FILE and not name.endswith("/")
+            yield Member(name, is_file, kind in _LINKS, start, start + size, place)
             stated = {}
         elif place > len(data):
             return

@@ -111,7 +111,14 @@ def _named(members: Any) -> Iterator[tuple[tar.Member, str, str]]:
     """Yields the members that belong to an example, each with its stem and its suffix."""
     for member in members:
         parts = _STEM_AND_SUFFIX.fullmatch(member.name)
-        if parts and member.is_file and not _METADATA.match(member.name):
+        if not parts or _METADATA.match(member.name):
+            continue
+        if member.is_link:
+            raise DamagedError(
+                f"the member {member.name!r} is a link, which has no content. Make the file with "
+                "tar's --dereference and --hard-dereference."
+            )
+        if member.is_file:
             yield member, parts[1], parts[2].lower()
 
 

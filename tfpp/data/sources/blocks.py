@@ -64,6 +64,11 @@ class Blocks:
             for file, rows in enumerate(source.rows)
             if rows is not None
         }
+        for file, before in self._before.items():
+            source.check_count(file, int(before[-1]))
+        # For each file: how many blocks have never been read, and the examples in the others.
+        self._unread, self._examples = np.diff(self.starts), np.zeros(len(self.cuts), np.int64)
+        self._was_read = np.zeros(len(self), bool)
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -110,9 +115,19 @@ class Blocks:
                 if len(self._waiting) > _MOST_WAITING_READERS:
                     self._waiting.popitem(last=False)
         table = source.table(file, content, index, cut)
+        self._count(file, block, len(table))
         if file in self._before:
             return source.within_slice(file, table, int(self._before[file][index]))
         return table
+
+    def _count(self, file: int, block: int, examples: int) -> None:
+        with self._lock:
+            if not self._was_read[block]:
+                self._was_read[block] = True
+                self._unread[file] -= 1
+                self._examples[file] += examples
+            if not self._unread[file]:
+                self.source.check_count(file, int(self._examples[file]))
 
     def _start(self, file: int, index: int) -> Iterator[Block]:
         reader = self.source.readers[file]

@@ -70,7 +70,8 @@ def _files_of(folder: str, options: ReadOptions, split: str | None) -> tuple[str
         return _IMAGES, [_image_root(folder, split)]
     by_extension, by_format = formats.by_extension(), collections.defaultdict(list)
     by_extension["json"] = "jsonl"  # The content tells these two apart.
-    for name in names.files_under(folder):
+    inside_folder = list(names.files_under(folder))
+    for name in inside_folder:
         if name.endswith(_OTHER_SOURCES):
             inside = os.path.join(folder, os.path.dirname(name))
             raise ConfigError(f"{folder} holds a data set in a folder of its own. Name {inside}.")
@@ -103,16 +104,29 @@ def _files_of(folder: str, options: ReadOptions, split: str | None) -> tuple[str
         files = unknown or sorted(name for some in by_format.values() for name in some)
     if not files:
         raise ConfigError(f"there are no data files in the folder {folder}.")
+    _check_no_tokens_are_missing(folder, inside_folder)
     splits = {name: _split_of(name) for name in files}
     _check_split(folder, set(splits.values()) - {None}, split)
+    if split is not None and (unplaced := [name for name in files if splits[name] is None]):
+        options.warn(
+            f"{len(unplaced):,} files in {folder} are left out, such as {unplaced[0]}: their names "
+            "tell no split. To read them too, name the files with a glob."
+        )
     paths = [os.path.join(folder, name) for name in files if split in (None, splits[name])]
     shards.check_complete(paths, folder, "*")
     return chosen or "", paths
 
 
+def _check_no_tokens_are_missing(folder: str, files: Sequence[str]) -> None:
+    indexed, stored = ({n[:-4] for n in files if n.endswith(end)} for end in (".idx", ".bin"))
+    for stem in sorted(indexed - stored) if indexed & stored else ():
+        raise ConfigError(f"{folder} is incomplete: it has {stem}.idx, but not {stem}.bin.")
+
+
 def _split_of(name: str) -> str | None:
-    """The name of a file counts before those of its folders."""
-    matches = (_SPLIT.search(part) for part in reversed(name.lower().split("/")))
+    """A folder named just as a split counts first, and then a word in the innermost name."""
+    parts = name.lower().split("/")
+    matches = [*map(_SPLIT.fullmatch, parts[:-1]), *map(_SPLIT.search, reversed(parts))]
     return next((match[1] for match in matches if match), None)
 
 

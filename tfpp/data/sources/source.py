@@ -132,6 +132,9 @@ class Source:
         wanted = (rows or range(count) for rows, count in zip(self.rows, counts or ()))
         return None if counts is None else sum(map(len, wanted))
 
+    def check_count(self, file: int, count: int) -> None:
+        """Takes the number of examples found in a whole file, for a source that knows better."""
+
     def select(self, rows: Sequence[range], counts: Sequence[int]) -> None:
         """Narrows the source to some examples of each file."""
         kept = [file for file, part in enumerate(rows) if part]
@@ -158,6 +161,7 @@ class Source:
             before += table.num_rows
             if rows is not None and before >= rows.stop:
                 return
+        self.check_count(file, before)
 
     def first_tables(self) -> Iterator[pa.Table]:
         """Yields the examples of all files in order, in small tables for those who want a few."""

@@ -127,6 +127,17 @@ class TfdsSource(Source):
         paths, rows, self._counts = map(list, zip(*shards))
         super().__init__(paths, dataclasses.replace(options, format=f"tfds_{stored}"), needs)
         self.select(rows, self._counts)
+        stated = self.for_each(lambda i: self.readers[i]._count(self.files[i]), range(len(paths)))
+        for file, count in enumerate(stated):
+            if count is not None or not self.files[file].size:
+                self.check_count(file, count or 0)
+
+    def check_count(self, file: int, count: int) -> None:
+        if count != self._counts[file]:
+            raise ConfigError(
+                f"{self.files[file].label} has {count:,} examples, where {_INFO} states "
+                f"{self._counts[file]:,}. Copy or build the data set again."
+            )
 
     def counts(self, most_read_bytes: int) -> list[int]:
         return self._counts
