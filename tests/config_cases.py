@@ -99,5 +99,8 @@ CONFIG_CASES = [
     ),
 ]
 # These read several sources, of which the sample is one.
-MIXTURE_CASES = [ConfigCase("pretrain_mixture", "data/documents.jsonl", _arg(support.gpt2))]
+MIXTURE_CASES = [
+    ConfigCase(name, "data/documents.jsonl", _arg(support.gpt2))
+    for name in ("pretrain_mixture", "pretrain_anneal")
+]
 BY_NAME = {case.name: case for case in (*CONFIG_CASES, *MIXTURE_CASES)}

@@ -185,7 +185,7 @@ def test_a_stored_position_among_cut_rows_still_gives_its_batch():
     (np.arange(6_000_000, dtype="uint32") % 2**21).tofile("a.bin")
     digests = [-838325413, 1869479110, 2, 0, 1, 950817653, 950817653, 1518615412, -262520625]
     cursor = [0, 0, 4092, 0, 0, 0, 5999895, 0, 0, 0, 2137, 0, 0, 0]
-    start = np.array([[2, 4001, *digests, -1580379313, 262144, *cursor, 0, 1438105086]])
+    start = np.array([[2, 4001, *digests, -1580379313, 0, 262144, *cursor, 0, 601554762]])
     data = {"files": "a.bin", "dtype": "uint32", "eos": 999}
     config = {"data": data, "pp": "pack(1023, split=True)", "batch_size": 2}
     assert next(tfpp.iterate(config, start=start))["labels"][:, 0].tolist() == [776350, 1325703]
