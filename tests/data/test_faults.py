@@ -193,7 +193,9 @@ def test_a_failing_disk_is_not_taken_for_a_damaged_file(tmp_path, monkeypatch):
 
 
 SCRIPT = """
-import sys, time, tfpp
+import signal, sys, time, tfpp
+# A shell's background job inherits SIGINT as ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 config = dict(data=sys.argv[1], pp="pack(64, split=True)", batch_size=8)
 plain, batches = iter(tfpp.load(config)), tfpp.iterate(config)
 ahead = iter(tfpp.load(config).prefetch(64))
