@@ -14,6 +14,11 @@ def char_class(ranges: Ranges) -> str:
     return "[" + "".join(rf"\x{{{first:x}}}-\x{{{last:x}}}" for first, last in bounds) + "]"
 
 
+def literal(text: str) -> str:
+    """Returns the RE2 pattern for a string."""
+    return "".join(rf"\x{{{ord(char):x}}}" for char in text)
+
+
 def split_at_spaces(texts: tf.Tensor) -> tf.RaggedTensor:
     """Returns the words of each text. Only U+0020 separates them, and none is empty."""
     indices, words, _ = tf.raw_ops.StringSplit(input=texts, delimiter=" ", skip_empty=True)

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfpp.ops.chat.conversation import TEXT_TYPES, WEIGHT_FIELDS
+from tfpp.tokenizers.strings import literal
 
 _ESCAPES = {'"': '"', "/": "/", "n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"}
 _STRING = r'"(?:[^"\\]|\\.)*"'
@@ -84,8 +85,3 @@ def field_pattern(names: Sequence[str] | None) -> str:
     keys = '[^"]+' if names is None else "|".join(map(literal, names))
     filled = r'(?:[^\s"n\[]|"[^"]|\[\s*[^\s\]])'
     return rf'(?s).*?[{{,]\s*"(?:({keys})"\s*:\s*{filled}|(content)"\s*:).*'
-
-
-def literal(text: str) -> str:
-    """Returns the RE2 pattern for a string."""
-    return "".join(f"\\x{{{ord(char):x}}}" for char in text)

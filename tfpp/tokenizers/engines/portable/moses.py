@@ -8,6 +8,7 @@ from tfpp.tokenizers import steps
 from tfpp.tokenizers.engines.portable import utf8
 from tfpp.tokenizers.engines.portable.stream import as_strings
 from tfpp.tokenizers.engines.portable.words import Words, spans
+from tfpp.tokenizers.strings import literal
 from tfpp.tokenizers.unicode import Ranges
 
 # Hides a full stop that stays with its word. Control characters are removed before it is used.
@@ -27,7 +28,7 @@ _ESCAPES = {
 class Moses:
     def __init__(self, step: steps.Moses) -> None:
         self._rules = [*_spacing_rules(step), *_full_stop_rules(step)]
-        self._rules += [(_literal(char), escape) for char, escape in _ESCAPES.items()]
+        self._rules += [(literal(char), escape) for char, escape in _ESCAPES.items()]
 
     def __call__(self, stream: tf.Tensor) -> tf.Tensor:
         segments = Words(stream)
@@ -63,8 +64,8 @@ def _spacing_rules(step: steps.Moses) -> list[tuple[str, str]]:
 
 def _full_stop_rules(step: steps.Moses) -> list[tuple[str, str]]:
     letter = f"[{_members(step.letters)}]"
-    prefixes = "|".join(map(_literal, step.prefixes))
-    numeric_prefixes = "|".join(map(_literal, step.numeric_prefixes))
+    prefixes = "|".join(map(literal, step.prefixes))
+    numeric_prefixes = "|".join(map(literal, step.numeric_prefixes))
     keep = rf"\1{_KEPT_STOP}\2"
     before_lower = (rf"([^ .])\.(  [{_members(step.lower)}])", keep)
     return [
@@ -84,7 +85,3 @@ def _full_stop_rules(step: steps.Moses) -> list[tuple[str, str]]:
 
 def _members(chars: Ranges) -> str:
     return "".join(rf"\x{{{a:x}}}-\x{{{b:x}}}" for a, b in zip(chars[::2], chars[1::2]))
-
-
-def _literal(text: str) -> str:
-    return "".join(rf"\x{{{ord(char):x}}}" for char in text)
