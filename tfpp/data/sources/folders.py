@@ -70,7 +70,7 @@ def _files_of(folder: str, options: ReadOptions, split: str | None) -> tuple[str
         return _IMAGES, [_image_root(folder, split)]
     by_extension, by_format = formats.by_extension(), collections.defaultdict(list)
     by_extension["json"] = "jsonl"  # The content tells these two apart.
-    inside_folder = list(names.files_under(folder))
+    inside_folder = names.files_under(folder)
     for name in inside_folder:
         if name.endswith(_OTHER_SOURCES):
             inside = os.path.join(folder, os.path.dirname(name))
@@ -95,10 +95,7 @@ def _files_of(folder: str, options: ReadOptions, split: str | None) -> tuple[str
         return _IMAGES, [_image_root(folder, split)]
     files = by_format.get(chosen)
     if files and unknown:
-        options.warn(
-            f"{len(unknown):,} files in {folder} are left out, such as {unknown[0]}: their names "
-            "tell no format. To read them too, name the files with a glob."
-        )
+        options.warn(_left_out(folder, unknown, "format"))
     if not files:
         by_format.pop(_IMAGES, None)
         files = unknown or sorted(name for some in by_format.values() for name in some)
@@ -108,16 +105,20 @@ def _files_of(folder: str, options: ReadOptions, split: str | None) -> tuple[str
     splits = {name: _split_of(name) for name in files}
     _check_split(folder, set(splits.values()) - {None}, split)
     if split is not None and (unplaced := [name for name in files if splits[name] is None]):
-        options.warn(
-            f"{len(unplaced):,} files in {folder} are left out, such as {unplaced[0]}: their names "
-            "tell no split. To read them too, name the files with a glob."
-        )
+        options.warn(_left_out(folder, unplaced, "split"))
     paths = [os.path.join(folder, name) for name in files if split in (None, splits[name])]
     shards.check_complete(paths, folder, "*")
     return chosen or "", paths
 
 
-def _check_no_tokens_are_missing(folder: str, files: Sequence[str]) -> None:
+def _left_out(folder: str, files: Sequence[str], untold: str) -> str:
+    return (
+        f"{len(files):,} files in {folder} are left out, such as {files[0]}: their names "
+        f"tell no {untold}. To read them too, name the files with a glob."
+    )
+
+
+def _check_no_tokens_are_missing(folder: str, files: Collection[str]) -> None:
     indexed, stored = ({n[:-4] for n in files if n.endswith(end)} for end in (".idx", ".bin"))
     for stem in sorted(indexed - stored) if indexed & stored else ():
         raise ConfigError(f"{folder} is incomplete: it has {stem}.idx, but not {stem}.bin.")

@@ -109,11 +109,15 @@ class Source:
         """Maps a function that reads files, with many requests at once if they are remote."""
         return workers.readers.map(function, items) if self.is_remote else [*map(function, items)]
 
-    def counts(self, most_read_bytes: int) -> list[int] | None:
-        """The examples in each file, or None if finding out means reading more than that."""
-        stated = self.for_each(
+    def stated_counts(self) -> list[int | None]:
+        """The examples in each file, where the file itself states them."""
+        return self.for_each(
             lambda i: self.readers[i]._count(self.files[i]), range(len(self.files))
         )
+
+    def counts(self, most_read_bytes: int) -> list[int] | None:
+        """The examples in each file, or None if finding out means reading more than that."""
+        stated = self.stated_counts()
         unknown = (file for file, count in zip(self.files, stated) if count is None)
         sizes = (file.size and file.size * EXPANSION ** bool(file.compression) for file in unknown)
         if sum(most_read_bytes + 1 if size is None else size for size in sizes) > most_read_bytes:

@@ -127,8 +127,7 @@ class TfdsSource(Source):
         paths, rows, self._counts = map(list, zip(*shards))
         super().__init__(paths, dataclasses.replace(options, format=f"tfds_{stored}"), needs)
         self.select(rows, self._counts)
-        stated = self.for_each(lambda i: self.readers[i]._count(self.files[i]), range(len(paths)))
-        for file, count in enumerate(stated):
+        for file, count in enumerate(self.stated_counts()):
             if count is not None or not self.files[file].size:
                 self.check_count(file, count or 0)
 
