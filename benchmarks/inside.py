@@ -13,7 +13,7 @@ import tensorflow as tf
 import tfpp
 from benchmarks.contender import Contender
 from benchmarks.rows import Row
-from tfpp.tokenizers.components import PATTERNS
+from tfpp.tokenizers.description.common_steps import PATTERNS
 
 Pipeline = Callable[[tf.data.Dataset], tf.data.Dataset]
 

@@ -1,7 +1,7 @@
 """Fuzzes the config-string parser with coverage guidance; needs `pip install atheris`.
 
 Usage: python tests/fuzz_language.py -max_total_time=600
-Add what it finds to test_odd_strings_give_a_config_error in tests/test_registry.py.
+Add what it finds to test_odd_strings_give_a_config_error in tests/plan/test_registry.py.
 """
 
 import pathlib

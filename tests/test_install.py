@@ -13,7 +13,7 @@ from sentencepiece import sentencepiece_model_pb2
 
 from tests import support
 from tests.deployment.processes import run_python
-from tfpp.tokenizers import sentencepiece_proto
+from tfpp.tokenizers.description import sentencepiece_proto
 
 
 def assert_same_fields(ours, theirs):

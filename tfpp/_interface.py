@@ -3,11 +3,12 @@
 import tfpp.big_vision as big_vision
 import tfpp.formats as formats
 import tfpp.op as op
-import tfpp.run.one_of  # noqa: F401
+import tfpp.run.one_of
+import tfpp.tokenizers.stored_pickles  # noqa: F401
+from tfpp.data.count_and_locate import count
 from tfpp.data.entry_points import iterate, load, load_eval
 from tfpp.data.loading.read import read
 from tfpp.data.loading.read_records import read_records
-from tfpp.data.surveying import count
 from tfpp.data.upgrades.checkpoints import position_from_checkpoint
 from tfpp.op.models import get_tokenizer
 from tfpp.run.apply import apply

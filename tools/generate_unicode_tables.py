@@ -20,7 +20,7 @@ from huggingface_hub import hf_hub_download
 from tensorflow_text.python.ops.bert_tokenizer import BasicTokenizer
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
-OUTPUT = pathlib.Path(__file__).parent.parent / "tfpp" / "tokenizers" / "unicode_tables.json"
+OUTPUT = pathlib.Path(__file__).parent.parent / "tfpp/tokenizers/description/unicode_tables.json"
 CHARS = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
 EVERYTHING = "".join(CHARS)
 PATTERN_CLASSES = {

@@ -14,7 +14,7 @@ import subprocess
 import sys
 from typing import Any
 
-TARGET = pathlib.Path(__file__).parent.parent / "tfpp" / "tokenizers" / "transformers_classes.json"
+TARGET = pathlib.Path(__file__).parent.parent / "tfpp/tokenizers/formats/transformers_classes.json"
 
 
 def short(name: str) -> str:

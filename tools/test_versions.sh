@@ -10,7 +10,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 # What differs between TensorFlows: the kernel's binding, each op's graph, and what is stored.
-tests=(tests/deployment tests/test_every_op.py tests/test_hard_inputs.py tests/cli/test_run.py)
+tests=(tests/deployment tests/ops/test_every_op.py tests/tokenizers/test_hard_inputs.py tests/cli/test_run.py)
 
 TFPP_REQUIRE_KERNEL=1 uv build --quiet --wheel --out-dir "$work" "$root"
 # In the checkout, its own tfpp/ would hide the wheel's.

@@ -10,7 +10,7 @@ from tests import config_cases, support
 from tests.images.files import every_kind, model_folder, picture, saved
 from tfpp.cli import image_grid
 from tfpp.data.schema.columns import columns_of
-from tfpp.op.building import Known
+from tfpp.op.building import KnownFacts
 
 READ = "read_file('image')"
 
@@ -59,7 +59,7 @@ def test_patches_are_drawn_as_the_image_that_they_came_from(class_name, settings
     pp = pp if class_name else "decode|patchify(14)"
     image = picture(56, 84)
     batch = tfpp.get_preprocess_fn(pp, batched=True)({"image": tf.constant([saved(image)])})
-    (panel,) = image_grid.panels_of(columns_of(batch), Known(), {})
+    (panel,) = image_grid.panels_of(columns_of(batch), KnownFacts(), {})
     ((drawn,),) = panel.images.values()
     assert np.abs(drawn * 255 - image).max() < 0.01
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfpp.data.formats import lines
 from tfpp.data.formats.options import ReadOptions
-from tfpp.data.loading.inputs import Inputs
+from tfpp.data.loading.sequential import SequentialInput
 from tfpp.data.schema import from_values as values
 from tfpp.data.sources.source import Source
 
@@ -301,6 +301,6 @@ def test_standard_input(command, tmp_path, monkeypatch, format_):
 def test_input_is_read_only_as_batches_are_taken(tmp_path):
     path = tmp_path / "a.txt"
     path.write_text(("a" * 99 + "\n") * 50_000)
-    with Inputs(Source([str(path)], ReadOptions())) as opened:
+    with SequentialInput(Source([str(path)], ReadOptions())) as opened:
         next(iter(opened))
         assert opened.bytes_read < opened.total_bytes() / 10

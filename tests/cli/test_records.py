@@ -7,10 +7,10 @@ import tensorflow as tf
 import tfpp
 from tests import support
 from tfpp.data.files.file import File
-from tfpp.data.formats import layout, tfrecord, wire
+from tfpp.data.formats import example_encoding, record_layout, tfrecord
 from tfpp.data.schema.columns import columns_of
 from tfpp.data.schema.fields import fields_of
-from tfpp.data.writing.output import Output
+from tfpp.data.writing.output import OutputFiles
 
 # Written by the first release from `every_kind`. Every later release must read it; never remake it.
 VERSION_1 = support.ROOT / "tests" / "fixtures" / "records" / "version1.tfrecord"
@@ -41,7 +41,7 @@ def every_kind():
 
 def save(path, batch, spec=None, **options):
     spec = spec or tf.nest.map_structure(tf.type_spec_from_value, batch)
-    with Output(str(path), **options).writing(fields_of(spec)) as write:
+    with OutputFiles(str(path), **options).writing(fields_of(spec)) as write:
         write(columns_of(batch))
 
 
@@ -109,7 +109,7 @@ def test_bytes_equal_those_of_the_protobuf_library(bits):
     shifts = random.integers(0, max(bits, 1), 3000).astype(np.uint64)
     values = (random.integers(0, 2**bits, 3000, np.uint64) >> shifts).view(np.int64)
     bounds = np.array([0, 1, 1, 40, 3000])
-    records = wire.examples([wire.feature_entries("x", values, bounds)])
+    records = example_encoding.examples([example_encoding.feature_entries("x", values, bounds)])
     for record, start, end in zip(records, bounds, bounds[1:]):
         feature = tf.train.Feature(int64_list=tf.train.Int64List(value=values[start:end].tolist()))
         expected = tf.train.Example(features=tf.train.Features(feature={"x": feature}))
@@ -135,7 +135,7 @@ def test_files_that_cannot_be_read_back(tmp_path, monkeypatch):
     with pytest.raises(tfpp.ConfigError, match="not written by `tfpp run`"):
         tfpp.read_records(tmp_path / "b.tfrecord")
     with monkeypatch.context() as later_release:
-        later_release.setattr(layout, "VERSION", layout.VERSION + 1)
+        later_release.setattr(record_layout, "VERSION", record_layout.VERSION + 1)
         save(tmp_path / "c.tfrecord", {"n": tf.range(2)})
     with pytest.raises(tfpp.ConfigError, match="Upgrade tfpp"):
         tfpp.read_records(tmp_path / "c.tfrecord")

@@ -7,8 +7,8 @@ import types
 
 import numpy as np
 
-from tests.data import tfds_folders as tfds
 from tests.integrations import real_big_vision
+from tests.reading import tfds_folders as tfds
 
 _LABELLED = {"image": tfds.image(), "label": tfds.LABEL}
 _DESCRIBED = {

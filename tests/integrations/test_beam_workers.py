@@ -10,7 +10,7 @@ import pytest
 import tfpp
 from tests.deployment.processes import run_python
 from tfpp.integrations.beam_workers import Shipped
-from tfpp.tokenizers.bundles import recording
+from tfpp.tokenizers.sources.bundles import recording
 
 OPS = """
 import tensorflow as tf

@@ -12,11 +12,12 @@ import pytest
 import tensorflow as tf
 
 import tfpp
-from tests import support, test_config_arg, test_randaug
-from tests.data import tfds_folders
-from tests.images import test_big_vision_ops
+from tests import support
+from tests.images import test_big_vision_ops, test_randaug
 from tests.integrations import real_big_vision
-from tests.op_cases.big_vision import captioned_images
+from tests.ops.cases.big_vision import captioned_images
+from tests.plan import test_config_arg
+from tests.reading import tfds_folders
 from tests.support import plain
 from tests.zoo import made
 from tfpp.op import models

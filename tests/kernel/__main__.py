@@ -20,7 +20,7 @@ from tests import support, zoo
 from tests.images.files import every_kind
 from tests.kernel import specs
 from tests.zoo import compare, texts
-from tfpp.tokenizers import components
+from tfpp.tokenizers.description import common_steps
 from tfpp.tokenizers.engines import stored_format
 
 HERE = pathlib.Path(__file__).parent
@@ -40,7 +40,7 @@ def write_tokenizers(folder):
     for index, (path, options) in enumerate(arguments):
         description = tfpp.get_tokenizer(path, **options).description
         (folder / "tokenizers" / f"{index:02}").write_bytes(stored_format.serialize(description))
-    for index, name in enumerate(components.PATTERNS, len(arguments)):
+    for index, name in enumerate(common_steps.PATTERNS, len(arguments)):
         (folder / "tokenizers" / f"{index:02}").write_bytes(specs.with_scanner(name))
     return folder / "tokenizers"
 

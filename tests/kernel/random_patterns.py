@@ -13,7 +13,8 @@ import tokenizers
 
 import tfpp
 from tests.kernel import specs
-from tfpp.tokenizers import patterns, steps
+from tfpp.tokenizers import patterns
+from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.engines.native import NativeEngine
 from tfpp.tokenizers.patterns import building, parser, running, tree
 from tfpp.tokenizers.patterns.compiler import compile_tree

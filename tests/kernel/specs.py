@@ -15,7 +15,7 @@ import tokenizers
 
 import tfpp
 from tests.zoo import made
-from tfpp.tokenizers import components
+from tfpp.tokenizers.description import common_steps
 from tfpp.tokenizers.engines import native, stored_format
 from tfpp.tokenizers.engines.choose import engine_for
 
@@ -106,7 +106,7 @@ def with_every_kind_of_step():
 def with_scanner(name):
     """A constant as 0.1.0 wrote it, which names a known pattern and has no tables for it."""
     description = tfpp.get_tokenizer(around()).description
-    description = dataclasses.replace(description, splitters=(components.split_pattern(name),))
+    description = dataclasses.replace(description, splitters=(common_steps.split_pattern(name),))
     with mock.patch.object(stored_format, "compiled_equal", lambda step: None):
         return stored_format.serialize(description)
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tests import support
 from tfpp.plan.build import build_plan
-from tfpp.run.block import run_block
+from tfpp.run.on_batch import run_batch
 
 VERSION = 2
 TEXTS = ["the cats sat on mats . a dog ran", "", "a cat", "mats mats mats . the dog sat"]
@@ -40,7 +40,7 @@ def results(texts, vocabulary, version, fuses):
     for name, pp in strings.items():
         plan = build_plan(pp.format(vocabulary))
         plan = plan.with_steps([step.replace(is_fused=fuses) for step in plan.steps])
-        rows = run_block(plan, batch, numbers)
+        rows = run_batch(plan, batch, numbers)
         features.update({f"{name}_{key}": rows[key] for key in rows if key not in batch})
     return features
 

@@ -12,8 +12,9 @@ import tfpp
 from tests import support
 from tests.kernel import random_patterns, specs
 from tests.zoo import texts
-from tfpp.tokenizers import components, locality, patterns, steps
-from tfpp.tokenizers.engines import stored_format
+from tfpp.tokenizers import patterns
+from tfpp.tokenizers.description import common_steps, steps
+from tfpp.tokenizers.engines import early_stopping, stored_format
 from tfpp.tokenizers.patterns.building import BEHAVIORS
 
 KIMI_K2 = (
@@ -94,19 +95,21 @@ def test_a_match_that_depends_on_text_far_ahead(name):
     rng = random.Random(name)
     runs = [" " * 900, "\u2003" * 400, "7" * 1000, "A" * 700, "\n", "\r", "a", "'s", "."]
     sample = ["".join(rng.choices(runs, k=rng.randint(1, 9))) for _ in range(40)]
-    specs.assert_exact(specs.around(specs.split(components.PATTERNS[name])), sample, limits=())
+    specs.assert_exact(specs.around(specs.split(common_steps.PATTERNS[name])), sample, limits=())
 
 
-@pytest.mark.parametrize("pattern", [KIMI_K2, *(f"(?:{p})" for p in components.PATTERNS.values())])
+@pytest.mark.parametrize(
+    "pattern", [KIMI_K2, *(f"(?:{p})" for p in common_steps.PATTERNS.values())]
+)
 def test_tiktokens_patterns(pattern):
     assert isinstance(patterns.splitter(pattern, "tiktoken"), steps.SplitRegex)
     random_patterns.assert_splits_as_tiktoken(pattern, texts.random_texts(300, 1, longest=40))
 
 
 def test_known_patterns_get_their_scanners():
-    for name, pattern in components.PATTERNS.items():
+    for name, pattern in common_steps.PATTERNS.items():
         assert patterns.splitter(pattern, "tiktoken").name == name
-    assert isinstance(patterns.splitter(components.PATTERNS["cl100k"]), steps.SplitRegex)
+    assert isinstance(patterns.splitter(common_steps.PATTERNS["cl100k"]), steps.SplitRegex)
 
 
 @pytest.mark.parametrize(
@@ -157,14 +160,14 @@ def test_a_pattern_with_more_states_than_the_sweep_has():
     specs.assert_exact(specs.around(specs.split(r"\s{300}(?!\S)|\s{1,2}|\w+")), ["".join(runs)])
 
 
-@pytest.mark.parametrize("name", components.PATTERNS)
+@pytest.mark.parametrize("name", common_steps.PATTERNS)
 def test_scanners_equal_compiled_patterns_even_on_bytes_that_are_no_text(name):
     rng = random.Random(name)
     data = [bytearray(text.encode()) for text in texts.random_texts(400, name, _WORDS)]
     for text in filter(None, data[200:]):
         text[rng.randrange(len(text))] = rng.randrange(0x80, 0x100)
     data = list(map(bytes, data))
-    compiled = patterns.splitter(f"(?:{components.PATTERNS[name]})", "tiktoken")
+    compiled = patterns.splitter(f"(?:{common_steps.PATTERNS[name]})", "tiktoken")
     description = tfpp.get_tokenizer(specs.around()).description
     stored = stored_format.serialize(dataclasses.replace(description, splitters=(compiled,)))
     assert specs.run_constant(stored, data) == specs.run_constant(specs.with_scanner(name), data)
@@ -182,5 +185,5 @@ def test_scanners_equal_compiled_patterns_even_on_bytes_that_are_no_text(name):
 )
 def test_early_stopping_needs_a_cut_that_no_match_crosses(splits, stops_early):
     path = specs.around(*splits)
-    assert locality.can_cut_at_spaces(tfpp.get_tokenizer(path).description) == stops_early
+    assert early_stopping.can_cut_at_spaces(tfpp.get_tokenizer(path).description) == stops_early
     specs.assert_exact(path, ["a" * n + " bc de" * 20 for n in range(30)], limits=range(1, 20))

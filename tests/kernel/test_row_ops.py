@@ -15,7 +15,7 @@ from tests.zoo import made, texts
 from tfpp.graph import kernel
 from tfpp.ops.examples.first_fit import first_fit
 from tfpp.plan.build import build_plan
-from tfpp.run.block import run_block
+from tfpp.run.on_batch import run_batch
 from tfpp.tokenizers.engines import native
 
 BARE = "mask_id=4, vocab_size=40, special_ids=[1, 2, 3]"
@@ -35,7 +35,7 @@ def kernel_ops_in(graph_def):
 
 
 def traced(plan, specs):
-    function = tf.function(lambda batch, seeds: run_block(plan, batch, seeds), autograph=False)
+    function = tf.function(lambda batch, seeds: run_batch(plan, batch, seeds), autograph=False)
     return function.get_concrete_function(specs, tf.TensorSpec([None], tf.int64))
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tfpp
 from tests.kernel.test_row_ops import kernel_ops_in, random_rows
 from tests.support import plain
-from tfpp.data.formats import layout
+from tfpp.data.formats import record_layout
 from tfpp.data.schema.fields import Field
 from tfpp.graph import kernel
 from tfpp.graph.batches import take_examples
@@ -29,7 +29,7 @@ def record(**lists):
 
 def parsed(records, fields):
     with kernel.using(native.ops()):
-        return layout.parse(tf.constant(records, tf.string), fields)
+        return record_layout.parse(tf.constant(records, tf.string), fields)
 
 
 def field(number, content):
@@ -90,7 +90,7 @@ def test_rows_that_only_add_up_to_the_shape_are_refused():
 def test_load_reads_what_the_kernel_refuses(tmp_path, spelt, ids):
     path = str(tmp_path / "ids.tfrecord")
     first = tf.train.Example.FromString(record(ids=[9]))
-    first.features.feature[layout.LAYOUT_KEY].bytes_list.value.append(
+    first.features.feature[record_layout.LAYOUT_KEY].bytes_list.value.append(
         b'{"version":1,"features":[{"path":["ids"],"dtype":"int32","shape":[null]}]}'
     )
     with tf.io.TFRecordWriter(path) as writer:

@@ -13,7 +13,7 @@ from tests.three_ways import batched, dataset_of, results
 from tfpp import ConfigError, Registry, op
 from tfpp.graph import runs
 from tfpp.plan.build import build_plan
-from tfpp.run.block import run_block
+from tfpp.run.on_batch import run_batch
 
 MASK = "mask_tokens(0.5, mask_id=1, vocab_size=99)"
 BANGS = [64, 0, 275, 0, 269, 0]  # "a! b! c!" for GPT-2, whose "!" is 0
@@ -387,7 +387,7 @@ def test_a_block_gives_the_rows_of_apply(ops):
     pp = f"filter_length(2)|windows(3)|{ops}|shift_right(1)"
     plan, seeds = build_plan(pp), tf.range(3, dtype=tf.int64)
     specs = tf.RaggedTensorSpec([None, None], tf.int32), tf.TensorSpec([None], tf.int64)
-    block = tf.function(lambda ids, seeds: run_block(plan, {"labels": ids}, seeds), specs)
+    block = tf.function(lambda ids, seeds: run_batch(plan, {"labels": ids}, seeds), specs)
     assert plain(block(rows, seeds)["labels"]) == batched(pp, dataset_of(labels=rows))["labels"]
     assert plain(block(rows[:0], seeds[:0])["labels"]) == []
 

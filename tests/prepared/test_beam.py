@@ -13,8 +13,8 @@ import pytest
 import tfpp
 from tests.prepared.support import RANDOM, TOKENIZE, contents, ids_of, needs, write_lines
 from tfpp.data.sources.blocks import Blocks
-from tfpp.data.sources.prepared_folder import Folder
-from tfpp.data.writing.job import Request, plan_job
+from tfpp.data.sources.prepared_folder import PreparedFolder
+from tfpp.data.writing.job import PrepareRequest, plan_job
 from tfpp.data.writing.preparing import Preparation
 from tfpp.integrations import beam_shards
 
@@ -81,7 +81,10 @@ def test_a_shuffle_on_beam_gives_the_bytes_of_a_local_run(beam, prepare):
 
 def test_retried_and_duplicated_work_gives_the_same_bytes(prepare):
     prepare(RANDOM, output="local")
-    planned, folder = plan_job(Request(["in.jsonl"], RANDOM, shards=4)), Folder("out")
+    planned, folder = (
+        plan_job(PrepareRequest(["in.jsonl"], RANDOM, shards=4)),
+        PreparedFolder("out"),
+    )
     preparation = Preparation(planned, folder)
     work = beam_shards.ShardWork(planned, folder)
     os.remove("vocab.txt")

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import tfpp
-from tests.data import token_files
-from tests.data.loading import tokens
+from tests.loading.support import tokens
 from tests.prepared.support import (
     TOKENIZE,
     contents,
@@ -18,6 +17,7 @@ from tests.prepared.support import (
     write_lines,
 )
 from tests.prepared.test_shuffle import flip
+from tests.reading import token_files
 
 IDS = f"{TOKENIZE}|keep('labels')"
 MEGATRON = ("--output_format", "megatron")

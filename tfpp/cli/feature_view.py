@@ -14,8 +14,8 @@ from tfpp.cli.image_view import Pixels, describe_file, holds_pixels, pixels_of
 from tfpp.cli.terminal import printable
 from tfpp.data.schema.columns import Column
 from tfpp.data.schema.fields import Path
-from tfpp.op.building import Known
-from tfpp.run.tokens import unknown_id
+from tfpp.op.building import KnownFacts
+from tfpp.run.token_marks import unknown_id
 
 STYLES = {"special": "bold cyan", "masked": "bold magenta", "unknown": "bold red", "padding": "dim"}
 LOSS_MARK = "^"
@@ -37,7 +37,7 @@ class Cell(NamedTuple):
 def cells_of(
     columns: Mapping[Path, Column],
     path: Path,
-    known: Known,
+    known: KnownFacts,
     marks: Mapping[str, np.ndarray],
     limit: int,
 ) -> list[Any]:

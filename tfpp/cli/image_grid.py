@@ -15,7 +15,7 @@ from tfpp.cli.plots import saved
 from tfpp.cli.terminal import printable
 from tfpp.data.schema.columns import Column
 from tfpp.data.schema.fields import Path
-from tfpp.op.building import Known
+from tfpp.op.building import KnownFacts
 from tfpp.run.function import get_preprocess_fn
 from tfpp_registry import ConfigError
 
@@ -32,7 +32,7 @@ class Panel(NamedTuple):
 
 
 def panels_of(
-    columns: Mapping[Path, Column], known: Known, marks: Mapping[str, np.ndarray]
+    columns: Mapping[Path, Column], known: KnownFacts, marks: Mapping[str, np.ndarray]
 ) -> list[Panel]:
     """Returns a panel for each example of a batch. `marks` tells tokens from padding."""
     result = []

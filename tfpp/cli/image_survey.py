@@ -18,7 +18,7 @@ from tfpp.data.schema.columns import Column
 from tfpp.data.schema.fields import Path
 from tfpp.graph.tensors import Features
 from tfpp.op import Filter
-from tfpp.op.building import Known
+from tfpp.op.building import KnownFacts
 from tfpp.ops.images.decoding import decode_as_pillow
 from tfpp.ops.images.headers import FORMATS, file_bytes, read_headers
 from tfpp.plan.plan import Plan
@@ -95,7 +95,7 @@ class ImageSurvey:
         # For each feature of the result: the least and greatest value, their sum and their number.
         self._ranges: dict[str, tuple[float, float, float, int]] = {}
         steps: list[Step] = []
-        for before, step in zip([Known(), *(each.known for each in plan.steps)], plan.steps):
+        for before, step in zip([KnownFacts(), *(each.known for each in plan.steps)], plan.steps):
             key = _files_read(step)
             if key is not None and key not in self._files and native.is_installed():
                 steps.append(Step(self._filter(step, key), "stats", known=before))

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from tfpp.cli.pipeline_flags import Pipeline
     from tfpp.data.formats.options import ReadOptions
     from tfpp.data.loading.config import SourceConfig
-    from tfpp.data.loading.inputs import Inputs
+    from tfpp.data.loading.sequential import SequentialInput
     from tfpp.plan.plan import Plan
 
 
@@ -138,10 +138,10 @@ def plan_for(source: SourceConfig, engine: str) -> Plan:
         return build_plan(source.pp, engine=engine, facts=facts, in_process=True)
 
 
-def open_inputs(source: SourceConfig, plan: Plan, batch_size: int) -> Inputs:
+def open_inputs(source: SourceConfig, plan: Plan, batch_size: int) -> SequentialInput:
     """Returns the input, whose `with` block adds the file and line to an op's error."""
     from tfpp.data.files.names import NoFileError
-    from tfpp.data.loading.inputs import Inputs
+    from tfpp.data.loading.sequential import SequentialInput
     from tfpp.data.sources.opening import needs_of, open_source
 
     try:
@@ -150,7 +150,7 @@ def open_inputs(source: SourceConfig, plan: Plan, batch_size: int) -> Inputs:
         opened, _ = open_source(
             source.files, source.options, needs_of(plan), split=source.split, index=index
         )
-        return Inputs(opened, plan, batch_size)
+        return SequentialInput(opened, plan, batch_size)
     except NoFileError as error:
         if re.fullmatch(r"\S*[/*]\S*|.*\.\w+", error.pattern):
             raise

@@ -14,11 +14,11 @@ import tensorflow as tf
 from tfpp.graph import rows
 from tfpp.graph.tensors import Features, Tensor, as_rows, filled, map_values
 from tfpp.op import Adds, Facts, Map, Padding, Tokenizes, effects, is_batched, read_tokens
-from tfpp.op.building import Known
+from tfpp.op.building import KnownFacts
 from tfpp.op.facts import HIDDEN
 from tfpp.plan.plan import Plan
 from tfpp.plan.steps import Step
-from tfpp.run.tokens import unknown_id
+from tfpp.run.token_marks import unknown_id
 
 # The tokens that each example has lost so far, since the examples last changed.
 _LOST = f"{HIDDEN}lost"
@@ -76,12 +76,12 @@ class Measurements:
         self._lock = threading.Lock()
         steps: list[Step] = []
         for index, step in enumerate(plan.steps):
-            before = plan.steps[index - 1].known if index else Known()
+            before = plan.steps[index - 1].known if index else KnownFacts()
             steps += self._looks_before(index, step, before)
             steps += [self._total(before), step] if step.changes_count else [step]
         self.plan = plan.with_steps([*steps, self._total(plan.known)])
 
-    def _looks_before(self, index: int, step: Step, known: Known) -> Iterator[Step]:
+    def _looks_before(self, index: int, step: Step, known: KnownFacts) -> Iterator[Step]:
         for effect in step.op.effects:
             facts = step.known[effect.key]
             if isinstance(effect, Tokenizes):
@@ -151,7 +151,7 @@ class Measurements:
         self._report(self.cuts.setdefault(index, Cuts()).add, lost)
         return lost
 
-    def _step(self, step: Step, known: Known, look: _Look, reads: Any) -> Step:
+    def _step(self, step: Step, known: KnownFacts, look: _Look, reads: Any) -> Step:
         def op(data: Features) -> Features:
             lost = look(data)
             return {} if lost is None else {_LOST: lost + data.get(_LOST, 0)}
@@ -159,7 +159,7 @@ class Measurements:
         looking = Map(op, reads, batchable=step.op.batchable, carries={_LOST: _LOST})
         return step.replace(op=looking, known=known, copies={})
 
-    def _total(self, known: Known) -> Step:
+    def _total(self, known: KnownFacts) -> Step:
         self.overall_cuts.append(overall := Cuts())
 
         def op(data: Features) -> Features:

@@ -14,13 +14,13 @@ from rich.filesize import decimal
 from tfpp.cli import terminal
 
 if TYPE_CHECKING:
-    from tfpp.data.loading.inputs import Inputs
+    from tfpp.data.loading.sequential import SequentialInput
 
 _SECONDS_BETWEEN_LINES = 30
 
 
 @contextlib.contextmanager
-def reading(inputs: Inputs, *, visible: bool = True) -> Iterator[Callable[[int], None]]:
+def reading(inputs: SequentialInput, *, visible: bool = True) -> Iterator[Callable[[int], None]]:
     """Yields a function to call with the number of examples done so far."""
     console = terminal.console(stderr=True)
     if not (visible and console.is_interactive):

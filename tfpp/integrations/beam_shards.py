@@ -13,8 +13,8 @@ from typing import Callable
 from tfpp.data.extras import import_extra
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.schema.types import fields_in
-from tfpp.data.sources.prepared_folder import Folder
-from tfpp.data.writing.job import Planned
+from tfpp.data.sources.prepared_folder import PreparedFolder
+from tfpp.data.writing.job import PlannedJob
 from tfpp.data.writing.ops import BlockOps, completed
 from tfpp.data.writing.preparing import Preparation
 from tfpp.data.writing.shards import ShardMaker
@@ -51,7 +51,7 @@ class Launcher:
 
     def make(
         self,
-        planned: Planned,
+        planned: PlannedJob,
         preparation: Preparation,
         doubted: Sequence[int],
         missing: Sequence[int],
@@ -77,7 +77,7 @@ class Launcher:
 class ShardWork:
     """Goes to the workers. Beam may call `make` twice for a shard, even at the same time."""
 
-    def __init__(self, planned: Planned, folder: Folder) -> None:
+    def __init__(self, planned: PlannedJob, folder: PreparedFolder) -> None:
         # Workers log their warnings, as the launcher's terminal cannot be pickled.
         options = dataclasses.replace(planned.job.options, warn=ReadOptions().warn)
         job = self._job = dataclasses.replace(planned.job, options=options)

@@ -22,10 +22,10 @@ from tfpp.graph.random import position_seeds
 from tfpp.integrations.beam_workers import Shipped, once_in_process
 from tfpp.plan.build import build_plan
 from tfpp.plan.plan import Plan
-from tfpp.plan.steps import Needs
-from tfpp.run.block import Batch, run_on_batch
+from tfpp.plan.steps import NeededFeatures
+from tfpp.run.on_batch import Batch, continue_batch
 from tfpp.run.steps import handed_on
-from tfpp.tokenizers.bundles import recording
+from tfpp.tokenizers.sources.bundles import recording
 from tfpp_registry import ConfigError
 
 beam: Any = import_extra("apache_beam", "beam", "tfpp.beam")
@@ -125,14 +125,14 @@ class _BatchOps:
             """Returns the rows, and the indices of each one's elements where those are known."""
             seeds = position_seeds(self._seed, 0, numbers)
             given = Batch(batch, seeds, tf.range(tf.size(numbers)))
-            made = run_on_batch(plan.steps, given, finds_members=True)
+            made = continue_batch(plan.steps, given, finds_members=True)
             origins = made.members
             if origins is None:
                 unknown = tf.zeros([tf.size(made.seeds), 0], tf.int32)
                 origins = tf.RaggedTensor.from_tensor(
                     unknown if made.owners is None else made.owners[:, None]
                 )
-            return handed_on(made.features, Needs()), origins
+            return handed_on(made.features, NeededFeatures()), origins
 
         with tf.device("CPU"):
             return tf.function(run, autograph=False).get_concrete_function(

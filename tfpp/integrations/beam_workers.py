@@ -9,10 +9,10 @@ from collections.abc import Collection
 from typing import Any, Callable, TypeVar
 
 from tfpp.integrations import own_code
-from tfpp.op.building import Known
+from tfpp.op.building import KnownFacts
 from tfpp.plan.build import build_plan
 from tfpp.plan.plan import Plan
-from tfpp.tokenizers.bundles import reading_from
+from tfpp.tokenizers.sources.bundles import reading_from
 from tfpp_registry import Registry
 
 _MOST_KEPT = 16
@@ -35,7 +35,7 @@ class Shipped:
             and any(name.partition(".")[2] in text for text in (pp, *formats))
         }
 
-    def plan(self, known: Known | None = None) -> Plan:
+    def plan(self, known: KnownFacts | None = None) -> Plan:
         for name, data in self._registered.items():
             Registry.global_registry()[name] = own_code.loads(data)
         with reading_from(self._bundle):

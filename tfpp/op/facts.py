@@ -22,7 +22,7 @@ def is_hidden(key: object) -> bool:
 
 
 @dataclasses.dataclass(frozen=True)
-class Encoding:
+class EncodingFacts:
     """Where the features beside `encode`'s ids came from."""
 
     texts: tuple[str, ...] = ()
@@ -34,7 +34,7 @@ class Encoding:
 
 
 @dataclasses.dataclass(frozen=True)
-class Images:
+class ChatImages:
     """Ties the tokens of a chat to its list of image files. The facts of both keys hold it."""
 
     files: str
@@ -52,7 +52,7 @@ class Images:
     max_patches: int | None = None
     is_decoded: bool = False
 
-    def replace(self, **changes: Any) -> Images:
+    def replace(self, **changes: Any) -> ChatImages:
         return dataclasses.replace(self, **changes)
 
 
@@ -75,8 +75,8 @@ class Facts:
     # The features that are 1 on the tokens that were masked, and on those that count for the loss.
     masked: str | None = None
     loss: str | None = None
-    encoding: Encoding | None = None
-    images: Images | None = None
+    encoding: EncodingFacts | None = None
+    images: ChatImages | None = None
     # For pixels that an op has normalized: how far apart black and white now lie.
     pixel_span: float | None = None
     # Whether they lie in a model's own layout, and not as [height, width, channels].

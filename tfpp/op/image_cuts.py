@@ -9,12 +9,12 @@ from tfpp.graph.tensors import Features, as_rows, flat_values, like
 from tfpp.op import building
 from tfpp.op.context import is_needed
 from tfpp.op.effects import Cuts, Divides, longest
-from tfpp.op.facts import Facts, Images
+from tfpp.op.facts import ChatImages, Facts
 from tfpp.op.kinds import Map, Op
 from tfpp_registry import ConfigError
 
 
-def movable_images(facts: Facts) -> Images | None:
+def movable_images(facts: Facts) -> ChatImages | None:
     """Returns the images of some tokens, if their list can still be changed to match them."""
     images = facts.images and building.facts_of(facts.images.files).images
     if images is None or images.is_decoded or facts.may_be_padded:
@@ -69,7 +69,7 @@ def _kept(marks: tf.Tensor, cuts: Cuts) -> tuple[tf.Tensor, tf.Tensor]:
     return fits & ((numbers == 0) | tf.gather(is_whole, numbers)), is_whole[1:]
 
 
-def check_images_are_spared(op: Op, text: str, before: building.Known) -> None:
+def check_images_are_spared(op: Op, text: str, before: building.KnownFacts) -> None:
     """Refuses an op that may cut tokens which stand for images, and cannot drop those images."""
     for effect in (each for each in op.effects if isinstance(each, (Cuts, Divides))):
         facts = before[getattr(effect, "source", None) or effect.key]

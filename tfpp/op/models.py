@@ -9,8 +9,8 @@ import re
 from typing import Any
 
 from tfpp.op import building
-from tfpp.tokenizers.options import Options
-from tfpp.tokenizers.source import Model, read_source
+from tfpp.tokenizers.sources.options import Options
+from tfpp.tokenizers.sources.tokenizer_source import Model, read_source
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError, Registry
 from tfpp_registry.errors import UnknownNameError, did_you_mean

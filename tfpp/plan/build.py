@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import tfpp.ops  # noqa: F401
 from tfpp.op import building
-from tfpp.op.building import Builder, Known
+from tfpp.op.building import Builder, KnownFacts
 from tfpp.op.facts import Facts, is_hidden
 from tfpp.op.image_cuts import check_images_are_spared
 from tfpp.op.kinds import Map, Op
@@ -32,7 +32,7 @@ def build_plan(
     pp: str | None,
     *,
     engine: str = "auto",
-    facts: Mapping[str, Facts] | Known | None = None,
+    facts: Mapping[str, Facts] | KnownFacts | None = None,
     after: Plan | None = None,
     in_process: bool = False,
 ) -> Plan:
@@ -46,7 +46,7 @@ def build_plan(
     calls = [] if pp is None else parse(pp)
     # Misspelt names are reported before any vocabulary is downloaded.
     factories = [bind(call, OP_PREFIX) for call in calls]
-    known = facts if isinstance(facts, Known) else Known(dict(facts or {}))
+    known = facts if isinstance(facts, KnownFacts) else KnownFacts(dict(facts or {}))
     builder = Builder(building.engine_name() if engine == "auto" else engine, known)
     if after is not None:
         tokenizers = dict(after.builder.tokenizers)
@@ -82,7 +82,7 @@ def _step(builder: Builder, call: Call, factory: Any, number: int) -> Step:
     return Step(op, call.name, text, number, is_random, builder.known, copies)
 
 
-def _declared(closure: Callable[..., Any], before: Known, nested: Known) -> Map:
+def _declared(closure: Callable[..., Any], before: KnownFacts, nested: KnownFacts) -> Map:
     """Describes a plain closure. `nested` has the facts of any ops that its factory built."""
     traits = traits_of(closure)
     if traits.keys is None:
@@ -108,7 +108,7 @@ def _unsure(facts: Facts) -> Facts:
     return facts.replace(segments=segments, may_be_padded=True, history=())
 
 
-def _saving_segments(known: Known, op: Op) -> tuple[Known, dict[str, str]]:
+def _saving_segments(known: KnownFacts, op: Op) -> tuple[KnownFacts, dict[str, str]]:
     """Points facts at hidden copies of the segment ids that `op` overwrites or drops."""
     copies: dict[str, str] = {}
     features = dict(known.features)
@@ -121,4 +121,4 @@ def _saving_segments(known: Known, op: Op) -> tuple[Known, dict[str, str]]:
             if name not in copies:
                 copies[name] = building.hidden_key("segments")
             features[key] = facts.replace(segments=copies[name])
-    return Known(features, known.token_key), {copy: name for name, copy in copies.items()}
+    return KnownFacts(features, known.token_key), {copy: name for name, copy in copies.items()}

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tfpp.op.building import Known
+from tfpp.op.building import KnownFacts
 from tfpp.op.effects import Adds, Bounds, Cuts, Divides, Event, Locates, Pads, Tokenizes
 from tfpp.op.kinds import Stage
 from tfpp.plan.steps import Step
@@ -67,7 +67,7 @@ def _stale(locates: Locates, step: Step, later: Sequence[Step]) -> Iterator[str]
             return
 
 
-def _uses_up(step: Step, mask: str, known: Known) -> bool:
+def _uses_up(step: Step, mask: str, known: KnownFacts) -> bool:
     """Whether an op reads a mask beside its tokens, and leaves no trace of how they have moved."""
     reads = step.op.reads or ()
     births = [event for event in known[mask].history if event.is_beside]
@@ -78,7 +78,7 @@ def _uses_up(step: Step, mask: str, known: Known) -> bool:
     return not is_traced and any(origin in known[str(key)].history for key in reads)
 
 
-def _drift(mask: str, known: Known) -> Iterator[_Drift]:
+def _drift(mask: str, known: KnownFacts) -> Iterator[_Drift]:
     history = known[mask].history
     born = max((index for index, event in enumerate(history) if event.is_beside), default=None)
     if born is None:

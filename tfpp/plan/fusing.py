@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tfpp.op.building import Known
+from tfpp.op.building import KnownFacts
 from tfpp.op.effects import Tokenizes
 from tfpp.plan.steps import Step
 from tfpp.tokenizers.engines import native
 
 
-def with_kernel(steps: Sequence[Step], engine: str, given: Known, in_process: bool) -> list[Step]:
+def with_kernel(
+    steps: Sequence[Step], engine: str, given: KnownFacts, in_process: bool
+) -> list[Step]:
     """Returns the steps, each marked with whether it may use the kernel.
 
     They may, unless the engine is portable or the graph could then no longer run without tfpp.

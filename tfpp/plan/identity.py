@@ -6,11 +6,11 @@ import hashlib
 import inspect
 from typing import Any, NamedTuple
 
-from tfpp.op.building import Known
+from tfpp.op.building import KnownFacts
 from tfpp.plan.build import build_plan
 from tfpp.plan.plan import Plan
-from tfpp.tokenizers.bundles import Recorder, recording
-from tfpp.tokenizers.hub import recording_commits
+from tfpp.tokenizers.sources.bundles import Recorder, recording
+from tfpp.tokenizers.sources.hub import recording_commits
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry.language import Call, parse
 from tfpp_registry.registry import OP_PREFIX, bind
@@ -19,7 +19,7 @@ from tfpp_registry.registry import OP_PREFIX, bind
 _PROBE = "The Café's 1234567 naïve ＴＥＳＴＳ,  don't\tre-run?!\r\n\n 日本語 Привет 🙂 x_y={z}"
 
 
-class Identified(NamedTuple):
+class IdentifiedPlan(NamedTuple):
     """A plan that will run in this process, with all that decides what it does."""
 
     plan: Plan
@@ -32,7 +32,7 @@ class Identified(NamedTuple):
     recorder: Recorder
 
 
-def build_identified(pp: str, *, engine: str, facts: Known | None) -> Identified:
+def build_identified(pp: str, *, engine: str, facts: KnownFacts | None) -> IdentifiedPlan:
     with recording() as recorder, recording_commits() as commits:
         plan = build_plan(pp, engine=engine, facts=facts, in_process=True)
     names = recorder.seen()[0]
@@ -41,7 +41,7 @@ def build_identified(pp: str, *, engine: str, facts: Known | None) -> Identified
     models = [name for name in names if any(repr(name)[1:-1] in key for key in known)]
     contents = [*map(_behaviour, known.values()), *recorder.contents_outside(models)]
     digests = [hashlib.sha256(content).hexdigest() for content in contents]
-    return Identified(plan, calls, digests, list(commits.values()), recorder)
+    return IdentifiedPlan(plan, calls, digests, list(commits.values()), recorder)
 
 
 def without_paths(text: str, names: list[str]) -> str:

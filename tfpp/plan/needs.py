@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tfpp.op.facts import is_hidden
-from tfpp.plan.steps import LAST_SEED_KEY, SEED_KEY, Needs, Step
+from tfpp.plan.steps import LAST_SEED_KEY, SEED_KEY, NeededFeatures, Step
 
 
 def with_needs(steps: Sequence[Step]) -> list[Step]:
-    result, needs = [], Needs()
+    result, needs = [], NeededFeatures()
     for step in reversed(steps):
         result.append(step.replace(needs=needs))
         needs = before([step], needs)
     return result[::-1]
 
 
-def before(steps: Sequence[Step], needs: Needs) -> Needs:
+def before(steps: Sequence[Step], needs: NeededFeatures) -> NeededFeatures:
     """What is needed before some steps, given what is needed after them."""
     for step in reversed(steps):
         op, after = step.op, needs
@@ -40,5 +40,5 @@ def before(steps: Sequence[Step], needs: Needs) -> Needs:
             for key, value in named.items()
             if key not in step.copies and (value or not is_hidden(key))
         }
-        needs = Needs(named, sequences, others)
+        needs = NeededFeatures(named, sequences, others)
     return needs

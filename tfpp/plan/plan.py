@@ -6,16 +6,16 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfpp.op.building import Builder, Known
+from tfpp.op.building import Builder, KnownFacts
 from tfpp.op.facts import Facts, is_hidden
 from tfpp.op.kinds import Map
 from tfpp.plan import needs
 from tfpp.plan.limits import with_limits
-from tfpp.plan.steps import Needs, Step
+from tfpp.plan.steps import NeededFeatures, Step
 
 
 class Plan:
-    def __init__(self, steps: Sequence[Step], builder: Builder, start: Known) -> None:
+    def __init__(self, steps: Sequence[Step], builder: Builder, start: KnownFacts) -> None:
         self.steps = needs.with_needs(with_limits(steps))
         self.builder, self._start = builder, start
 
@@ -31,7 +31,7 @@ class Plan:
         )
 
     @property
-    def known(self) -> Known:
+    def known(self) -> KnownFacts:
         """What is known about the result."""
         return self.steps[-1].known if self.steps else self._start
 
@@ -45,14 +45,14 @@ class Plan:
         return list(self.builder.tokenizers.values())
 
     @functools.cached_property
-    def needs(self) -> Needs:
+    def needs(self) -> NeededFeatures:
         """`needs(key, is_sequence=True)`: whether an input is read or reaches the result."""
-        return needs.before(self.steps, Needs())
+        return needs.before(self.steps, NeededFeatures())
 
     @property
     def reads(self) -> frozenset[str] | None:
         """The input features that ops look at if they are there; None if that may be any."""
-        found = needs.before(self.steps, Needs(sequences=False, others=False))
+        found = needs.before(self.steps, NeededFeatures(sequences=False, others=False))
         if found.sequences:
             return None
         return frozenset(key for key, value in found.named.items() if value and not is_hidden(key))

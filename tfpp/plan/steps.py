@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from tfpp.op.building import Known
+from tfpp.op.building import KnownFacts
 from tfpp.op.facts import HIDDEN, is_hidden
 from tfpp.op.kinds import Map, Op
 
@@ -16,7 +16,7 @@ LAST_SEED_KEY = f"{HIDDEN}seed"
 
 
 @dataclasses.dataclass(frozen=True)
-class Needs:
+class NeededFeatures:
     """Which features the later ops or the result need."""
 
     named: Mapping[str, bool] = dataclasses.field(default_factory=dict)
@@ -37,12 +37,12 @@ class Step:
     text: str = ""
     number: int = 0
     is_random: bool = False
-    known: Known = dataclasses.field(default_factory=Known)  # after the op
+    known: KnownFacts = dataclasses.field(default_factory=KnownFacts)  # after the op
     # Hidden copies to make first, of segment ids that the op overwrites or drops.
     copies: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     # What the passes find out:
-    needs: Needs = dataclasses.field(default_factory=Needs)  # after the op
+    needs: NeededFeatures = dataclasses.field(default_factory=NeededFeatures)  # after the op
     token_limit: int | None = None
     is_redundant: bool = False
     is_fused: bool = False  # whether it may use the kernel's ops on rows

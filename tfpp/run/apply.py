@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfpp.op.arguments import check_choice, check_int
 from tfpp.plan.build import build_plan
 from tfpp.run.applied import Applied, Forms
-from tfpp.run.stream import Stream
+from tfpp.run.dataset_builder import DatasetBuilder
 from tfpp_registry import ConfigError
 
 # Examples that ops take at once when the caller asks for no batches.
@@ -49,8 +49,8 @@ def apply(
     check_choice("stage_layout", stage_layout, (1, 2))
     steps = build_plan(pp, engine=engine).steps
 
-    def build(**form: Any) -> Stream:
-        stream = Stream(dataset, batch_size or _INNER_BATCH_SIZE, seed, host_index, **form)
+    def build(**form: Any) -> DatasetBuilder:
+        stream = DatasetBuilder(dataset, batch_size or _INNER_BATCH_SIZE, seed, host_index, **form)
         stream.run_all(steps, final_batches=batch_size is not None, drop_remainder=drop_remainder)
         stream.examples() if batch_size is None else stream.batches()
         return stream

@@ -13,12 +13,12 @@ from tfpp.graph.runs import narrowed, owners_and_places
 from tfpp.graph.tensors import Features, to_tensor
 from tfpp.op.examples import split_rows
 from tfpp.op.kinds import Expand, NewRows, traced
-from tfpp.plan.steps import LAST_SEED_KEY, SEED_KEY, Needs, Step
+from tfpp.plan.steps import LAST_SEED_KEY, SEED_KEY, NeededFeatures, Step
 from tfpp.run.steps import Run, entering, handed_on, on_each_example
 from tfpp_registry import ConfigError
 
 # Takes the features that pass an op, and returns those that go on to the next.
-_HandOn = Callable[[Features, Needs], Features]
+_HandOn = Callable[[Features, NeededFeatures], Features]
 
 
 class Expansion(NamedTuple):

@@ -13,7 +13,7 @@ from tfpp.op.building import Builder, building
 from tfpp.ops.encoding import encode as encode_op
 from tfpp.ops.encoding.encoder import check_absent_second
 from tfpp.tokenizers.python_values import refuse_surrogates, to_lists
-from tfpp.tokenizers.source import Model
+from tfpp.tokenizers.sources.tokenizer_source import Model
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import missing_key

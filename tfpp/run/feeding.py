@@ -9,11 +9,11 @@ import tensorflow as tf
 from tfpp.cores import usable_cores
 from tfpp.graph.tensors import Features
 from tfpp.plan.steps import Step
-from tfpp.run.stream import Stream
+from tfpp.run.dataset_builder import DatasetBuilder
 from tfpp_registry import ConfigError
 
 
-class Fed:
+class FedSteps:
     """The batches that steps make of other batches. `spec` describes them before any is made."""
 
     def __init__(
@@ -28,7 +28,7 @@ class Fed:
         self._batches = batches
         self._failure: Exception | None = None
         source = tf.data.Dataset.from_generator(self._guarded, output_signature=spec)
-        stream = Stream(source, batch_size, seed, host_index=0, holds="uneven batches")
+        stream = DatasetBuilder(source, batch_size, seed, host_index=0, holds="uneven batches")
         try:
             stream.run_all(steps, final_batches=True, drop_remainder=False)
         except tf.errors.InvalidArgumentError as error:

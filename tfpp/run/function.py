@@ -12,7 +12,7 @@ from tfpp.graph.tensors import Features
 from tfpp.op import context
 from tfpp.plan.build import build_plan
 from tfpp.plan.plan import Plan
-from tfpp.plan.steps import Needs
+from tfpp.plan.steps import NeededFeatures
 from tfpp.run.steps import Run, handed_on, run_steps
 from tfpp_registry import ConfigError
 
@@ -40,7 +40,7 @@ def function_of(plan: Plan, batched: bool = False) -> Callable[[Features], Featu
 
     @tf.autograph.experimental.do_not_convert
     def preprocess(data: Features) -> Features:
-        return handed_on(run_steps(plan.steps, data, _inherited(data, batched)), Needs())
+        return handed_on(run_steps(plan.steps, data, _inherited(data, batched)), NeededFeatures())
 
     return preprocess
 

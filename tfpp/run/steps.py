@@ -16,7 +16,7 @@ from tfpp.graph.tensors import Features, to_tensor
 from tfpp.op.context import Context, running
 from tfpp.op.facts import is_hidden
 from tfpp.op.kinds import Map
-from tfpp.plan.steps import LAST_SEED_KEY, SEED_KEY, Needs, Step
+from tfpp.plan.steps import LAST_SEED_KEY, SEED_KEY, NeededFeatures, Step
 from tfpp.tokenizers.engines import native
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import missing_key, named
@@ -70,7 +70,7 @@ def entering(step: Step, data: Features, run: Run) -> Iterator[Features]:
         batched=run.batched,
         seeds=run.seeds if own_seeds is None else lambda: _checked_seeds(own_seeds, run.batched),
         # The ops that an undeclared one calls cannot know what it needs of them.
-        needs=Needs() if op.writes is None else step.needs,
+        needs=NeededFeatures() if op.writes is None else step.needs,
         token_limit=step.token_limit,
         data=shown,
         graph=tf.compat.v1.get_default_graph(),
@@ -94,7 +94,7 @@ def fusing(step: Step) -> contextlib.AbstractContextManager[None]:
     return kernel.using(native.ops() if step.is_fused else None)
 
 
-def handed_on(data: Features, needs: Needs) -> Features:
+def handed_on(data: Features, needs: NeededFeatures) -> Features:
     """Drops what no later op needs."""
     repeated = LAST_SEED_KEY if SEED_KEY in data else None
     return {key: value for key, value in data.items() if needs(key) and key != repeated}

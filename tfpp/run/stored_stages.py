@@ -22,7 +22,7 @@ from tfpp.graph.tensors import (
     with_flat_values,
 )
 from tfpp.op.facts import is_hidden
-from tfpp.plan.steps import Needs, Step
+from tfpp.plan.steps import NeededFeatures, Step
 from tfpp.run.steps import handed_on
 
 # For a hidden feature of small numbers: the int32 feature that it rides in, and from which bit.
@@ -35,7 +35,7 @@ _EARLIER = (
 )
 
 
-def emptying_unneeded(data: Features, needs: Needs) -> Features:
+def emptying_unneeded(data: Features, needs: NeededFeatures) -> Features:
     """Like `handed_on`, but a feature that no later op needs stays, and takes next to no memory."""
     needed = handed_on(data, needs)
     return {

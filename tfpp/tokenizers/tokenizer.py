@@ -16,15 +16,15 @@ from tfpp.graph.lookup import StringTable
 from tfpp.graph.tensors import Tensor, constant, flat_values, map_values, nest_like, ragged
 from tfpp.tokenizers.decoding.detokenizer import Detokenizer, unassigned_ids, unknown_id
 from tfpp.tokenizers.decoding.in_python import PythonDecoder
+from tfpp.tokenizers.decoding.unknown_text import with_unknown_text
 from tfpp.tokenizers.engines.base import Engine
 from tfpp.tokenizers.engines.choose import engine_for, is_native
-from tfpp.tokenizers.loading import describe
-from tfpp.tokenizers.options import Options
+from tfpp.tokenizers.engines.never_split import WholeWords
+from tfpp.tokenizers.formats.describe import describe
 from tfpp.tokenizers.python_values import as_ids, as_text, map_nested, map_rows, to_lists
-from tfpp.tokenizers.settings import named_tokens, text_of
-from tfpp.tokenizers.source import Source
-from tfpp.tokenizers.unknown_text import with_unknown_text
-from tfpp.tokenizers.whole_words import WholeWords
+from tfpp.tokenizers.sources.options import Options
+from tfpp.tokenizers.sources.settings import named_tokens, text_of
+from tfpp.tokenizers.sources.tokenizer_source import TokenizerSource
 from tfpp_registry import ConfigError, ConfigWarning
 from tfpp_registry.refusals import refuse, tolerating
 
@@ -63,7 +63,7 @@ class Tokenizer:
     The members from `special_id` on serve tfpp's own ops, and may change.
     """
 
-    def __init__(self, source: Source, *, engine: str, parse_special: bool | None) -> None:
+    def __init__(self, source: TokenizerSource, *, engine: str, parse_special: bool | None) -> None:
         if parse_special not in (True, False, None):
             raise ConfigError(f"parse_special must be True or False, not {parse_special!r}.")
         self.source = source
@@ -291,7 +291,7 @@ class Tokenizer:
     def tokens_to_ids_tf_op(self, tokens: Tensor, default: int) -> Tensor:
         return map_values(lambda values: self._ids.lookup(values, default), tokens)
 
-    def _whole_source(self) -> Source:
+    def _whole_source(self) -> TokenizerSource:
         return dataclasses.replace(self.source, parse_special=bool(self._parse_special))
 
     @functools.cached_property

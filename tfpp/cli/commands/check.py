@@ -90,10 +90,10 @@ def _check(
 def _check_folder(path: str) -> None:
     from tfpp.cli.commands.prepare import summary
     from tfpp.data.sources import prepared as reading
-    from tfpp.data.sources.prepared_folder import Folder
+    from tfpp.data.sources.prepared_folder import PreparedFolder
     from tfpp.op.facts import is_hidden
 
-    folder = Folder(path)
+    folder = PreparedFolder(path)
     if not folder.is_prepared():
         raise ConfigError(
             f"{path} is not a folder that `tfpp prepare` wrote. To check ops, give either --pp "
@@ -117,9 +117,9 @@ def _check_folder(path: str) -> None:
 def _output_spec(
     spec: Features, steps: Sequence[Step], pipeline: pipeline_flags.Pipeline
 ) -> Features:
-    from tfpp.run.feeding import Fed
+    from tfpp.run.feeding import FedSteps
 
-    return Fed([], spec, steps, batch_size=pipeline.batch_size, seed=pipeline.seed).spec
+    return FedSteps([], spec, steps, batch_size=pipeline.batch_size, seed=pipeline.seed).spec
 
 
 def _specs_without_input(

@@ -38,8 +38,8 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def main(flags: absl_flags.FlagValues) -> None:
     import numpy as np
 
+    from tfpp.data.count_and_locate import locate
     from tfpp.data.loading.config import read_input
-    from tfpp.data.surveying import locate
 
     if flags.config is None or flags.step is None:
         raise ConfigError("give --config with a Python file, and --step.")

@@ -22,8 +22,8 @@ from tfpp.cli import input_flags, pipeline_flags, progress, terminal
 from tfpp_registry import ConfigError
 
 if TYPE_CHECKING:
-    from tfpp.data.sources.prepared_folder import Folder
-    from tfpp.data.writing.job import Planned, Request
+    from tfpp.data.sources.prepared_folder import PreparedFolder
+    from tfpp.data.writing.job import PlannedJob, PrepareRequest
     from tfpp.data.writing.preparing import Preparation
 
 POSITIONAL = "input"
@@ -85,7 +85,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 
 
 def main(flags: absl_flags.FlagValues) -> None:
-    from tfpp.data.sources.prepared_folder import Folder
+    from tfpp.data.sources.prepared_folder import PreparedFolder
 
     if not flags.output or flags.output == "-":
         raise ConfigError("name the folder to write with --output.")
@@ -96,7 +96,7 @@ def main(flags: absl_flags.FlagValues) -> None:
         launcher = Launcher(flags.beam)
     for name, request in _requests(flags).items():
         path = f"{flags.output.rstrip('/')}/{name}" if name else flags.output
-        _prepare(request, Folder(path), part, launcher)
+        _prepare(request, PreparedFolder(path), part, launcher)
 
 
 def _part(flag: str | None) -> tuple[int, int]:
@@ -109,14 +109,14 @@ def _part(flag: str | None) -> tuple[int, int]:
     return int(match[1]) % int(match[2]), int(match[2])
 
 
-def _requests(flags: absl_flags.FlagValues) -> dict[str, Request]:
-    from tfpp.data.writing.job import Request
+def _requests(flags: absl_flags.FlagValues) -> dict[str, PrepareRequest]:
+    from tfpp.data.writing.job import PrepareRequest
 
     pipeline = pipeline_flags.read(flags)
     if not input_flags.names_input(flags, pipeline):
         raise ConfigError("there is no input. Name files with --input, or in the config's data.")
     return {
-        source.name: Request(
+        source.name: PrepareRequest(
             source.files,
             source.pp,
             source.options,
@@ -133,7 +133,9 @@ def _requests(flags: absl_flags.FlagValues) -> dict[str, Request]:
     }
 
 
-def _prepare(request: Request, folder: Folder, part: tuple[int, int], launcher: Any) -> None:
+def _prepare(
+    request: PrepareRequest, folder: PreparedFolder, part: tuple[int, int], launcher: Any
+) -> None:
     from tfpp.data.sources.prepared_folder import UNSHUFFLED
     from tfpp.data.writing import shuffling
     from tfpp.data.writing.job import plan_job
@@ -171,7 +173,7 @@ def _prepare(request: Request, folder: Folder, part: tuple[int, int], launcher: 
 
 
 def _make(
-    planned: Planned,
+    planned: PlannedJob,
     preparation: Preparation,
     share: range,
     missing: list[int],
@@ -199,7 +201,7 @@ def _make(
     terminal.note(f"{report}.")
 
 
-def _check_is_one_of_several(part: tuple[int, int], folder: Folder) -> None:
+def _check_is_one_of_several(part: tuple[int, int], folder: PreparedFolder) -> None:
     if part[1] == 1:
         raise ConfigError(f"{folder.label} still lacks some shards. Repeat the command.")
 

@@ -21,7 +21,7 @@ from tfpp.cli import input_flags, pipeline_flags, process, progress, terminal
 from tfpp_registry import ConfigError
 
 if TYPE_CHECKING:
-    from tfpp.data.loading.inputs import Inputs
+    from tfpp.data.loading.sequential import SequentialInput
     from tfpp.data.schema.columns import Columns
     from tfpp.data.schema.fields import Field
 
@@ -51,13 +51,13 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def main(flags: absl_flags.FlagValues) -> None:
     from tfpp.data.schema.columns import columns_of
     from tfpp.data.schema.fields import fields_of
-    from tfpp.data.writing.output import Output
-    from tfpp.run.feeding import Fed
-    from tfpp.run.tokens import counted, marking_tokens, unmarked, without_marks
+    from tfpp.data.writing.output import OutputFiles
+    from tfpp.run.feeding import FedSteps
+    from tfpp.run.token_marks import counted, marking_tokens, unmarked, without_marks
 
     pipeline = pipeline_flags.read(flags)
     path = "-" if flags.output is None else flags.output
-    output = Output(path, shards=flags.shards, overwrite=flags.overwrite)
+    output = OutputFiles(path, shards=flags.shards, overwrite=flags.overwrite)
     parts = []
     for source in input_flags.sources(flags, pipeline):
         plan = input_flags.plan_for(source, pipeline.engine)
@@ -72,7 +72,7 @@ def main(flags: absl_flags.FlagValues) -> None:
         written: list[Field] = []
         for name, plan, inputs in parts:
             with contextlib.ExitStack() as stack:
-                results = Fed(
+                results = FedSteps(
                     stack.enter_context(inputs),
                     inputs.spec,
                     plan.steps,
@@ -111,7 +111,7 @@ def main(flags: absl_flags.FlagValues) -> None:
 class _Growth:
     """Warns once when an op such as `windows` makes the output repeat the input's text."""
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: SequentialInput) -> None:
         self._inputs = inputs
         self._written: collections.Counter[str] = collections.Counter()
         self._warned = False

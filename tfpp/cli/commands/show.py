@@ -22,11 +22,11 @@ from tfpp_registry import ConfigError
 
 if TYPE_CHECKING:
     from tfpp.cli.image_grid import Panel
-    from tfpp.data.loading.inputs import Inputs
+    from tfpp.data.loading.sequential import SequentialInput
     from tfpp.graph.tensors import Features
-    from tfpp.op.building import Known
+    from tfpp.op.building import KnownFacts
     from tfpp.plan.plan import Plan
-    from tfpp.run.feeding import Fed
+    from tfpp.run.feeding import FedSteps
 
 POSITIONAL = "input"
 
@@ -96,15 +96,15 @@ def _show(
     stages: _Stages | None,
 ) -> None:
     from tfpp.cli.feature_view import LOSS_MARK, STYLES
-    from tfpp.run.feeding import Fed
-    from tfpp.run.tokens import marking_tokens
+    from tfpp.run.feeding import FedSteps
+    from tfpp.run.token_marks import marking_tokens
 
     console = terminal.console()
     before: list[_View] = []
     for done, step in enumerate([None, *plan.steps]):
         # Running the string up to each op gives exactly what `run` would, random ops included.
         steps = marking_tokens(plan.with_steps(plan.steps[:done])).steps
-        results = Fed(batches, spec, steps, batch_size=pipeline.batch_size, seed=pipeline.seed)
+        results = FedSteps(batches, spec, steps, batch_size=pipeline.batch_size, seed=pipeline.seed)
         panels: list[Panel] | None = None if stages is None else []
         after = _views(results, steps[-1].known, limit, panels)
         if stages is not None and panels:
@@ -119,7 +119,7 @@ def _show(
         console.print("\nColours:", *(Text(kind, style) for kind, style in STYLES.items()))
 
 
-def _first(inputs: Inputs, wanted: int) -> list[Features]:
+def _first(inputs: SequentialInput, wanted: int) -> list[Features]:
     import tensorflow as tf
 
     from tfpp.graph.batches import size_of
@@ -133,13 +133,15 @@ def _first(inputs: Inputs, wanted: int) -> list[Features]:
     return batches
 
 
-def _views(results: Fed, known: Known, limit: int, panels: list[Panel] | None) -> list[_View]:
+def _views(
+    results: FedSteps, known: KnownFacts, limit: int, panels: list[Panel] | None
+) -> list[_View]:
     """Also adds each example to `panels`, if that is a list."""
     from tfpp.cli.feature_view import cells_of, shape_of
     from tfpp.cli.image_grid import panels_of
     from tfpp.data.schema.columns import columns_of
     from tfpp.data.schema.fields import fields_of
-    from tfpp.run.tokens import unmarked, without_marks
+    from tfpp.run.token_marks import unmarked, without_marks
 
     fields = fields_of(without_marks(results.spec))
     views: list[_View] = []

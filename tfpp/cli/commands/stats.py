@@ -161,14 +161,14 @@ def _report(
 ) -> tuple[dict[str, Lengths], _Totals]:
     from tfpp.cli.image_survey import ImageSurvey
     from tfpp.cli.measuring import Measurements
-    from tfpp.data.loading.inputs import Inputs
+    from tfpp.data.count_and_locate import epoch_of_rows
+    from tfpp.data.loading.sequential import SequentialInput
     from tfpp.data.schema.columns import columns_of
     from tfpp.data.schema.fields import fields_of
     from tfpp.data.sources.token_files import token_files_of
-    from tfpp.data.surveying import epoch_of_rows
     from tfpp.op import Stage
-    from tfpp.run import tokens
-    from tfpp.run.feeding import Fed
+    from tfpp.run import token_marks
+    from tfpp.run.feeding import FedSteps
 
     plan = input_flags.plan_for(source, pipeline.engine)
     inputs = input_flags.open_inputs(source, plan, pipeline.batch_size)
@@ -176,15 +176,15 @@ def _report(
     plan = survey.plan
     measured, totals = Measurements(plan), _Totals()
     with contextlib.ExitStack() as stack:
-        marked = tokens.marking_tokens(measured.plan)
-        fed = Fed(
+        marked = token_marks.marking_tokens(measured.plan)
+        fed = FedSteps(
             totals.counting_input(stack.enter_context(inputs)),
             inputs.spec,
             marked.steps,
             batch_size=pipeline.batch_size,
             seed=pipeline.seed,
         )
-        fields_of(tokens.without_marks(fed.spec))
+        fields_of(token_marks.without_marks(fed.spec))
         results: Iterable[Features] = fed
         packs = any(isinstance(step.op, Stage) and step.op.finish for step in plan.steps)
         if packs and all(
@@ -192,7 +192,10 @@ def _report(
         ):
             own = loaded()[source.label]
             results = epoch_of_rows(own, marked)
-            totals.examples_in, inputs = own.source.count(sys.maxsize) or 0, Inputs(own.source)
+            totals.examples_in, inputs = (
+                own.source.count(sys.maxsize) or 0,
+                SequentialInput(own.source),
+            )
         has_model = any(facts.tokenizer for _, facts in plan.known.items())
         has_tokens = measured.lengths or has_model or packs or token_files_of(inputs.source)
         if not (has_tokens or survey.opens_files):
@@ -201,11 +204,13 @@ def _report(
             )
         show_progress = stack.enter_context(progress.reading(inputs))
         batches = stack.enter_context(contextlib.closing(process.interruptibly(results)))
-        for batch, marks in map(tokens.unmarked, batches):
+        for batch, marks in map(token_marks.unmarked, batches):
             columns = columns_of(batch)
             totals.examples_out += next(iter(columns.values())).size
             survey.add(columns)
-            for key, is_token in tokens.counted(marks if has_tokens else {}, plan.known).items():
+            for key, is_token in token_marks.counted(
+                marks if has_tokens else {}, plan.known
+            ).items():
                 totals.positions[key] += len(is_token)
                 totals.padding[key] += int((~is_token).sum())
                 if (mask := columns.get((plan.known[key].loss or "",))) is not None:

@@ -10,11 +10,11 @@ from tfpp.data.files.names import STANDARD_STREAM, extension
 from tfpp.data.formats import (  # noqa: F401
     advice,
     array_record,
+    csv_tsv,
     image_folder,
     json_array,
     jsonl,
     parquet,
-    tables,
     text,
     tfds,
     tfrecord,

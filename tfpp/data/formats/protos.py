@@ -13,7 +13,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from tfpp.data.files.file import File
-from tfpp.data.formats import layout
+from tfpp.data.formats import record_layout
 from tfpp.data.formats.base import RecordReader
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.schema import arrays
@@ -46,7 +46,7 @@ class ExampleReader(RecordReader):
             example = tf.train.SequenceExample.FromString(self.unframed(records[:1])[0])
         except (DecodeError, TypeError):
             return  # Reading its block reports it.
-        fields = layout.stored_fields(example.context, file.label)
+        fields = record_layout.stored_fields(example.context, file.label)
         with self._lock:
             self.has_feature_lists |= bool(example.feature_lists.feature_list)
             if self._first_file is None:
@@ -142,7 +142,7 @@ def _parse(protos: list[bytes], fields: Sequence[Field], *, fused: bool) -> Arra
 def _parser(fields: Sequence[Field], fused: bool) -> Any:
     def parse(protos: tf.Tensor) -> Arrays:
         with kernel.using(native.ops() if fused else None):
-            return arrays.from_features(fields, layout.parse(protos, fields))
+            return arrays.from_features(fields, record_layout.parse(protos, fields))
 
     return tf.function(parse, autograph=False).get_concrete_function(
         tf.TensorSpec([None], "string")

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
+from tfpp.data.sources.example_tables import FILE, PLACE
 from tfpp.data.sources.source import Source
-from tfpp.data.sources.tables import FILE, PLACE
 from tfpp_registry import ConfigError
 
 # More bad examples than a tenth of this many point to a mistake in the config.

@@ -12,7 +12,7 @@ from tfpp.data.loading.pipeline import SourcePipeline, as_packed, member_lists
 from tfpp.data.loading.position import Cursor
 from tfpp.data.loading.randomness import hashed
 from tfpp.data.schema import arrays
-from tfpp.data.sources.tables import ORIGIN
+from tfpp.data.sources.example_tables import ORIGIN
 
 _EXAMPLE, _TOKEN = map(Cursor._fields.index, ("example", "token"))
 

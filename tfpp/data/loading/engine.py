@@ -26,7 +26,7 @@ from tfpp.data.loading.randomness import hashed
 from tfpp.data.loading.span import Span
 from tfpp.data.schema import arrays
 from tfpp.data.schema.fields import Field, Path, nested
-from tfpp.data.sources import tables
+from tfpp.data.sources import example_tables
 from tfpp.data.workers import Workers, thread_count
 
 Batch = dict[str, Any]
@@ -206,7 +206,7 @@ def own_rows(draw: Draw, source: int, rows: np.ndarray) -> tuple[np.ndarray, pa.
             parts.append(span.take(ranks[first:stop] + (span.start - before)))
             spans += [span] * (stop - first)
         before += span.stop - span.start
-    return slots, tables.joined(parts) if parts else None, spans
+    return slots, example_tables.joined(parts) if parts else None, spans
 
 
 def second_half(
@@ -225,7 +225,7 @@ def second_half(
         stand_ins = [
             _stand_in(pipeline, spans[row], table[SEED][row].as_py()) for row in bad.tolist()
         ]
-        table = tables.joined([table, *stand_ins]).take(order)
+        table = example_tables.joined([table, *stand_ins]).take(order)
         result, good = pipeline.call(ops, table), np.arange(len(table))
     return list(map(arrays.to_numpy, result.arrays[1:])), good, table
 

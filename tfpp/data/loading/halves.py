@@ -18,14 +18,14 @@ from tfpp.data.loading.randomness import hashed
 from tfpp.data.schema import arrays
 from tfpp.data.schema.arrays import Arrays
 from tfpp.data.schema.fields import Field, fields_of, leaves, nested
-from tfpp.data.sources.tables import FILE, PLACE
+from tfpp.data.sources.example_tables import FILE, PLACE
 from tfpp.graph.tensors import Features
 from tfpp.op import Map, Stage
 from tfpp.op.kinds import Cutting
 from tfpp.plan import ordering
 from tfpp.plan.plan import Plan
-from tfpp.plan.steps import Needs, Step
-from tfpp.run.block import Batch, run_on_batch
+from tfpp.plan.steps import NeededFeatures, Step
+from tfpp.run.on_batch import Batch, continue_batch
 from tfpp.run.steps import Run, entering, handed_on
 from tfpp_registry import ConfigError
 
@@ -163,7 +163,7 @@ class Halves:
         is_last: bool = False,
     ) -> TableOps:
         def run(batch: Batch, _: Features) -> Batch:
-            return run_on_batch(steps, batch, finds_members=self.finds_members)
+            return continue_batch(steps, batch, finds_members=self.finds_members)
 
         return TableOps(fields, _then(begin, run, end), is_last=is_last)
 
@@ -177,7 +177,7 @@ class Halves:
         return batch._replace(features={**wanted, **batch.features})
 
     def _finished(self, batch: Batch, _: Features) -> Batch:
-        features = leaves(handed_on(batch.features, Needs()))
+        features = leaves(handed_on(batch.features, NeededFeatures()))
         features = {
             path: value for path, value in features.items() if path[0] not in self._withheld
         }

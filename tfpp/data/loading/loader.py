@@ -23,13 +23,13 @@ from tfpp.data.loading.position import Position, SourceState, digest
 from tfpp.data.loading.randomness import hashed
 from tfpp.data.loading.stream import streams
 from tfpp.data.schema.fields import Field
-from tfpp.data.sources import tables
+from tfpp.data.sources import example_tables
 from tfpp.data.sources.index import Index
 from tfpp.data.sources.opening import known_facts, needs_of, open_source
 from tfpp.data.sources.source import Source
 from tfpp.data.sources.token_files import token_files_of
 from tfpp.data.sources.token_stream import TokenStream
-from tfpp.plan.identity import Identified, build_identified, without_paths
+from tfpp.plan.identity import IdentifiedPlan, build_identified, without_paths
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
 from tfpp_registry.registry import temporary_ops
@@ -53,7 +53,7 @@ class Opened(NamedTuple):
     config: SourceConfig
     source: Source
     index: Index | TokenStream | None  # type: ignore[assignment]
-    ops: Identified
+    ops: IdentifiedPlan
     halves: Halves
 
 
@@ -69,7 +69,7 @@ def _naming(chosen: SourceConfig) -> Iterator[None]:
 
 def open_sources(config: InputConfig, *, finds_members: bool = False) -> dict[int, Opened]:
     """Opens the sources that ever have a weight, by their places. Like ones share their ops."""
-    plans: dict[Any, Identified] = {}
+    plans: dict[Any, IdentifiedPlan] = {}
     traced: dict[Any, Halves] = {}
     opened = {}
     for number, chosen in enumerate(config.sources):
@@ -295,7 +295,7 @@ def _size(opened: Opened) -> float:
     if count := index.count if index else source.count(WINDOW_BYTES):
         return epochs * count
     first = next(source.first_tables())
-    return epochs * order.content_bytes * len(first) / max(tables.content_bytes(first), 1)
+    return epochs * order.content_bytes * len(first) / max(example_tables.content_bytes(first), 1)
 
 
 def _check_fits_a_batch(halves: Halves) -> None:

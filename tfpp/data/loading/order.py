@@ -17,11 +17,11 @@ import pyarrow as pa
 
 from tfpp.data import workers
 from tfpp.data.loading.randomness import hashed, permutation
-from tfpp.data.sources import tables
+from tfpp.data.sources import example_tables
 from tfpp.data.sources.blocks import Blocks
+from tfpp.data.sources.example_tables import Examples
 from tfpp.data.sources.index import Index
 from tfpp.data.sources.source import Source
-from tfpp.data.sources.tables import Examples
 from tfpp.data.sources.token_stream import TokenStream
 
 # The columns that a window adds to a source's tables.
@@ -177,7 +177,9 @@ class Order:
 
         def take_in_order(places: np.ndarray) -> pa.Table:
             part = take(order(places))
-            origins = (part[name].to_numpy() for name in (tables.FILE, tables.PLACE))
+            origins = (
+                part[name].to_numpy() for name in (example_tables.FILE, example_tables.PLACE)
+            )
             return with_seeds(part, hashed(self._key, epoch, *origins), epoch)
 
         return Window(epoch, start, end, is_last, count, size, take_in_order)
@@ -187,7 +189,9 @@ class Order:
         if not self._source.holds_records:
             return size
         first = next(self._source.first_tables())
-        return max(size, _LEAST_EXAMPLES_IN_A_BLOCK * tables.content_bytes(first) // len(first))
+        return max(
+            size, _LEAST_EXAMPLES_IN_A_BLOCK * example_tables.content_bytes(first) // len(first)
+        )
 
     def _read(self, runs: Runs, epoch: int, start: int, end: int) -> tuple[Examples, int]:
         """Returns a window's examples in the files' order, and the window's end."""
@@ -208,7 +212,7 @@ class Order:
             done = min(done + step, end)
             room = (most_bytes - size) * (done - start) / max(size, 1)
             step = int(max(1, min(2 * step, room)))
-        return tables.gathered([found[block][0] for block in sorted(found)], size), done
+        return example_tables.gathered([found[block][0] for block in sorted(found)], size), done
 
     def _track_count(self, runs: Runs) -> int:
         if not self._shuffle:
@@ -275,4 +279,4 @@ def _stretches(blocks: Blocks, chosen: np.ndarray) -> list[np.ndarray]:
 
 def _read_all(blocks: Blocks, chosen: np.ndarray) -> dict[int, tuple[pa.Table, int]]:
     read = {block: blocks.read(block) for block in chosen.tolist()}
-    return {block: (table, tables.content_bytes(table)) for block, table in read.items()}
+    return {block: (table, example_tables.content_bytes(table)) for block, table in read.items()}

@@ -14,8 +14,8 @@ from tfpp.data.loading.halves import Halves, Result, TableOps
 from tfpp.data.loading.order import EPOCH, Order, with_seeds
 from tfpp.data.schema import arrays
 from tfpp.data.schema.fields import Field
+from tfpp.data.sources.example_tables import FILE, NUMBER, ORIGIN, PLACE, take
 from tfpp.data.sources.source import Source
-from tfpp.data.sources.tables import FILE, NUMBER, ORIGIN, PLACE, take
 from tfpp.data.sources.token_stream import TokenStream
 from tfpp_registry import ConfigError
 

@@ -12,8 +12,8 @@ from tfpp.data.formats.options import ReadOptions
 from tfpp.data.loading.datasets import call_python, plain
 from tfpp.data.schema import arrays, from_values
 from tfpp.data.sources.blocks import Blocks
-from tfpp.data.sources.former_blocks import read_numbers
 from tfpp.data.sources.opening import Files, open_source
+from tfpp.data.upgrades.read_checkpoints import read_numbers
 from tfpp.graph.batches import size_of
 from tfpp.graph.tensors import Features
 from tfpp.run.batching import unbatch

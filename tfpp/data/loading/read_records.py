@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfpp.data.files.file import File
 from tfpp.data.files.names import PathLike, are_all_shards, expand_all
-from tfpp.data.formats import layout, tfrecord
+from tfpp.data.formats import record_layout, tfrecord
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.loading.datasets import plain
 from tfpp.run.batching import unbatch
@@ -34,7 +34,9 @@ def read_records(path_or_glob: PathLike | Sequence[PathLike]) -> tf.data.Dataset
     fields = reader.layout
     if not has_records:
         # Files without records have no layout, and a dataset must have some feature.
-        return tf.data.Dataset.from_tensor_slices({layout.LAYOUT_KEY: tf.zeros([0], tf.string)})
+        return tf.data.Dataset.from_tensor_slices(
+            {record_layout.LAYOUT_KEY: tf.zeros([0], tf.string)}
+        )
     if fields is None:
         raise ConfigError(
             f"{names[0]} was not written by `tfpp run`, so its shapes are unknown. Read it with "
@@ -48,7 +50,7 @@ def read_records(path_or_glob: PathLike | Sequence[PathLike]) -> tf.data.Dataset
         plain(lambda name, codec: tf.data.TFRecordDataset(name, codec)),
         cycle_length=len(names) if are_all_shards(names) else 1,
     )
-    parse = plain(lambda batch: layout.parse(batch, fields))
+    parse = plain(lambda batch: record_layout.parse(batch, fields))
     return unbatch(records.batch(_PARSE_BATCH_SIZE).map(parse, num_parallel_calls=2))
 
 

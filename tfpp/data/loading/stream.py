@@ -26,7 +26,7 @@ from tfpp.data.loading.position import Cursor
 from tfpp.data.loading.randomness import permutation
 from tfpp.data.loading.span import Span
 from tfpp.data.loading.token_rows import TokenRows
-from tfpp.data.sources import tables
+from tfpp.data.sources import example_tables
 from tfpp.data.sources.token_stream import TokenStream
 from tfpp.data.workers import Workers, thread_count
 from tfpp_registry import ConfigError
@@ -180,7 +180,7 @@ class _Groups:
             return pipeline.rows(pipeline.halves.first, window.take(places))
 
         for cursor, examples, chunks in self._begun(windows, rows_of):
-            rows = tables.joined([chunk.result() for chunk in chunks])
+            rows = example_tables.joined([chunk.result() for chunk in chunks])
             chunks.clear()
             self._check_progress(cursor.epoch, examples, len(rows) > 0)
             yield self._shuffled(rows, cursor)
@@ -218,7 +218,7 @@ class _Groups:
             return rows
         starts = range(0, len(rows), _CUT_ROWS_AT_ONCE)
         parts = (rows.slice(start, _CUT_ROWS_AT_ONCE) for start in starts)
-        return tables.joined(self._ops.map(lambda part: pipeline.rows(middle, part), parts))
+        return example_tables.joined(self._ops.map(lambda part: pipeline.rows(middle, part), parts))
 
     def _shuffled(self, rows: pa.Table, cursor: Cursor) -> Span:
         pipeline, order = self._pipeline, np.arange(len(rows))

@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 from tfpp.data.schema import from_values
 from tfpp.data.schema import types as schema
-from tfpp.data.schema.types import Message, MisfitError, Needs, Object, Type
+from tfpp.data.schema.types import Message, MisfitError, Object, Type, WantedFields
 
 # Fields that published chats have in only some of their examples.
 _BESIDE_CHATS = schema.parse_fields(
@@ -23,7 +23,7 @@ def choose_types(
     sample: Sequence[dict[str, Any]],
     stored: Object | None,
     fields: Sequence[str],
-    needs: Needs,
+    needs: WantedFields,
     warn: Callable[[str], None],
 ) -> Object:
     """`sample` holds the first examples, and `stored` the types that the file itself gives.
@@ -75,7 +75,7 @@ def _in_use(
     types: Object,
     sample: Sequence[dict[str, Any]],
     warn: Callable[[str], None],
-    needs: Needs,
+    needs: WantedFields,
     *,
     is_stored: bool,
 ) -> Object:
@@ -103,7 +103,7 @@ def _in_use(
 def warn_of_late_fields(
     examples: Sequence[dict[str, Any]],
     types: Object,
-    needs: Needs,
+    needs: WantedFields,
     warn: Callable[[str], None],
 ) -> None:
     """Reports the fields that the first examples lacked, and passes over them from then on."""
@@ -114,7 +114,7 @@ def warn_of_late_fields(
         passed_over.update(late)
 
 
-def _rare(types: Object, sample: Sequence[dict[str, Any]], needs: Needs) -> set[str]:
+def _rare(types: Object, sample: Sequence[dict[str, Any]], needs: WantedFields) -> set[str]:
     """The fields that have no type, but would reach the output."""
     untyped = _filled(sample) - set(types)
     return {name for name in untyped if needs.passes(name, _rare_type(sample, name))}

@@ -62,7 +62,7 @@ class Values(list):
 
 
 @dataclasses.dataclass(frozen=True)
-class Needs:
+class WantedFields:
     """What a pipeline wants of the fields. By default, all of them."""
 
     # The fields that its ops read; None if that is unknown.

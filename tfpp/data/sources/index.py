@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from tfpp.data.files.file import File
 from tfpp.data.formats.base import FileIndex, Reader, RecordReader, Records, end_to_end
+from tfpp.data.sources.example_tables import FILE, NUMBER, PLACE, RECORD
 from tfpp.data.sources.source import Source
-from tfpp.data.sources.tables import FILE, NUMBER, PLACE, RECORD
 from tfpp_registry import ConfigError
 
 VERSION = 1

@@ -9,12 +9,12 @@ from typing import Callable, Union
 from tfpp.data.files import names
 from tfpp.data.formats.base import FileIndex
 from tfpp.data.formats.options import ReadOptions
-from tfpp.data.schema.types import Needs, Type, fields_in
+from tfpp.data.schema.types import Type, WantedFields, fields_in
 from tfpp.data.sources import prepared, slices, tfds, token_files
 from tfpp.data.sources.folders import find_files
 from tfpp.data.sources.index import Index, read_indexes
 from tfpp.data.sources.source import Source
-from tfpp.op.building import Known
+from tfpp.op.building import KnownFacts
 from tfpp.plan.plan import Plan
 from tfpp_registry import ConfigError
 
@@ -24,7 +24,7 @@ Files = Union[names.PathLike, Sequence[names.PathLike]]
 MOST_COUNTED_BYTES = 2**30
 
 
-def known_facts(files: Files, options: ReadOptions) -> Known | None:
+def known_facts(files: Files, options: ReadOptions) -> KnownFacts | None:
     """What a source says about its features, which a plan needs before the source is opened."""
     folders = prepared.folders_among(files)
     return prepared.facts_of(folders) if folders else token_files.facts_of(options)
@@ -33,7 +33,7 @@ def known_facts(files: Files, options: ReadOptions) -> Known | None:
 def open_source(
     files: Files,
     options: ReadOptions,
-    needs: Needs | None = None,
+    needs: WantedFields | None = None,
     *,
     split: str | None = None,
     index: names.PathLike | bool | None = None,
@@ -94,7 +94,7 @@ def _file_indexes(source: Source, index: names.PathLike | bool | None) -> list[F
     return None if None in own else list(filter(None, own))
 
 
-def needs_of(plan: Plan, keeps_strings: Callable[[str], bool] = lambda name: True) -> Needs:
+def needs_of(plan: Plan, keeps_strings: Callable[[str], bool] = lambda name: True) -> WantedFields:
     """`keeps_strings` says whether a field's text is wanted if it reaches the output."""
     reads = plan.reads
 
@@ -106,4 +106,4 @@ def needs_of(plan: Plan, keeps_strings: Callable[[str], bool] = lambda name: Tru
         is_wanted = bool(numeric) or reads is None or keeps_strings(name)
         return is_wanted and plan.needs(name, is_sequence)
 
-    return Needs(reads, passes)
+    return WantedFields(reads, passes)

@@ -13,27 +13,34 @@ from tfpp.data.formats.options import ReadOptions
 from tfpp.data.formats.protos import ExampleReader
 from tfpp.data.schema import types as schema
 from tfpp.data.schema.fields import Field
-from tfpp.data.schema.types import Needs, Object
+from tfpp.data.schema.types import Object, WantedFields
 from tfpp.data.sources import prepared_facts as facts
-from tfpp.data.sources.prepared_folder import JOB, MANIFEST, RECEIPTS, Folder, Record, sha256_of
+from tfpp.data.sources.prepared_folder import (
+    JOB,
+    MANIFEST,
+    RECEIPTS,
+    PreparedFolder,
+    Record,
+    sha256_of,
+)
 from tfpp.data.sources.source import Source
 from tfpp.data.sources.token_files import check_no_token_options
-from tfpp.op.building import Known
+from tfpp.op.building import KnownFacts
 from tfpp.op.facts import is_hidden
 from tfpp_registry import ConfigError
 
 _ALIKE = ("format", "features", "facts", "token_key", "tokenizer_files")
 
 
-def folders_among(files: Any) -> list[Folder]:
+def folders_among(files: Any) -> list[PreparedFolder]:
     """Returns the prepared folders that a source names, or none if it names files."""
     names = files if isinstance(files, (list, tuple)) else [files]
     # A source of many files should not pay for a look inside each.
     if not names or not all(isinstance(name, (str, os.PathLike)) for name in names):
         return []
-    if not Folder(names[0]).is_prepared():
+    if not PreparedFolder(names[0]).is_prepared():
         return []
-    folders = list(map(Folder, names))
+    folders = list(map(PreparedFolder, names))
     for folder in folders:
         if not folder.is_prepared():
             raise ConfigError(
@@ -43,7 +50,7 @@ def folders_among(files: Any) -> list[Folder]:
     return folders
 
 
-def manifest_of(folder: Folder) -> Record:
+def manifest_of(folder: PreparedFolder) -> Record:
     if manifest := folder.read_record(MANIFEST):
         return manifest
     job = folder.read_record(JOB)
@@ -55,7 +62,7 @@ def manifest_of(folder: Folder) -> Record:
     )
 
 
-def _manifests(folders: Sequence[Folder]) -> list[Record]:
+def _manifests(folders: Sequence[PreparedFolder]) -> list[Record]:
     manifests = list(map(manifest_of, folders))
     for folder, manifest in zip(folders, manifests):
         for key in (key for key in _ALIKE if manifest[key] != manifests[0][key]):
@@ -66,7 +73,7 @@ def _manifests(folders: Sequence[Folder]) -> list[Record]:
     return manifests
 
 
-def facts_of(folders: Sequence[Folder]) -> Known:
+def facts_of(folders: Sequence[PreparedFolder]) -> KnownFacts:
     return facts.restored(folders[0], _manifests(folders)[0])
 
 
@@ -74,7 +81,7 @@ def fields_of(record: Record) -> list[Field]:
     return [Field(tuple(f["path"]), f["dtype"], tuple(f["shape"])) for f in record["features"]]
 
 
-def shard_fault(folder: Folder, shard: Record, *, thorough: bool = False) -> str | None:
+def shard_fault(folder: PreparedFolder, shard: Record, *, thorough: bool = False) -> str | None:
     """Compares a shard with its receipt: its size and a sample, or with `thorough` every byte."""
     try:
         file = File(folder / shard["name"])
@@ -92,7 +99,7 @@ def shard_fault(folder: Folder, shard: Record, *, thorough: bool = False) -> str
     return None
 
 
-def faults(folder: Folder, manifest: Record, advance: Callable[[int], None]) -> list[str]:
+def faults(folder: PreparedFolder, manifest: Record, advance: Callable[[int], None]) -> list[str]:
     """Reads every file. `advance` is told the bytes of each shard."""
     found = list(facts.tokenizer_faults(folder, manifest))
     for shard in manifest["shards"]:
@@ -107,7 +114,7 @@ class PreparedSource(Source):
     is_dealt = False
 
     def __init__(
-        self, folders: Sequence[Folder], options: ReadOptions, needs: Needs | None
+        self, folders: Sequence[PreparedFolder], options: ReadOptions, needs: WantedFields | None
     ) -> None:
         check_no_token_options(options, "a prepared folder")
         manifests = _manifests(folders)
@@ -134,7 +141,7 @@ class PreparedSource(Source):
     def counts(self, most_read_bytes: int) -> list[int]:
         return [self._counts[file.path] for file in self.files]
 
-    def _learn(self, needs: Needs) -> Object:
+    def _learn(self, needs: WantedFields) -> Object:
         if isinstance(self.readers[0], ExampleReader):
             self.readers[0].layout = self._stored
         stored = schema.types_of(self._stored)

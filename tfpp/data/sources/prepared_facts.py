@@ -11,12 +11,12 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tfpp.data.sources.prepared_folder import TOKENIZERS, Folder, Record
+from tfpp.data.sources.prepared_folder import TOKENIZERS, PreparedFolder, Record
 from tfpp.graph.tensors import Features
 from tfpp.op import Facts, Map, Padding
-from tfpp.op.building import Known
+from tfpp.op.building import KnownFacts
 from tfpp.op.effects import Bounds, Event, longest
-from tfpp.op.facts import HIDDEN, Encoding, Images, is_hidden
+from tfpp.op.facts import HIDDEN, ChatImages, EncodingFacts, is_hidden
 from tfpp.op.models import read_tokenizer
 from tfpp.plan.plan import Plan
 from tfpp.plan.steps import Step
@@ -56,7 +56,7 @@ def with_hidden(batch: Features) -> Features:
     return {**{key: batch[key] for key in batch if key != _CARRIED}, **batch[_CARRIED]}
 
 
-def described(known: Known) -> tuple[Record, dict[str, bytes]]:
+def described(known: KnownFacts) -> tuple[Record, dict[str, bytes]]:
     """Returns the facts as JSON, and the files of their tokenizers."""
     tokenizers = list(dict.fromkeys(f.tokenizer for _, f in known.items() if f.tokenizer))
     files = {
@@ -75,16 +75,16 @@ def described(known: Known) -> tuple[Record, dict[str, bytes]]:
     return record, files
 
 
-def restored(folder: Folder, manifest: Record) -> Known:
+def restored(folder: PreparedFolder, manifest: Record) -> KnownFacts:
     for fault in tokenizer_faults(folder, manifest):
         raise ConfigError(f"{folder.label} is damaged: {fault} Repeat the `tfpp prepare` command.")
     indices = {record["tokenizer"] for record in manifest["facts"].values()} - {None}
     tokenizers = {i: read_tokenizer(folder / f"{TOKENIZERS}/{i}") for i in sorted(indices)}
     features = {key: _facts(key, record, tokenizers) for key, record in manifest["facts"].items()}
-    return Known(features, manifest["token_key"])
+    return KnownFacts(features, manifest["token_key"])
 
 
-def tokenizer_faults(folder: Folder, manifest: Record) -> Iterator[str]:
+def tokenizer_faults(folder: PreparedFolder, manifest: Record) -> Iterator[str]:
     for name, digest in manifest["tokenizer_files"].items():
         data = folder.read(name)
         if data is None or hashlib.sha256(data).hexdigest() != digest:
@@ -123,8 +123,8 @@ def _facts(key: str, record: Record, tokenizers: Mapping[int, Tokenizer]) -> Fac
         ids=tuple(map(tuple, record["ids"])),
         aligned=tuple(record["aligned"]),
         segments=record["segments"],
-        encoding=encoding and Encoding(**{**encoding, "texts": tuple(encoding["texts"])}),
-        images=Images(**record["images"]) if "images" in record else None,
+        encoding=encoding and EncodingFacts(**{**encoding, "texts": tuple(encoding["texts"])}),
+        images=ChatImages(**record["images"]) if "images" in record else None,
         history=() if most is None else (Event("tfpp prepare", Bounds(key, most)),),
         **{name: record[name] for name in _PLAIN},
     )

@@ -43,7 +43,7 @@ class DamagedRecordError(ConfigError):
     pass
 
 
-class Folder:
+class PreparedFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.label = os.fspath(path)
         self.path = systems.absolute(self.label)
@@ -51,8 +51,8 @@ class Folder:
     def __truediv__(self, name: str) -> str:
         return os.path.join(self.path, name)
 
-    def inside(self, name: str) -> Folder:
-        folder = Folder(self / name)
+    def inside(self, name: str) -> PreparedFolder:
+        folder = PreparedFolder(self / name)
         folder.label = os.path.join(self.label, name)
         return folder
 

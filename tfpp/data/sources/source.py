@@ -24,8 +24,8 @@ from tfpp.data.schema import types as schema
 from tfpp.data.schema.arrays import Arrays
 from tfpp.data.schema.fields import column_name
 from tfpp.data.schema.infer import choose_types, warn_of_late_fields
-from tfpp.data.schema.types import MisfitError, Needs, Object
-from tfpp.data.sources.tables import ERROR, FILE, NUMBER, ORIGIN, PLACE, RECORD, take
+from tfpp.data.schema.types import MisfitError, Object, WantedFields
+from tfpp.data.sources.example_tables import ERROR, FILE, NUMBER, ORIGIN, PLACE, RECORD, take
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import UnknownNameError, did_you_mean
 
@@ -64,10 +64,10 @@ class Source:
         self,
         paths: Sequence[str],
         options: ReadOptions,
-        needs: Needs | None = None,
+        needs: WantedFields | None = None,
         types: Object | None = None,
     ) -> None:
-        needs = needs or Needs()
+        needs = needs or WantedFields()
         named = [*(needs.read or ()), *map(column_name, schema.parse_fields(options.fields))]
         self.options = options = dataclasses.replace(
             options, expected=options.expected.union(named), warn=_once_each(options.warn)
@@ -280,7 +280,7 @@ class Source:
         self._copies.append(tempfile.NamedTemporaryFile())  # noqa: SIM115
         return file.copy_to(self._copies[-1])
 
-    def _learn(self, needs: Needs) -> Object:
+    def _learn(self, needs: WantedFields) -> Object:
         sample: list[dict[str, Any]] = []
         stored, first, first_bad, size, seen = None, None, None, 0, 0
         with contextlib.closing(self._first_blocks()) as blocks:
@@ -316,7 +316,7 @@ class Source:
             types.passed_over = set() if types.closed and stored is None else filled - set(types)
         return types
 
-    def _chosen_among(self, stored: Object, needs: Needs, owner: str) -> Object:
+    def _chosen_among(self, stored: Object, needs: WantedFields, owner: str) -> Object:
         """Picks the fields of a source that states their types."""
         if declared := schema.parse_fields(self.options.fields):
             for name in declared:

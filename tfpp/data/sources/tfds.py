@@ -16,7 +16,7 @@ from tfpp.data.files.file import read_whole
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.formats.tfds import Feature, features_in
 from tfpp.data.schema import types as schema
-from tfpp.data.schema.types import Needs, Object
+from tfpp.data.schema.types import Object, WantedFields
 from tfpp.data.sources import slices
 from tfpp.data.sources.source import Source
 from tfpp_registry import ConfigError
@@ -98,7 +98,7 @@ class TfdsSource(Source):
     is_dealt = False
 
     def __init__(
-        self, folder: str, split: str | None, options: ReadOptions, needs: Needs | None
+        self, folder: str, split: str | None, options: ReadOptions, needs: WantedFields | None
     ) -> None:
         info = _read_json(os.path.join(folder, _INFO))
         stored = info.get("fileFormat") or "tfrecord"
@@ -152,7 +152,7 @@ class TfdsSource(Source):
                     raise ConfigError(self._refusal(feature)) from error
             raise
 
-    def _learn(self, needs: Needs) -> Object:
+    def _learn(self, needs: WantedFields) -> Object:
         stored = schema.types_of(feature.field for feature in self._features)
         self.first_names = set(stored)
         types = self._chosen_among(stored, needs, f"the data set in {self._folder}")

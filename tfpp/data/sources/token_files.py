@@ -18,7 +18,7 @@ from tfpp.data.schema.types import Object
 from tfpp.data.sources.prepared_folder import digest_of
 from tfpp.data.sources.source import Source
 from tfpp.op import Facts
-from tfpp.op.building import Known
+from tfpp.op.building import KnownFacts
 from tfpp.op.models import get_tokenizer
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
@@ -29,12 +29,12 @@ _DATATROVE_COMPANION = re.compile(r"\.ds\.(index|metadata|loss)$")
 _MOST_TOKENS_WITHOUT_EOS = 2**24
 
 
-def facts_of(options: ReadOptions) -> Known | None:
+def facts_of(options: ReadOptions) -> KnownFacts | None:
     """What `model=` and `eos=` say about the tokens."""
     if options.model is None and options.eos is None:
         return None
     ids = () if options.eos is None or options.eos is False else (("eos", options.eos),)
-    return Known({KEY: Facts(_tokenizer(options), ids, may_be_padded=False)})
+    return KnownFacts({KEY: Facts(_tokenizer(options), ids, may_be_padded=False)})
 
 
 def with_suffixes(files: Any, options: ReadOptions) -> Any:

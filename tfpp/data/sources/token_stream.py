@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from tfpp.data.formats.tokens.readers import TOKEN_BYTES, TokensReader
 from tfpp.data.formats.tokens.token_file import TokenFile
+from tfpp.data.sources.example_tables import FILE, NUMBER, PLACE
 from tfpp.data.sources.source import Source
-from tfpp.data.sources.tables import FILE, NUMBER, PLACE
 from tfpp.data.sources.token_files import token_files_of
 from tfpp_registry import ConfigError
 

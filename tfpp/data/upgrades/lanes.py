@@ -13,11 +13,11 @@ from tfpp.data.loading.loader import Opened
 from tfpp.data.loading.pipeline import row_bytes
 from tfpp.data.schema import arrays
 from tfpp.data.schema.columns import columns_of
-from tfpp.data.sources import tables
+from tfpp.data.sources import example_tables
 from tfpp.data.sources.blocks import Blocks
 from tfpp.graph.batches import size_of
 from tfpp.graph.random import child_seeds
-from tfpp.run.block import run_block
+from tfpp.run.on_batch import run_batch
 
 PLACES = 8
 
@@ -27,7 +27,9 @@ def pool_bytes(opened: Opened, sources: int, absent: Collection[str]) -> int:
     source, fields = opened.source, opened.halves.second.fields
 
     def features_of(parts: Sequence[object], rows: np.ndarray) -> dict[str, object]:
-        return arrays.to_features(source.fields, source.arrays(tables.joined(parts).take(rows)))
+        return arrays.to_features(
+            source.fields, source.arrays(example_tables.joined(parts).take(rows))
+        )
 
     parts, count, size = [], 0, 0
     for table in source.first_tables():
@@ -43,7 +45,7 @@ def pool_bytes(opened: Opened, sources: int, absent: Collection[str]) -> int:
             break
     rows, _ = without_failures(
         lambda some: int(
-            size_of(run_block(opened.ops.plan, features_of(parts, some), tf.constant(some)))
+            size_of(run_batch(opened.ops.plan, features_of(parts, some), tf.constant(some)))
         ),
         count,
     )

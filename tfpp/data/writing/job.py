@@ -13,21 +13,21 @@ import numpy as np
 import tfpp
 from tfpp.data.failures import DATA_ERRORS
 from tfpp.data.files.systems import absolute
-from tfpp.data.formats import layout
+from tfpp.data.formats import record_layout
 from tfpp.data.formats.options import OPTION_NAMES, ReadOptions
 from tfpp.data.schema.fields import Field
 from tfpp.data.schema.types import Object
 from tfpp.data.sources import prepared_facts as facts
 from tfpp.data.sources.blocks import BLOCK_BYTES, Blocks
+from tfpp.data.sources.example_tables import content_bytes
 from tfpp.data.sources.opening import known_facts, needs_of, open_source
 from tfpp.data.sources.prepared import fields_of
 from tfpp.data.sources.prepared_folder import Record, digest_of
 from tfpp.data.sources.source import Source
-from tfpp.data.sources.tables import content_bytes
 from tfpp.data.writing import cutting, megatron
 from tfpp.data.writing.ops import BlockOps, completed
 from tfpp.data.writing.writers import ArrayRecordFile, ParquetFile, TFRecordFile
-from tfpp.op.building import Known
+from tfpp.op.building import KnownFacts
 from tfpp.op.facts import HIDDEN
 from tfpp.plan.identity import build_identified
 from tfpp.plan.plan import Plan
@@ -51,7 +51,7 @@ _PROBE_EXAMPLES = 64
 
 
 @dataclasses.dataclass(frozen=True)
-class Request:
+class PrepareRequest:
     """What the user asked for."""
 
     files: Any
@@ -76,7 +76,7 @@ class Job:
     paths: list[str]
     options: ReadOptions
     types: Object
-    known: Known | None
+    known: KnownFacts | None
     engine: str
     # Not in the record, so that a job which met a bad example can go on by skipping.
     skips: bool
@@ -105,7 +105,7 @@ class Job:
 
 
 @dataclasses.dataclass(frozen=True)
-class Planned:
+class PlannedJob:
     """A job, with what only the process that planned it has."""
 
     job: Job
@@ -115,7 +115,7 @@ class Planned:
     bundle: Callable[[], bytes]
 
 
-def plan_job(request: Request) -> Planned:
+def plan_job(request: PrepareRequest) -> PlannedJob:
     writer = WRITERS[request.format]
     getattr(writer, "library", str)()
     known = known_facts(request.files, request.options)
@@ -130,7 +130,7 @@ def plan_job(request: Request) -> Planned:
             raise ConfigError(f"{file.label} can be read only once; save it to a file first.")
     with source.explaining_missing_text():
         ops = BlockOps(whole_plan, source.fields, request.seed)
-    layout.layout_entry(ops.fields)  # It refuses names that would clash.
+    record_layout.layout_entry(ops.fields)  # It refuses names that would clash.
     blocks = Blocks(source, _block_bytes(source, ops))
     sizes = blocks.content_sizes()
     about_facts, tokenizer_files = facts.described(plan.known)
@@ -178,7 +178,7 @@ def plan_job(request: Request) -> Planned:
         request.engine,
         request.on_error == "skip",
     )
-    return Planned(job, ops, tokenizer_files, recorder.bundle)
+    return PlannedJob(job, ops, tokenizer_files, recorder.bundle)
 
 
 def differences(stored: Record, wanted: Record) -> list[str]:

@@ -15,8 +15,8 @@ from tfpp.data.sources.prepared_facts import carrying_hidden, with_hidden
 from tfpp.graph.random import position_seeds
 from tfpp.graph.tensors import Features
 from tfpp.plan.plan import Plan
-from tfpp.run.block import run_block
-from tfpp.run.tokens import counted_marks, marking_tokens, without_marks
+from tfpp.run.on_batch import run_batch
+from tfpp.run.token_marks import counted_marks, marking_tokens, without_marks
 from tfpp_registry import ConfigError
 
 _NUMBER = tf.TensorSpec([], tf.int64)
@@ -41,7 +41,7 @@ class BlockOps:
         self._inputs = inputs
 
         def run(parts: Arrays, block: tf.Tensor, places: tf.Tensor) -> tuple[Features, Any]:
-            result = run_block(
+            result = run_batch(
                 plan, arrays.to_features(inputs, parts), position_seeds(seed, block, places)
             )
             stored = with_hidden(without_marks(result))

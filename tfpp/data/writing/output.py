@@ -31,7 +31,7 @@ _WRITERS: dict[str, type[_Writer]] = {
 }
 
 
-class Output:
+class OutputFiles:
     """Where examples will go. Making one only checks that they can, before any work is done."""
 
     def __init__(self, path: str, *, shards: int = 1, overwrite: bool = False) -> None:

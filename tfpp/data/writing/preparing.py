@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from tfpp.data import workers
 from tfpp.data.files import systems
-from tfpp.data.sources.prepared_folder import JOB, MANIFEST, OWN, RECEIPTS, Folder, Record
-from tfpp.data.writing.job import Planned, differences
+from tfpp.data.sources.prepared_folder import JOB, MANIFEST, OWN, RECEIPTS, PreparedFolder, Record
+from tfpp.data.writing.job import PlannedJob, differences
 from tfpp.data.writing.shards import Layout, Receipts
 from tfpp_registry import ConfigError
 
@@ -20,7 +20,7 @@ _RESULTS = ("examples", "tokens", "skipped", "shards")
 class Preparation:
     """Making one claims an empty folder for the job, or checks that the folder is this job's."""
 
-    def __init__(self, planned: Planned, folder: Folder) -> None:
+    def __init__(self, planned: PlannedJob, folder: PreparedFolder) -> None:
         self.job, self.folder = planned.job, folder
         self._layout, self._receipts = Layout(self.job), Receipts(folder, self.job)
         for path in self.job.paths:

@@ -23,14 +23,14 @@ from tfpp.data.formats.tfrecord import TFRecordReader
 from tfpp.data.formats.tokens.headers import megatron_index_path
 from tfpp.data.schema import arrays
 from tfpp.data.schema.columns import Column
-from tfpp.data.sources import tables
+from tfpp.data.sources import example_tables
 from tfpp.data.sources.blocks import Blocks
 from tfpp.data.sources.index import write_index
 from tfpp.data.sources.prepared import shard_fault
 from tfpp.data.sources.prepared_folder import (
     RECEIPTS,
     DamagedRecordError,
-    Folder,
+    PreparedFolder,
     Record,
     sha256_of,
 )
@@ -85,7 +85,7 @@ class Layout:
 class Receipts:
     """A shard is done once it has a receipt that it matches."""
 
-    def __init__(self, folder: Folder, job: Job) -> None:
+    def __init__(self, folder: PreparedFolder, job: Job) -> None:
         self._folder, self._identity, self._skips = folder, identity(job.record), job.skips
 
     def write(self, shard: int, receipt: Record) -> None:
@@ -121,7 +121,9 @@ class _Made(NamedTuple):
 
 
 class ShardMaker:
-    def __init__(self, job: Job, ops: BlockOps, folder: Folder, threads: int | None = None) -> None:
+    def __init__(
+        self, job: Job, ops: BlockOps, folder: PreparedFolder, threads: int | None = None
+    ) -> None:
         self._job, self._ops, self._folder = job, ops, folder
         self._threads = threads or min(thread_count(), _MOST_THREADS)
         self._layout, self._receipts = Layout(job), Receipts(folder, job)
@@ -267,11 +269,11 @@ class ShardMaker:
         def run(places: np.ndarray) -> Rows:
             some = np.split(places, np.searchsorted(places, starts[1:-1]))
             parsed = [
-                source.arrays(tables.take(table, rows - start))
+                source.arrays(example_tables.take(table, rows - start))
                 for (source, table), rows, start in zip(parts, some, starts)
             ]
             if len(parsed) > 1:
-                whole = tables.joined([arrays.to_table(inputs, part) for part in parsed])
+                whole = example_tables.joined([arrays.to_table(inputs, part) for part in parsed])
                 parsed = [arrays.from_table(inputs, whole)]
             return self._ops(parsed[0], pool.start, places)
 
@@ -331,7 +333,7 @@ def _closing(file: Any) -> Iterator[Any]:
 
 def _checksum(table: pa.Table) -> int:
     parts = []
-    for name in sorted(set(table.column_names) - {tables.ERROR, *tables.ORIGIN}):
+    for name in sorted(set(table.column_names) - {example_tables.ERROR, *example_tables.ORIGIN}):
         column = arrays.whole(table[name])
         while pa.types.is_nested(column.type):
             parts.append(column.value_lengths().fill_null(-1).to_numpy().tobytes())

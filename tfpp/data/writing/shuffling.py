@@ -17,11 +17,11 @@ from tfpp.data.formats.options import ReadOptions
 from tfpp.data.loading.randomness import permutation
 from tfpp.data.schema import arrays
 from tfpp.data.schema.columns import columns_of
-from tfpp.data.schema.types import Needs
+from tfpp.data.schema.types import WantedFields
 from tfpp.data.sources.index import Index, read_indexes
 from tfpp.data.sources.prepared import PreparedSource, manifest_of
-from tfpp.data.sources.prepared_folder import MANIFEST, UNSHUFFLED, Folder, Record
-from tfpp.data.writing.job import TOKEN_COUNT, Job, Planned
+from tfpp.data.sources.prepared_folder import MANIFEST, UNSHUFFLED, PreparedFolder, Record
+from tfpp.data.writing.job import TOKEN_COUNT, Job, PlannedJob
 from tfpp.data.writing.ops import Rows
 from tfpp_registry import ConfigError
 
@@ -29,7 +29,7 @@ from tfpp_registry import ConfigError
 PART_BYTES = 2**23
 
 
-def first_pass(planned: Planned) -> Planned:
+def first_pass(planned: PlannedJob) -> PlannedJob:
     """Returns the job that runs the ops for a shuffled one."""
     job = planned.job
     features = [field._asdict() for field in sorted([*job.fields, TOKEN_COUNT])]
@@ -40,7 +40,7 @@ def first_pass(planned: Planned) -> Planned:
 class SecondPass:
     """Gives the examples of any shard of a shuffled job, once its first pass is complete."""
 
-    def __init__(self, job: Job, folder: Folder) -> None:
+    def __init__(self, job: Job, folder: PreparedFolder) -> None:
         self._job, self._unshuffled = job, folder.inside(UNSHUFFLED)
         manifest = manifest_of(self._unshuffled)
         # For each part of the input: its checksum, and the bad examples that were skipped.
@@ -72,5 +72,5 @@ class SecondPass:
 
     @functools.cached_property
     def _opened(self) -> tuple[PreparedSource, Index]:
-        source = PreparedSource([self._unshuffled], ReadOptions(), Needs())
+        source = PreparedSource([self._unshuffled], ReadOptions(), WantedFields())
         return source, Index(source, read_indexes(source, source.index_paths))

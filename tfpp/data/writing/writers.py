@@ -20,7 +20,7 @@ import pyarrow.parquet
 
 from tfpp.data.extras import import_extra
 from tfpp.data.files.names import STANDARD_STREAM
-from tfpp.data.formats import layout, wire
+from tfpp.data.formats import example_encoding, record_layout
 from tfpp.data.formats.tfrecord import masked_checksum, masked_checksums
 from tfpp.data.schema.columns import Column
 from tfpp.data.schema.fields import Field, Path, nested
@@ -35,14 +35,17 @@ _TO_ESCAPE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 class _ExampleFile:
     """Holds tf.train.Example, the first of which carries the layout."""
 
-    records = staticmethod(layout.serialized)
+    records = staticmethod(record_layout.serialized)
 
     def __init__(self, fields: Sequence[Field]) -> None:
-        self._layout: wire.Entries | None = layout.layout_entry(fields)
+        self._layout: example_encoding.Entries | None = record_layout.layout_entry(fields)
 
     def _with_layout(self, records: list[bytes]) -> list[bytes]:
         if records and self._layout:
-            records, self._layout = [wire.with_entry(records[0], self._layout), *records[1:]], None
+            records, self._layout = (
+                [example_encoding.with_entry(records[0], self._layout), *records[1:]],
+                None,
+            )
         return records
 
 
@@ -60,7 +63,9 @@ class TFRecordFile(_ExampleFile):
     def write(self, records: list[bytes]) -> None:
         records = self._with_layout(records)
         pieces = records * 3
-        pieces[0::3] = wire.headers_of(_record_header, wire.sizes_of(records))[0]
+        pieces[0::3] = example_encoding.headers_of(
+            _record_header, example_encoding.sizes_of(records)
+        )[0]
         pieces[1::3] = records
         pieces[2::3] = masked_checksums(records).astype("<u4").view("V4").tolist()
         self._file.write(b"".join(pieces))

@@ -18,7 +18,7 @@ from tfpp.integrations.keras.selection import Selection, check_names, checked, s
 from tfpp.plan.build import build_plan
 from tfpp.plan.steps import SEED_KEY
 from tfpp.run.function import function_of
-from tfpp.tokenizers import bundles
+from tfpp.tokenizers.sources import bundles
 from tfpp_registry import ConfigError
 from tfpp_registry.refusals import refuse, tolerating
 

@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from tfpp.graph.tensors import constant, take_rows
 from tfpp.ops.chat.conversation import NO_MESSAGES
-from tfpp.tokenizers.strings import literal
+from tfpp.tokenizers.description.re2 import literal
 
 ROLES = ("system", "user", "assistant")
 PROMPT = "system prompt"  # templates treat a first system message unlike later ones

@@ -33,7 +33,7 @@ from tfpp.ops.chat.layout import Formatter, Piece
 from tfpp.ops.chat.observing import Habits
 from tfpp.ops.chat.template import REFUSES, RenderError
 from tfpp.ops.chat.traced import NO_MESSAGE
-from tfpp.tokenizers.description import Description
+from tfpp.tokenizers.description.description import Description
 
 _MAX_SECONDS = 60
 _MAX_COUNT = 300  # of messages, that a number in a template is tried as

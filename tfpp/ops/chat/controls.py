@@ -14,8 +14,8 @@ from collections.abc import Collection, Iterable
 from tfpp.ops.chat.conversation import Conversation
 from tfpp.ops.chat.shapes import Shaper
 from tfpp.ops.chat.template import RenderError
-from tfpp.tokenizers import steps
-from tfpp.tokenizers.description import AddedToken, Description
+from tfpp.tokenizers.description import steps
+from tfpp.tokenizers.description.description import AddedToken, Description
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
 

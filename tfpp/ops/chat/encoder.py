@@ -19,13 +19,13 @@ from tfpp.ops.chat.conversation import ChatError, Conversation, objects_in
 from tfpp.ops.chat.in_graph import GraphRenderer
 from tfpp.ops.chat.in_python import PythonRenderer
 from tfpp.ops.chat.layout import Formatter
-from tfpp.ops.chat.messages import Batch
+from tfpp.ops.chat.messages import ChatBatch
 from tfpp.ops.chat.shapes import Shaper, tool_probe
 from tfpp.ops.chat.template import DEFAULT_DATE, RenderError, Template
 from tfpp.ops.chat.tokenizing import Pieces, PieceTokenizer
 from tfpp.ops.images.placeholders import Placeholders
-from tfpp.tokenizers.files import File, local_path, read_file
-from tfpp.tokenizers.special_tokens import ROLES
+from tfpp.tokenizers.formats.special_tokens import ROLES
+from tfpp.tokenizers.sources.model_files import ModelFile, local_path, read_file
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
@@ -111,7 +111,7 @@ class ChatEncoder:
             raise ConfigError(str(error)) from None
         self._tokenize = PieceTokenizer(controls.description(), engine_name())
 
-    def __call__(self, batch: Batch) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
+    def __call__(self, batch: ChatBatch) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
         """Returns the ids and the loss mask of each chat. An image is still one placeholder."""
         if self.placeholders:
             pieces = self._render(batch.with_texts(self.placeholders.respelt))
@@ -124,7 +124,7 @@ class ChatEncoder:
 
 def _renderer(
     shapers: tuple[Shaper, Shaper], controls: Controls, settings: Settings
-) -> Callable[[Batch], Pieces]:
+) -> Callable[[ChatBatch], Pieces]:
     flags = {"finds_answers": settings.loss != "all", "drop_reasoning": settings.drop_reasoning}
     formatter, with_tools = (Formatter(shaper, controls, **flags) for shaper in shapers)
     python = PythonRenderer(formatter, with_tools, loss=settings.loss)
@@ -224,7 +224,7 @@ def _source(tokenizer: Tokenizer, name: str | None) -> str:
     return _text_of(file)
 
 
-def _text_of(file: File) -> str:
+def _text_of(file: ModelFile) -> str:
     if not file.name.endswith(".json"):
         return file.text()
     source = file.json().get("chat_template")

@@ -26,7 +26,7 @@ from tfpp.ops.chat.conversation import (
 )
 from tfpp.ops.chat.in_python import PythonRenderer
 from tfpp.ops.chat.layout import Formatter
-from tfpp.ops.chat.messages import Batch, Turns
+from tfpp.ops.chat.messages import ChatBatch, Turns
 from tfpp.ops.chat.template import RenderError
 from tfpp.ops.chat.tokenizing import Pieces
 from tfpp_registry import ConfigError
@@ -56,7 +56,7 @@ class GraphRenderer:
         names = None if None in fields else sorted(filter(None, fields))
         self._unplain = json_text.field_pattern(names)
 
-    def __call__(self, batch: Batch) -> Pieces:
+    def __call__(self, batch: ChatBatch) -> Pieces:
         turns = batch.messages
         if not isinstance(turns, Turns):
             if self._falls_back:
@@ -97,7 +97,7 @@ class GraphRenderer:
         message = ["A message has more than plain text in its field `", name, f"`. {FIX}"]
         return contents, counts, Obstacle.where(is_unplain, tf.gather_nd(rows, places), message)
 
-    def _obstacles(self, batch: Batch, contents: tf.Tensor, rows: tf.Tensor) -> list[Obstacle]:
+    def _obstacles(self, batch: ChatBatch, contents: tf.Tensor, rows: tf.Tensor) -> list[Obstacle]:
         result = []
         for name, texts in batch.columns.items():
             is_given = ~tf.strings.regex_full_match(texts, _NOTHING)
@@ -109,7 +109,7 @@ class GraphRenderer:
             result.append(Obstacle.where(holding(contents, strings), rows, [MARK_IN_CHAT]))
         return result
 
-    def _with_fallback(self, pieces: Pieces, batch: Batch, obstacles: list[Obstacle]) -> Pieces:
+    def _with_fallback(self, pieces: Pieces, batch: ChatBatch, obstacles: list[Obstacle]) -> Pieces:
         """Replaces the pieces of the chats that met an obstacle with the template's own."""
         chats = tf.sort(tf.unique(tf.concat([obstacle.chats for obstacle in obstacles], 0)).y)
 

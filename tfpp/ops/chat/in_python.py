@@ -13,7 +13,7 @@ from tfpp.graph.checks import require
 from tfpp.ops.chat.controls import MARK, MARK_IN_CHAT
 from tfpp.ops.chat.conversation import ChatError, Conversation, conversation_of, decoded
 from tfpp.ops.chat.layout import Formatter, Piece
-from tfpp.ops.chat.messages import EXTRA, Batch, Turns
+from tfpp.ops.chat.messages import EXTRA, ChatBatch, Turns
 from tfpp.ops.chat.omissions import LEAVES_OUT
 from tfpp.ops.chat.template import RenderError
 from tfpp.ops.chat.tokenizing import Pieces
@@ -28,7 +28,7 @@ class PythonRenderer:
         self._formatter, self._with_tools, self._loss = formatter, with_tools, loss
         self._unreported = list(formatter.controls.placeholders)
 
-    def __call__(self, batch: Batch, rows: tf.Tensor | None = None) -> Pieces:
+    def __call__(self, batch: ChatBatch, rows: tf.Tensor | None = None) -> Pieces:
         """Renders the chats whose indices are `rows`, or all of them."""
         given = {**batch._asdict(), "columns": dict(batch.columns), "rows": rows}
         inputs = {name: value for name, value in given.items() if value is not None}

@@ -29,7 +29,7 @@ class Turns(NamedTuple):
     row_splits: tf.Tensor  # int64
 
 
-class Batch(NamedTuple):
+class ChatBatch(NamedTuple):
     """Several chats."""
 
     # The messages, or a JSON text of them for each chat.
@@ -39,7 +39,7 @@ class Batch(NamedTuple):
     # How many messages at the start of each chat are a prompt, and so count for no loss.
     prompt_sizes: tf.Tensor | None = None
 
-    def with_texts(self, change: Callable[[tf.Tensor], tf.Tensor]) -> Batch:
+    def with_texts(self, change: Callable[[tf.Tensor], tf.Tensor]) -> ChatBatch:
         """Applies a function to every string that may hold a message's text, JSON included."""
         turns = self.messages
         if not isinstance(turns, Turns):
@@ -62,14 +62,14 @@ def nested(data: Mapping[str, Any], key: str, names: Sequence[str] = FIELDS) -> 
     raise missing_key(key, data)
 
 
-def read_batch(data: Mapping[str, Any], key: str, *, batched: bool) -> Batch:
+def read_batch(data: Mapping[str, Any], key: str, *, batched: bool) -> ChatBatch:
     """Takes one example's features, or a batch's."""
     messages, columns = nested(data, key), read_json_columns(data, batched=batched)
     if not holds_messages(messages):
         texts = to_tensor(messages)
         if texts.dtype == tf.string and texts.shape.rank == batched:
-            return Batch(tf.reshape(texts, [-1]), columns)
-    return Batch(read_turns(messages, key, batched=batched), columns)
+            return ChatBatch(tf.reshape(texts, [-1]), columns)
+    return ChatBatch(read_turns(messages, key, batched=batched), columns)
 
 
 def holds_messages(value: Any) -> bool:

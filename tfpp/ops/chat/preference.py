@@ -24,7 +24,7 @@ from tfpp.op import (
 from tfpp.ops.chat import turns
 from tfpp.ops.chat.conversation import COLUMNS
 from tfpp.ops.chat.encoder import ChatEncoder, Settings
-from tfpp.ops.chat.messages import Batch, Turns, read_json_columns
+from tfpp.ops.chat.messages import ChatBatch, Turns, read_json_columns
 from tfpp_registry import ConfigError
 
 _SIDES = ("chosen", "rejected")
@@ -88,7 +88,7 @@ def preference(
         sizes, count = _prompt_sizes(*sides), tf.size(sides[0].row_splits) - 1
         columns = read_json_columns(data, batched=is_batched())
         twice = {name: tf.tile(texts, [2]) for name, texts in columns.items()}
-        ids, mask = encoder(Batch(_stacked(*sides), twice, tf.tile(sizes, [2])))
+        ids, mask = encoder(ChatBatch(_stacked(*sides), twice, tf.tile(sizes, [2])))
         return [(ids[:count], mask[:count]), (ids[count:], mask[count:])]
 
     def as_feature(rows: tf.RaggedTensor) -> Tensor:

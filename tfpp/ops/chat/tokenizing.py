@@ -14,8 +14,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.graph.tensors import constant, gather_spans, ragged
-from tfpp.tokenizers import steps
-from tfpp.tokenizers.description import Description
+from tfpp.tokenizers.description import steps
+from tfpp.tokenizers.description.description import Description
 from tfpp.tokenizers.engines.base import Tokens
 from tfpp.tokenizers.engines.choose import engine_for
 

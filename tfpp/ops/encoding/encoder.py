@@ -31,11 +31,11 @@ from tfpp.op import (
     read,
     read_text,
 )
-from tfpp.op.facts import Encoding, is_hidden
+from tfpp.op.facts import EncodingFacts, is_hidden
 from tfpp.ops.encoding import edges
 from tfpp.ops.encoding.framing import TEXT_NAMES, Frame, Text
 from tfpp.ops.sequences.sequence import SIDES
-from tfpp.tokenizers.options import Options
+from tfpp.tokenizers.sources.options import Options
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
@@ -134,7 +134,9 @@ class Encoder:
             )
         self.output_keys = tuple(options.prefix + name for name in self.frame.outputs)
         hidden = (hidden_key("gaps"), hidden_key("split_words"))
-        self.encoding = Encoding(self.keys, options.is_split_into_words, options.prefix, *hidden)
+        self.encoding = EncodingFacts(
+            self.keys, options.is_split_into_words, options.prefix, *hidden
+        )
         has_mask = options.return_attention_mask
         self._segments = options.prefix + "attention_mask" if has_mask else hidden_key("segments")
 

@@ -12,7 +12,7 @@ from tfpp.graph import kernel, rows
 from tfpp.graph.checks import require
 from tfpp.graph.tensors import ragged
 from tfpp.op import Tensor
-from tfpp.tokenizers.description import Slot
+from tfpp.tokenizers.description.description import Slot
 
 TEXT_NAMES = ("first", "second")
 

@@ -29,7 +29,7 @@ from tfpp.op import (
     read_tokens,
     register,
 )
-from tfpp.op.facts import Encoding
+from tfpp.op.facts import EncodingFacts
 from tfpp.ops.encoding import edges
 from tfpp_registry import ConfigError
 
@@ -207,10 +207,10 @@ def word_labels(
     return Map(op, reads, [outkey], facts, effects, batchable=True)
 
 
-def _encoding() -> Encoding:
+def _encoding() -> EncodingFacts:
     """The latest `encode` or `windows` of the string, if there is one."""
     known = [*all_facts().values(), facts_of(default_key())]
-    return next((facts.encoding for facts in reversed(known) if facts.encoding), Encoding())
+    return next((facts.encoding for facts in reversed(known) if facts.encoding), EncodingFacts())
 
 
 def _of_rows(data: Features, key: str) -> tf.Tensor:

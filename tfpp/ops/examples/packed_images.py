@@ -15,7 +15,7 @@ from tfpp.graph.checks import require
 from tfpp.graph.runs import nonzero
 from tfpp.graph.tensors import ragged
 from tfpp.op import Facts, Features, check_int, facts_of, is_needed, read_sequences
-from tfpp.op.facts import Images
+from tfpp.op.facts import ChatImages
 from tfpp.op.image_cuts import movable_images
 from tfpp.ops.examples.first_fit import stable_order
 from tfpp.ops.examples.segments import row_count
@@ -24,7 +24,7 @@ from tfpp_registry import ConfigError
 
 @dataclasses.dataclass(frozen=True)
 class PackedImages:
-    images: Images
+    images: ChatImages
     # By "images" or "patches": how many a row may hold.
     budgets: Mapping[str, int]
 

@@ -23,7 +23,7 @@ from tfpp.op import (
     register,
 )
 from tfpp.op.examples import as_feature
-from tfpp.tokenizers.files import File, local_path, read_file
+from tfpp.tokenizers.sources.model_files import ModelFile, local_path, read_file
 from tfpp_registry import ConfigError
 
 
@@ -110,7 +110,7 @@ def lookup(
     )
 
 
-def _entries_of_array(file: File, name: str) -> list[tuple[Any, int]]:
+def _entries_of_array(file: ModelFile, name: str) -> list[tuple[Any, int]]:
     try:
         arrays = np.load(io.BytesIO(file.data), allow_pickle=False)
         names = arrays[name].ravel().tolist() if name in arrays else None
@@ -121,7 +121,7 @@ def _entries_of_array(file: File, name: str) -> list[tuple[Any, int]]:
     return [(item if isinstance(item, bytes) else str(item), i) for i, item in enumerate(names)]
 
 
-def _entries_of_pairs(file: File, sep: str) -> list[tuple[Any, int]]:
+def _entries_of_pairs(file: ModelFile, sep: str) -> list[tuple[Any, int]]:
     entries = []
     for number, line in enumerate(file.text().splitlines(), 1):
         if not line.strip():
@@ -138,7 +138,7 @@ def _entries_of_pairs(file: File, sep: str) -> list[tuple[Any, int]]:
     return entries
 
 
-def _without_conflicts(entries: list[tuple[Any, int]], file: File) -> dict[Any, int]:
+def _without_conflicts(entries: list[tuple[Any, int]], file: ModelFile) -> dict[Any, int]:
     numbers: dict[Any, int] = {}
     for name, number in entries:
         # Blank lines take a number each, so that later names keep theirs.

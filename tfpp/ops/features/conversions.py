@@ -27,7 +27,7 @@ from tfpp.op import (
     register,
     token_keys,
 )
-from tfpp.tokenizers.files import File, local_path, read_file
+from tfpp.tokenizers.sources.model_files import ModelFile, local_path, read_file
 from tfpp_registry import ConfigError
 
 _DTYPES = (
@@ -180,7 +180,7 @@ def _cast(feature: Tensor, dtype: str, key: str) -> Tensor:
     return tf.cast(feature, dtype)
 
 
-def _read(path: str) -> File:
+def _read(path: str) -> ModelFile:
     return read_file(local_path(path))
 
 

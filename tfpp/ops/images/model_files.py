@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfpp.ops.images.processors import Processor, Settings, class_for_model_type, processor_for
-from tfpp.tokenizers import files
+from tfpp.tokenizers.sources import model_files
 from tfpp_registry import ConfigError
 
 _IMAGE_SETTINGS = "preprocessor_config.json"
@@ -35,15 +35,17 @@ def read_image_model(model: str, overrides: Settings | None = None) -> ImageMode
     if not isinstance(overrides, (Mapping, type(None))):
         raise ConfigError(f"the image settings must be a dict, not {overrides!r}.")
     known = (_IMAGE_SETTINGS, _PROCESSOR_SETTINGS, _MODEL_SETTINGS)
-    path = files.local_path(model, lambda names, _: [name for name in names if name in known])
+    path = model_files.local_path(model, lambda names, _: [name for name in names if name in known])
     is_folder = tf.io.gfile.isdir(path)
     folder = path if is_folder else os.path.dirname(path)
     is_tokenizer = re.match("tokenizer|vocab", os.path.basename(path))
-    named = None if is_folder or is_tokenizer else files.read_file(path).json()
-    names = files.names_in(folder)
+    named = None if is_folder or is_tokenizer else model_files.read_file(path).json()
+    names = model_files.names_in(folder)
 
     def read(name: str) -> dict[str, Any]:
-        return files.read_file(os.path.join(folder, names[name])).json() if name in names else {}
+        return (
+            model_files.read_file(os.path.join(folder, names[name])).json() if name in names else {}
+        )
 
     chat_settings = read(_PROCESSOR_SETTINGS)
     # transformers 5 saves the image processor's settings inside the processor's.

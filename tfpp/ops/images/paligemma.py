@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfpp.op import Features, Map, check_keys, read, register
 from tfpp.ops.images.pixels import pixels_of
-from tfpp.tokenizers import files
+from tfpp.tokenizers.sources import model_files
 from tfpp_registry import ConfigError
 
 _MASK_ENCODERS = {"oi": "gs://big_vision/paligemma/vae-oid.npz"}
@@ -82,9 +82,9 @@ def refcoco_mask2str(model: str = "oi") -> Map:
 
 def _read_weights(model: str) -> dict[str, np.ndarray]:
     # TFPP_FILES may replace the name, or the path that it stands for.
-    path = files.local_path(model)
-    path = files.local_path(_MASK_ENCODERS[path]) if path in _MASK_ENCODERS else path
-    file = files.read_file(path, may_be_anything=True)
+    path = model_files.local_path(model)
+    path = model_files.local_path(_MASK_ENCODERS[path]) if path in _MASK_ENCODERS else path
+    file = model_files.read_file(path, may_be_anything=True)
     layers = [*_HALVINGS, *_BLOCKS[0], *_BLOCKS[1], _PROJECTION]
     names = [_CODEBOOK, *(f"{layer}.{part}" for layer in layers for part in ("weight", "bias"))]
     try:

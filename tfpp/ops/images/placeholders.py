@@ -14,7 +14,7 @@ import tensorflow as tf
 from tfpp.graph.checks import require
 from tfpp.graph.tensors import Tensor, eagerly, gather_spans, is_ragged, ragged
 from tfpp.op import check_int, facts_of, hidden_key
-from tfpp.op.facts import Images
+from tfpp.op.facts import ChatImages
 from tfpp.ops.images.engine import require_kernel
 from tfpp.ops.images.headers import checked_headers, file_bytes
 from tfpp.ops.images.layouts import MergedPatches, Tiles
@@ -143,7 +143,7 @@ class Placeholders:
         self.types_key = style.types_key
         # The special tokens that a message may spell.
         self.tokens = (style.placeholder, *style.brackets)
-        self.images = (facts_of(key).images or Images(key)).replace(
+        self.images = (facts_of(key).images or ChatImages(key)).replace(
             marks=hidden_key("image_marks"),
             settings=json.dumps(settings or {}),
             sizes=repr(self._steps),

@@ -21,7 +21,7 @@ from tfpp.op import (
     facts_of,
     register,
 )
-from tfpp.op.facts import Images
+from tfpp.op.facts import ChatImages
 from tfpp.ops.images.decoding import decode_as_pillow
 from tfpp.ops.images.engine import require_kernel
 from tfpp.ops.images.headers import file_bytes
@@ -66,7 +66,7 @@ def process_image(
         if limit is not None:
             check_int(name, limit, minimum=1)
     require_kernel("Pillow's resampling")
-    images = facts_of(inkey).images or Images(inkey)
+    images = facts_of(inkey).images or ChatImages(inkey)
     settings = json.loads(images.settings) if settings is None else settings
     processor = read_image_model(model, settings).processor
     _check_agrees_with_chat(images, inkey, repr(processor.steps))
@@ -110,7 +110,7 @@ def process_image(
     return Map(op, reads=[inkey], writes=[outkey, *layout.others], facts=facts)
 
 
-def _check_agrees_with_chat(images: Images, key: str, sizes: str) -> None:
+def _check_agrees_with_chat(images: ChatImages, key: str, sizes: str) -> None:
     if images.sizes and images.files != key:
         raise ConfigError(
             f"{key!r} is a copy, which cuts and packing leave behind. Pass inkey={images.files!r}."

@@ -27,8 +27,8 @@ from tfpp.op import (
     register,
     token_keys,
 )
-from tfpp.tokenizers import steps
-from tfpp.tokenizers.description import Description
+from tfpp.tokenizers.description import steps
+from tfpp.tokenizers.description.description import Description
 from tfpp.tokenizers.engines.choose import engine_for
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError

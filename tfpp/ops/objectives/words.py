@@ -13,8 +13,8 @@ import tensorflow as tf
 from tfpp.graph.runs import nonzero, owners_and_places
 from tfpp.graph.tensors import constant
 from tfpp.ops.objectives.sampling import Spans
-from tfpp.tokenizers import steps
-from tfpp.tokenizers.description import Description
+from tfpp.tokenizers.description import steps
+from tfpp.tokenizers.description.description import Description
 
 # How strongly each side of a token calls for a boundary. There is one between two tokens if the
 # sides that meet add up to _ALWAYS.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any, Callable, TypeVar, cast
 
-from tfpp.tokenizers.options import COMMON
+from tfpp.tokenizers.sources.options import COMMON
 
 _Factory = TypeVar("_Factory", bound=Callable[..., Any])
 

@@ -29,7 +29,7 @@ from tfpp.op import (
 from tfpp.ops.tokenizing.one_text import one_text
 from tfpp.ops.tokenizing.options import with_common_options
 from tfpp.tokenizers.engines.choose import check_offsets
-from tfpp.tokenizers.loading import WrongOptionError
+from tfpp.tokenizers.formats.describe import WrongOptionError
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 from tfpp_registry.refusals import tolerating

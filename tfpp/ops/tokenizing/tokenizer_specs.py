@@ -7,7 +7,7 @@ from typing import Any
 
 from tfpp.op import check_int
 from tfpp.op.models import TOKENSET_PREFIX, call_registered, read_tokenizer
-from tfpp.tokenizers.stand_ins import GEMMA_MODEL, T5_MODELS
+from tfpp.tokenizers.sources.short_names import GEMMA_MODEL, T5_MODELS
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError, Registry
 

@@ -7,11 +7,11 @@ import unicodedata
 
 import sentencepiece
 
-from tfpp.tokenizers import steps
-from tfpp.tokenizers.description import Description
+from tfpp.tokenizers.description import steps
+from tfpp.tokenizers.description.description import Description
+from tfpp.tokenizers.description.sentencepiece_proto import ModelProto
+from tfpp.tokenizers.description.unicode import Ranges
 from tfpp.tokenizers.patterns import running
-from tfpp.tokenizers.sentencepiece_proto import ModelProto
-from tfpp.tokenizers.unicode import Ranges
 
 
 def printed_tokens(description: Description) -> list[str]:

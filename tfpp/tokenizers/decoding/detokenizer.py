@@ -10,11 +10,11 @@ import tensorflow as tf
 
 from tfpp.graph.checks import require
 from tfpp.graph.tensors import Tensor, as_rows, constant, ragged
-from tfpp.tokenizers import steps
 from tfpp.tokenizers.decoding import moses, sequences
 from tfpp.tokenizers.decoding.byte_fallback import ByteFallback
 from tfpp.tokenizers.decoding.spelling import spelling_of
-from tfpp.tokenizers.description import Description
+from tfpp.tokenizers.description import steps
+from tfpp.tokenizers.description.description import Description
 from tfpp_registry import ConfigError
 
 # From flat ids and row splits to texts.

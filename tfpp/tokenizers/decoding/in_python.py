@@ -7,8 +7,8 @@ import re
 
 from tfpp.tokenizers.decoding.detokenizer import ending, unassigned_ids, unknown_id
 from tfpp.tokenizers.decoding.spelling import Pieces, spelling_of
-from tfpp.tokenizers.description import Description
-from tfpp.tokenizers.moses import import_sacremoses
+from tfpp.tokenizers.description.description import Description
+from tfpp.tokenizers.description.moses import import_sacremoses
 
 _REPLACEMENT = "\ufffd".encode()
 

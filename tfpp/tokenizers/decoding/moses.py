@@ -8,9 +8,9 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfpp.tokenizers.decoding.sequences import is_first, join, positions, row_ids, shifted
-from tfpp.tokenizers.moses import import_sacremoses
-from tfpp.tokenizers.strings import char_class, split_at_spaces
-from tfpp.tokenizers.unicode import ranges_of
+from tfpp.tokenizers.description.moses import import_sacremoses
+from tfpp.tokenizers.description.re2 import char_class, split_at_spaces
+from tfpp.tokenizers.description.unicode import ranges_of
 
 # "&amp;" comes last, so that "&amp;lt;" ends as "&lt;".
 _ESCAPES = {

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Union
 
-from tfpp.tokenizers import byte_level, decoders
 from tfpp.tokenizers.decoding.added_tokens import printed_tokens
-from tfpp.tokenizers.description import Description
-from tfpp.tokenizers.moses import SPACES
-from tfpp.tokenizers.steps import MARKER, NO_ID
-from tfpp.tokenizers.strings import char_class
+from tfpp.tokenizers.description import byte_level, decoders
+from tfpp.tokenizers.description.description import Description
+from tfpp.tokenizers.description.moses import SPACES
+from tfpp.tokenizers.description.re2 import char_class
+from tfpp.tokenizers.description.steps import MARKER, NO_ID
 from tfpp_registry import ConfigError
 
 Pieces = Sequence[Union[str, bytes]]

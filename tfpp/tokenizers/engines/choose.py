@@ -9,7 +9,7 @@ from typing import Callable
 
 import tensorflow as tf
 
-from tfpp.tokenizers.description import Description
+from tfpp.tokenizers.description.description import Description
 from tfpp.tokenizers.engines import native
 from tfpp.tokenizers.engines.base import Engine
 from tfpp.tokenizers.engines.portable.engine import PortableEngine

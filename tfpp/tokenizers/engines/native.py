@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tfpp.cores import usable_cores
 from tfpp.graph.tensors import constant
-from tfpp.tokenizers.description import Description
+from tfpp.tokenizers.description.description import Description
 from tfpp.tokenizers.engines import stored_format
 from tfpp.tokenizers.engines.base import Tokens
 from tfpp_registry import ConfigError

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from tfpp.tokenizers import steps, unicode
-from tfpp.tokenizers.description import Description
-from tfpp.tokenizers.locality import can_cut_at_spaces
+from tfpp.tokenizers.description import steps, unicode
+from tfpp.tokenizers.description.description import Description
+from tfpp.tokenizers.engines.early_stopping import can_cut_at_spaces
 from tfpp.tokenizers.patterns.building import compiled_equal
 
 MAGIC = b"TFPP"

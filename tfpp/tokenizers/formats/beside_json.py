@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfpp.tokenizers import classes, special_tokens
-from tfpp.tokenizers.settings import Settings
+from tfpp.tokenizers.formats import special_tokens, transformers_classes
+from tfpp.tokenizers.sources.settings import Settings
 
 _BERT_NORMALIZER = {
     "do_lower_case": "lowercase",
@@ -20,13 +20,19 @@ def applied(content: dict[str, Any], settings: Settings) -> dict[str, Any]:
         **content,
         "added_tokens": _added_tokens(content.get("added_tokens") or [], settings),
     }
-    row = classes.CLASSES.get(classes.declared_name(settings) or "")
+    row = transformers_classes.CLASSES.get(transformers_classes.declared_name(settings) or "")
     normalizer, splitter = content.get("normalizer") or {}, content.get("pre_tokenizer") or {}
-    if row and row.format == classes.WORDPIECE and normalizer.get("type") == "BertNormalizer":
+    if (
+        row
+        and row.format == transformers_classes.WORDPIECE
+        and normalizer.get("type") == "BertNormalizer"
+    ):
         changes = {new: settings[old] for old, new in _BERT_NORMALIZER.items() if old in settings}
         content["normalizer"] = {**normalizer, **changes}
     prefix = settings.get("add_prefix_space")
-    is_gpt2 = row and row.format == classes.MERGES and splitter.get("type") == "ByteLevel"
+    is_gpt2 = (
+        row and row.format == transformers_classes.MERGES and splitter.get("type") == "ByteLevel"
+    )
     if is_gpt2 and prefix is not None:
         content["pre_tokenizer"] = {**splitter, "add_prefix_space": prefix}
     return content

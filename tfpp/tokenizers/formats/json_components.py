@@ -9,12 +9,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tfpp.tokenizers import components, decoders, special_tokens, steps, unicode
-from tfpp.tokenizers.description import Layout, Slot
+from tfpp.tokenizers.description import common_steps, decoders, steps, unicode
+from tfpp.tokenizers.description.description import InputLayout, Slot
+from tfpp.tokenizers.formats import special_tokens
 from tfpp.tokenizers.patterns.compiler import compile_tree
 from tfpp.tokenizers.patterns.parser import parse
 from tfpp.tokenizers.patterns.tree import PatternError
-from tfpp.tokenizers.source import Options
+from tfpp.tokenizers.sources.tokenizer_source import Options
 
 Json = dict[str, Any]
 
@@ -63,16 +64,16 @@ def normalizers(spec: Json | None, options: Options) -> tuple[steps.Normalizer, 
 def _normalizer(spec: Json) -> tuple[steps.Normalizer, ...]:
     kind = spec["type"]
     if kind == "BertNormalizer":
-        return components.bert_normalizers(
+        return common_steps.bert_normalizers(
             spec["lowercase"],
             spec["strip_accents"],
             spec["clean_text"],
             spec["handle_chinese_chars"],
         )
     if kind in ("NFC", "NFD", "NFKC", "NFKD"):
-        return (components.normal_form(kind),)
+        return (common_steps.normal_form(kind),)
     if kind == "Lowercase":
-        return (components.lowercase(),)
+        return (common_steps.lowercase(),)
     if kind == "StripAccents":
         return (steps.MapChars(removed=unicode.table("marks")),)
     if kind == "Strip":
@@ -84,7 +85,7 @@ def _normalizer(spec: Json) -> tuple[steps.Normalizer, ...]:
         with naming_pattern(kind, spec):
             return (_replace(spec["pattern"], str(spec["content"]), syntax_of(spec)),)
     if kind == "Nmt":
-        return (components.map_chars(dict.fromkeys(_NMT_SPACES, " "), _NMT_REMOVED),)
+        return (common_steps.map_chars(dict.fromkeys(_NMT_SPACES, " "), _NMT_REMOVED),)
     if kind == "Precompiled":
         names = [field.name for field in dataclasses.fields(steps.GraphemeCharsmap)][1:]
         charsmap = base64.b64decode(spec["precompiled_charsmap"] or "")
@@ -97,11 +98,11 @@ def _replace(pattern: Json, new: str, syntax: str) -> steps.Normalizer:
         return steps.ReplaceText(str(pattern["String"]), new)
     regex = pattern.get("Regex", "")
     if regex == r"\s+":
-        return components.collapse_whitespace(new)
+        return common_steps.collapse_whitespace(new)
     if regex == " {2,}":
         return steps.ReplaceRuns((32, 32), 2, new)
     if _PUNCTUATION_CLASS.fullmatch(regex) and not re.search("&&|~~", regex) and len(new) <= 1:
-        return components.map_chars(dict.fromkeys(re.sub(r"\\(.)", r"\1", regex[1:-1]), new))
+        return common_steps.map_chars(dict.fromkeys(re.sub(r"\\(.)", r"\1", regex[1:-1]), new))
     return steps.ReplaceRegex(compile_tree(parse(regex, syntax)), new)
 
 
@@ -118,7 +119,7 @@ def post_processor(spec: Json | None) -> dict[str, Any]:
             raise UnsupportedError("two post-processors that add tokens")
         if kind == "TemplateProcessing":
             slots = (_template(item[key], item["special_tokens"]) for key in ("single", "pair"))
-            fields["layout"] = Layout(*slots)
+            fields["layout"] = InputLayout(*slots)
         elif kind == "BertProcessing":
             fields["layout"] = special_tokens.bert_layout(item["cls"][1], item["sep"][1])
         elif kind == "RobertaProcessing":

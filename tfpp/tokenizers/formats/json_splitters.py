@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tfpp.tokenizers import components, steps, unicode
+from tfpp.tokenizers.description import common_steps, steps, unicode
 from tfpp.tokenizers.formats.json_components import (
     Json,
     UnsupportedError,
@@ -65,9 +65,9 @@ def _splitter(spec: Json, *, on_bytes: bool) -> Iterator[steps.Splitter]:
         if spec["add_prefix_space"]:
             yield steps.PrefixSpace()
         if spec.get("use_regex", True):
-            yield components.split_pattern("gpt2")
+            yield common_steps.split_pattern("gpt2")
     elif kind == "BertPreTokenizer" and not on_bytes:
-        yield components.bert_splitter()
+        yield common_steps.bert_splitter()
     elif kind == "Whitespace" and not on_bytes:
         word = char_sets.to_ranges(_word_chars())
         yield steps.SplitChars(unicode.table("whitespace"), word, keep_runs=True)

@@ -7,7 +7,7 @@ are put together again here, so that a model gets the same fast steps from eithe
 
 from __future__ import annotations
 
-from tfpp.tokenizers import components
+from tfpp.tokenizers.description import common_steps
 from tfpp.tokenizers.formats.json_components import Json, UnsupportedError, flatten
 
 # Each regex dialect, by the name that tfpp's pattern parser has for it.
@@ -90,7 +90,7 @@ def _with_piece_normalizer(
 
 
 def _with_byte_level(splitters: list[Json]) -> list[Json]:
-    gpt2 = {"Regex": components.PATTERNS["gpt2"]}
+    gpt2 = {"Regex": common_steps.PATTERNS["gpt2"]}
     uses_regex = bool(splitters) and _is_split(splitters[-1], gpt2, "Isolated")
     others = splitters[:-1] if uses_regex else splitters
     adds_space = others == [{"type": "PrefixSpace"}]

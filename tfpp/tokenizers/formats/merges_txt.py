@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from tfpp.tokenizers import byte_level, components, moses, special_tokens, steps
-from tfpp.tokenizers.classes import TokenizerClass
-from tfpp.tokenizers.decoders import ByteLevelDecoder, WordEndDecoder
-from tfpp.tokenizers.description import Description, Layout
-from tfpp.tokenizers.files import File
-from tfpp.tokenizers.source import Source
-from tfpp.tokenizers.vocabulary import merge_ids, pieces_of, tokens_by_id
+from tfpp.tokenizers.description import byte_level, common_steps, moses, steps
+from tfpp.tokenizers.description.decoders import ByteLevelDecoder, WordEndDecoder
+from tfpp.tokenizers.description.description import Description, InputLayout
+from tfpp.tokenizers.formats import special_tokens
+from tfpp.tokenizers.formats.transformers_classes import TokenizerClass
+from tfpp.tokenizers.formats.vocabulary import merge_ids, pieces_of, tokens_by_id
+from tfpp.tokenizers.sources.model_files import ModelFile
+from tfpp.tokenizers.sources.tokenizer_source import TokenizerSource
 from tfpp_registry import ConfigError
 
 END_OF_WORD = "</w>"
@@ -23,7 +24,7 @@ _CLIP_FILE_MERGES, _CLIP_USED_MERGES = 262_144, 48_894
 _Merges = list[tuple[str, str]]
 
 
-def read(source: Source, row: TokenizerClass | None) -> Description:
+def read(source: TokenizerSource, row: TokenizerClass | None) -> Description:
     file = source.vocabulary
     if file.text().lstrip().startswith("{") or file.name.endswith(".json"):
         ids = file.json()
@@ -43,7 +44,7 @@ def read(source: Source, row: TokenizerClass | None) -> Description:
     return describe(source, row, tokens, ids, merges)
 
 
-def _read_merges(file: File, count: int | None) -> _Merges:
+def _read_merges(file: ModelFile, count: int | None) -> _Merges:
     merges: _Merges = []
     for number, line in enumerate(file.lines(), start=1):
         # Other Unicode spaces, and a leading "#", are ordinary parts of a merge.
@@ -60,7 +61,7 @@ def _read_merges(file: File, count: int | None) -> _Merges:
     return merges[:count]
 
 
-def _clip_vocabulary(merges: _Merges, source: Source) -> dict[str, int]:
+def _clip_vocabulary(merges: _Merges, source: TokenizerSource) -> dict[str, int]:
     tokens = [*byte_level.ALPHABET, *(char + END_OF_WORD for char in byte_level.ALPHABET)]
     tokens += [left + right for left, right in merges]
     ids = {token: id_ for id_, token in enumerate([*tokens, *_CLIP_SPECIAL])}
@@ -74,7 +75,7 @@ def _clip_vocabulary(merges: _Merges, source: Source) -> dict[str, int]:
     return ids
 
 
-def _style(ids: Mapping[str, int], source: Source, row: TokenizerClass | None) -> str:
+def _style(ids: Mapping[str, int], source: TokenizerSource, row: TokenizerClass | None) -> str:
     file, style = source.vocabulary, source.options.style
     if row is not None:
         if style not in (None, row.style):
@@ -103,7 +104,7 @@ def _style(ids: Mapping[str, int], source: Source, row: TokenizerClass | None) -
 
 
 def _gpt2(
-    source: Source,
+    source: TokenizerSource,
     row: TokenizerClass | None,
     tokens: list[str],
     ids: dict[str, int],
@@ -121,14 +122,14 @@ def _gpt2(
         )
     prefix = (steps.PrefixSpace(),) if fields["settings"].get("add_prefix_space") else ()
     return Description(
-        normalizers=(components.normal_form("NFC"),) if is_qwen else (),
-        splitters=(*prefix, components.split_pattern("qwen" if is_qwen else "gpt2")),
+        normalizers=(common_steps.normal_form("NFC"),) if is_qwen else (),
+        splitters=(*prefix, common_steps.split_pattern("qwen" if is_qwen else "gpt2")),
         model=_byte_level_model(source, tokens, ids, merges, end_of_word=""),
         decoder=ByteLevelDecoder(),
         ops=("bpe_tokenize",),
         layout=special_tokens.roberta_layout(ids["<s>"], ids["</s>"])
         if is_roberta and row is None
-        else Layout(),
+        else InputLayout(),
         trim_offsets=is_roberta,
         trim_keeps_first_space=bool(prefix),
         **fields,
@@ -142,7 +143,7 @@ def _crosses_gpt2_words(tokens: list[str]) -> bool:
 
 
 def _clip(
-    source: Source,
+    source: TokenizerSource,
     row: TokenizerClass | None,
     tokens: list[str],
     ids: dict[str, int],
@@ -151,12 +152,12 @@ def _clip(
     _require(_CLIP_SPECIAL, ids, source, "CLIP")
     return Description(
         normalizers=(
-            components.normal_form("NFC"),
-            components.collapse_whitespace(),
-            components.lowercase(),
+            common_steps.normal_form("NFC"),
+            common_steps.collapse_whitespace(),
+            common_steps.lowercase(),
         ),
         # The second pattern cuts up the special tokens that the first kept whole.
-        splitters=(components.split_pattern("clip"), components.split_pattern("gpt2")),
+        splitters=(common_steps.split_pattern("clip"), common_steps.split_pattern("gpt2")),
         model=_byte_level_model(source, tokens, ids, merges, END_OF_WORD, ids["<|endoftext|>"]),
         decoder=ByteLevelDecoder(END_OF_WORD),
         ops=("bpe_tokenize",),
@@ -166,7 +167,7 @@ def _clip(
 
 
 def _byte_level_model(
-    source: Source,
+    source: TokenizerSource,
     tokens: list[str],
     ids: dict[str, int],
     merges: _Merges,
@@ -184,7 +185,7 @@ def _byte_level_model(
 
 
 def _biogpt(
-    source: Source,
+    source: TokenizerSource,
     row: TokenizerClass | None,
     tokens: list[str],
     ids: dict[str, int],
@@ -216,7 +217,9 @@ def _biogpt(
     )
 
 
-def _require(names: tuple[str, ...], ids: Mapping[str, int], source: Source, family: str) -> None:
+def _require(
+    names: tuple[str, ...], ids: Mapping[str, int], source: TokenizerSource, family: str
+) -> None:
     for name in names:
         if name not in ids:
             raise source.vocabulary.error(f"lacks {name}, which {family} needs.")

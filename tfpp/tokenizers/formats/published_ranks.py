@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from tfpp.tokenizers.components import PATTERNS
+from tfpp.tokenizers.description.common_steps import PATTERNS
 
 
 @dataclass(frozen=True)

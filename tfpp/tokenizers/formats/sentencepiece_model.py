@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from tfpp.tokenizers import components, special_tokens, steps
-from tfpp.tokenizers.classes import TokenizerClass
-from tfpp.tokenizers.decoders import SentencePieceDecoder
-from tfpp.tokenizers.description import AddedToken, Description, Layout
-from tfpp.tokenizers.files import File
-from tfpp.tokenizers.sentencepiece_proto import ModelProto, ModelType, PieceType
-from tfpp.tokenizers.source import Source
+from tfpp.tokenizers.description import common_steps, steps
+from tfpp.tokenizers.description.decoders import SentencePieceDecoder
+from tfpp.tokenizers.description.description import AddedToken, Description, InputLayout
+from tfpp.tokenizers.description.sentencepiece_proto import ModelProto, ModelType, PieceType
+from tfpp.tokenizers.formats import special_tokens
+from tfpp.tokenizers.formats.transformers_classes import TokenizerClass
+from tfpp.tokenizers.sources.model_files import ModelFile
+from tfpp.tokenizers.sources.tokenizer_source import TokenizerSource
 from tfpp_registry import ConfigError
 
 _UNKNOWN_PENALTY = 10.0
 
 
-def read(source: Source, row: TokenizerClass | None) -> Description:
+def read(source: TokenizerSource, row: TokenizerClass | None) -> Description:
     file, settings = source.vocabulary, row.defaults if row else source.settings()
     proto = _parse(file)
     if row is not None:
@@ -41,7 +42,7 @@ def read(source: Source, row: TokenizerClass | None) -> Description:
     user_defined = [id_ for id_, kind in enumerate(types) if kind == PieceType.USER_DEFINED]
     controls = [id_ for id_, kind in enumerate(types) if kind == PieceType.CONTROL]
     trainer, normalizer = proto.trainer_spec, proto.normalizer_spec
-    byte_ids = components.byte_fallback_ids(ids) if trainer.byte_fallback else ()
+    byte_ids = common_steps.byte_fallback_ids(ids) if trainer.byte_fallback else ()
 
     model: steps.Model
     if trainer.model_type == ModelType.UNIGRAM:
@@ -67,7 +68,7 @@ def read(source: Source, row: TokenizerClass | None) -> Description:
             named[f"{role}_token"] = name
     fields = special_tokens.special_fields(tokens, marked + added, {**named, **settings}, file)
     marker = steps.MARKER if normalizer.escape_whitespaces else " "
-    splitters = components.split_before_marker(pieces, marker, counts_words=True)
+    splitters = common_steps.split_before_marker(pieces, marker, counts_words=True)
     prefix = _prefix(normalizer, settings if row and row.honours_legacy else {})
     own_normalizer = steps.SentencePieceNormalizer(
         normalizer.precompiled_charsmap,
@@ -110,7 +111,7 @@ def _prefix(normalizer: Any, settings: Mapping[str, Any]) -> str:
     return "always" if normalizer.add_dummy_prefix else "never"
 
 
-def _parse(file: File) -> Any:
+def _parse(file: ModelFile) -> Any:
     try:
         proto = ModelProto.FromString(file.data)
     except DecodeError:
@@ -123,7 +124,7 @@ def _parse(file: File) -> Any:
     return proto
 
 
-def _renumber(proto: Any, row: TokenizerClass, file: File) -> None:
+def _renumber(proto: Any, row: TokenizerClass, file: ModelFile) -> None:
     """fairseq's models put special tokens of their own before the pieces."""
     if any(piece.type == PieceType.NORMAL for piece in proto.pieces[: row.dropped]):
         raise file.error("does not start with the special pieces that its folder's class expects.")
@@ -133,7 +134,7 @@ def _renumber(proto: Any, row: TokenizerClass, file: File) -> None:
         proto.pieces.insert(id_, type(proto.pieces[0])(piece=text, type=kind))
 
 
-def _extend(proto: Any, source: Source, settings: Mapping[str, Any]) -> set[str]:
+def _extend(proto: Any, source: TokenizerSource, settings: Mapping[str, Any]) -> set[str]:
     """Appends pieces, and returns the sentinels among them.
 
     A piece that the model has already keeps its id and changes its type.
@@ -187,7 +188,7 @@ def _bpe(
     )
 
 
-def _refuse_unused_merges(tokens: list[str], types: list[int], file: File) -> None:
+def _refuse_unused_merges(tokens: list[str], types: list[int], file: ModelFile) -> None:
     """sentencepiece would merge such a piece and then take it apart again."""
     unused = [token for token, kind in zip(tokens, types) if kind == PieceType.UNUSED]
     known = set(tokens) if unused else set()
@@ -200,7 +201,7 @@ def _refuse_unused_merges(tokens: list[str], types: list[int], file: File) -> No
             )
 
 
-def _layout(roles: Mapping[str, int], settings: Mapping[str, Any]) -> Layout:
+def _layout(roles: Mapping[str, int], settings: Mapping[str, Any]) -> InputLayout:
     """With no settings, a model that has a BOS is framed like Llama, and any other like T5."""
     bos = roles.get("bos") if settings.get("add_bos_token", True) else None
     eos = roles.get("eos") if settings.get("add_eos_token", "bos" not in roles) else None

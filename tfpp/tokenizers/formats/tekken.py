@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import base64
 
-from tfpp.tokenizers.description import Description
+from tfpp.tokenizers.description.description import Description
 from tfpp.tokenizers.formats import tiktoken_ranks
 from tfpp.tokenizers.formats.published_ranks import Published
-from tfpp.tokenizers.source import Source
+from tfpp.tokenizers.sources.tokenizer_source import TokenizerSource
 
 # Files up to version 7 need not list theirs.
 _EARLY_SPECIAL = (
@@ -17,7 +17,7 @@ _EARLY_SPECIAL = (
 ).split()
 
 
-def read(source: Source) -> Description:
+def read(source: TokenizerSource) -> Description:
     file = source.vocabulary
     content = file.json()
     config, listed = content["config"], content.get("special_tokens")

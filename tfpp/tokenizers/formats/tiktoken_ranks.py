@@ -7,22 +7,24 @@ import dataclasses
 import hashlib
 from collections.abc import Mapping
 
-from tfpp.tokenizers import byte_level, components, patterns, special_tokens, steps
-from tfpp.tokenizers.decoders import ByteLevelDecoder
-from tfpp.tokenizers.description import AddedToken, Description
-from tfpp.tokenizers.files import File
+from tfpp.tokenizers import patterns
+from tfpp.tokenizers.description import byte_level, common_steps, steps
+from tfpp.tokenizers.description.decoders import ByteLevelDecoder
+from tfpp.tokenizers.description.description import AddedToken, Description
+from tfpp.tokenizers.formats import special_tokens
 from tfpp.tokenizers.formats.published_ranks import BY_DIGEST, STYLES, Published
-from tfpp.tokenizers.source import Source
-from tfpp.tokenizers.vocabulary import tokens_by_id
+from tfpp.tokenizers.formats.vocabulary import tokens_by_id
+from tfpp.tokenizers.sources.model_files import ModelFile
+from tfpp.tokenizers.sources.tokenizer_source import TokenizerSource
 from tfpp_registry import ConfigError
 
 
-def read(source: Source) -> Description:
+def read(source: TokenizerSource) -> Description:
     ranks = _read_ranks(source.vocabulary)
     return describe(source, ranks, _published(source, ranks))
 
 
-def describe(source: Source, ranks: Mapping[bytes, int], known: Published) -> Description:
+def describe(source: TokenizerSource, ranks: Mapping[bytes, int], known: Published) -> Description:
     """`known` has what the ranks do not say. The folder may rename its special tokens."""
     file, settings = source.vocabulary, {**known.roles, **source.settings()}
     tokens = tokens_by_id({byte_level.to_token(piece): r for piece, r in ranks.items()}, file)
@@ -46,7 +48,7 @@ def describe(source: Source, ranks: Mapping[bytes, int], known: Published) -> De
     except patterns.PatternError as error:
         raise ConfigError(f"the split pattern for {source.name} cannot be used: {error}") from None
     description = Description(
-        normalizers=(components.normal_form("NFC"),) if known.composes else (),
+        normalizers=(common_steps.normal_form("NFC"),) if known.composes else (),
         splitters=(splitter,),
         model=steps.Bpe(
             tuple(pieces),
@@ -63,7 +65,7 @@ def describe(source: Source, ranks: Mapping[bytes, int], known: Published) -> De
     return dataclasses.replace(description, layout=layout)
 
 
-def _published(source: Source, ranks: Mapping[bytes, int]) -> Published:
+def _published(source: TokenizerSource, ranks: Mapping[bytes, int]) -> Published:
     file, options = source.vocabulary, source.options
     lines = (
         b"%s %d\n" % (base64.b64encode(p), ranks[p]) for p in sorted(ranks, key=ranks.__getitem__)
@@ -87,7 +89,7 @@ def _published(source: Source, ranks: Mapping[bytes, int]) -> Published:
     )
 
 
-def _read_ranks(file: File) -> dict[bytes, int]:
+def _read_ranks(file: ModelFile) -> dict[bytes, int]:
     ranks = {}
     for number, line in enumerate(file.lines(), start=1):
         if line.strip():

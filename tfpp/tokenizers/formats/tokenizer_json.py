@@ -6,19 +6,25 @@ import dataclasses
 import re
 from typing import Any
 
-from tfpp.tokenizers import byte_level, components, special_tokens, steps
-from tfpp.tokenizers.description import AddedToken, Description
-from tfpp.tokenizers.files import File
-from tfpp.tokenizers.formats import beside_json, json_components, json_splitters, json_version_2
+from tfpp.tokenizers.description import byte_level, common_steps, steps
+from tfpp.tokenizers.description.description import AddedToken, Description
+from tfpp.tokenizers.formats import (
+    beside_json,
+    json_components,
+    json_splitters,
+    json_version_2,
+    special_tokens,
+)
 from tfpp.tokenizers.formats.json_components import Json, UnsupportedError
-from tfpp.tokenizers.source import Options, Source
-from tfpp.tokenizers.vocabulary import merge_ids, pieces_of, tokens_by_id
+from tfpp.tokenizers.formats.vocabulary import merge_ids, pieces_of, tokens_by_id
+from tfpp.tokenizers.sources.model_files import ModelFile
+from tfpp.tokenizers.sources.tokenizer_source import Options, TokenizerSource
 
 _UNKNOWN_PENALTY = 10.0
 _POWERS_OF_TEN = [float(10**exponent) for exponent in range(23)]
 
 
-def read(source: Source) -> Description:
+def read(source: TokenizerSource) -> Description:
     try:
         content = _as_version_1(source.vocabulary.json(parse_float=_parse_float))
         return _describe(source, beside_json.applied(content, source.settings()))
@@ -46,7 +52,7 @@ def _parse_float(text: str) -> float:
     return float(whole + decimals) / _POWERS_OF_TEN[len(decimals)]
 
 
-def _describe(source: Source, content: Json) -> Description:
+def _describe(source: TokenizerSource, content: Json) -> Description:
     file, spec = source.vocabulary, content["model"]
     kind = spec.get("type") or _untyped_kind(spec)
     if kind not in ("WordPiece", "WordLevel", "BPE", "Unigram"):
@@ -79,7 +85,7 @@ def _describe(source: Source, content: Json) -> Description:
         has_markers = not is_byte_level and steps.MARKER in ids
         ops = ["sp_tokenize", "bpe_tokenize"] if has_markers else ["bpe_tokenize"]
         if has_markers and not (model.whole_words or model.end_of_word or model.prefix):
-            splitters += components.split_before_marker(
+            splitters += common_steps.split_before_marker(
                 model.pieces, steps.MARKER, counts_words=False
             )
     _check_style(source, splitters)
@@ -155,7 +161,7 @@ def _unigram(
         steps.NO_ID if spec.get("unk_id") is None else range(len(tokens))[spec["unk_id"]],
         min(scores) - _UNKNOWN_PENALTY,
         running_float32=False,
-        byte_ids=components.byte_fallback_ids(ids) if spec.get("byte_fallback") else (),
+        byte_ids=common_steps.byte_fallback_ids(ids) if spec.get("byte_fallback") else (),
     )
 
 
@@ -171,7 +177,7 @@ def _takes_bytes(spec: Json) -> bool:
     return not falls_back and all("!" <= char <= "~" for char in "".join(_affixes(spec)))
 
 
-def _bpe(spec: Json, tokens: list[str], is_byte_level: bool, file: File) -> steps.Bpe:
+def _bpe(spec: Json, tokens: list[str], is_byte_level: bool, file: ModelFile) -> steps.Bpe:
     if spec.get("dropout"):
         raise UnsupportedError("BPE with dropout")
     prefix, suffix = _affixes(spec)
@@ -189,14 +195,14 @@ def _bpe(spec: Json, tokens: list[str], is_byte_level: bool, file: File) -> step
         whole_words=bool(spec.get("ignore_merges")),
         unk_id=ids.get(unk, steps.NO_ID),
         fuse_unk=bool(spec.get("fuse_unk")),
-        byte_ids=components.byte_fallback_ids(ids) if falls_back else (),
+        byte_ids=common_steps.byte_fallback_ids(ids) if falls_back else (),
         prefix=prefix,
     )
     _check_fallback(model, tokens, file)
     return model
 
 
-def _check_fallback(model: steps.Bpe, tokens: list[str], file: File) -> None:
+def _check_fallback(model: steps.Bpe, tokens: list[str], file: ModelFile) -> None:
     """The oracle would merge the bytes of an unknown character like any other tokens."""
     if not model.byte_ids:
         return
@@ -209,7 +215,7 @@ def _check_fallback(model: steps.Bpe, tokens: list[str], file: File) -> None:
         )
 
 
-def _check_style(source: Source, splitters: tuple[steps.Splitter, ...]) -> None:
+def _check_style(source: TokenizerSource, splitters: tuple[steps.Splitter, ...]) -> None:
     patterns = [step.name for step in splitters if isinstance(step, steps.SplitPattern)]
     own = re.sub("llama3|qwen", "cl100k", patterns[0]).removesuffix("_plain") if patterns else None
     if own and source.options.style not in (None, own):

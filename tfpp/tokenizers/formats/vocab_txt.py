@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from tfpp.tokenizers import components, special_tokens, steps
-from tfpp.tokenizers.classes import TokenizerClass
-from tfpp.tokenizers.decoders import WordPieceDecoder
-from tfpp.tokenizers.description import Description, Layout
-from tfpp.tokenizers.options import ROLES
-from tfpp.tokenizers.source import WORDPIECE_DICT, Source
-from tfpp.tokenizers.vocabulary import pieces_of, tokens_by_id
+from tfpp.tokenizers.description import common_steps, steps
+from tfpp.tokenizers.description.decoders import WordPieceDecoder
+from tfpp.tokenizers.description.description import Description, InputLayout
+from tfpp.tokenizers.formats import special_tokens
+from tfpp.tokenizers.formats.transformers_classes import TokenizerClass
+from tfpp.tokenizers.formats.vocabulary import pieces_of, tokens_by_id
+from tfpp.tokenizers.sources.options import ROLES
+from tfpp.tokenizers.sources.tokenizer_source import WORDPIECE_DICT, TokenizerSource
 
 _SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
 
-def read(source: Source, row: TokenizerClass | None) -> Description:
+def read(source: TokenizerSource, row: TokenizerClass | None) -> Description:
     file, options = source.vocabulary, source.options
     if file.name == WORDPIECE_DICT:
         tokens = tokens_by_id(file.json(), file)
@@ -34,21 +35,21 @@ def read(source: Source, row: TokenizerClass | None) -> Description:
             "has no [UNK] token. If it is a WordPiece vocabulary, name its unknown token with "
             "unk_token=."
         )
-    layout = Layout()
+    layout = InputLayout()
     if "cls" in roles and "sep" in roles:
         is_mpnet = fields["tokens"][roles["cls"]] == "<s>" and options.cls_token is None
         frame = special_tokens.roberta_layout if is_mpnet else special_tokens.bert_layout
         layout = frame(roles["cls"], roles["sep"])
     lower_case = settings.get("do_lower_case") if options.lower_case is None else options.lower_case
     return Description(
-        normalizers=components.bert_normalizers(
+        normalizers=common_steps.bert_normalizers(
             lower_case is None or lower_case,
             settings.get("strip_accents")
             if options.strip_accents is None
             else options.strip_accents,
             space_chinese=settings.get("tokenize_chinese_chars", True),
         ),
-        splitters=(components.bert_splitter(),),
+        splitters=(common_steps.bert_splitter(),),
         model=steps.WordPiece(
             pieces_of(token if ids[token] == id_ else "" for id_, token in enumerate(tokens)),
             roles["unk"],

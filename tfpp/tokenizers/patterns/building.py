@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 
-from tfpp.tokenizers import byte_level, components, steps
+from tfpp.tokenizers.description import byte_level, common_steps, steps
 from tfpp.tokenizers.patterns import char_sets, running
 from tfpp.tokenizers.patterns.compiler import compile_tree
 from tfpp.tokenizers.patterns.parser import parse
@@ -26,18 +26,18 @@ def splitter(
     By default the matches are the words and all else is dropped, as in tiktoken. `behavior` and
     `invert` are those of Hugging Face's Split.
     """
-    names = {regex: name for name, regex in components.PATTERNS.items()}
+    names = {regex: name for name, regex in common_steps.PATTERNS.items()}
     if syntax == "tiktoken":
         names[_R50K] = "gpt2"
     else:
         # Oniguruma reads its possessive counts and its "$" in another way.
-        del names[components.PATTERNS["cl100k"]]
+        del names[common_steps.PATTERNS["cl100k"]]
     if name := names.get(pattern):
         matches_everything = not name.startswith("clip")
         if (behavior, invert) == ("Removed", True) or (
             behavior == "Isolated" and matches_everything
         ):
-            return components.split_pattern(name, syntax)
+            return common_steps.split_pattern(name, syntax)
     return tree_splitter(parse(pattern, syntax), behavior, invert)
 
 
@@ -45,8 +45,8 @@ def splitter(
 def compiled_equal(step: steps.SplitPattern) -> steps.Splitter | None:
     """Returns a known pattern as tables, if the kernel runs those faster than its scanner."""
     for syntax in ("tiktoken", "tokenizers") if step.name != "gpt2" else ():
-        if step == components.split_pattern(step.name, syntax):
-            return tree_splitter(parse(components.PATTERNS[step.name], syntax), "Removed", True)
+        if step == common_steps.split_pattern(step.name, syntax):
+            return tree_splitter(parse(common_steps.PATTERNS[step.name], syntax), "Removed", True)
     return None
 
 

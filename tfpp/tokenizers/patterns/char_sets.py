@@ -11,7 +11,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from tfpp.tokenizers.unicode import Ranges
+from tfpp.tokenizers.description.unicode import Ranges
 
 # The start and the end of each run of code points, flat and ascending.
 CharSet = tuple[int, ...]

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfpp.tokenizers.description.steps import Automaton
 from tfpp.tokenizers.patterns.char_sets import EDGE, CharSet, only
 from tfpp.tokenizers.patterns.tree import Chars, Choice, Look, Node, PatternError, Series
-from tfpp.tokenizers.steps import Automaton
 
 # The kernel has the same two limits.
 MAX_STATES = 4096

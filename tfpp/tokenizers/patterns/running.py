@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 from collections.abc import Iterator
 
-from tfpp.tokenizers.steps import Automaton
+from tfpp.tokenizers.description.steps import Automaton
 
 EDGE_CLASS = -1
 

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.graph.tensors import constant
-from tfpp.tokenizers import unicode
-from tfpp.tokenizers.description import AddedToken
+from tfpp.tokenizers.description import unicode
+from tfpp.tokenizers.description.description import AddedToken
 from tfpp.tokenizers.engines.portable.char_table import char_set
 from tfpp.tokenizers.engines.portable.stream import places, replace_each, token_marker
 from tfpp.tokenizers.engines.portable.trie import Trie

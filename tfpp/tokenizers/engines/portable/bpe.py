@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.graph.lookup import StringTable
-from tfpp.tokenizers import steps
+from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.engines.portable import merging, utf8
 from tfpp.tokenizers.engines.portable.char_table import CharTable, char_numbers
 from tfpp.tokenizers.engines.portable.refusal import unsupported

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.graph.tensors import constant
-from tfpp.tokenizers.unicode import Ranges
+from tfpp.tokenizers.description.unicode import Ranges
 
 CODE_POINTS = 0x110000
 _BLOCK = 256

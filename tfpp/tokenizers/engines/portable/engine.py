@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from tfpp.graph.checks import require
 from tfpp.graph.tensors import gather_spans
-from tfpp.tokenizers import steps
-from tfpp.tokenizers.description import AddedToken, Description
+from tfpp.tokenizers.description import steps
+from tfpp.tokenizers.description.description import AddedToken, Description
 from tfpp.tokenizers.engines.base import Tokens
 from tfpp.tokenizers.engines.portable import utf8
 from tfpp.tokenizers.engines.portable.added_tokens import AddedTokens

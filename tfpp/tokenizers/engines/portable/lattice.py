@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.graph.tensors import constant
-from tfpp.tokenizers import steps
+from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.engines.portable.stream import GONE, loop, places, put, select
 from tfpp.tokenizers.engines.portable.trie import Matches, Trie, reachable
 from tfpp.tokenizers.engines.portable.words import spans, word_numbers

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.graph.tensors import constant
-from tfpp.tokenizers import steps
+from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.engines.portable.pair_table import PairTable
 from tfpp.tokenizers.engines.portable.stream import (
     GONE,

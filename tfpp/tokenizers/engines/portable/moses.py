@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfpp.tokenizers import steps
+from tfpp.tokenizers.description import steps
+from tfpp.tokenizers.description.re2 import literal
+from tfpp.tokenizers.description.unicode import Ranges
 from tfpp.tokenizers.engines.portable import utf8
 from tfpp.tokenizers.engines.portable.stream import as_strings
 from tfpp.tokenizers.engines.portable.words import Words, spans
-from tfpp.tokenizers.strings import literal
-from tfpp.tokenizers.unicode import Ranges
 
 # Hides a full stop that stays with its word. Control characters are removed before it is used.
 _KEPT_STOP = "\x01"

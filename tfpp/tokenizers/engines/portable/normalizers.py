@@ -6,7 +6,7 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
-from tfpp.tokenizers import steps
+from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.engines.portable import char_map, charsmaps, moses
 from tfpp.tokenizers.engines.portable.char_table import char_set
 from tfpp.tokenizers.engines.portable.stream import Step, code_points, insert, replace, runs, select

@@ -17,7 +17,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.graph.tensors import constant
-from tfpp.tokenizers import steps
+from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.engines.portable.char_table import CODE_POINTS, CharTable, mask_of
 from tfpp.tokenizers.engines.portable.stream import (
     BREAK,

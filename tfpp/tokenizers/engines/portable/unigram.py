@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpp.tokenizers import steps
+from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.engines.portable.lattice import RESET_SCORE, Lattice
 from tfpp.tokenizers.engines.portable.stream import (
     BREAK,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfpp.graph.tensors import constant
-from tfpp.tokenizers import steps
+from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.engines.portable import utf8
 from tfpp.tokenizers.engines.portable.refusal import unsupported
 from tfpp.tokenizers.engines.portable.stream import GONE, places, previous, select, splice

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfpp.tokenizers import steps
+from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.engines.portable import utf8
 from tfpp.tokenizers.engines.portable.stream import BREAK, insert, places, put, select
 from tfpp.tokenizers.engines.portable.trie import Trie, longest, reachable

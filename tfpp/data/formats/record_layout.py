@@ -1,0 +1,159 @@
+"""How features are laid out in tf.train.Example. This is a released format: see docs/stored.md.
+
+Each feature is a flat list under its own name. The first record of a file also holds, under
+LAYOUT_KEY, the JSON that gives every feature its dtype and shape back.
+"""
+
+from __future__ import annotations
+
+import collections
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfpp.data.formats import example_encoding
+from tfpp.data.schema.arrays import assemble
+from tfpp.data.schema.columns import Column
+from tfpp.data.schema.fields import Field, Path, nested
+from tfpp.graph import kernel
+from tfpp.graph.checks import checked
+from tfpp.graph.tensors import ragged
+from tfpp_registry import ConfigError
+
+LAYOUT_KEY = "_tfpp_layout"
+VERSION = 1
+
+
+def _lengths_name(field: Field, axis: int) -> str:
+    return f"{field.name}:lengths{axis}"
+
+
+def _bits_name(field: Field) -> str:
+    return f"{field.name}:bits"
+
+
+def _axes_with_lengths(field: Field) -> list[int]:
+    """The length of a vector is that of its list, and needs no feature of its own."""
+    varying = [axis for axis, size in enumerate(field.shape) if size is None]
+    return [] if len(field.shape) == 1 else varying
+
+
+def _stored_names(field: Field) -> list[str]:
+    bits = [_bits_name(field)] if field.dtype == "float64" else []
+    return [field.name, *bits, *(_lengths_name(field, a) for a in _axes_with_lengths(field))]
+
+
+def layout_entry(fields: Sequence[Field]) -> example_encoding.Entries:
+    """Returns the entry that the first record of each file carries."""
+    names = collections.Counter([LAYOUT_KEY, *(n for f in fields for n in _stored_names(f))])
+    for name, count in names.items():
+        if count > 1:
+            raise ConfigError(f"two features would be stored as {name!r}; rename or drop one.")
+    layout = {"version": VERSION, "features": [field._asdict() for field in fields]}
+    text = json.dumps(layout, separators=(",", ":")).encode()
+    return example_encoding.feature_entries(LAYOUT_KEY, np.array([text], object), np.arange(2))
+
+
+def serialized(fields: Sequence[Field], columns: Mapping[Path, Column]) -> list[bytes]:
+    """Returns a tf.train.Example for each example of a batch."""
+    by_feature = []
+    for field in fields:
+        column = columns[field.path]
+        values, bounds = column.values, column.bounds(len(column.axes))
+        if field.dtype == "float64":
+            by_feature.append(
+                example_encoding.feature_entries(_bits_name(field), values.view("i8"), bounds)
+            )
+        if tf.as_dtype(field.dtype).is_floating:
+            with np.errstate(over="ignore"):
+                values = values.astype(np.float32)
+        by_feature.append(example_encoding.feature_entries(field.name, values, bounds))
+        for axis in _axes_with_lengths(field):
+            name, lengths = _lengths_name(field, axis), np.diff(column.splits(axis))
+            by_feature.append(example_encoding.feature_entries(name, lengths, column.bounds(axis)))
+    return example_encoding.examples(by_feature)
+
+
+def stored_fields(first_record: tf.train.Features, path: str) -> list[Field] | None:
+    """Reads a file's layout; None if another program wrote the file."""
+    if LAYOUT_KEY not in first_record.feature:
+        return None
+    try:
+        layout = json.loads(first_record.feature[LAYOUT_KEY].bytes_list.value[0])
+        if layout["version"] <= VERSION:
+            return [
+                Field(
+                    tuple(feature["path"]),
+                    tf.as_dtype(feature["dtype"]).name,
+                    tuple(tf.TensorShape(feature["shape"])),
+                )
+                for feature in layout["features"]
+            ]
+    except (ValueError, LookupError, TypeError) as error:
+        raise ConfigError(f"{path}: its {LAYOUT_KEY} is damaged ({error!r}).") from None
+    raise ConfigError(
+        f"{path} has version {layout['version']} of the record format, and this tfpp reads up to "
+        f"version {VERSION}. Upgrade tfpp."
+    )
+
+
+def parse(records: tf.Tensor, fields: Sequence[Field]) -> dict[str, Any]:
+    """Turns a vector of serialized examples into a batch of features.
+
+    Where the kernel's ops are allowed, it may also fail on sound records of another writer's.
+    """
+    wanted, parsed = {}, {}
+    for field in fields:
+        name, dtype = _values_source(field)
+        is_static = None not in field.shape and 0 not in field.shape
+        if field.dtype == "int32" and kernel.ops():
+            parsed[name] = _ids(records, name, field.shape if is_static else None)
+        elif is_static:
+            wanted[name] = tf.io.FixedLenFeature(field.shape, dtype)
+        else:
+            wanted[name] = _flat_feature(dtype)
+        for axis in _axes_with_lengths(field):
+            wanted[_lengths_name(field, axis)] = _flat_feature(tf.int64)
+    parsed.update(tf.io.parse_example(records, wanted) if wanted else {})
+    return nested((field.path, _feature(field, parsed)) for field in fields)
+
+
+def _ids(records: tf.Tensor, name: str, shape: Sequence[Any] | None) -> Any:
+    """TensorFlow's parser takes about as long to read ids as the kernel takes to make them."""
+    values, splits = kernel.ops().tfpp_parse_ids(records, feature=name)
+    rows = ragged(tf.reshape(values, [-1]), tf.reshape(splits, [-1]))
+    if shape is None:
+        return rows
+    fits = rows.row_lengths() == math.prod(shape)
+    return tf.reshape(checked(values, fits, f"{name!r} has another shape."), [-1, *shape])
+
+
+def _flat_feature(dtype: tf.DType) -> tf.io.RaggedFeature:
+    return tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
+
+
+def _values_source(field: Field) -> tuple[str, tf.DType]:
+    dtype = tf.as_dtype(field.dtype)
+    if dtype == tf.float64:
+        return _bits_name(field), tf.int64
+    return (
+        field.name,
+        dtype if dtype == tf.string else tf.float32 if dtype.is_floating else tf.int64,
+    )
+
+
+def _feature(field: Field, parsed: Mapping[str, Any]) -> tf.Tensor | tf.RaggedTensor:
+    stored = parsed[_values_source(field)[0]]
+    restore = tf.bitcast if field.dtype in ("float64", "uint64") else tf.cast
+    if isinstance(stored, tf.Tensor):
+        return restore(stored, field.dtype)
+    values = restore(stored.values, field.dtype)
+    if field.shape == (None,):
+        return stored.with_values(values)
+    lengths = [parsed[_lengths_name(field, axis)].values for axis in _axes_with_lengths(field)]
+    splits = [tf.pad(tf.cumsum(axis), [[1, 0]]) for axis in lengths]
+    return assemble(field, stored.nrows(), splits, values)

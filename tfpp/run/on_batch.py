@@ -1,0 +1,97 @@
+"""Some steps as one pure function of a batch."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfpp.graph.batches import size_of, tensors_of
+from tfpp.graph.random import child_seeds
+from tfpp.graph.tensors import Features
+from tfpp.op.kinds import Expand, Filter, Stage, traced
+from tfpp.plan import needs, ordering
+from tfpp.plan.plan import Plan
+from tfpp.plan.steps import NeededFeatures, Step
+from tfpp.run import counts
+from tfpp.run.steps import Run, entering, handed_on, on_each_example, run_steps
+from tfpp_registry import ConfigError
+
+
+class Batch(NamedTuple):
+    """Some rows, with an int64 seed for each and with where they came from."""
+
+    features: Features
+    seeds: tf.Tensor
+    # The index of each row's example in the batch at the start. It is None once rows are packed.
+    owners: tf.Tensor | None = None
+    # For packed rows, if it was asked for: the ragged indices of the examples in each.
+    members: tf.RaggedTensor | None = None
+    # The text of each filter so far, and how many rows it left out.
+    left_out: tuple[tuple[str, tf.Tensor], ...] = ()
+
+
+@tf.autograph.experimental.do_not_convert
+def run_batch(plan: Plan, batch: Features, seeds: tf.Tensor) -> Features:
+    """Returns the rows that the ops make of a batch, given an int64 seed for each example.
+
+    Unlike `apply`, it packs each batch on its own.
+    """
+    return handed_on(
+        continue_batch(plan.steps, Batch(tensors_of(batch), seeds)).features, NeededFeatures()
+    )
+
+
+def continue_batch(steps: Sequence[Step], batch: Batch, *, finds_members: bool = False) -> Batch:
+    for changes_count, group in itertools.groupby(steps, lambda step: step.changes_count):
+        if changes_count:
+            for step in group:
+                batch = _change_count(step, batch, finds_members)
+        else:
+            batch = batch._replace(features=_run_maps(list(group), batch))
+    return batch
+
+
+def _run_maps(steps: list[Step], batch: Batch) -> Features:
+    """The ops that take one example share one loop, so that they see what they see under `map`."""
+    run, needed = Run(True, lambda: batch.seeds), steps[-1].needs
+    leading = list(itertools.takewhile(lambda step: step.op.batchable, steps))
+    looped, trailing = ordering.split(steps[len(leading) :], final_batches=True)
+    features = run_steps(leading, batch.features, run)
+    if looped:
+
+        def on_one(example: Features, run: Run) -> Features:
+            return handed_on(run_steps(looped, example, run), needs.before(trailing, needed))
+
+        features = on_each_example(on_one, features, run)
+    return handed_on(run_steps(trailing, features, run), needed)
+
+
+def _change_count(step: Step, batch: Batch, finds_members: bool) -> Batch:
+    run, op = Run(True, lambda: batch.seeds), step.op
+    if isinstance(op, Filter):
+        kept, indices = counts.filtered(step, batch.features, run)
+        left_out = (*batch.left_out, (step.text, tf.size(batch.seeds) - tf.size(indices)))
+        return _taken(batch, indices)._replace(features=kept, left_out=left_out)
+    if isinstance(op, Expand):
+        others, new, shared = counts.expansion(step, batch.features, run)
+        batch = _taken(batch, new.owners)
+        rows = counts.expanded(step, others, new, shared)
+        return batch._replace(features=rows, seeds=child_seeds(batch.seeds, new.numbers))
+    assert isinstance(op, Stage)
+    if op.finish is None:
+        raise ConfigError(f"{step.name}: a Stage without finish= runs only under tfpp.apply.")
+    members = None
+    with entering(step, dict(batch.features), run) as shown:
+        rows = traced(op.finish)(traced(op.function)(shown))
+        if finds_members and op.members and batch.owners is not None:
+            members = tf.gather(batch.owners, op.members(shown))
+    seeds = child_seeds(tf.reduce_sum(batch.seeds), tf.range(size_of(rows)))
+    return Batch(rows, seeds, None, members, batch.left_out)
+
+
+def _taken(batch: Batch, indices: tf.Tensor) -> Batch:
+    parts = {name: getattr(batch, name) for name in ("seeds", "owners", "members")}
+    return batch._replace(**{k: tf.gather(v, indices) for k, v in parts.items() if v is not None})
