@@ -1,42 +1,69 @@
-"""Runs the Python examples of the manual, and checks its links."""
+"""Runs the examples of the manual, compares what they print, and checks its links.
 
+A `python` block is run, and must print what the `text` block right after it shows, or nothing. In a
+`console` block, each `$ tfpp ...` is run, and must print the lines under it. `...` stands for any
+text. A block is left out if the comment `<!-- not run: the reason -->` comes before it.
+"""
+
+import doctest
 import pathlib
 import re
+import shlex
 import shutil
 
 import pytest
 
 from tests.support import ROOT
 from tfpp import Registry
+from tfpp.cli.main import main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-_BLOCK = re.compile(r"^(<!-- not run: .+ -->\n+)?```python\n((?s:.*?))^```$", re.MULTILINE)
+_BLOCK = re.compile(
+    r"^(?P<skip><!-- not run: .+ -->\n+)?```(?P<kind>python|console)\n(?P<code>(?s:.*?))^```$"
+    r"(?:\n\n```text\n(?P<output>(?s:.*?))^```$)?",
+    re.MULTILINE,
+)
+_COMMAND = re.compile(r"^\$ tfpp ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 
 
 def examples(page):
-    text = page.read_text("utf-8")
-    for block in _BLOCK.finditer(text):
-        if not block[1]:
-            # The blank lines make a traceback show the page's own line numbers.
-            yield "\n" * text.count("\n", 0, block.start(2)) + block[2]
+    return [block for block in _BLOCK.finditer(page.read_text("utf-8")) if not block["skip"]]
 
 
 def page_name(page):
     return page.name
 
 
+def check_output(shown, printed):
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    assert doctest.OutputChecker().check_output(shown, printed, flags), f"It printed:\n{printed}"
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=page_name)
-def test_examples_run(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=page_name)
+def test_examples_print_what_the_page_shows(page, tmp_path, monkeypatch, capsys):
     for folder in ("configs", "examples"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "100")
     registered = Registry.global_registry()
     before = dict(registered)
     namespace = {"__name__": page.stem}
     try:
-        for code in examples(page):
-            exec(compile(code, str(page), "exec"), namespace)
+        for block in examples(page):
+            if block["kind"] == "python":
+                # The blank lines make a traceback show the page's own line numbers.
+                above = "\n" * block.string.count("\n", 0, block.start("code"))
+                exec(compile(above + block["code"], str(page), "exec"), namespace)
+                check_output(block["output"] or "", capsys.readouterr().out)
+                continue
+            commands = _COMMAND.findall(block["code"])
+            assert len(commands) == len(re.findall(r"^\$ ", block["code"], re.MULTILINE))
+            for command, shown in commands:
+                status = main(shlex.split(command.replace("\\\n", "")))
+                printed = capsys.readouterr()
+                assert bool(status) == ("error: " in shown), printed.err
+                check_output(shown, printed.out + printed.err)
     finally:
         registered.clear()
         registered.update(before)
