@@ -18,7 +18,7 @@ from tfpp_registry.registry import OP_PREFIX
 
 
 @dataclasses.dataclass(frozen=True)
-class Known:
+class KnownFacts:
     """The facts between two ops."""
 
     features: Mapping[str, Facts] = dataclasses.field(default_factory=dict)
@@ -27,15 +27,15 @@ class Known:
     def __getitem__(self, key: str) -> Facts:
         return self.features.get(key, self.features.get(OTHERS, Facts()))
 
-    def after(self, op: Op, text: str) -> Known:
+    def after(self, op: Op, text: str) -> KnownFacts:
         """Returns what is known once `op` has run."""
         if op.writes is None:
             # It may have padded anything. The run notices whether the tokens themselves changed.
             known = {
                 key: facts.replace(may_be_padded=True, history=()) for key, facts in self.items()
             }
-            return Known({**known, **op.facts}, op.token_key or self.token_key)
-        gone = {key for key in self.features if key != OTHERS and not op.passes(key)}
+            return KnownFacts({**known, **op.facts}, op.token_key or self.token_key)
+        gone = [key for key in self.features if key != OTHERS and not op.passes(key)]
         known = {
             **self.features,
             **{key: self[key].vocabulary().replace(encoding=self[key].encoding) for key in gone},
@@ -55,7 +55,7 @@ class Known:
             aligned = (name for name in facts.aligned if name in op.facts or name not in gone)
             aligned = (name for name in aligned if known[name].filler is not None)
             known[key] = facts.replace(aligned=tuple(aligned)) if facts.aligned else facts
-        return Known(known, op.token_key or self.token_key)
+        return KnownFacts(known, op.token_key or self.token_key)
 
     def items(self) -> Any:
         return self.features.items()
@@ -66,7 +66,7 @@ class Builder:
     """The place in a config string whose factory is being called. Only `build_plan` moves it."""
 
     engine: str = "auto"
-    known: Known = dataclasses.field(default_factory=Known)
+    known: KnownFacts = dataclasses.field(default_factory=KnownFacts)
     name: str = ""
     in_process: bool = False
     # Counters that keep the random numbers, and the hidden features, of two ops apart.
