@@ -1,4 +1,4 @@
-"""Each model of the zoo against its oracle. tests/tokenizers/exactness.py runs the same at full size."""
+"""Each model of the zoo against its oracle. exactness.py runs the same at full size."""
 
 import random
 

@@ -48,6 +48,6 @@ def sweep(code_points=CODE_POINTS, per_text=32):
 
 
 def hard_cases():
-    """Texts on which some widely used tokenizer goes wrong; see tests/tokenizers/test_hard_inputs.py."""
+    """Texts on which some widely used tokenizer goes wrong; see test_hard_inputs.py."""
     with open(shared("cases/tokenize.jsonl"), encoding="utf-8") as lines:
         return [json.loads(line) for line in lines]
