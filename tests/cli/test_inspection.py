@@ -1,5 +1,6 @@
 import re
 import struct
+import sys
 
 import pytest
 
@@ -204,6 +205,44 @@ def test_ops_lists_one_line_for_each_op_by_family(command):
     assert all((support.ROOT / "tfpp/ops" / family).is_dir() for family in families)
     assert any(re.fullmatch(r"  flip_lr +Mirrors half .* right\.", x) for x in families["images"])
     assert all(line.endswith(".") for lines in families.values() for line in lines)
+
+
+def test_the_op_reference_renders_examples_arguments_and_links(command):
+    def mine(low, high=2, *, key=None):
+        """Keeps <s> and `<pad>` | more.
+
+        See docs/chat.md#tools, or `docs/data.md`. For example:
+
+            mine(1)  # <s>
+
+            mine(2)
+
+        Args:
+            low, high: The bounds. This entry goes on
+                below: see docs/ops.md.
+            key: A <b>.
+
+        The last word.
+        """
+
+    with tfpp.temporary_ops(mine=mine):
+        page = command("ops", "--markdown", "mine", "chat").out
+    assert "\n## Family: chat\n\n" + sys.modules["tfpp.ops.chat"].__doc__.splitlines()[0] in page
+    assert page.partition("## Family: your own\n\n")[2].split("\n\n") == [
+        "Ops that were registered outside tfpp.",
+        "| Op | What it does |\n| --- | --- |\n"
+        "| [`mine`](#mine) | Keeps \\<s> and `<pad>` \\| more. |",
+        "### mine",
+        "```text\nmine(low, high=2, *, key=None)\n```",
+        "Keeps \\<s> and `<pad>` | more.",
+        "See [chat.md](chat.md#tools), or [data.md](data.md). For example:",
+        "```text\nmine(1)  # <s>",
+        "mine(2)\n```",
+        "Arguments:",
+        "- `low`, `high`: The bounds. This entry goes on below: see [ops.md](ops.md).\n"
+        "- `key`: A \\<b>.",
+        "The last word.\n",
+    ]
 
 
 def test_the_op_reference_is_current(command):
