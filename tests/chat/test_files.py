@@ -178,6 +178,24 @@ def test_read_takes_a_file_whose_content_is_all_parts(tmp_path, render):
     assert support.plain(ids) == expected_ids(small(), chat_of("Marée?", "High."))
 
 
+def test_a_system_field_opens_the_chats_that_have_no_system_message(tmp_path):
+    plain, with_call = chat_of("a", "b"), tool_chat({"days": 2})
+    system = chat_of(system="Be brief.")
+    records = [{"messages": chat} for chat in random_chats(1100)] + [
+        {"messages": plain, "system": "Be brief."},
+        {"messages": with_call, "system": "Be brief."},
+        {"messages": system + plain, "system": "Be brief.\n"},
+        {"messages": system + plain, "system": ""},
+        {"messages": plain, "system": None},
+    ]
+    rows = loaded(write_lines(tmp_path / "c.jsonl", records), f"chat({arguments('qwen2_5')})")
+    chats = [system + plain, system + with_call, system + plain, system + plain, plain]
+    assert [ids for ids, _ in rows[1100:]] == [
+        expected_ids(small(), chat, template("qwen2_5")) for chat in chats
+    ]
+    assert marked(small(), *rows[1100]).endswith("assistant\n⟦b<|im_end|>⟧\n")
+
+
 def test_sharegpt_with_gaps(tmp_path):
     def record(weight, **more):
         turns = [{"from": "human", "value": "a"}, {"from": "gpt", "value": "b", "weight": weight}]

@@ -79,6 +79,28 @@ def test_one_example_in_any_form(render):
     assert flat["labels"] == expected_ids(small(), chat)
 
 
+@pytest.mark.parametrize("spell", [list, json.dumps])
+def test_a_system_field_is_used_once_or_refused_with_a_fix_that_works(spell):
+    def ids_of(chat, more="", **features):
+        op = chat_op(f"render={'graph' if spell is list else 'python'!r}, {more}")
+        return support.run(op, messages=spell(chat), **features)["labels"]
+
+    bare, whole = chat_of("a", "b"), chat_of("a", "b", system="S")
+    in_parts = chat_of("a", "b", system=[{"type": "text", "text": "S"}])
+    for chat in (bare, whole, in_parts):
+        assert ids_of(chat, system="S") == expected_ids(small(), whole)
+    assert ids_of(bare, "system='rules'", rules="S") == expected_ids(small(), whole)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"another text.*system=None"):
+        ids_of(whole, system="Other")
+    assert ids_of(whole, "system=None", system="Other") == expected_ids(small(), whole)
+    with pytest.raises(tfpp.ConfigError, match="system=None"):
+        ids_of(bare, system=3)
+    with pytest.raises(tfpp.ConfigError, match="rules"):
+        ids_of(bare, "system='rules'")
+    with pytest.raises(tf.errors.InvalidArgumentError, match="no messages"):
+        ids_of([], system="S")
+
+
 @pytest.mark.parametrize("render", RENDERERS)
 def test_invalid_utf8_passes_as_bytes(render):
     messages = {"role": ["user"], "content": [b"a\x80\x00"]}

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import tensorflow as tf
+
+from tfpp.graph.tensors import to_tensor
 from tfpp.op import (
     Describes,
     Facts,
@@ -16,10 +19,12 @@ from tfpp.op import (
     is_needed,
     register,
 )
+from tfpp.ops.chat import turns
 from tfpp.ops.chat.conversation import COLUMNS
 from tfpp.ops.chat.encoder import ChatEncoder, Settings
-from tfpp.ops.chat.messages import flat_keys, read_batch
+from tfpp.ops.chat.messages import ChatBatch, Turns, flat_keys, holds_messages, read_batch
 from tfpp.ops.images.placeholders import file_lists
+from tfpp_registry import ConfigError
 from tfpp_registry.errors import missing_key
 
 
@@ -28,6 +33,7 @@ def chat(
     model: str,
     *,
     inkey: str = "messages",
+    system: str | None = "system",
     loss: str = "assistant",
     add_generation_prompt: bool = False,
     continue_final_message: bool = False,
@@ -47,7 +53,8 @@ def chat(
     features `messages/role` and `messages/content`. The features `tools`, `documents` and
     `chat_template_kwargs` reach the template too. If it leaves out a message, a tool call or the
     tools, the chat is an error. So is the loss of the last answer's reasoning, unless
-    `drop_reasoning` allows that.
+    `drop_reasoning` allows that. The text in the feature that `system` names, if the data has
+    it, opens each chat that has no system message.
 
     The mask covers each of the assistant's answers with its stop token, except those with the
     `weight` 0. With `loss="last"` it covers only the last, and with "all" everything. With another
@@ -69,7 +76,7 @@ def chat(
     "2025-01-31", is for templates that ask for today's. Further arguments are the template's
     variables, or a tokenizer op's overrides such as `pad_token`.
     """
-    check_keys([inkey, outkey] + ([] if images is None else [images]))
+    check_keys([inkey, outkey, *(key for key in (system, images) if key is not None)])
     settings = Settings(
         loss=loss,
         add_generation_prompt=add_generation_prompt,
@@ -92,7 +99,7 @@ def chat(
     hidden = [tied.marks] if tied else []
 
     def encode(data: Features) -> Features:
-        ids, mask = encoder(read_batch(data, inkey, batched=is_batched()))
+        ids, mask = encoder(_read_chats(data, inkey, system))
         result = {outkey: ids, mask_key: mask}
         if placeholders and tied:
             if tied.files not in data:
@@ -111,7 +118,7 @@ def chat(
         facts[tied.files] = Facts(images=tied)
     return Map(
         encode,
-        reads=[inkey, *flat_keys(inkey), *COLUMNS, images],
+        reads=[inkey, *flat_keys(inkey), *COLUMNS, system, images],
         writes=[outkey, *beside, images],
         facts=facts,
         effects=[
@@ -122,3 +129,20 @@ def chat(
         batchable=True,
         token_key=outkey,
     )
+
+
+def _read_chats(data: Features, key: str, system: str | None) -> ChatBatch:
+    batch = read_batch(data, key, batched=is_batched())
+    if system is None or not turns.has_optional(data, system, "system"):
+        return batch
+    prompts = None if holds_messages(data[system]) else to_tensor(data[system], tf.string)
+    if prompts is None or prompts.dtype != tf.string or prompts.shape.rank != is_batched():
+        raise ConfigError(
+            f"{system!r} must be one text for each chat, its system prompt. If it is something "
+            "else, pass system=None."
+        )
+    prompts = tf.reshape(prompts, [-1])
+    if isinstance(batch.messages, Turns):
+        return batch._replace(messages=turns.with_missing_system_prompt(prompts, batch.messages))
+    # Only Python can look into messages that are JSON text.
+    return batch._replace(columns={**batch.columns, "system": prompts})

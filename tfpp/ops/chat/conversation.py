@@ -28,6 +28,11 @@ CALL_FIELDS = ("tool_calls", "function_call")
 TEXT_TYPES = ("text", "input_text", "output_text")
 # The features beside the messages that reach the template.
 COLUMNS = ("tools", "documents", "chat_template_kwargs")
+SYSTEM_ROLES = ("system", "developer")
+TWO_SYSTEM_PROMPTS = (
+    "A chat starts with a system message, and its system field holds another text. Remove one of "
+    "them from the data, or pass system=None to chat to ignore the field."
+)
 NO_MESSAGES = "A chat has no messages. Remove the example from the data."
 
 _ROLES = {"model": "assistant", "function": "tool"}
@@ -51,14 +56,20 @@ class Conversation(NamedTuple):
 
 
 def conversation_of(
-    messages: Any, tools: Any = None, documents: Any = None, chat_template_kwargs: Any = None
+    messages: Any,
+    tools: Any = None,
+    documents: Any = None,
+    chat_template_kwargs: Any = None,
+    system: str = "",
 ) -> Conversation:
-    """Brings a chat to the one form. Each argument is a JSON value, or the text of one."""
+    """Brings a chat to the one form. Each argument but `system` is a JSON value or its text."""
     given = decoded(messages, "The messages") or []
     if not isinstance(given, list) or not all(isinstance(item, dict) for item in given):
         raise ChatError("The messages must be a JSON list of objects.")
     if not given:
         raise ChatError(NO_MESSAGES)
+    if system:
+        given = _with_system_prompt(system, given)
     variables = decoded(chat_template_kwargs, "chat_template_kwargs") or {}
     if not isinstance(variables, dict):
         raise ChatError("chat_template_kwargs must be a JSON object.")
@@ -90,6 +101,17 @@ def objects_in(value: Any, what: str) -> list[dict[str, Any]]:
     if value is not None and not isinstance(value, dict):
         raise ChatError(f"{what} must be a JSON list of objects.")
     return [] if value is None else [value]
+
+
+def _with_system_prompt(prompt: str, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    if messages[0].get("role") not in SYSTEM_ROLES:
+        return [{"role": "system", "content": prompt}, *messages]
+    own = _message(messages[0]).get("content")
+    if isinstance(own, Parts):
+        own = "".join(part.get("text", "") for part in own)
+    if str(own).strip() != prompt.strip():
+        raise ChatError(TWO_SYSTEM_PROMPTS)
+    return messages
 
 
 def _counts(message: Message) -> bool:

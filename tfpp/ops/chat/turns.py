@@ -11,6 +11,7 @@ from tfpp.graph.tensors import ragged, take_rows
 from tfpp.op import Features, Tensor, example_rank, is_batched, read_text
 from tfpp.ops.chat import json_text
 from tfpp.ops.chat.compiled import first_of
+from tfpp.ops.chat.conversation import SYSTEM_ROLES, TWO_SYSTEM_PROMPTS
 from tfpp.ops.chat.messages import (
     EXTRA,
     FIELDS,
@@ -108,6 +109,19 @@ def with_system_prompt(prompts: tf.Tensor, chats: Turns) -> Turns:
     first_role, first_text = (at_edge(field, chats.row_splits) for field in chats[:2])
     is_repeated = (first_role == "system") & (first_text == prompts)
     return joined([turns_of(tf.where(is_repeated, "", prompts), "system"), chats])
+
+
+def with_missing_system_prompt(prompts: tf.Tensor, chats: Turns) -> Turns:
+    """Opens each chat that has no system message with its prompt. Fails if it has another."""
+    roles, texts, extras = (at_edge(field, chats.row_splits) for field in chats[:3])
+    has_own = tf.reduce_any(roles[:, None] == SYSTEM_ROLES, 1)
+    has_parts, parts, _ = json_text.take_text_parts(extras, several=True)
+    is_same = tf.strings.strip(tf.where(has_parts, parts, texts)) == tf.strings.strip(prompts)
+    differs = has_own & ~is_same & (prompts != "")
+    prompts = require(~tf.reduce_any(differs), [TWO_SYSTEM_PROMPTS], prompts)
+    # A chat with no messages stays empty, so that it is still refused.
+    missing = tf.where(has_own | (sizes(chats) == 0), "", prompts)
+    return joined([turns_of(missing, "system"), chats])
 
 
 def only_where(condition: tf.Tensor, turns: Turns) -> Turns:
