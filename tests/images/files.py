@@ -4,6 +4,7 @@ import functools
 import io
 import json
 import struct
+import zlib
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -101,6 +102,53 @@ def every_kind():
     files.update({f"{kind} turned by XMP": saved(rgb, kind, xmp=xmp) for kind in ("JPEG", "WEBP")})
     files["JPEG whose EXIF overrules XMP"] = saved(rgb, "JPEG", xmp=xmp, exif=exif(1))
     return {**files, **_unusual_bmps()}
+
+
+def _png_of_samples(samples, bits, transparent):
+    """A grey or RGB PNG of any depth with a transparent colour, which Pillow cannot write."""
+
+    def chunk(name, data):
+        return (
+            struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
+        )
+
+    height, width, channels = samples.shape
+    digits = samples.reshape(height, -1, 1) >> np.arange(bits)[::-1] & 1
+    rows = np.pad(np.packbits(digits.reshape(height, -1), 1), [(0, 0), (1, 0)])
+    chunks = {
+        b"IHDR": struct.pack(">IIBB3x", width, height, bits, channels - 1),
+        b"tEXt": b"Comment\0This is no tRNS chunk.",
+        b"tRNS": struct.pack(f">{channels}H", *[transparent] * channels),
+        b"IDAT": zlib.compress(rows.tobytes()),
+        b"IEND": b"",
+    }
+    return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*item) for item in chunks.items())
+
+
+@functools.cache
+def transparent_kinds():
+    """Returns files by a description: each way in which a format has transparency."""
+    places = np.arange(48 * 48).reshape(48, 48, 1) // 6
+    indexed = Image.fromarray((places[..., 0] % 4).astype(np.uint8))
+    # Entry 3 repeats the colour of entry 1, and the unused entry 4 that of entry 2.
+    indexed.putpalette([9, 9, 9, 200, 0, 0, 0, 0, 200, 200, 0, 0, 0, 0, 200])
+    extensions = {"comment": b",;!" * 200, "loop": 0, "optimize": False}
+    files = {
+        f"{kind} without entry {index}": saved(indexed, kind, transparency=index, **extensions)
+        for kind in ("PNG", "GIF")
+        for index in (0, 1, 4)
+    }
+    local = {"include_color_table": True, "optimize": False}
+    files["GIF with a frame's own palette"] = saved(indexed, "GIF", transparency=2, **local)
+    files["PNG without two entries"] = saved(indexed, transparency=b"\0\xff\0")
+    files["PNG with a half-clear entry"] = saved(indexed, transparency=b"\xff\x80")
+    for bits, channels, value in [(1, 1, 0), (1, 1, 1), (2, 1, 0), (4, 1, 3), (8, 1, 7), (8, 3, 7)]:
+        samples = np.tile(places % 2**bits, channels)
+        files[f"PNG of {channels}x{bits} without {value}"] = _png_of_samples(samples, bits, value)
+    files["PNG of 1x16"] = _png_of_samples(places, 16, 7)
+    files["PNG of 3x16"] = _png_of_samples(np.tile(places % 256 * 257, 3), 16, 7 * 257)
+    others = ("PNG RGBA", "PNG LA", "PNG PA", "WEBP RGBA", "BMP with alpha", "GIF P", "PNG RGB")
+    return {**files, **{name: every_kind()[name] for name in others}}
 
 
 def model_folder(folder, processor, **settings):

@@ -13,7 +13,15 @@ from transformers.image_transforms import convert_to_rgb
 
 import tfpp
 from tests import support
-from tests.images.files import bmp, every_kind, model_folder, opened, picture, saved
+from tests.images.files import (
+    bmp,
+    every_kind,
+    model_folder,
+    opened,
+    picture,
+    saved,
+    transparent_kinds,
+)
 from tfpp.ops.images.decoding import decode_as_pillow
 from tfpp.ops.images.headers import FORMATS, read_headers
 
@@ -41,7 +49,9 @@ def test_on_white_is_what_a_processor_makes_of_an_open_image():
     def theirs(file):
         return convert_to_rgb(ImageOps.exif_transpose(Image.open(io.BytesIO(file))), True)
 
-    assert not differing(traced(lambda file: decode_as_pillow(file, True)), theirs, every_kind())
+    files = {**every_kind(), **transparent_kinds()}
+    del files["PNG of 1x4 without 3"]  # Pillow scales its samples, but not its transparent colour.
+    assert not differing(traced(lambda file: decode_as_pillow(file, True)), theirs, files)
 
 
 def test_headers_give_the_format_and_the_upright_size():

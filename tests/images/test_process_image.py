@@ -11,11 +11,13 @@ import transformers
 
 import tfpp
 from tests import support
-from tests.images.files import every_kind, model_folder, opened, picture, saved
+from tests.images.files import every_kind, model_folder, opened, picture, saved, transparent_kinds
 from tfpp.ops.images.model_files import read_image_model
 
 SIZES = [(375, 500), (333, 217), (224, 224), (30, 41), (700, 90)]
 FILES = [saved(picture(*size), "JPEG") for size in SIZES] + [every_kind()["PNG turned 6"]]
+# Only some processors whiten its transparent colour.
+TRANSPARENT = transparent_kinds()["GIF without entry 1"]
 
 
 def their_processor(folder, class_name, **settings):
@@ -48,7 +50,7 @@ def assert_equal(ours, theirs):
 def compare(model, folder, class_name, files=FILES):
     processor = their_processor(folder, class_name)
     process = our_function(f"process_image({model!r})", [])
-    for file in files:
+    for file in [*files, TRANSPARENT]:
         ours, theirs = process(file), their_features(processor, [file])
         # Where they have an axis for images, one image has none.
         theirs = {k: v[0] if v.ndim > ours[k].ndim else v for k, v in theirs.items()}
@@ -75,6 +77,20 @@ def test_gemma_3s_files():
     compare(folder, folder, "Gemma3", FILES[:2])
 
 
+@pytest.mark.filterwarnings("ignore:Palette images")
+def test_transparency_is_treated_as_when_the_processor_is_given_a_path(tmp_path):
+    folder = model_folder(tmp_path, "Siglip", size=48)
+    processor = their_processor(folder, "Siglip")
+    process = our_function(f"process_image({folder!r})", [])
+    differing = []
+    for name, file in transparent_kinds().items():
+        (tmp_path / "image").write_bytes(file)
+        (theirs,) = processor(str(tmp_path / "image"))["pixel_values"]
+        if not np.array_equal(process(file)["pixel_values"], theirs):
+            differing.append(name)
+    assert not differing
+
+
 SMALL_TILES = {"size": {"longest_edge": 200}, "max_image_size": {"longest_edge": 64}}
 
 
@@ -90,9 +106,9 @@ SMALL_TILES = {"size": {"longest_edge": 200}, "max_image_size": {"longest_edge":
         pytest.param("SmolVLM", {}, marks=pytest.mark.exhaustive),
         pytest.param("Idefics3", {}, marks=pytest.mark.exhaustive),
         ("CLIP", {"size": 97, "crop_size": [91, 64], "do_normalize": False, "resample": 0}),
-        ("CLIP", {"size": 50, "do_center_crop": False, "do_rescale": False}),
+        ("CLIP", {"size": 50, "do_center_crop": None, "do_rescale": None}),
         ("DeiT", {"size": 71, "crop_size": 64, "image_mean": 0.25, "rescale_factor": 0.01}),
-        ("Siglip", {"size": 48}),
+        ("Siglip", {"size": 48, "do_convert_rgb": False}),
         ("Siglip2", {"patch_size": 14, "max_num_patches": 50}),
         ("Qwen2VL", {"min_pixels": 4000, "max_pixels": 30_000, "patch_size": 16}),
         ("SmolVLM", SMALL_TILES),

@@ -6,10 +6,12 @@ The first needs only graph ops, so it reads the sizes in the headers without the
 from __future__ import annotations
 
 import functools
+from typing import Callable
 
 import tensorflow as tf
 
 from tfpp.graph.checks import require
+from tfpp.ops.images import transparent_color
 from tfpp.ops.images.headers import NOT_AN_IMAGE, checked_headers, within_limit
 from tfpp.tokenizers.engines import native
 
@@ -122,36 +124,62 @@ def turned_upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
     return tf.cond(orientation == 1, lambda: image, turned)
 
 
-def decode_as_pillow(file: tf.Tensor, on_white: bool = False) -> tf.Tensor:
+def decode_as_pillow(
+    file: tf.Tensor, on_white: bool = False, whitens_transparent_color: bool = False
+) -> tf.Tensor:
     """Gives the pixels of `ImageOps.exif_transpose(Image.open(file)).convert("RGB")`.
 
-    That ignores transparency. `on_white` lays the image over a white background instead.
+    Args:
+        file: The bytes of one image file.
+        on_white: Whether to lay the image over a white background. Otherwise its alpha is ignored.
+        whitens_transparent_color: Whether to whiten the one colour that a PNG or a GIF may declare
+            to be transparent. `on_white` overrules it.
     """
     header = checked_headers(file)
 
-    def flattened(rgba: tf.Tensor) -> tf.Tensor:
+    def to_rgb(rgba: tf.Tensor) -> tf.Tensor:
         return _over_white(rgba) if on_white else rgba[..., :3]
 
-    def png() -> tf.Tensor:
-        def deep_grey() -> tf.Tensor:
-            # Pillow clips such values, and does not scale them.
-            grey = tf.minimum(tf.cast(tf.io.decode_png(file, 1, tf.uint16), tf.int32), 255)
-            return tf.tile(tf.cast(grey, tf.uint8), [1, 1, 3])
+    def whiten(image: tf.Tensor, find_color: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+        return tf.cond(header.has_alpha, lambda: _whiten(image, find_color(file)), lambda: image)
 
-        branches = [(header.is_deep_grey, deep_grey)]
+    def deep_grey_png() -> tf.Tensor:
+        # Pillow clips such values instead of scaling them, and its conversion to RGB makes their
+        # transparent colour ineffective.
+        grey = tf.minimum(tf.cast(tf.io.decode_png(file, 1, tf.uint16), tf.int32), 255)
+        image = tf.tile(tf.cast(grey, tf.uint8), [1, 1, 3])
+        return whiten(image, transparent_color.in_png) if on_white else image
+
+    def other_png() -> tf.Tensor:
+        rgb = functools.partial(tf.io.decode_png, file, 3)
         if on_white:
-            branches.append((header.has_alpha, lambda: flattened(tf.io.decode_png(file, 4))))
-        return tf.case(branches, lambda: tf.io.decode_png(file, 3))
+            return tf.cond(header.has_alpha, lambda: to_rgb(tf.io.decode_png(file, 4)), rgb)
+        return whiten(rgb(), transparent_color.in_png) if whitens_transparent_color else rgb()
+
+    def png() -> tf.Tensor:
+        return tf.cond(header.is_deep_grey, deep_grey_png, other_png)
 
     def webp() -> tf.Tensor:
-        return flattened(_with_channels(tf.io.decode_image(file, expand_animations=False), 4))
+        return to_rgb(_with_channels(tf.io.decode_image(file, expand_animations=False), 4))
 
     def bitmap() -> tf.Tensor:
-        return flattened(native.ops().tfpp_decode_bitmap(file))
+        return to_rgb(native.ops().tfpp_decode_bitmap(file))
+
+    def gif() -> tf.Tensor:
+        whitens = whitens_transparent_color and not on_white
+        return whiten(bitmap(), transparent_color.in_gif) if whitens else bitmap()
 
     jpeg = functools.partial(tf.io.decode_jpeg, file, 3, dct_method="INTEGER_ACCURATE")
-    image = tf.switch_case(header.format - 1, [jpeg, png, webp, bitmap, bitmap])
+    image = tf.switch_case(header.format - 1, [jpeg, png, webp, gif, bitmap])
     return tf.ensure_shape(turned_upright(image, header.orientation), [None, None, 3])
+
+
+def _whiten(image: tf.Tensor, color: tf.Tensor) -> tf.Tensor:
+    def whitened() -> tf.Tensor:
+        has_color = tf.reduce_all(image == tf.cast(color, tf.uint8), -1, keepdims=True)
+        return tf.where(has_color, tf.constant(255, tf.uint8), image)
+
+    return tf.cond(color[0] >= 0, whitened, lambda: image)
 
 
 def _over_white(rgba: tf.Tensor) -> tf.Tensor:

@@ -81,7 +81,8 @@ def process_image(
     max_images, max_patches = max_images or images.max_images, max_patches or images.max_patches
 
     def process(file: tf.Tensor) -> Features:
-        return processor.features(decode_as_pillow(file, on_white), channels_last, pillow)
+        image = decode_as_pillow(file, on_white, processor.whitens_transparent_color)
+        return processor.features(image, channels_last, pillow)
 
     def op(data: Features) -> Features:
         if inkey not in data:

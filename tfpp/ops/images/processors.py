@@ -71,6 +71,8 @@ class Processor:
     resample: int
     # The normalized value of each byte in each channel, as float32 [256, 3].
     table: np.ndarray
+    # This is all that `do_convert_rgb` changes about an image that is opened from its file.
+    whitens_transparent_color: bool
 
     def features(self, image: tf.Tensor, channels_last: bool, pillow: int) -> Features:
         """Returns the model's inputs for one upright RGB image."""
@@ -179,7 +181,9 @@ _EVERY_CLASS = {
     "do_normalize": True,
     "image_mean": 0.5,
     "image_std": 0.5,
+    "do_convert_rgb": True,
 }
+_NO_CONVERSION = {"do_convert_rgb": False}
 _OPENAI = {
     "image_mean": [0.48145466, 0.4578275, 0.40821073],
     "image_std": [0.26862954, 0.26130258, 0.27577711],
@@ -196,16 +200,20 @@ _QWEN_AREAS = {
 }
 
 _CLASSES = {
-    "ViT": _Class(_resize_and_crop, {**_SQUARE, "resample": _BILINEAR}, ("vit",)),
-    "DeiT": _Class(_resize_and_crop, {**_CROPPED, "size": 256}, ("deit",)),
+    "ViT": _Class(_resize_and_crop, {**_SQUARE, **_NO_CONVERSION, "resample": _BILINEAR}, ("vit",)),
+    "DeiT": _Class(_resize_and_crop, {**_CROPPED, **_NO_CONVERSION, "size": 256}, ("deit",)),
     "Siglip": _Class(_by_shortest_edge, _SQUARE, ("siglip",)),
     "Siglip2": _Class(
-        _naflex, {"resample": _BILINEAR, "patch_size": 16, "max_num_patches": 256}, ("siglip2",)
+        _naflex,
+        {**_NO_CONVERSION, "resample": _BILINEAR, "patch_size": 16, "max_num_patches": 256},
+        ("siglip2",),
     ),
     "CLIP": _Class(_by_shortest_edge, {**_CROPPED, **_OPENAI}, ("clip",)),
     "Bit": _Class(_by_shortest_edge, {**_CROPPED, **_OPENAI}, ("bit", "dinov2")),
     "ConvNext": _Class(
-        _convnext, {"size": 384, "crop_pct": 224 / 256}, ("convnext", "convnextv2", "resnet")
+        _convnext,
+        {**_NO_CONVERSION, "size": 384, "crop_pct": 224 / 256},
+        ("convnext", "convnextv2", "resnet"),
     ),
     "Gemma3": _Class(
         lambda settings: _resize_and_crop({**settings, "do_center_crop": False}),
@@ -227,7 +235,7 @@ _FIXED = {
 # Settings that change nothing about the pixels of a file, given those above.
 _WITHOUT_EFFECT = frozenset(
     """image_processor_type feature_extractor_type processor_class transformers_version
-    _valid_processor_keys crop_size do_convert_rgb default_to_square data_format device
+    _valid_processor_keys crop_size default_to_square data_format device
     disable_grouping return_tensors return_row_col_info image_seq_length video_sampling
     pan_and_scan_max_num_crops pan_and_scan_min_crop_size pan_and_scan_min_ratio_to_activate
     """.split()
@@ -247,6 +255,8 @@ def processor_for(class_name: str, saved: Settings, overrides: Settings) -> Proc
         )
     row = _CLASSES[class_name]
     settings = {**_EVERY_CLASS, **row.defaults}
+    # In transformers, a switch that was saved as null is off, whatever the class's default.
+    saved = {k: False if k.startswith("do_") and v is None else v for k, v in saved.items()}
     for name, value in [*saved.items(), *overrides.items()]:
         if value is None:
             continue
@@ -263,7 +273,8 @@ def processor_for(class_name: str, saved: Settings, overrides: Settings) -> Proc
         settings.update({name: overrides.get(name) for name in ("min_pixels", "max_pixels")})
     check_flags(**{name: value for name, value in settings.items() if name.startswith("do_")})
     check_choice("resample", settings["resample"], tuple(range(6)))
-    return Processor(row.steps(settings), int(settings["resample"]), _table(settings))
+    resample = int(settings["resample"])
+    return Processor(row.steps(settings), resample, _table(settings), settings["do_convert_rgb"])
 
 
 def _table(settings: Settings) -> np.ndarray:
