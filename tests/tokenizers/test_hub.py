@@ -16,7 +16,8 @@ from huggingface_hub import constants
 
 import tfpp
 from tfpp import ConfigError
-from tfpp.tokenizers.sources.hub import _ask_hub, recording_commits
+from tfpp.tokenizers.sources.bundles import recording
+from tfpp.tokenizers.sources.hub import _ask_hub
 
 CASED = {
     "vocab.txt": "[UNK]\nhello\nHello\n",
@@ -181,10 +182,10 @@ def test_a_repository_is_listed_once(hub):
 
 def test_the_commits_of_a_config_string_are_recorded(hub):
     hello("hf://o/cased")
-    with recording_commits() as commits:
+    with recording() as recorder, recording():  # A block inside hides nothing from the outer one.
         tfpp.get_preprocess_fn("bert_tokenize('hf://o/cased')|bpe_tokenize('hf://o/gpt2')")
     hello("hf://o/nested/tokenizer")
-    assert commits == {"o/cased@main": commit_of(CASED), "o/gpt2@main": commit_of(GPT2)}
+    assert recorder.commits == {"o/cased@main": commit_of(CASED), "o/gpt2@main": commit_of(GPT2)}
 
 
 @pytest.mark.parametrize("by_tfpp", [True, False])
@@ -203,9 +204,9 @@ def test_a_download_by_the_hubs_own_client_serves_offline(hub, monkeypatch):
     hub.repos["o/cased"] = {"main": UNCASED}
     huggingface_hub.snapshot_download("o/cased")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    with recording_commits() as commits:
+    with recording() as recorder:
         assert hello("hf://o/cased") == [1]
-    assert commits == {"o/cased@main": commit_of(UNCASED)}
+    assert recorder.commits == {"o/cased@main": commit_of(UNCASED)}
 
 
 def test_a_connection_that_drops_halfway(hub):

@@ -13,7 +13,6 @@ import tfpp
 from tests import support, zoo
 from tests.support import plain
 from tests.zoo import compare, made, oracles, texts
-from tfpp.tokenizers.engines import choose, native
 from tfpp.tokenizers.engines.portable import merging, unigram, utf8
 
 # Between them, these have every kind of step.
@@ -183,13 +182,3 @@ def test_other_components_are_refused_by_name(tmp_path, edit, name):
     path.write_text(json.dumps(content))
     with pytest.raises(tfpp.ConfigError, match=f"portable engine does not support .*{name}"):
         tfpp.get_preprocess_fn(f"sp_tokenize({str(path)!r})", engine="portable")
-
-
-def test_auto_warns_once_without_the_kernel(tiny_vocab, monkeypatch):
-    monkeypatch.setattr(native, "_ops", None)
-    choose._warn_once.cache_clear()
-    with pytest.warns(UserWarning, match="without its C\\+\\+ kernel.*compiler") as caught:
-        for lower_case in (True, False):
-            pp = f"bert_tokenize({tiny_vocab!r}, lower_case={lower_case})"
-            assert support.run(pp, text="the cats")["labels"] == [5, 6, 10]
-    assert sum("kernel" in str(warning.message) for warning in caught) == 1

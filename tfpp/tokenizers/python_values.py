@@ -1,4 +1,4 @@
-"""Between tensors and the lists, arrays and scalars of Python callers."""
+"""Converts between tensors and the lists, arrays and scalars that Python callers use."""
 
 from __future__ import annotations
 
@@ -23,27 +23,31 @@ def to_lists(value: Any) -> Any:
 
 
 def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
+    """Applies `function` to a single value, or to each item of nested lists."""
     if isinstance(value, list):
         return [map_nested(function, item) for item in value]
     return function(value)
 
 
 def map_rows(function: Callable[[list[int]], Any], value: Any) -> Any:
-    """Maps each sequence of ids along the last axis, in lists, arrays or eager tensors."""
+    """Applies `function` to each sequence of ids along the last axis of lists or a tensor."""
     ids = to_lists(value)
     if isinstance(ids, list) and ids and all(type(id_) is int for id_ in ids):
         return function(ids)
     with tf.init_scope():
-        tensor = as_ids(value)
+        tensor = to_id_tensor(value)
 
-    def mapped(rows: list[Any], rank: int) -> Any:
-        return function(rows) if rank == 1 else [mapped(row, rank - 1) for row in rows]
+    def map_last_axis(rows: list[Any], rank: int) -> Any:
+        return function(rows) if rank == 1 else [map_last_axis(row, rank - 1) for row in rows]
 
-    return mapped(to_lists(tensor), tensor.shape.rank)
+    return map_last_axis(to_lists(tensor), tensor.shape.rank)
 
 
 def refuse_surrogates(value: Any) -> None:
-    """Explains why TensorFlow could not convert a text, if this is the cause."""
+    """Raises a ConfigError if a text, or one in nested lists, holds a lone surrogate.
+
+    TensorFlow cannot convert such a text, and its own error does not say why.
+    """
     for item in value if isinstance(value, (list, tuple)) else ():
         refuse_surrogates(item)
     if isinstance(value, str) and (found := re.search("[\ud800-\udfff]", value)):
@@ -54,25 +58,26 @@ def refuse_surrogates(value: Any) -> None:
         ) from None
 
 
-def as_text(value: Any) -> Tensor:
+def to_text_tensor(value: Any) -> Tensor:
+    """Returns a string tensor, or raises a ConfigError if `value` is not text."""
     if isinstance(value, str):
         refuse_surrogates(value)
         return tf.constant(value)
-    text = _as_tensor(value, tf.string, "text must be strings")
+    text = _to_tensor(value, tf.string, "text must be strings")
     if text.dtype != tf.string:
         raise ConfigError(f"text must be strings, not {text.dtype.name}.")
     return text
 
 
-def as_ids(value: Any) -> Tensor:
-    """Returns a tensor of rank 1 or more: a single id becomes a sequence."""
-    ids = _as_tensor(value, tf.int64, "ids must be whole numbers, or lists of them")
+def to_id_tensor(value: Any) -> Tensor:
+    """Returns an integer tensor of rank 1 or more. A single id becomes a sequence."""
+    ids = _to_tensor(value, tf.int64, "ids must be whole numbers, or lists of them")
     if not ids.dtype.is_integer:
         raise ConfigError(f"ids must be whole numbers, not {ids.dtype.name}.")
     return tf.reshape(ids, [1]) if ids.shape.rank == 0 else ids
 
 
-def _as_tensor(value: Any, dtype: tf.DType, expectation: str) -> Tensor:
+def _to_tensor(value: Any, dtype: tf.DType, expectation: str) -> Tensor:
     if not isinstance(value, (tf.Tensor, tf.RaggedTensor)):
         try:
             value = to_tensor(to_lists(value), dtype)

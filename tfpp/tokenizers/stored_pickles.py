@@ -1,6 +1,9 @@
 """Lets the tokenizers that earlier releases pickled find their classes, which have since moved.
 
-A pickle names each class by its module. Importing this module makes the old names importable.
+A pickle names each class by its module. Importing this module makes the old names importable, by
+putting empty modules that hold only those classes into `sys.modules`. That is the only hook that a
+plain `pickle.load` offers. Whoever moves one of these classes after a release must add its released
+name here, and nobody may rename their attributes.
 """
 
 from __future__ import annotations

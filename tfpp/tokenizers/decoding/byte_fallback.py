@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.graph.tensors import constant
-from tfpp.tokenizers.decoding.sequences import is_first, shifted
+from tfpp.tokenizers.decoding.ragged_rows import is_first, shifted
 
 _NOT_A_BYTE = 256
 # Well-formed UTF-8: a range of first bytes, the character's length, the range of its second byte.

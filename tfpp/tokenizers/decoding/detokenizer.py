@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfpp.graph.checks import require
 from tfpp.graph.tensors import Tensor, as_rows, constant, ragged
-from tfpp.tokenizers.decoding import moses, sequences
+from tfpp.tokenizers.decoding import moses, ragged_rows
 from tfpp.tokenizers.decoding.byte_fallback import ByteFallback
 from tfpp.tokenizers.decoding.spelling import spelling_of
 from tfpp.tokenizers.description import steps
@@ -46,7 +46,7 @@ class Detokenizer:
     def __call__(self, ids: Tensor, *, stop_at_eos: bool = False) -> Tensor:
         """Returns a text for each sequence along the last axis, dense or ragged."""
         matrix, restore = as_rows(ids)
-        rows = sequences.as_ragged(matrix)
+        rows = ragged_rows.as_ragged(matrix)
         # Run op by op, a call takes 20 ms and a trace 200, so only a caller who returns gets one.
         self._eager_calls += tf.executing_eagerly()
         is_loop = tf.executing_eagerly() and self._eager_calls > 3
@@ -70,8 +70,8 @@ class Detokenizer:
             rows = self._before_eos(rows)
         rows = rows.with_values(self._checked(rows.values))
         if self._is_kept is not None:
-            rows = sequences.select(rows, tf.gather(self._is_kept, rows.values))
-        texts = sequences.join(rows, tf.gather(self._pieces, self._piece_indices(rows)))
+            rows = ragged_rows.select(rows, tf.gather(self._is_kept, rows.values))
+        texts = ragged_rows.join(rows, tf.gather(self._pieces, self._piece_indices(rows)))
         for pattern, replacement in self._rewrites:
             texts = tf.strings.regex_replace(texts, pattern, replacement)
         return moses.detokenize(texts) if self._uses_moses else texts
@@ -84,23 +84,23 @@ class Detokenizer:
     def _before_eos(self, rows: tf.RaggedTensor) -> tf.RaggedTensor:
         stops = tf.equal(rows.values, self._eos)
         if self._eos_may_start:
-            stops &= ~sequences.is_first(rows)
-        return sequences.select(rows, tf.equal(sequences.count_before(rows, stops), 0) & ~stops)
+            stops &= ~ragged_rows.is_first(rows)
+        return ragged_rows.select(rows, tf.equal(ragged_rows.count_before(rows, stops), 0) & ~stops)
 
     def _checked(self, ids: tf.Tensor) -> tf.Tensor:
         in_range = (ids >= 0) & (ids < self._size)
         is_known = tf.gather(self._is_known, tf.where(in_range, ids, self._size))
-        unknown = tf.gather(ids, sequences.positions(~is_known)[:1])
+        unknown = tf.gather(ids, ragged_rows.positions(~is_known)[:1])
         before, after = _unknown_id_message(self._name, self._size)
         return require(tf.size(unknown) < 1, [before, tf.reduce_sum(unknown), after], ids)
 
     def _piece_indices(self, rows: tf.RaggedTensor) -> tf.Tensor:
         indices = ids = rows.values
         if self._ends_start is not None:
-            earlier = sequences.count_before(rows, tf.gather(self._ends_start, ids))
+            earlier = ragged_rows.count_before(rows, tf.gather(self._ends_start, ids))
             indices = tf.where(earlier > 0, ids, ids + self._size)
         elif self._has_last_pieces:
-            is_last = sequences.shifted(sequences.is_first(rows), -1, True)
+            is_last = ragged_rows.shifted(ragged_rows.is_first(rows), -1, True)
             indices = tf.where(is_last, ids + self._size, ids)
         if self._bytes is not None:
             replacement = tf.constant(self._replacement_index, tf.int64)

@@ -7,9 +7,16 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfpp.tokenizers.decoding.sequences import is_first, join, positions, row_ids, shifted
+from tfpp.tokenizers.decoding.ragged_rows import (
+    is_first,
+    join,
+    positions,
+    row_ids,
+    shifted,
+    split_at_spaces,
+)
 from tfpp.tokenizers.description.moses import import_sacremoses
-from tfpp.tokenizers.description.re2 import char_class, split_at_spaces
+from tfpp.tokenizers.description.re2 import char_class
 from tfpp.tokenizers.description.unicode import ranges_of
 
 # "&amp;" comes last, so that "&amp;lt;" ends as "&lt;".

@@ -120,7 +120,7 @@ def _byte_fallback(
 def _chain(tokens: list[str], decoder: decoders.ChainDecoder, skipped: Set[int]) -> Spelling:
     def edited(token: str, is_first: bool) -> str:
         for edit in decoder.token_edits:
-            if isinstance(edit, decoders.Replace):
+            if isinstance(edit, decoders.ReplaceEdit):
                 token = token.replace(edit.old, edit.in_first if is_first else edit.new)
             else:
                 token = token[min(edit.leading, len(token) - len(token.lstrip(edit.char))) :]
@@ -141,7 +141,7 @@ def _chain(tokens: list[str], decoder: decoders.ChainDecoder, skipped: Set[int])
 
 
 def _rewrites(edit: decoders.Edit) -> list[tuple[str, str]]:
-    if isinstance(edit, decoders.Replace):
+    if isinstance(edit, decoders.ReplaceEdit):
         return [(re.escape(edit.old), edit.in_first.replace("\\", "\\\\"))]
     return [(f"^{re.escape(edit.char)}{{1,{edit.leading}}}", "")] if edit.leading else []
 

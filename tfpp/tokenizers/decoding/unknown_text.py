@@ -5,7 +5,7 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tfpp.graph.tensors import ragged
-from tfpp.tokenizers.decoding.sequences import is_first, positions, row_ids, shifted
+from tfpp.tokenizers.decoding.ragged_rows import is_first, positions, row_ids, shifted
 from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.engines.base import Tokens
 

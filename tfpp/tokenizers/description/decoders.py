@@ -1,4 +1,4 @@
-"""The ways from ids back to text, as plain data."""
+"""The ways from ids back to text, as plain data. decoding/spelling.py gives each its meaning."""
 
 from __future__ import annotations
 
@@ -13,17 +13,23 @@ class SpaceDecoder:
 
 @dataclass(frozen=True)
 class WordPieceDecoder:
+    """Joins tokens with spaces, except before those that start with `prefix`."""
+
     prefix: str = "##"
-    cleanup: bool = True
+    cleanup: bool = True  # removes the space before punctuation and contractions
 
 
 @dataclass(frozen=True)
 class ByteLevelDecoder:
+    """Turns each of GPT-2's characters back into the byte that it spells."""
+
     end_of_word: str = ""  # CLIP's: becomes a space, and the text is stripped
 
 
 @dataclass(frozen=True)
 class MetaspaceDecoder:
+    """Turns each `marker` back into a space."""
+
     marker: str
     strips_first: bool  # markers in the first token are dropped
 
@@ -38,6 +44,8 @@ class ByteFallbackDecoder:
 
 @dataclass(frozen=True)
 class SentencePieceDecoder:
+    """Decodes as the sentencepiece package does. Most fields are named as in a .model file."""
+
     unk_surface: str
     add_dummy_prefix: bool
     remove_extra_whitespaces: bool
@@ -55,32 +63,37 @@ class SuffixDecoder:
 
 @dataclass(frozen=True)
 class WordEndDecoder:
-    """BioGPT's: `end_of_word` and whitespace end a word; `moses` then detokenizes the words."""
+    """BioGPT's decoder: `end_of_word` and whitespace end a word, and Moses may then join words."""
 
     end_of_word: str
     moses: bool
 
 
-class Replace(NamedTuple):
+class ReplaceEdit(NamedTuple):
+    """Replaces `old` with `new`."""
+
     old: str
     new: str
-    in_first: str  # in place of `new` in the first token, which a joined text also is
+    in_first: str  # replaces `new` in the first token; a joined text counts as a first token
 
 
-class Strip(NamedTuple):
-    """Removes at most so many of one character at each end."""
+class StripEdit(NamedTuple):
+    """Removes up to `leading` copies of `char` from the start, and `trailing` from the end."""
 
     char: str
     leading: int
     trailing: int
 
 
-Edit = Union[Replace, Strip]
+Edit = Union[ReplaceEdit, StripEdit]
 
 
 @dataclass(frozen=True)
 class ChainDecoder:
-    """Any other sequence of Replace, Metaspace, Strip, ByteFallback and Fuse."""
+    """Any other sequence of Hugging Face's Replace, Metaspace, Strip, ByteFallback and Fuse.
+
+    `token_edits` apply to each token, and `text_edits` to the text once the tokens are joined.
+    """
 
     token_edits: tuple[Edit, ...]
     byte_fallback: bool
@@ -89,7 +102,7 @@ class ChainDecoder:
 
 @dataclass(frozen=True)
 class UnknownDecoder:
-    """Lets the tokenizer encode. Decoding is refused."""
+    """A decoder that tfpp lacks. The tokenizer can still encode, and only decoding is refused."""
 
     name: str
 

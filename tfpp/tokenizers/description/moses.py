@@ -1,4 +1,4 @@
-"""BioGPT's word splitting, with sacremoses' character classes and abbreviations."""
+"""Builds BioGPT's Moses step from the character classes and abbreviations of sacremoses."""
 
 from __future__ import annotations
 
@@ -10,24 +10,14 @@ from tfpp.tokenizers.description.unicode import ranges_of
 from tfpp_registry import ConfigError
 
 # What Python's str.split() splits at.
-SPACES: tuple[int, ...] = (
-    9,
-    13,
-    0x1C,
-    0x20,
-    0x85,
-    0x85,
-    0xA0,
-    0xA0,
-    0x1680,
-    0x1680,
-    0x2000,
-    0x200A,
+SPACES = ranges_of(
+    "\t\n\v\f\r\x1c\x1d\x1e\x1f \x85\xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007"
+    "\u2008\u2009\u200a\u2028\u2029\u202f\u205f\u3000"
 )
-SPACES += (0x2028, 0x2029, 0x202F, 0x202F, 0x205F, 0x205F, 0x3000, 0x3000)
 
 
 def import_sacremoses() -> ModuleType:
+    """Returns the optional package, or raises a ConfigError that says how to install it."""
     try:
         import sacremoses
     except ImportError:

@@ -1,4 +1,4 @@
-"""Regular expressions and splitting, on vectors of strings."""
+"""Writes patterns for RE2, the regex engine of TensorFlow's string ops."""
 
 from __future__ import annotations
 
@@ -9,13 +9,18 @@ from tfpp.tokenizers.description.unicode import Ranges
 
 
 def char_class(ranges: Ranges) -> str:
-    """Returns the RE2 pattern of one character out of a set."""
+    """Returns the pattern that matches one character out of a set."""
+    return f"[{class_members(ranges)}]"
+
+
+def class_members(ranges: Ranges) -> str:
+    """Returns what stands between the brackets of `char_class`, to combine with other sets."""
     bounds = zip(ranges[::2], ranges[1::2])
-    return "[" + "".join(rf"\x{{{first:x}}}-\x{{{last:x}}}" for first, last in bounds) + "]"
+    return "".join(rf"\x{{{first:x}}}-\x{{{last:x}}}" for first, last in bounds)
 
 
 def literal(text: str) -> str:
-    """Returns the RE2 pattern for a string."""
+    """Returns the pattern that matches exactly `text`."""
     return "".join(rf"\x{{{ord(char):x}}}" for char in text)
 
 

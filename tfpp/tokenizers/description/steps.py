@@ -1,6 +1,10 @@
 """The steps from text to ids, as plain data: normalizers, then splitters, then a model.
 
-Exported graphs store these under their class and field names, so neither may change.
+Normalizers rewrite the text, splitters cut it into words, and the model turns each word into ids. A
+*piece* is the text of a token as the model matches it. A *marker* is the character that
+SentencePiece writes in place of a space.
+
+Exported graphs store the steps under their class and field names, so neither may change.
 """
 
 from __future__ import annotations
@@ -16,14 +20,23 @@ NO_ID = -1
 
 @dataclass(frozen=True)
 class Automaton:
-    """A compiled pattern, which finds the match that starts at a given place. State 0 is dead."""
+    """A compiled pattern, which finds the match that starts at a given position.
 
-    # Where each run of code points of one class starts, and its class. 0x110000 stands for a byte
-    # that starts no character. One more class, the last, is that of the text's edges.
+    Characters that the pattern does not tell apart form a class. One more class, the last, stands
+    for the edges of the text. State 0 means that no further match is possible.
+
+    Attributes:
+        bounds: The code point at which each run of one class starts. 0x110000 stands for a byte
+            that starts no character.
+        classes: The class of each run.
+        starts: The first state, by the class of the character before the position.
+        transitions: By state and then by class, twice the next state, plus 1 if a match ends before
+            this character.
+    """
+
     bounds: tuple[int, ...]
     classes: tuple[int, ...]
-    starts: tuple[int, ...]  # the first state, by the class of the character before
-    # By state, then class: twice the next state, plus 1 if a match ends before this character.
+    starts: tuple[int, ...]
     transitions: tuple[int, ...]
 
 
@@ -31,15 +44,19 @@ class Automaton:
 class MapChars:
     """Changes each character on its own. The three sets do not overlap."""
 
-    sources: tuple[int, ...] = ()
-    targets: tuple[str, ...] = ()
+    sources: tuple[int, ...] = ()  # code points
+    targets: tuple[str, ...] = ()  # what each of them becomes
     removed: Ranges = ()
     spaced: Ranges = ()  # get a space on either side
 
 
 @dataclass(frozen=True)
 class NormalForm:
-    """Decomposes (Hangul too), sorts marks by class, and composes if there are compositions."""
+    """A Unicode normal form, such as NFC.
+
+    It decomposes each of `sources`, and Hangul too, and sorts the marks by their combining class.
+    Then it composes, if there are any `compositions`.
+    """
 
     sources: tuple[int, ...]
     targets: tuple[str, ...]
@@ -49,6 +66,8 @@ class NormalForm:
 
 @dataclass(frozen=True)
 class ReplaceText:
+    """Replaces each occurrence of `old` with `new`."""
+
     old: str
     new: str
 
@@ -64,12 +83,16 @@ class ReplaceRuns:
 
 @dataclass(frozen=True)
 class ReplaceRegex:
+    """Replaces each match of a pattern with `new`."""
+
     automaton: Automaton
     new: str
 
 
 @dataclass(frozen=True)
 class Strip:
+    """Removes these characters from the start of the text, from its end, or from both."""
+
     chars: Ranges
     left: bool
     right: bool
@@ -84,7 +107,10 @@ class Prepend:
 
 @dataclass(frozen=True)
 class GraphemeCharsmap:
-    """SentencePiece's precompiled map as Hugging Face applies it, by grapheme clusters."""
+    """SentencePiece's precompiled map of characters, as Hugging Face applies it.
+
+    That is one grapheme cluster at a time. The other fields are the classes that define clusters.
+    """
 
     charsmap: bytes
     extenders: Ranges  # including spacing marks
@@ -98,10 +124,10 @@ class GraphemeCharsmap:
 
 @dataclass(frozen=True)
 class SentencePieceNormalizer:
-    """The precompiled map by longest match, and SentencePiece's whitespace options."""
+    """sentencepiece's own normalizer: its map by longest match, and its whitespace options."""
 
     charsmap: bytes
-    protected: tuple[bytes, ...]
+    protected: tuple[bytes, ...]  # user-defined pieces, which the map leaves alone
     add_dummy_prefix: bool
     remove_extra_whitespaces: bool
     escape_whitespaces: bool
@@ -146,9 +172,9 @@ class SplitChars:
 
 @dataclass(frozen=True)
 class SplitPattern:
-    """One of the known split patterns, with its oracle's idea of each character class."""
+    """One of the well-known split patterns, with the reference's own character classes."""
 
-    name: str  # a key of components.PATTERNS
+    name: str  # a key of common_steps.PATTERNS
     letters: Ranges
     numbers: Ranges
     spaces: Ranges
@@ -161,8 +187,8 @@ class SplitRegex:
     """Hugging Face's Split, for any pattern."""
 
     automaton: Automaton
-    behavior: str
-    invert: bool
+    behavior: str  # what becomes of a match, such as "Removed" or "Isolated"
+    invert: bool  # the text between the matches is treated as the matches would be
     on_bytes: bool = False  # the automaton's code points are bytes
 
 
@@ -190,9 +216,9 @@ class SplitBeforeMarker:
     """Cuts before each marker that no piece joins to the byte before it, which changes no id."""
 
     marker: str
-    joining_bytes: bytes
+    joining_bytes: bytes  # some piece has each of these before a marker
     joins_markers: bool  # some piece has two markers in a row
-    # False where the oracle sees a single word, and the cuts serve only the word cache.
+    # Whether the cuts count in word ids. They do not where the reference sees a single word.
     counts_words: bool
 
 
@@ -203,40 +229,56 @@ Splitter = Union[
 
 @dataclass(frozen=True)
 class WordPiece:
-    """Greedy longest match. In every model, `pieces[id]` is empty if text cannot give that id."""
+    """Takes the longest piece that fits, from left to right. If none fits, the word is unknown.
+
+    In this and the other models, `pieces[id]` is empty for an id that no text can give.
+    """
 
     pieces: tuple[bytes, ...]
     unk_id: int  # without one, an unknown word is an error
-    prefix: str
-    max_word_length: int
-    counts_bytes: bool = False
+    prefix: str  # starts each piece but a word's first, as "##" does
+    max_word_length: int  # a longer word is unknown
+    counts_bytes: bool = False  # that length is in bytes rather than characters
 
 
 @dataclass(frozen=True)
 class Bpe:
-    """Byte-pair merges, lowest rank first and leftmost among equals."""
+    """Merges neighbouring pieces, the lowest rank first, and the leftmost among equals.
 
-    # Pieces from `id_count` on can take part in merges, but are unknown if they remain.
+    Attributes:
+        pieces: The text of each piece.
+        id_count: Pieces from this number on take part in merges, but are unknown if they remain.
+        merges: The left, the right and the merged piece of each merge, flat and in order of rank.
+        ranks: In place of `merges`, a rank for each piece, at which any two that spell it merge.
+        byte_level: Whether a word starts as its bytes rather than its characters.
+        end_of_word: A suffix on the last piece of each word, such as "</w>".
+        whole_words: Whether a word that is itself a piece skips merging.
+        merge_in_rounds: Whether every occurrence of the best pair merges before any new pair.
+        frozen: The pieces that are matched whole, and never merge.
+        unk_id: The id for an unknown character. Without one, such characters are dropped.
+        fuse_unk: Whether neighbouring unknown characters give one token.
+        byte_ids: The piece for each of the 256 bytes, if unknown characters fall back to bytes.
+        prefix: What starts each piece but a word's first.
+    """
+
     pieces: tuple[bytes, ...]
     id_count: int
-    # Either left, right, merged, ... in order of rank,
     merges: tuple[int, ...] = ()
-    # or a rank for each piece, at which any two pieces that spell it merge.
     ranks: tuple[int, ...] = ()
-    byte_level: bool = False  # words start as bytes rather than characters
+    byte_level: bool = False
     end_of_word: str = ""
-    whole_words: bool = False  # a word that is a piece skips merging
-    merge_in_rounds: bool = False  # each occurrence of the best pair merges before any new pair
-    frozen: tuple[int, ...] = ()  # pieces matched whole, which never merge
-    unk_id: int = NO_ID  # without one, unknown characters are dropped
+    whole_words: bool = False
+    merge_in_rounds: bool = False
+    frozen: tuple[int, ...] = ()
+    unk_id: int = NO_ID
     fuse_unk: bool = False
-    byte_ids: tuple[int, ...] = ()  # the fallback piece for each of the 256 bytes
-    prefix: str = ""  # starts each piece but a word's first
+    byte_ids: tuple[int, ...] = ()
+    prefix: str = ""
 
 
 @dataclass(frozen=True)
 class Unigram:
-    """The split with the best total score. Adjacent unknown characters fuse."""
+    """Takes the split with the best total score. Neighbouring unknown characters give one token."""
 
     pieces: tuple[bytes, ...]
     scores: tuple[float, ...]
@@ -244,7 +286,7 @@ class Unigram:
     unk_score: float
     # sentencepiece keeps one float32 sum over the text; Hugging Face a float64 one for each word.
     running_float32: bool
-    byte_ids: tuple[int, ...] = ()
+    byte_ids: tuple[int, ...] = ()  # as in Bpe
 
 
 Model = Union[WordPiece, Bpe, Unigram]

@@ -1,4 +1,4 @@
-"""Unicode tables frozen to match the oracles, so that ids never depend on the user's Python.
+"""Unicode tables that match the reference libraries, so that ids never depend on Python's own.
 
 tools/generate_unicode_tables.py writes them.
 """
@@ -32,6 +32,7 @@ def mapping(name: str) -> dict[str, str]:
 
 
 def ranges_of(chars: Iterable[str]) -> Ranges:
+    """Returns a set of characters as `Ranges`."""
     bounds: list[int] = []
     for code in sorted(set(map(ord, chars))):
         if bounds and bounds[-1] == code - 1:
@@ -42,10 +43,12 @@ def ranges_of(chars: Iterable[str]) -> Ranges:
 
 
 def contains(ranges: Ranges, char: str) -> bool:
+    """Returns whether a character is in a set."""
     index = bisect.bisect_left(ranges, ord(char))
     return index % 2 == 1 or ranges[index : index + 1] == (ord(char),)
 
 
 def chars_in(ranges: Ranges) -> list[str]:
+    """Returns every character of a set."""
     bounds = zip(ranges[::2], ranges[1::2])
     return [chr(code) for first, last in bounds for code in range(first, last + 1)]

@@ -13,7 +13,7 @@ from tfpp.tokenizers.description.description import Description
 from tfpp.tokenizers.engines import native
 from tfpp.tokenizers.engines.base import Engine
 from tfpp.tokenizers.engines.portable.engine import PortableEngine
-from tfpp.tokenizers.engines.portable.refusal import OFFSETS, unsupported
+from tfpp.tokenizers.engines.portable.unsupported import OFFSETS, unsupported_error
 from tfpp_registry import ConfigError
 
 _BUILDERS: dict[str, Callable[[Description], Engine]] = {
@@ -37,7 +37,7 @@ def is_native(name: str) -> bool:
 def check_offsets(name: str) -> None:
     """Lets an op that will ask for offsets or word ids fail while it is built."""
     if _resolve(name) == "portable":
-        raise unsupported(OFFSETS)
+        raise unsupported_error(OFFSETS)
 
 
 def engine_for(description: Description, name: str) -> Engine:

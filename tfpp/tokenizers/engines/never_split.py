@@ -19,10 +19,10 @@ from tfpp.tokenizers.engines.choose import engine_for
 from tfpp_registry import ConfigError
 
 
-class WholeWords:
+class NeverSplitEngine:
     def __init__(self, description: Description, engine: str) -> None:
         self._first_id = first_id = len(description.tokens)
-        words = description.whole_words
+        words = description.never_split
         added = (
             AddedToken(word, id_, special=False, single_word=True)
             for id_, word in enumerate(words, first_id)

@@ -121,12 +121,12 @@ def _read_plain(source: TokenizerSource, format: ModuleType) -> Description:
         layout = special_tokens.layout_of(row.single, row.pair, description)
         return replace(description, layout=layout)
     if declared := own.get("tokenizer_class") or own.get("model_type"):
-        doubt = (
+        warning = (
             f"{source.name} declares {declared!r}, for which transformers 4 and 5 have no class "
             f"that reads a {_PLAIN[format]}. tfpp reads the file by its format's usual rules; "
             "compare some ids with those of the model's own code."
         )
-        return replace(description, doubts=(*description.doubts, doubt))
+        return replace(description, warnings=(*description.warnings, warning))
     return description
 
 
@@ -148,7 +148,7 @@ def _check_options(source: TokenizerSource, description: Description, format: Mo
 
 def _check_limits(source: TokenizerSource, description: Description) -> None:
     source.vocabulary.check_size(len(description.tokens))
-    texts = (*(token.text for token in description.added_tokens), *description.whole_words)
+    texts = (*(token.text for token in description.added_tokens), *description.never_split)
     added = map(str.encode, texts)
     longest = max(map(len, (*description.model.pieces, *added)), default=0)
     if longest > MAX_TOKEN_BYTES:

@@ -174,13 +174,13 @@ def _chain(specs: list[Json]) -> decoders.ChainDecoder | None:
             is_fused = True
         elif kind == "ByteFallback" and not (has_bytes or is_fused):
             has_bytes = True
-        elif edit is None or (is_fused and isinstance(edit, decoders.Strip) and edit.trailing):
+        elif edit is None or (is_fused and isinstance(edit, decoders.StripEdit) and edit.trailing):
             return None
         elif is_fused:
             text_edits.append(edit)
         elif not has_bytes:
             token_edits.append(edit)
-        elif isinstance(edit, decoders.Replace) and edit[:2] == (steps.MARKER, " "):
+        elif isinstance(edit, decoders.ReplaceEdit) and edit[:2] == (steps.MARKER, " "):
             # Bytes can spell the marker too, and they are joined only in the text.
             token_edits.append(edit)
             text_edits.append(edit._replace(in_first=edit.new))
@@ -191,9 +191,11 @@ def _chain(specs: list[Json]) -> decoders.ChainDecoder | None:
 
 def _edit(spec: Json) -> decoders.Edit | None:
     if spec["type"] == "Replace" and spec["pattern"].get("String"):
-        return decoders.Replace(spec["pattern"]["String"], spec["content"], spec["content"])
+        return decoders.ReplaceEdit(spec["pattern"]["String"], spec["content"], spec["content"])
     if spec["type"] == "Metaspace":
-        return decoders.Replace(spec["replacement"], " ", " " * (prepend_scheme(spec) == "never"))
+        return decoders.ReplaceEdit(
+            spec["replacement"], " ", " " * (prepend_scheme(spec) == "never")
+        )
     if spec["type"] == "Strip":
-        return decoders.Strip(spec["content"], int(spec["start"]), int(spec["stop"]))
+        return decoders.StripEdit(spec["content"], int(spec["start"]), int(spec["stop"]))
     return None

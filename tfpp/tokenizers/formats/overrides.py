@@ -130,7 +130,7 @@ def _with_wordpiece_options(
         for word in filter(ids.__contains__, options.never_split):
             tokens[word] = AddedToken(word, ids[word], special=False, single_word=True)
         others = tuple(dict.fromkeys(word for word in options.never_split if word not in ids))
-        description = replace(description, added_tokens=tuple(tokens.values()), whole_words=others)
+        description = replace(description, added_tokens=tuple(tokens.values()), never_split=others)
     if options.normalize == "tf_text":
         lower_case = common_steps.lowercase() in description.normalizers
         if options.strip_accents not in (None, lower_case):

@@ -9,7 +9,7 @@ from tfpp.tokenizers.description.description import AddedToken, Description, Inp
 from tfpp.tokenizers.formats.transformers_classes import TokenizerClass
 from tfpp.tokenizers.sources.model_files import ModelFile
 from tfpp.tokenizers.sources.options import ROLES
-from tfpp.tokenizers.sources.settings import Settings, listed_tokens, named_tokens, text_of
+from tfpp.tokenizers.sources.settings import Settings, listed_tokens, named_tokens, token_text
 from tfpp.tokenizers.sources.tokenizer_source import TokenizerSource
 from tfpp_registry import ConfigError
 
@@ -40,7 +40,7 @@ def find_roles(
     if {"mask", "bos", "eos"} <= roles.keys():  # an encoder such as RoBERTa
         roles = {"cls": roles["bos"], "sep": roles["eos"], **roles}
     for role in ROLES:
-        name = text_of(settings.get(f"{role}_token", ""))
+        name = token_text(settings.get(f"{role}_token", ""))
         if name is None:
             roles.pop(role, None)
         elif name and name in ids:
@@ -129,7 +129,7 @@ def special_fields(
     for token in added:
         every_token[token.id] = token.text
     special = {token.text: token.id for token in added if token.special}
-    wanted = {text_of(settings.get(f"{role}_token")) for role in ROLES}
+    wanted = {token_text(settings.get(f"{role}_token")) for role in ROLES}
     ids = {token: id_ for id_, token in enumerate(every_token) if token in wanted}
     return {
         "tokens": tuple(every_token),

@@ -9,8 +9,8 @@ from typing import Any
 from tfpp.tokenizers.description import byte_level, common_steps, steps
 from tfpp.tokenizers.description.description import AddedToken, Description
 from tfpp.tokenizers.formats import (
-    beside_json,
     json_components,
+    json_settings,
     json_splitters,
     json_version_2,
     special_tokens,
@@ -27,7 +27,7 @@ _POWERS_OF_TEN = [float(10**exponent) for exponent in range(23)]
 def read(source: TokenizerSource) -> Description:
     try:
         content = _as_version_1(source.vocabulary.json(parse_float=_parse_float))
-        return _describe(source, beside_json.applied(content, source.settings()))
+        return _describe(source, json_settings.applied(content, source.settings()))
     except UnsupportedError as error:
         raise source.vocabulary.error(f"uses {error}, which tfpp does not support.") from None
 
@@ -90,7 +90,7 @@ def _describe(source: TokenizerSource, content: Json) -> Description:
             )
     _check_style(source, splitters)
 
-    settings = beside_json.stored_settings(content)
+    settings = json_settings.stored_settings(content)
     if model.unk_id != steps.NO_ID:
         settings["unk_token"] = tokens[model.unk_id]
     settings.update(source.settings())

@@ -1,8 +1,11 @@
-"""Gathers the files that a config string reads, so that it can be built again without them.
+"""Records the files that a config string reads, so that it can be built again without them.
+
+A Keras layer or a Beam worker builds its ops far from the user's files. So the first build runs
+inside `recording()`, which gives a bundle, and later ones run inside `reading_from(bundle)`.
 
 A bundle is a zip archive. `names.json` maps each name that an op asked for (a file, a folder or a
-hub model) to a place in the archive. Files keep their own names and their neighbours there, so
-they are read exactly as the originals were.
+hub model) to a path in the archive. Files keep their own names and their neighbours there, so they
+are read exactly as the originals were.
 """
 
 from __future__ import annotations
@@ -16,7 +19,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from typing import Callable
+from typing import Callable, NamedTuple
 
 from tfpp_registry import ConfigError
 
@@ -24,60 +27,82 @@ MAX_BYTES = 2**30
 _INDEX = "names.json"
 
 
-class Disk:
-    """Where files come from. `files.py` asks the current one, and nothing else reads a file."""
+class FileAccess:
+    """The hooks through which model_files.py reaches every file. These ones change nothing."""
 
     def locate(self, name: str, find: Callable[[], str]) -> str:
-        """Returns the path for a name in a config string."""
+        """Returns the local path for a name in a config string. `find` is the usual way."""
         return find()
 
     def read(self, path: str, read: Callable[[str], bytes]) -> bytes:
+        """Returns a file's bytes. `read` is the usual way."""
         return read(path)
 
+    def note_commit(self, revision: str, commit: str) -> None:
+        """Is told which commit a hub model's "owner/name@revision" turned out to be."""
 
-class Recorder(Disk):
-    def __init__(self, disk: Disk) -> None:
-        self._disk = disk
+
+class RecordedFiles(NamedTuple):
+    names: list[str]  # the files, folders and hub models that ops asked for
+    contents: list[bytes]  # of each file that was read
+
+
+class Recorder(FileAccess):
+    """Keeps each name and file that passes through it.
+
+    Attributes:
+        commits: The commit of each hub model, by a key such as "openai-community/gpt2@main".
+    """
+
+    def __init__(self, access: FileAccess) -> None:
+        self._access = access
         self._paths: dict[str, str] = {}
         self._files: dict[str, bytes] = {}
+        self.commits: dict[str, str] = {}
 
     def locate(self, name: str, find: Callable[[], str]) -> str:
-        self._paths[name] = self._disk.locate(name, find)
+        self._paths[name] = self._access.locate(name, find)
         return self._paths[name]
 
     def read(self, path: str, read: Callable[[str], bytes]) -> bytes:
-        data = self._files[_absolute(path)] = self._disk.read(path, read)
-        # An op may read a path that it never located. A path in the hub's cache is not one.
+        data = self._files[_absolute(path)] = self._access.read(path, read)
+        # An op may read a path that it never located, which then counts as a name of its own. That
+        # does not hold for the files that came with another name, such as a hub model's.
         elsewhere = (found for name, found in self._paths.items() if found != name)
-        if not any(_holds(os.path.dirname(_absolute(found)), path) for found in elsewhere):
+        if not any(_is_within(os.path.dirname(_absolute(found)), path) for found in elsewhere):
             self._paths.setdefault(path, path)
         return data
 
-    def seen(self) -> tuple[list[str], list[bytes]]:
-        """The names that were asked for, and the content of the files that were read."""
-        return list(self._paths), list(self._files.values())
+    def note_commit(self, revision: str, commit: str) -> None:
+        self.commits[revision] = commit
+        self._access.note_commit(revision, commit)
+
+    def seen(self) -> RecordedFiles:
+        """Returns what has been recorded, in the order of first use."""
+        return RecordedFiles(list(self._paths), list(self._files.values()))
 
     def contents_outside(self, names: list[str]) -> list[bytes]:
-        """The content of the files that were read, but for those that `names` stand for."""
+        """Returns the content of the files that were read, except those that belong to `names`."""
         roots = [_absolute(self._paths[name]) for name in names]
         files = self._files.items()
-        return [data for path, data in files if not any(_holds(root, path) for root in roots)]
+        return [data for path, data in files if not any(_is_within(root, path) for root in roots)]
 
     def bundle(self) -> bytes:
+        """Returns the recorded files as a zip archive, for `reading_from`."""
         if sum(map(len, self._files.values())) > MAX_BYTES:
             raise ConfigError(f"the config string's files exceed {MAX_BYTES >> 20} MiB in all.")
         folders = sorted(set(map(_absolute, self._paths.values())) - set(self._files))
         numbers: dict[str, int] = {}
 
-        def place(path: str) -> str:
-            """A folder that was named keeps its subfolders. The rest of a path is left out."""
+        def archive_path(path: str) -> str:
+            """A folder that was named keeps its subfolders. All above it becomes a number."""
             path = _absolute(path)
-            root = next((one for one in folders if _holds(one, path)), os.path.dirname(path))
+            root = next((one for one in folders if _is_within(one, path)), os.path.dirname(path))
             inside = os.path.relpath(path, root).replace(os.sep, "/")
             return f"{numbers.setdefault(root, len(numbers))}/{inside}".removesuffix("/.")
 
-        index = {name: place(path) for name, path in self._paths.items()}
-        members = {place(path): data for path, data in self._files.items()}
+        index = {name: archive_path(path) for name, path in self._paths.items()}
+        members = {archive_path(path): data for path, data in self._files.items()}
         stream = io.BytesIO()
         with zipfile.ZipFile(stream, "w") as archive:
             for name, data in {_INDEX: json.dumps(index).encode(), **members}.items():
@@ -86,16 +111,18 @@ class Recorder(Disk):
         return stream.getvalue()
 
 
-class _Unpacked(Disk):
-    """A bundle may come from a stranger, so nothing outside it can be reached."""
+class _BundleAccess(FileAccess):
+    """Reads from an unpacked bundle. It may come from a stranger, so nothing else is reachable."""
 
-    def __init__(self, folder: str, places: dict[str, str]) -> None:
+    def __init__(self, folder: str, archive_paths: dict[str, str]) -> None:
         self._folder = folder
-        self._paths = {name: os.path.join(folder, place) for name, place in places.items()}
+        self._paths = {
+            name: os.path.join(folder, archive_path) for name, archive_path in archive_paths.items()
+        }
 
     def locate(self, name: str, find: Callable[[], str]) -> str:
         path = self._paths.get(name, name)
-        if not _holds(self._folder, path):
+        if not _is_within(self._folder, path):
             raise ConfigError(f"{name} is not among the files saved with this config string.")
         return path
 
@@ -103,17 +130,20 @@ class _Unpacked(Disk):
         return read(self.locate(path, str))
 
 
-_disk: contextvars.ContextVar[Disk] = contextvars.ContextVar("tfpp_disk")
+# This is ambient because files are read inside op factories, users' own among them, which get only
+# the arguments in the config string and call `tfpp.get_tokenizer` as any program would.
+_access: contextvars.ContextVar[FileAccess] = contextvars.ContextVar("tfpp_file_access")
 
 
-def current_disk() -> Disk:
-    return _disk.get(Disk())
+def current_access() -> FileAccess:
+    """Returns the hooks of the innermost `recording` or `reading_from` block, or the plain ones."""
+    return _access.get(FileAccess())
 
 
 @contextlib.contextmanager
 def recording() -> Iterator[Recorder]:
-    """Notes every file that is read within the block."""
-    recorder = Recorder(current_disk())
+    """Records every file that this thread's ops read within the block."""
+    recorder = Recorder(current_access())
     with _using(recorder):
         yield recorder
 
@@ -126,26 +156,26 @@ def reading_from(bundle: bytes) -> Iterator[None]:
             with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
                 if sum(member.file_size for member in archive.infolist()) > 2 * MAX_BYTES:
                     raise ValueError("they are too large")
-                disk = _Unpacked(folder, dict(json.loads(archive.read(_INDEX))))
+                access = _BundleAccess(folder, dict(json.loads(archive.read(_INDEX))))
                 archive.extractall(folder)
         except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
             raise ConfigError(f"the saved files are damaged: {error}") from None
-        with _using(disk):
+        with _using(access):
             yield
 
 
 @contextlib.contextmanager
-def _using(disk: Disk) -> Iterator[None]:
-    token = _disk.set(disk)
+def _using(access: FileAccess) -> Iterator[None]:
+    token = _access.set(access)
     try:
         yield
     finally:
-        _disk.reset(token)
+        _access.reset(token)
 
 
 def _absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-def _holds(folder: str, path: str) -> bool:
+def _is_within(folder: str, path: str) -> bool:
     return os.path.join(_absolute(path), "").startswith(os.path.join(folder, ""))

@@ -1,7 +1,7 @@
-"""Models on the Hugging Face hub, named hf://owner/name[@revision][/path].
+"""Downloads models from the Hugging Face hub, which are named hf://owner/name[@revision][/path].
 
 Which files a model has decides its ids, and a cache may hold only some of them. So files are chosen
-from the repository's listing, which is kept beside the cache.
+from the repository's listing, of which tfpp keeps a copy in the cache.
 
 Every host of a run must get the same files, though their caches differ. So only the hub may say
 which commit a branch or a tag means, unless the user has set HF_HUB_OFFLINE.
@@ -10,7 +10,6 @@ which commit a branch or a tag means, unless the user has set HF_HUB_OFFLINE.
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import functools
 import json
 import os
@@ -21,6 +20,7 @@ import urllib.parse
 from collections.abc import Iterable, Iterator
 from typing import Any, Callable, NamedTuple, Optional
 
+from tfpp.tokenizers.sources.bundles import current_access, recording
 from tfpp_registry import ConfigError
 
 PREFIX = "hf://"
@@ -29,13 +29,12 @@ _COMMIT = re.compile("[0-9a-f]{40}")
 _RETRIED_STATUSES = (429, 500, 502, 503, 504)
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
-# Picks from the paths under a folder, given the name of the file in it that the user named, if any.
-Wanted = Callable[[list[str], Optional[str]], Iterable[str]]
+# Chooses the files to download. It gets the paths under a folder, and the name of the file in that
+# folder that the user named, if any.
+FileChooser = Callable[[list[str], Optional[str]], Iterable[str]]
 
-_recordings: contextvars.ContextVar[tuple[dict[str, str], ...]] = contextvars.ContextVar(
-    "tfpp_hub_commits", default=()
-)
-_asking = threading.Lock()
+# Without this, threads that load one model at once would each ask the hub.
+_listing_lock = threading.Lock()
 
 
 class _Listing(NamedTuple):
@@ -45,83 +44,75 @@ class _Listing(NamedTuple):
 
 @contextlib.contextmanager
 def recording_commits() -> Iterator[dict[str, str]]:
-    """Notes the commit of every hub model that this thread loads within the block.
-
-    Yields:
-        A dict that gains an entry for each repository and revision that is used, such as
-        `{"openai-community/gpt2@main": "607a30d783dfa663caf39e06633721c8d4cfcd7e"}`.
-    """
-    commits: dict[str, str] = {}
-    token = _recordings.set((*_recordings.get(), commits))
-    try:
-        yield commits
-    finally:
-        _recordings.reset(token)
+    with recording() as recorder:
+        yield recorder.commits
 
 
-def download(model: str, wanted: Wanted) -> str:
-    """Returns the local path of a file or a folder, once every wanted file is there."""
-    repo, (commit, paths), path = _locate(model)
+def download(model: str, choose_files: FileChooser) -> str:
+    """Downloads the chosen files of an hf:// name, and returns its local file or folder."""
+    repo, (commit, paths), path = _resolve_name(model)
     folder, name = posixpath.split(path) if path in paths else (path, None)
     start = posixpath.join(folder, "")
     inside = [file[len(start) :] for file in paths if file.startswith(start)]
     if not inside:
         raise ConfigError(f"{model}: {repo} has no file or folder {path!r}.")
-    chosen = [*([name] if name else []), *wanted(inside, name)]
+    chosen = [*([name] if name else []), *choose_files(inside, name)]
     if not chosen:
         raise ConfigError(f"{model} is a folder with no file that tfpp reads; name the file in it.")
     for file in chosen:
         try:
             local = _hub().hf_hub_download(repo, start + file, revision=commit)
         except Exception as error:  # Each version of the client has its own HTTP library.
-            raise _explained(model, repo, error, lacking=file) from error
+            raise _explain_failure(model, repo, error, missing=file) from error
     return os.path.normpath(os.path.join(local[: -len(file)], name or ""))
 
 
-def _locate(model: str) -> tuple[str, _Listing, str]:
+def _resolve_name(model: str) -> tuple[str, _Listing, str]:
     """Returns the repository, the listing of its commit, and the path that `model` names."""
     parts = _NAME.fullmatch(model)
     if parts is None:
         raise ConfigError(f"{model!r} is not of the form hf://owner/name[@revision][/path].")
     repo, path = parts["repo"], [part for part in (parts["path"] or "").split("/") if part]
     start = urllib.parse.unquote(parts["revision"] or "main")
-    # A revision may hold slashes. Git allows no branch that is the start of another.
+    # A revision may hold slashes, so try each place at which it could end and the path begin. At
+    # most one fits, because Git allows no branch that is the start of another.
     cuts = range(len(path) + 1 if parts["revision"] else 1)
-    readings = {"/".join([start, *path[:cut]]): "/".join(path[cut:]) for cut in cuts}
-    lacking = "the list of its files"
-    for revision, rest in readings.items():
+    candidates = {"/".join([start, *path[:cut]]): "/".join(path[cut:]) for cut in cuts}
+    missing = "the list of its files"
+    for revision, rest in candidates.items():
         try:
-            listing = _list(repo, revision)
+            listing = _get_listing(repo, revision)
         except Exception as error:
-            cached = next(filter(None, (_cached(repo, name) for name in readings)), None)
-            raise _explained(model, repo, error, lacking, cached) from error
+            cached = next(
+                filter(None, (_read_cached_listing(repo, name) for name in candidates)), None
+            )
+            raise _explain_failure(model, repo, error, missing, cached) from error
         if listing:
-            for commits in _recordings.get():
-                commits[f"{repo}@{revision}"] = listing.commit
+            current_access().note_commit(f"{repo}@{revision}", listing.commit)
             return repo, listing, rest
     if _hub().constants.HF_HUB_OFFLINE:
-        raise _explained(model, repo, None, lacking)
+        raise _explain_failure(model, repo, None, missing)
     raise ConfigError(
         f"{model}: {repo} has no revision {start!r}. Name a branch, a tag or a commit after the @."
     )
 
 
 def _hub() -> Any:
-    # Slow to import, and only hub models need it.
+    # The client is slow to import, and only hub models need it.
     import huggingface_hub.constants
     import huggingface_hub.utils
 
     return huggingface_hub
 
 
-def _list(repo: str, revision: str) -> _Listing | None:
+def _get_listing(repo: str, revision: str) -> _Listing | None:
     """Returns the listing of a revision, or None if there is no such revision."""
     _hub().utils.validate_repo_id(repo)
     if _hub().constants.HF_HUB_OFFLINE:
-        return _cached(repo, revision)
-    if _COMMIT.fullmatch(revision) and (listing := _cached(repo, revision)):
+        return _read_cached_listing(repo, revision)
+    if _COMMIT.fullmatch(revision) and (listing := _read_cached_listing(repo, revision)):
         return listing
-    with _asking:
+    with _listing_lock:
         return _ask_hub(repo, revision)
 
 
@@ -153,10 +144,13 @@ def _ask_hub(repo: str, revision: str) -> _Listing | None:
     return listing
 
 
-def _cached(repo: str, revision: str) -> _Listing | None:
+def _read_cached_listing(repo: str, revision: str) -> _Listing | None:
     """Returns the listing that the cache holds for a revision, if any."""
-    ours, theirs = _listing_path(repo, revision), os.path.join(_cache_of(repo), "refs", revision)
-    # The hub's client notes a branch's commit too, as in `hf download`. The later note counts.
+    ours, theirs = (
+        _listing_path(repo, revision),
+        os.path.join(_cache_folder(repo), "refs", revision),
+    )
+    # The hub's client records a branch's commit too, as in `hf download`. The newer record wins.
     if os.path.isfile(theirs) and (
         not os.path.exists(ours) or os.path.getmtime(theirs) > os.path.getmtime(ours)
     ):
@@ -164,24 +158,34 @@ def _cached(repo: str, revision: str) -> _Listing | None:
             revision = stream.read().strip()
     with contextlib.suppress(OSError, ValueError), open(_listing_path(repo, revision)) as stream:
         return _Listing(*json.load(stream))
-    with contextlib.suppress(Exception):  # Only recent clients keep listings.
+    with contextlib.suppress(Exception):  # Clients before version 1.23 keep no listings.
         files = _hub().get_cached_repo_tree(repo, revision=revision)
         return _Listing(revision, [file.path for file in files])
     return None
 
 
-def _cache_of(repo: str) -> str:
+def _cache_folder(repo: str) -> str:
     return os.path.join(_hub().constants.HF_HUB_CACHE, "--".join(["models", *repo.split("/")]))
 
 
 def _listing_path(repo: str, revision: str) -> str:
-    return os.path.join(_cache_of(repo), "tfpp", urllib.parse.quote(revision, safe="") + ".json")
+    return os.path.join(
+        _cache_folder(repo), "tfpp", urllib.parse.quote(revision, safe="") + ".json"
+    )
 
 
-def _explained(
-    model: str, repo: str, error: BaseException | None, lacking: str, cached: _Listing | None = None
+def _explain_failure(
+    model: str, repo: str, error: BaseException | None, missing: str, cached: _Listing | None = None
 ) -> ConfigError:
-    """Returns the error for a failed request. `cached` is a listing that may be out of date."""
+    """Returns the error for a failed request.
+
+    Args:
+        model: The name as the user wrote it.
+        repo: Its owner/name.
+        error: What the hub's client raised, if it made a request.
+        missing: What the cache would need for the load to work without the hub.
+        cached: A listing in the cache that may be out of date.
+    """
     errors = _hub().utils
     if isinstance(error, errors.GatedRepoError):
         page = f"{_hub().constants.ENDPOINT}/{repo}"
@@ -210,6 +214,6 @@ def _explained(
             "HF_HUB_OFFLINE=1 takes whatever is cached."
         )
     return ConfigError(
-        f"{model} cannot be loaded: {cause}, and the cache lacks {lacking}. "
+        f"{model} cannot be loaded: {cause}, and the cache lacks {missing}. "
         f"{fix}, or name a folder that holds all of the tokenizer's files."
     )

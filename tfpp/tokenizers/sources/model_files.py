@@ -14,7 +14,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfpp.tokenizers.sources import hub, short_names
-from tfpp.tokenizers.sources.bundles import current_disk
+from tfpp.tokenizers.sources.bundles import current_access
 from tfpp_registry import ConfigError
 
 MAX_FILE_BYTES = 256 * 2**20
@@ -33,7 +33,7 @@ _NOT_A_VOCABULARY = {
 
 @dataclass(frozen=True)
 class ModelFile:
-    """A file's content, decompressed. Two files are equal if they read the same."""
+    """A file's path and its content, decompressed. Pickled tokenizers hold these."""
 
     path: str
     data: bytes
@@ -44,6 +44,7 @@ class ModelFile:
         return os.path.basename(self.path).lower().removesuffix(".gz")
 
     def error(self, cause: str) -> ConfigError:
+        """Returns an error to raise. `cause` completes a sentence that starts with the path."""
         return ConfigError(f"{self.path} {cause}")
 
     def text(self) -> str:
@@ -54,13 +55,14 @@ class ModelFile:
             raise self.error(f"is not UTF-8 text (line {line}). Save it as UTF-8.") from None
 
     def lines(self) -> list[str]:
-        """Splits at line ends only: U+2028 and the like are ordinary vocabulary entries."""
+        """Returns the lines. Only CR and LF end one, since U+2028 and the like can be tokens."""
         text = self.text().replace("\r\n", "\n")
         separator = "\n" if "\n" in text else "\r"
         self.check_size(text.count(separator))
         return text.removesuffix(separator).split(separator)
 
     def json(self, **options: Any) -> dict[str, Any]:
+        """Returns the file's JSON object. The options go to `json.loads`."""
         try:
             content = json.loads(self.text(), **options)
         except (json.JSONDecodeError, RecursionError) as error:
@@ -70,26 +72,31 @@ class ModelFile:
         return content
 
     def check_size(self, token_count: int) -> None:
+        """Refuses a vocabulary that is past the limit, before memory is spent on it."""
         if token_count > MAX_TOKENS:
             raise self.error(f"has {token_count:,} entries; the limit is {MAX_TOKENS:,}.")
 
 
 def read_file(path: str, *, may_be_anything: bool = False) -> ModelFile:
-    """Reads any `tf.io.gfile` path, gzipped or not."""
+    """Reads a file, and decompresses it if it is gzipped.
+
+    Args:
+        path: Any path that `tf.io.gfile` opens. `local_path` gives one for an hf:// name.
+        may_be_anything: Skips the checks for a failed download, which refuse an empty file, a Git
+            LFS pointer and an HTML page.
+    """
     try:
-        data = current_disk().read(path, _read_bytes)
+        data = current_access().read(path, _read_bytes)
         if data.startswith(b"\x1f\x8b") and len(data) <= MAX_FILE_BYTES:
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_FILE_BYTES + 1)
     except tf.errors.NotFoundError:
-        hint = (
-            f" For a hub model, write 'hf://{path}'."
-            if re.fullmatch(r"[\w-]+(/[\w-]+)?", path)
-            else ""
-        )
+        may_be_hub_name = re.fullmatch(r"[\w-]+(/[\w-]+)?", path)
+        hint = f" For a hub model, write 'hf://{path}'." if may_be_hub_name else ""
         raise ConfigError(f"{path} does not exist.{hint}") from None
     except (tf.errors.OpError, OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "message", error)
-        raise ConfigError(f"{path} cannot be read: {cause}{short_names.advice(path)}") from None
+        advice = short_names.advise_local_copy(path)
+        raise ConfigError(f"{path} cannot be read: {cause}{advice}") from None
     file = ModelFile(path, data)
     if len(data) > MAX_FILE_BYTES:
         raise file.error(f"is larger than the limit of {MAX_FILE_BYTES >> 20} MiB, uncompressed.")
@@ -104,19 +111,24 @@ def _read_bytes(path: str) -> bytes:
         return stream.read(min(stream.size(), MAX_FILE_BYTES + 1))
 
 
-def local_path(model: str, wanted: hub.Wanted = lambda *_: ()) -> str:
-    """Downloads a hub model's file, or the `wanted` ones. Other paths stay as they are."""
+def local_path(model: str, choose_files: hub.FileChooser = lambda *_: ()) -> str:
+    """Returns a path that `read_file` can open, for a name in a config string.
+
+    Args:
+        model: A path, which stays as it is unless TFPP_FILES replaces it, or an hf:// name.
+        choose_files: For an hf:// name, chooses what to download besides a file that it names.
+    """
 
     def fetch() -> str:
-        name = short_names.stand_in(model)
+        name = short_names.replace_name(model)
         if name.startswith(hub.PREFIX):
-            return hub.download(name, wanted)
+            return hub.download(name, choose_files)
         return os.path.expanduser(name)
 
-    return current_disk().locate(model, fetch)
+    return current_access().locate(model, fetch)
 
 
 def names_in(folder: str) -> dict[str, str]:
-    """Returns each entry's name by its lower-case form."""
+    """Lists a folder, as a dict from each name in lower case to the name as it is written."""
     names = sorted(name.rstrip("/") for name in tf.io.gfile.listdir(folder or "."))
     return {name.lower(): name for name in names}

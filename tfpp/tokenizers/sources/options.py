@@ -1,4 +1,4 @@
-"""What a user may say about a tokenizer, beside naming its files."""
+"""The options with which a user can change a tokenizer, and the checks of their values."""
 
 from __future__ import annotations
 
@@ -11,17 +11,19 @@ from typing import Any
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
 
+# What a special token can be for. Each role has an option, such as `pad_token`.
 ROLES = ("pad", "unk", "cls", "sep", "bos", "eos", "mask")
-# Those that every tokenizer op takes. All but `pattern` apply to every format.
+# The options that every tokenizer op takes. All but `pattern` apply to every format.
 COMMON = ("pattern", "special_tokens", "add_prefix_space", *(f"{role}_token" for role in ROLES))
 STYLES = ("gpt2", "clip", "biogpt", "cl100k", "o200k")
 
 
 @dataclass(frozen=True)
 class Options:
-    """The options of the tokenizer ops. None leaves the choice to the files.
+    """The options of the tokenizer ops, whose docstrings explain them.
 
-    Released pickles lack the later fields, so each needs a plain default.
+    None, or an empty tuple, leaves the choice to the model's files. Pickled tokenizers hold this
+    class, and those of earlier releases lack the later fields, so each needs a plain default.
     """
 
     lower_case: bool | None = None
@@ -48,19 +50,24 @@ class Options:
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:
+        """Checks a user's keyword arguments, and returns them as options."""
         names = [field.name for field in dataclasses.fields(cls)]
         values = {name: value for name, value in keywords.items() if value is not None}
         for name, value in values.items():
             if name not in names:
                 raise ConfigError(f"there is no option {name!r}.{did_you_mean(name, names)}")
-            values[name] = checked(name, value)
+            values[name] = check_option(name, value)
         return cls(**values)
 
     def given(self) -> list[str]:
+        """Returns the names of the options that are set."""
         return [name for name, value in vars(self).items() if value not in (None, ())]
 
     def updated(self, other: Options) -> Options:
-        """Those that `other` gives win, but its special tokens come after these, whose ids stay."""
+        """Returns these options, overridden by those that are set in `other`.
+
+        Special tokens are appended instead, so that the earlier ones keep their ids.
+        """
         changes = {name: getattr(other, name) for name in other.given()}
         tokens = dict(self.special_tokens)
         for text, id_ in other.special_tokens:
@@ -75,8 +82,8 @@ class Options:
         return values
 
 
-def checked(name: str, value: Any) -> Any:
-    """Returns an option's value in its hashable form."""
+def check_option(name: str, value: Any) -> Any:
+    """Returns an option's value in a hashable form, or raises a ConfigError if it is wrong."""
     if name in ("never_split", "extra_pieces"):
         if isinstance(value, (list, tuple, set)) and all(map(_is_text, value)):
             return tuple(sorted(value) if isinstance(value, set) else value)
@@ -102,7 +109,7 @@ def checked(name: str, value: Any) -> Any:
             return value
         expected = "a regular expression"
     elif name == "merges":
-        return path_of(value)
+        return check_path(value)
     else:
         choices = {"style": STYLES, "normalize": ("bert", "tf_text")}.get(name, (True, False))
         if value in choices:
@@ -111,7 +118,8 @@ def checked(name: str, value: Any) -> Any:
     raise ConfigError(f"{name} must be {expected}, not {value!r:.200}.")
 
 
-def path_of(value: Any) -> str:
+def check_path(value: Any) -> str:
+    """Returns a model's name or path as a string, or raises a ConfigError if it is neither."""
     if not isinstance(value, (str, os.PathLike)) or not os.fspath(value):
         raise ConfigError(f"a model is a file, a folder or 'hf://owner/name', not {value!r:.200}.")
     return os.fspath(value)

@@ -1,4 +1,4 @@
-"""big_vision's short names for models, and the files that a user puts in their place."""
+"""big_vision's short names for models, and the local copies that can replace remote files."""
 
 from __future__ import annotations
 
@@ -20,8 +20,11 @@ GEMMA_MODEL = "gs://big_vision/gemma_tokenizer.model"
 _SHORT_NAMES = {**T5_MODELS, "gemma": GEMMA_MODEL}
 
 
-def stand_in(name: str) -> str:
-    """Returns what TFPP_FILES, such as "c4_en=/data/c4.model,gemma=g.model", gives for `name`."""
+def replace_name(name: str) -> str:
+    """Returns the path that TFPP_FILES gives in place of `name`, or else `name` itself.
+
+    The variable holds pairs such as "c4_en=/data/c4.model,gemma=g.model".
+    """
     replacements = {}
     for entry in filter(str.strip, os.environ.get(VARIABLE, "").split(",")):
         old, _, new = map(str.strip, entry.partition("="))
@@ -34,7 +37,7 @@ def stand_in(name: str) -> str:
     return replacements.get(name, name)
 
 
-def advice(path: str) -> str:
+def advise_local_copy(path: str) -> str:
     """Returns a sentence to add to the error for a remote file that cannot be read."""
     if "://" not in path:
         return ""

@@ -9,7 +9,6 @@ from tfpp.graph.lookup import StringTable
 from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.engines.portable import merging, utf8
 from tfpp.tokenizers.engines.portable.char_table import CharTable, char_numbers
-from tfpp.tokenizers.engines.portable.refusal import unsupported
 from tfpp.tokenizers.engines.portable.stream import (
     as_strings,
     following,
@@ -20,10 +19,11 @@ from tfpp.tokenizers.engines.portable.stream import (
 )
 from tfpp.tokenizers.engines.portable.trie import Trie
 from tfpp.tokenizers.engines.portable.unknowns import Unknowns
+from tfpp.tokenizers.engines.portable.unsupported import unsupported_error
 from tfpp.tokenizers.engines.portable.words import Words, spans
 
 
-class Bpe:
+class BpeEncoder:
     limit = (
         f"a word still has more than {merging.MAX_SYMBOLS:,} symbols after "
         f"{merging.FREE_ROUNDS} rounds of BPE merges"
@@ -33,9 +33,9 @@ class Bpe:
         self._model = model
         self._merge = merging.Merger(model)
         if model.byte_ids and model.end_of_word:
-            raise unsupported("BPE with both byte fallback and an end-of-word suffix")
+            raise unsupported_error("BPE with both byte fallback and an end-of-word suffix")
         if np.isin([model.unk_id, *model.byte_ids], self._merge.parts).any():
-            raise unsupported("BPE merges of the unknown token or of fallback bytes")
+            raise unsupported_error("BPE merges of the unknown token or of fallback bytes")
         self._unknowns = Unknowns(model.unk_id, model.fuse_unk, model.byte_ids, model.pieces)
         ids = {piece: id_ for id_, piece in enumerate(model.pieces) if piece}
         self._symbols = self._symbol_table(ids, b"")

@@ -14,19 +14,19 @@ from tfpp.tokenizers.description.description import AddedToken, Description
 from tfpp.tokenizers.engines.base import Tokens
 from tfpp.tokenizers.engines.portable import utf8
 from tfpp.tokenizers.engines.portable.added_tokens import AddedTokens
-from tfpp.tokenizers.engines.portable.bpe import Bpe
+from tfpp.tokenizers.engines.portable.bpe import BpeEncoder
 from tfpp.tokenizers.engines.portable.normalizers import NORMALIZERS
-from tfpp.tokenizers.engines.portable.refusal import OFFSETS, unsupported
 from tfpp.tokenizers.engines.portable.splitters import SPLITTERS
 from tfpp.tokenizers.engines.portable.stream import BREAK, ROW, Step, places, select, token_marker
 from tfpp.tokenizers.engines.portable.unigram import Unigram
+from tfpp.tokenizers.engines.portable.unsupported import OFFSETS, unsupported_error
 from tfpp.tokenizers.engines.portable.wordpiece import WordPiece
 from tfpp.tokenizers.engines.portable.words import spans
 
 # A model turns a stream of words into one of ids, and tells whether they kept its `limit`.
 _MODELS: dict[type, Callable[[Any], Any]] = {
     steps.WordPiece: WordPiece,
-    steps.Bpe: Bpe,
+    steps.Bpe: BpeEncoder,
     steps.Unigram: Unigram,
 }
 
@@ -48,7 +48,7 @@ class PortableEngine:
         self, texts: tf.Tensor, *, parse_special: bool, limit: int | None, with_offsets: bool
     ) -> Tokens:
         if with_offsets:
-            raise unsupported(OFFSETS)
+            raise unsupported_error(OFFSETS)
         encode = self._encode.get_concrete_function(tf.TensorSpec([None], tf.string), parse_special)
         with tf.device("CPU"):
             ids, row_splits, is_within_limit = encode(tf.reshape(texts, [-1]))
@@ -96,16 +96,16 @@ def _refuse_what_it_lacks(description: Description) -> None:
     for index, step in enumerate((*description.normalizers, *description.splitters)):
         if isinstance(step, (steps.ReplaceRegex, steps.SplitRegex)):
             kind = "Split" if isinstance(step, steps.SplitRegex) else "Replace"
-            raise unsupported(f"this tokenizer's {kind} pattern, which has to be compiled")
+            raise unsupported_error(f"this tokenizer's {kind} pattern, which has to be compiled")
         if isinstance(step, steps.SpellBytes):
-            raise unsupported("ByteLevel before Metaspace or a model other than BPE")
+            raise unsupported_error("ByteLevel before Metaspace or a model other than BPE")
         if index and isinstance(step, steps.Metaspace) and step.prepend == "first":
-            raise unsupported("Metaspace with prepend_scheme='first' after another step")
+            raise unsupported_error("Metaspace with prepend_scheme='first' after another step")
     model = description.model
     if isinstance(model, steps.Bpe) and model.prefix:
-        raise unsupported("BPE with continuing_subword_prefix")
+        raise unsupported_error("BPE with continuing_subword_prefix")
     if not isinstance(model, steps.Bpe) and model.unk_id == steps.NO_ID:
-        raise unsupported("a model without an unknown token")
+        raise unsupported_error("a model without an unknown token")
 
 
 def _run(functions: Sequence[Step], stream: tf.Tensor) -> tf.Tensor:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tfpp.tokenizers.description import steps
-from tfpp.tokenizers.description.re2 import literal
-from tfpp.tokenizers.description.unicode import Ranges
+from tfpp.tokenizers.description.re2 import class_members, literal
 from tfpp.tokenizers.engines.portable import utf8
 from tfpp.tokenizers.engines.portable.stream import as_strings
 from tfpp.tokenizers.engines.portable.words import Words, spans
@@ -40,11 +39,11 @@ class Moses:
 
 
 def _spacing_rules(step: steps.Moses) -> list[tuple[str, str]]:
-    alnum, letter, number = map(_members, (step.alphanumerics, step.letters, step.numbers))
+    alnum, letter, number = map(class_members, (step.alphanumerics, step.letters, step.numbers))
     # RE2 cannot look ahead, so it takes two passes to reach every dash of "a-b-c".
     dash = (f"([{alnum}])-([{alnum}])", r"\1 @-@ \2")
     return [
-        (f"[{_members(step.spaces)}]+", " "),
+        (f"[{class_members(step.spaces)}]+", " "),
         (r"[\x00-\x1f]", ""),
         ("^ +| +$", ""),
         (f"[^{alnum} .'`,-]", r" \0 "),
@@ -63,11 +62,11 @@ def _spacing_rules(step: steps.Moses) -> list[tuple[str, str]]:
 
 
 def _full_stop_rules(step: steps.Moses) -> list[tuple[str, str]]:
-    letter = f"[{_members(step.letters)}]"
+    letter = f"[{class_members(step.letters)}]"
     prefixes = "|".join(map(literal, step.prefixes))
     numeric_prefixes = "|".join(map(literal, step.numeric_prefixes))
     keep = rf"\1{_KEPT_STOP}\2"
-    before_lower = (rf"([^ .])\.(  [{_members(step.lower)}])", keep)
+    before_lower = (rf"([^ .])\.(  [{class_members(step.lower)}])", keep)
     return [
         # Each word gets a space of its own on either side, so that matches need not overlap.
         (" +", "  "),
@@ -81,7 +80,3 @@ def _full_stop_rules(step: steps.Moses) -> list[tuple[str, str]]:
         (_KEPT_STOP, "."),
         (r"\.' *$", " . ' "),
     ]
-
-
-def _members(chars: Ranges) -> str:
-    return "".join(rf"\x{{{a:x}}}-\x{{{b:x}}}" for a, b in zip(chars[::2], chars[1::2]))

@@ -7,7 +7,7 @@ from typing import Any, Callable
 import tensorflow as tf
 
 from tfpp.tokenizers.description import steps
-from tfpp.tokenizers.engines.portable import char_map, charsmaps, moses
+from tfpp.tokenizers.engines.portable import moses, precompiled_map, unicode_normalizers
 from tfpp.tokenizers.engines.portable.char_table import char_set
 from tfpp.tokenizers.engines.portable.stream import Step, code_points, insert, replace, runs, select
 from tfpp.tokenizers.engines.portable.trie import Trie
@@ -51,13 +51,13 @@ def _prepend(step: steps.Prepend) -> Step:
 
 
 NORMALIZERS: dict[type, Callable[[Any], Step]] = {
-    steps.MapChars: char_map.MapChars,
-    steps.NormalForm: char_map.NormalForm,
+    steps.MapChars: unicode_normalizers.MapChars,
+    steps.NormalForm: unicode_normalizers.NormalForm,
     steps.ReplaceText: _replace_text,
     steps.ReplaceRuns: _replace_runs,
     steps.Strip: _strip,
     steps.Prepend: _prepend,
-    steps.GraphemeCharsmap: charsmaps.GraphemeCharsmap,
-    steps.SentencePieceNormalizer: charsmaps.SentencePieceNormalizer,
+    steps.GraphemeCharsmap: precompiled_map.GraphemeCharsmap,
+    steps.SentencePieceNormalizer: precompiled_map.SentencePieceNormalizer,
     steps.Moses: moses.Moses,
 }

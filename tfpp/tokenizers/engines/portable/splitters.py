@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfpp.graph.tensors import constant
 from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.engines.portable.char_table import char_set
-from tfpp.tokenizers.engines.portable.patterns import SplitPattern
+from tfpp.tokenizers.engines.portable.split_patterns import SplitPattern
 from tfpp.tokenizers.engines.portable.stream import (
     BREAK,
     ROW,

@@ -9,8 +9,8 @@ import tensorflow as tf
 from tfpp.graph.tensors import constant
 from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.engines.portable import utf8
-from tfpp.tokenizers.engines.portable.refusal import unsupported
 from tfpp.tokenizers.engines.portable.stream import GONE, places, previous, select, splice
+from tfpp.tokenizers.engines.portable.unsupported import unsupported_error
 
 _NEVER_IN_UTF8 = (0xC0, 0xC1, *range(0xF5, 0x100))
 
@@ -21,7 +21,7 @@ class Unknowns:
     ) -> None:
         for byte, id_ in enumerate(byte_ids):
             if id_ == steps.NO_ID and byte not in _NEVER_IN_UTF8 and bytes([byte]) not in pieces:
-                raise unsupported(f"byte fallback without the piece <0x{byte:02X}>")
+                raise unsupported_error(f"byte fallback without the piece <0x{byte:02X}>")
         self._unk_id, self._fuse = unk_id, fuse
         self._byte_ids = constant(byte_ids, tf.int32) if byte_ids else None
 

@@ -1,4 +1,4 @@
-"""Scans, filters and joins along the rows of a ragged matrix, each in one pass over its values."""
+"""Scans, filters, splits and joins along the rows of a ragged matrix, in few and cheap ops."""
 
 from __future__ import annotations
 
@@ -56,6 +56,15 @@ def join(rows: tf.RaggedTensor, pieces: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.UnsortedSegmentJoin(
         inputs=pieces, segment_ids=row_ids(rows), num_segments=count
     )
+
+
+def split_at_spaces(texts: tf.Tensor) -> tf.RaggedTensor:
+    """Returns the words of each text of a vector. Only U+0020 separates them, and none is empty."""
+    indices, words, _ = tf.raw_ops.StringSplit(input=texts, delimiter=" ", skip_empty=True)
+    rows = tf.range(tf.size(texts, tf.int64) + 1)
+    row_splits = tf.searchsorted(indices[:, 0], rows, out_type=tf.int64)
+    row_splits.set_shape([None if texts.shape[0] is None else texts.shape[0] + 1])
+    return ragged(words, row_splits)
 
 
 def _running_totals(marked: tf.Tensor) -> tf.Tensor:

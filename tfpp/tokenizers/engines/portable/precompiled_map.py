@@ -9,8 +9,7 @@ from tfpp.graph.tensors import constant
 from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.engines.portable import utf8
 from tfpp.tokenizers.engines.portable.char_table import CODE_POINTS, CharTable, mask_of
-from tfpp.tokenizers.engines.portable.patterns import match_ends
-from tfpp.tokenizers.engines.portable.refusal import unsupported
+from tfpp.tokenizers.engines.portable.split_patterns import match_ends
 from tfpp.tokenizers.engines.portable.stream import (
     BREAK,
     Replacements,
@@ -23,6 +22,7 @@ from tfpp.tokenizers.engines.portable.stream import (
     select,
 )
 from tfpp.tokenizers.engines.portable.trie import Matches, Trie, longest, walk, without_overlaps
+from tfpp.tokenizers.engines.portable.unsupported import unsupported_error
 from tfpp_registry import ConfigError
 
 _SPACE = ord(" ")
@@ -79,7 +79,9 @@ class SentencePieceNormalizer:
         texts = self._charsmap.replacements if self._charsmap else []
         protected = [piece.decode() for piece in step.protected]
         if step.remove_extra_whitespaces and any("  " in text for text in texts + protected):
-            raise unsupported("a SentencePiece rule or user-defined piece with two spaces in a row")
+            raise unsupported_error(
+                "a SentencePiece rule or user-defined piece with two spaces in a row"
+            )
         self._replacements = Replacements([text or _REMOVED for text in texts] + protected)
         numbers = {text: number for number, text in enumerate(protected, len(texts))}
         self._protected = Trie(numbers) if numbers else None

@@ -7,7 +7,7 @@ from tfpp_registry import ConfigError
 OFFSETS = "offsets or word ids"
 
 
-def unsupported(what: str) -> ConfigError:
+def unsupported_error(what: str) -> ConfigError:
     return ConfigError(
         f"the portable engine does not support {what}. Use engine='native', which needs tfpp's "
         "C++ kernel."
