@@ -26,7 +26,7 @@ from absl import app, flags
 
 import tfpp
 from benchmarks import inputs
-from benchmarks.inside import drain, examples, idle_iterator
+from benchmarks.contenders_in_tensorflow import drain, examples, idle_iterator
 
 _MORE = flags.DEFINE_list("more_models", [], "Further models for the build times and the scaling.")
 _ALL_TABLES = ("building", "scaling", "memory", "command", "threads")

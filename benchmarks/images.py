@@ -32,7 +32,7 @@ _BATCHES = flags.DEFINE_integer("batches", 16, "How many batches of 64 to cut.",
 _ROUNDS = flags.DEFINE_integer("rounds", 3, "Timed passes over the images.", lower_bound=1)
 
 
-class Row(NamedTuple):
+class ImageRow(NamedTuple):
     # The contender that the floor is a ratio to, and those that are only shown.
     against: str
     floor: float
@@ -40,9 +40,9 @@ class Row(NamedTuple):
 
 
 ROWS = {
-    "siglip": Row("transformers", 2.5, ("torchvision", "Grain", "decoder")),
-    "train": Row("0.2.0", 2, ("torchvision", "Grain", "decoder")),
-    "eval": Row("0.2.0", 1.4, ("decoder",)),
+    "siglip": ImageRow("transformers", 2.5, ("torchvision", "Grain", "decoder")),
+    "train": ImageRow("0.2.0", 2, ("torchvision", "Grain", "decoder")),
+    "eval": ImageRow("0.2.0", 1.4, ("decoder",)),
 }
 _ROWS = flags.DEFINE_list("rows", list(ROWS), "The rows to measure.")
 

@@ -24,7 +24,7 @@ from absl import app, flags, logging
 
 import tfpp
 from benchmarks import inputs
-from benchmarks.inside import drain, examples, idle_iterator
+from benchmarks.contenders_in_tensorflow import drain, examples, idle_iterator
 
 _ROUNDS = flags.DEFINE_integer("rounds", 7, "Timings of each side.", lower_bound=1)
 _SHAPES = [(8, 2048), (64, 8192)]

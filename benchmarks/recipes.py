@@ -23,7 +23,7 @@ from absl import app, flags, logging
 
 import tfpp
 from benchmarks import inputs
-from benchmarks.inside import drain, idle_iterator
+from benchmarks.contenders_in_tensorflow import drain, idle_iterator
 from tfpp.plan.build import build_plan
 from tfpp.tokenizers.engines.choose import engine_for
 

@@ -13,7 +13,7 @@ import zlib
 
 import numpy as np
 
-from benchmarks import outside
+from benchmarks import contenders_in_python
 from benchmarks.contender import Contender
 from benchmarks.rows import Row
 
@@ -30,7 +30,9 @@ class Timer:
         self, name: str, row: Row, folder: str, scratch: str, packages: str | None
     ) -> None:
         # A fork server imports TensorFlow only once, but other packages need a new interpreter.
-        multiprocessing.set_forkserver_preload(["benchmarks.inside", "tensorflow_text"])
+        multiprocessing.set_forkserver_preload(
+            ["benchmarks.contenders_in_tensorflow", "tensorflow_text"]
+        )
         context = multiprocessing.get_context("spawn" if packages else "forkserver")
         self._process = concurrent.futures.ProcessPoolExecutor(1, context)
         self._started = self._process.submit(_start, name, row, folder, scratch, packages)
@@ -55,12 +57,12 @@ def _start(name: str, row: Row, folder: str, scratch: str, packages: str | None)
     tempfile.tempdir = scratch
     if packages:
         sys.path.insert(0, packages)
-    if name in outside.CONTENDERS:
-        _contender = outside.CONTENDERS[name](row, folder)
+    if name in contenders_in_python.CONTENDERS:
+        _contender = contenders_in_python.CONTENDERS[name](row, folder)
     else:
-        from benchmarks import inside
+        from benchmarks import contenders_in_tensorflow
 
-        _contender = inside.CONTENDERS[name](row, folder)
+        _contender = contenders_in_tensorflow.CONTENDERS[name](row, folder)
 
 
 def _first_bytes(texts: list[str], most_bytes: float) -> tuple[list[str], int]:
