@@ -1,6 +1,10 @@
-"""BERT's masked language model. Each example has a `text`.
+"""Trains BERT's masked language model, with one text in each row.
 
-tfpp run --config configs/bert_mlm.py
+Each example needs a `text`. Some tokens of `input_ids` are masked: `mlm_mask` marks them, and
+`mlm_targets` holds the original ids.
+
+Try it with:
+    tfpp run --config configs/bert_mlm.py
 """
 
 from __future__ import annotations

@@ -1,6 +1,9 @@
-"""BioGPT's language model, one text a row. Each example has a `text`. Needs tfpp[biogpt].
+"""Trains BioGPT's language model, with one text in each row.
 
-tfpp run --config configs/biogpt.py
+Each example needs a `text`. BioGPT's tokenizer needs tfpp's `biogpt` extra.
+
+Try it with:
+    tfpp run --config configs/biogpt.py
 """
 
 from __future__ import annotations
@@ -20,7 +23,8 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         batch_size=16,
         seed=0,
     )
-    merges = settings.merges or None  # only for a vocab.json without its merges beside it
+    # Set `merges` only if `model` is a vocab.json that has no merges file in its folder.
+    merges = settings.merges or None
     ops = [
         f"bpe_tokenize({settings.model!r}, {merges!r}, style='biogpt', outkey='targets')",
         "add_eos",

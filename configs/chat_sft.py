@@ -1,10 +1,12 @@
-"""Fine-tuning on chats, packed into full rows, with the loss on the assistant's turns.
+"""Fine-tunes on chats, which are packed into rows, with the loss on the assistant's turns.
 
-Each example has `messages`, a list of {"role": ..., "content": ...}, and perhaps `tools`. For other
-data, name the op that converts it: `convert=from_sharegpt`, `from_alpaca` or `to_messages`. A chat
-whose first answer starts beyond the end of a row is left out.
+Each example needs `messages`, a list of {"role": ..., "content": ...}, and may have `tools`. For
+other data, set `convert` to the op that converts it: `from_sharegpt`, `from_alpaca` or
+`to_messages`. A chat is left out if its first answer starts after `seq_len` tokens. docs/chat.md
+explains each op, and how to add epochs and a held-out slice.
 
-tfpp run --config configs/chat_sft.py
+Try it with:
+    tfpp run --config configs/chat_sft.py
 """
 
 from __future__ import annotations

@@ -1,6 +1,9 @@
-"""The input of CLIP's text tower. Each example has a `text`.
+"""Prepares captions for CLIP's text encoder.
 
-tfpp run --config configs/clip_text.py
+Each example needs a `text`.
+
+Try it with:
+    tfpp run --config configs/clip_text.py
 """
 
 from __future__ import annotations
@@ -20,7 +23,8 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         batch_size=256,
         seed=0,
     )
-    merges = settings.merges or None  # only for a vocab.json without its merges beside it
+    # Set `merges` only if `model` is a vocab.json that has no merges file in its folder.
+    merges = settings.merges or None
     ops = [
         f"encode({settings.model!r}, {settings.seq_len}, merges={merges!r}, parse_special=False)",
         "keep('input_ids', 'attention_mask')",

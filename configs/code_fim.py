@@ -1,9 +1,11 @@
-"""A language model of code that also learns to fill in the middle. Each example has a `text`.
+"""Trains a language model of code that also learns to fill in the middle (FIM).
 
-tfpp run --config configs/code_fim.py
+Each example needs a `text`. The default model has no FIM tokens, so three are appended to its
+vocabulary, and its embedding needs three more rows. For a model that has its own, set
+`add_tokens=False`.
 
-The default model has no FIM tokens, so three are appended to its vocabulary, and its embedding
-needs three more rows. For a model that has its own, pass `add_tokens=False`.
+Try it with:
+    tfpp run --config configs/code_fim.py
 """
 
 from __future__ import annotations

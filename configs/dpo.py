@@ -1,10 +1,12 @@
-"""Direct preference optimization: two answers to one prompt, each with its own loss mask.
+"""Prepares pairs of answers for direct preference optimization (DPO).
 
-Each example has a `prompt`, a `chosen` and a `rejected`, as texts or as messages. The answers may
-also hold the whole chat, as in UltraFeedback. The settings of those names say which fields to read.
-A long prompt loses its start, so that both answers fit.
+Each example needs a `prompt`, a `chosen` answer and a `rejected` one, as texts or as messages. The
+settings of those names choose other fields. The answers may also hold the whole chat, as in
+UltraFeedback. Each answer gets its own inputs, targets and loss mask. A long prompt loses its
+start, so that both answers fit.
 
-tfpp run --config configs/dpo.py
+Try it with:
+    tfpp run --config configs/dpo.py
 """
 
 from __future__ import annotations

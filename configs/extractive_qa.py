@@ -1,9 +1,10 @@
-"""Extractive question answering, with long contexts cut into overlapping windows.
+"""Trains extractive question answering, with long contexts cut into overlapping windows.
 
-Each example has a `question`, a `context`, an `answer_text` and its `answer_start` in characters:
-"" and -1 where there is no answer.
+Each example needs a `question`, a `context`, an `answer_text`, and the `answer_start` in characters
+of the context. For a question without an answer, the last two are "" and -1.
 
-tfpp run --config configs/extractive_qa.py
+Try it with:
+    tfpp run --config configs/extractive_qa.py
 """
 
 from __future__ import annotations

@@ -1,6 +1,9 @@
-"""GPT-2's language model, on documents joined into full rows. Each example has a `text`.
+"""Trains GPT-2's language model on documents that are joined and cut into full rows.
 
-tfpp run --config configs/gpt2_packed.py
+Each example needs a `text`.
+
+Try it with:
+    tfpp run --config configs/gpt2_packed.py
 """
 
 from __future__ import annotations

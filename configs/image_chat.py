@@ -1,10 +1,12 @@
-"""Fine-tuning a vision-language model on chats, packed, with the loss on the assistant's turns.
+"""Fine-tunes a vision-language model on packed chats, with the loss on the assistant's turns.
 
-Each example has `messages`, and `images`: a list with a file for each image in those. The files are
-paths that start from the folder `root`, or with `root=` left empty, their bytes. A row has at most
-`max_patches` of SmolVLM's tiles, Gemma 3's images or Qwen2.5-VL's patches.
+Each example needs `messages`, and a list `images` with one file for each image in the messages. The
+files are paths relative to the folder `root`. If they are bytes instead, leave `root=` empty.
+`max_patches` limits the images in a row. It counts tiles for SmolVLM, whole images for Gemma 3 and
+patches for Qwen2.5-VL.
 
-tfpp stats --config configs/image_chat.py
+Try it with:
+    tfpp stats --config configs/image_chat.py
 """
 
 from __future__ import annotations

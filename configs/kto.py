@@ -1,10 +1,11 @@
-"""Kahneman-Tversky optimization (KTO): single answers, each labelled as good or bad.
+"""Prepares single labelled answers for Kahneman-Tversky optimization (KTO).
 
-Each example has `messages` and a `label` that is true for a good last answer. For data with a
-`prompt` and a `completion` instead, pass `convert=to_messages`. A chat whose last answer starts
-beyond the end of a row is left out.
+Each example needs `messages`, and a `label` that is true if the last answer is good. For data with
+a `prompt` and a `completion` instead, set `convert=to_messages`. A chat is left out if its last
+answer starts after `seq_len` tokens.
 
-tfpp run --config configs/kto.py
+Try it with:
+    tfpp run --config configs/kto.py
 """
 
 from __future__ import annotations

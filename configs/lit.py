@@ -1,9 +1,11 @@
-"""LiT: an image and its caption in BERT's ids. Each example has an encoded `image` and a `text`.
+"""Prepares images and captions for LiT, which tokenizes the captions as BERT does.
 
-`text` may be a list, of which one is taken at random. `res=0` leaves the image out. The pixels are
-big_vision's; configs/siglip.py gives those of a model's own processor.
+Each example needs an image file's bytes as `image`, and a `text`. If that is a list, one entry is
+chosen at random. `res=0` leaves the image out. The pixels are those of big_vision; for those of a
+model's own processor, see configs/siglip.py.
 
-tfpp show --config configs/lit.py
+Try it with:
+    tfpp show --config configs/lit.py
 """
 
 from __future__ import annotations
@@ -20,7 +22,7 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         model="hf://google-bert/bert-base-uncased",
         res=224,
         seq_len=16,
-        text_key="text",  # "captions/text" for COCO
+        text_key="text",  # For COCO, this is "captions/text".
         batch_size=512,
         seed=0,
     )

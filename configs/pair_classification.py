@@ -1,6 +1,9 @@
-"""Sentence-pair classification. Each example has a `premise`, a `hypothesis` and a `label` name.
+"""Trains a classifier of sentence pairs.
 
-tfpp run --config configs/pair_classification.py
+Each example needs a `premise`, a `hypothesis`, and a `label` that is one of the names in `labels`.
+
+Try it with:
+    tfpp run --config configs/pair_classification.py
 """
 
 from __future__ import annotations

@@ -1,10 +1,14 @@
-"""PaliGemma captioning. Each example has an encoded `image` and a `text`, or a list of texts.
+"""Trains PaliGemma to caption images.
 
-The result's `text` is BOS, the prompt, a newline, the caption and EOS. `mask_ar` is 0 where
-attention is bidirectional, and `mask_loss` is 1 on the caption. `model` is any SentencePiece
-.model file that has a BOS, or the tokenizer.json of one. `res=0` leaves the image out.
+Each example needs an image file's bytes as `image`, and a `text` or a list of texts. In the batch,
+`text` holds BOS, the prompt, a newline, the caption and EOS. `mask_ar` is 0 where attention is
+bidirectional, and `mask_loss` is 1 on the caption.
 
-tfpp show --config configs/paligemma.py:model=tokenizer.model
+`model` is any SentencePiece .model file that has a BOS token, or its tokenizer.json. `res=0` leaves
+the image out.
+
+Try it with:
+    tfpp show --config configs/paligemma.py:model=tokenizer.model
 """
 
 from __future__ import annotations
@@ -21,13 +25,13 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         model="hf://google/paligemma-3b-pt-224/tokenizer.model",
         res=224,
         seq_len=32,
-        prompt="caption en",  # may name features, as in "answer en {question}"
+        prompt="caption en",  # It may name features, as in "answer en {question}".
         text_key="text",
         batch_size=256,
         seed=0,
     )
     tokenizer = f"gemma(tokensets=('loc', 'seg'), model={settings.model!r})"
-    # One more, since training shifts the sequence by one to make inputs and targets.
+    # Training shifts the sequence to make inputs and targets, which takes one more token.
     length = settings.seq_len + 1
     image_ops = ["decode", f"resize({settings.res}, antialias=True)", "value_range(-1, 1)"]
     kept = ("image",) if settings.res else ()

@@ -1,9 +1,11 @@
-"""A language model whose mixture moves towards code for the last steps of the run.
+"""Trains a language model on a mixture that shifts from prose to code at `anneal_step`.
 
-Each example has a `text`. `prose` and `code` take a path or a glob. With `held_out`, the config
-gives the last examples of each source instead, which training leaves out, for `tfpp.load_eval`.
+`prose` and `code` each take a path or a glob, and each example needs a `text`. Training leaves out
+the last `held_out_examples` of each source. With the setting `held_out`, the config gives only
+those, for `tfpp.load_eval`.
 
-tfpp stats --config configs/pretrain_anneal.py --steps 100000
+Try it with:
+    tfpp stats --config configs/pretrain_anneal.py --steps 100000
 """
 
 from __future__ import annotations
@@ -37,7 +39,7 @@ def get_config(arg: str | None = None) -> ml_collections.ConfigDict:
         for name, weight in weights.items()
     }
     length = settings.seq_len + 1
-    # In evaluation, windows that share one token make every token a target once.
+    # Evaluation must predict each token once, so it uses windows that overlap by one token.
     rows = (
         f"windows({length}, 1)|pack({length}" if settings.held_out else f"pack({length}, split=True"
     )

@@ -1,8 +1,9 @@
-"""A language model on a weighted mixture of prose and code, joined into full rows.
+"""Trains a language model on a weighted mixture of prose and code, cut into full rows.
 
-Each example has a `text`. `prose` and `code` take a path or a glob.
+`prose` and `code` each take a path or a glob, and each example needs a `text`.
 
-tfpp stats --config configs/pretrain_mixture.py --steps 1000
+Try it with:
+    tfpp stats --config configs/pretrain_mixture.py --steps 1000
 """
 
 from __future__ import annotations

@@ -1,8 +1,9 @@
-"""Queries and their passages, for a dual encoder with the batch's other passages as negatives.
+"""Trains a dual encoder on queries and passages, with the batch's other passages as negatives.
 
-Each example has a `query` and a `passage`.
+Each example needs a `query` and a `passage`.
 
-tfpp run --config configs/retrieval.py
+Try it with:
+    tfpp run --config configs/retrieval.py
 """
 
 from __future__ import annotations

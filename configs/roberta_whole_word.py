@@ -1,6 +1,9 @@
-"""RoBERTa's masked language model, with whole words masked. Each example has a `text`.
+"""Trains RoBERTa's masked language model, masking all tokens of a word together.
 
-tfpp run --config configs/roberta_whole_word.py
+Each example needs a `text`.
+
+Try it with:
+    tfpp run --config configs/roberta_whole_word.py
 """
 
 from __future__ import annotations

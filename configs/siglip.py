@@ -1,9 +1,10 @@
-"""SigLIP: an image and its caption, exactly as the model's own processor gives them.
+"""Prepares images and captions exactly as SigLIP's own processor does.
 
-Each example has a `text`, and an `image` that is a file's bytes. If `image` is a path instead,
-`root` names the folder that it starts from.
+Each example needs a `text`, and an image file's bytes as `image`. If `image` is a path instead, set
+`root` to the folder that it is relative to.
 
-tfpp show --config configs/siglip.py -o grid.png
+Try it with:
+    tfpp show --config configs/siglip.py -o grid.png
 """
 
 from __future__ import annotations

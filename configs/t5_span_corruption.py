@@ -1,6 +1,10 @@
-"""T5's span corruption, on documents joined into full rows. Each example has a `text`.
+"""Trains T5 by span corruption, on documents that are joined and cut into full rows.
 
-tfpp run --config configs/t5_span_corruption.py
+Each example needs a `text`. Corruption shortens a row, so rows are cut to the greatest length whose
+corrupted form still fits in `seq_len`.
+
+Try it with:
+    tfpp run --config configs/t5_span_corruption.py
 """
 
 from __future__ import annotations
@@ -51,7 +55,7 @@ def _lengths(seq_len: int, noise_density: float, mean_span_length: float) -> tup
     def corrupted(length: int) -> tuple[int, int]:
         dropped = min(max(round(length * noise_density), 1), length - 1)
         spans = min(max(round(dropped / mean_span_length), 1), dropped, length - dropped, 100)
-        return length - dropped + spans + 1, dropped + spans + 1  # each with its EOS
+        return length - dropped + spans + 1, dropped + spans + 1  # Each also gets an EOS.
 
     length = 2
     while corrupted(length + 1)[0] <= seq_len:

@@ -1,6 +1,10 @@
-"""Token classification. Each example has a list of `words` and a list of their `tags`.
+"""Trains a tagger, such as one for named entities.
 
-tfpp run --config configs/token_classification.py
+Each example needs a list of `words`, and a list of their `tags`. Only the first token of each word
+gets a label. The other tokens get -100, for the loss to ignore.
+
+Try it with:
+    tfpp run --config configs/token_classification.py
 """
 
 from __future__ import annotations

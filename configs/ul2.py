@@ -1,9 +1,11 @@
-"""UL2's mixture of denoisers (Tay et al. 2022), on documents joined into full rows.
+"""Trains on UL2's mixture of denoisers (Tay et al. 2022), with one chosen at random for each row.
 
-Each example has a `text`. The three mode tokens are appended to the vocabulary; T5's embedding
-has spare rows for them.
+Each example needs a `text`. A mode token at the start of the inputs tells the model which kind of
+denoiser was used. The three mode tokens are appended to the vocabulary, and T5's embedding has
+spare rows for them.
 
-tfpp run --config configs/ul2.py
+Try it with:
+    tfpp run --config configs/ul2.py
 """
 
 from __future__ import annotations
@@ -12,7 +14,8 @@ import ml_collections
 
 import tfpp
 
-# The paper's seven, each with its mode token: regular, extreme and sequential denoising.
+# These are the paper's seven denoisers. [NLU] marks the regular ones, [NLG] the extreme ones and
+# [S2S] the sequential one.
 _DENOISERS = [
     ("[NLU]", "span_corrupt(0.15, 3)"),
     ("[NLU]", "span_corrupt(0.15, 8)"),
