@@ -59,7 +59,7 @@ def test_later_ops_take_its_key_and_no_tokenizer(tiny_vocab):
 @pytest.mark.parametrize(
     ("patterns", "message"),
     [
-        ([("(a", "")], r"'\(a' is not an RE2 pattern: missing \)"),
+        ([("(a", "")], r"'\(a' is not an RE2 pattern.*missing \)"),
         ([("a(?=b)", "")], "no lookaround"),
         ([(r"(a)\1", "")], "no backreferences"),
         ([("(a)(?:b)", r"\2")], "names a group that"),

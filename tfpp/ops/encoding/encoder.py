@@ -1,8 +1,11 @@
-"""What `encode` and `windows` share: their options, and the way from features to token spans."""
+"""What `encode` and `windows` share: the way from text features to a model's input.
+
+Both ops call `Encoder.read_all` to tokenize, choose which span of each text goes into a row, and
+call `Encoder.features` to lay the rows out. They differ only in how they choose the spans.
+"""
 
 from __future__ import annotations
 
-import dataclasses
 import difflib
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -22,7 +25,6 @@ from tfpp.op import (
     Tensor,
     Tokenizes,
     check_choice,
-    check_flags,
     check_int,
     example_rank,
     hidden_key,
@@ -33,63 +35,28 @@ from tfpp.op import (
 )
 from tfpp.op.facts import EncodingFacts, is_hidden
 from tfpp.ops.encoding import edges
-from tfpp.ops.encoding.framing import TEXT_NAMES, Frame, Text
-from tfpp.ops.sequences.sequence import SIDES
-from tfpp.tokenizers.sources.options import Options
+from tfpp.ops.encoding.framing import TEXT_NAMES, InputFrame, TokenSpans
+from tfpp.ops.encoding.options import PADDINGS, EncodeOptions, parse_options
+from tfpp.ops.sequences.lengths import SIDES
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
-from tfpp_registry.errors import did_you_mean
 from tfpp_registry.refusals import refuse
 
-_PADDINGS = {
-    "max_length": "max_length",
-    "longest": "longest",
-    True: "longest",
-    False: None,
-    "do_not_pad": None,
-}
+# What these outputs hold on padding.
 _FILLERS = {"special_tokens_mask": 1, "word_ids": -1, "sequence_ids": -1}
 # transformers saves a huge model_max_length for models without a limit.
 _LONGEST_CONTEXT = 2**24
 
 
-@dataclasses.dataclass(frozen=True)
-class EncodeOptions:
-    """The options of `encode`, which documents them."""
-
-    first: str = "text"
-    second: str | None = None
-    padding: str | bool = "max_length"
-    padding_side: str | None = None
-    truncation_side: str | None = None
-    pad_to_multiple_of: int | None = None
-    pad_token: int | str | None = None
-    add_special_tokens: bool = True
-    is_split_into_words: bool = False
-    parse_special: bool = True
-    return_token_type_ids: bool = True
-    return_attention_mask: bool = True
-    return_special_tokens_mask: bool = False
-    return_offsets_mapping: bool = False
-    return_word_ids: bool = False
-    return_sequence_ids: bool = False
-    prefix: str = ""
-
-    def outputs(self) -> tuple[str, ...]:
-        wanted = {
-            "input_ids": True,
-            "token_type_ids": self.return_token_type_ids,
-            "attention_mask": self.return_attention_mask,
-            "special_tokens_mask": self.return_special_tokens_mask,
-            "offset_mapping": self.return_offsets_mapping,
-            "word_ids": self.return_word_ids,
-            "sequence_ids": self.return_sequence_ids,
-        }
-        return tuple(name for name, is_wanted in wanted.items() if is_wanted)
-
-
 class Encoder:
-    """Made while its op is built, from the op's keywords."""
+    """Tokenizes the texts of an op, and lays their tokens out in rows. Make it in the factory.
+
+    Args:
+        model: The tokenizer, or its name.
+        max_length: The length of a row, or None for the model's own limit.
+        keywords: The fields of `EncodeOptions` and the tokenizer's options.
+        second_optional: Whether an example may lack the second text.
+    """
 
     def __init__(
         self,
@@ -98,32 +65,32 @@ class Encoder:
         keywords: Mapping[str, Any],
         second_optional: bool = False,
     ) -> None:
-        self.options, tokenizer_options = _parse(keywords)
+        self.options, tokenizer_options = parse_options(keywords)
         options = self.options
         self.keys = (options.first, *([] if options.second is None else [options.second]))
-        self.tokenizer = _load(model, options, tokenizer_options)
+        self.tokenizer = _load_tokenizer(model, options, tokenizer_options)
         description = self.tokenizer.description
-        is_text = description.settings.get("split_special_tokens")
-        self._parse_special = options.parse_special if "parse_special" in keywords else not is_text
-        self.truncation_side = self._side("truncation_side", options.truncation_side)
-        self.max_length = self._max_length(max_length)
+        parses_by_default = not description.settings.get("split_special_tokens")
+        self._parse_special = keywords.get("parse_special", parses_by_default)
+        self.truncation_side = self._resolve_side("truncation_side", options.truncation_side)
+        self.max_length = self._resolve_max_length(max_length)
 
-        padding = _PADDINGS[options.padding]
+        padding = PADDINGS[options.padding]
         if padding == "max_length" and self.max_length is None:
             raise ConfigError("the model's files name no length to pad to; pass max_length=.")
-        single, pair = (
-            tuple(s for s in slots if options.add_special_tokens or s.content in TEXT_NAMES)
-            for slots in description.layout
-        )
-        self.frame = Frame(
+        single, pair = description.layout
+        if not options.add_special_tokens:
+            single = tuple(slot for slot in single if slot.content in TEXT_NAMES)
+            pair = tuple(slot for slot in pair if slot.content in TEXT_NAMES)
+        self.frame = InputFrame(
             slots=single if options.second is None else pair,
             outputs=options.outputs(),
             padding=padding,
             width=self.max_length if padding == "max_length" else None,
-            multiple=self._multiple(padding),
-            padding_side=self._side("padding_side", options.padding_side),
-            pad_id=self._pad_id() if padding else 0,
-            lone_slots=single if second_optional else (),
+            multiple=self._resolve_multiple(padding),
+            padding_side=self._resolve_side("padding_side", options.padding_side),
+            pad_id=self._resolve_pad_id() if padding else 0,
+            single_slots=single if second_optional else (),
         )
         # The tokens of text that fit in a row.
         self.room = None if self.max_length is None else self.max_length - self.frame.special_count
@@ -137,11 +104,14 @@ class Encoder:
         self.encoding = EncodingFacts(
             self.keys, options.is_split_into_words, options.prefix, *hidden
         )
+        # The feature that tells later ops where the padding is.
         has_mask = options.return_attention_mask
         self._segments = options.prefix + "attention_mask" if has_mask else hidden_key("segments")
 
-    def read(self, data: Features, key: str, limit: int | None = None) -> tuple[Text, Tensor]:
-        """Tokenizes a feature. Also returns a tensor that has one element for each of its texts."""
+    def _read(
+        self, data: Features, key: str, limit: int | None = None
+    ) -> tuple[TokenSpans, Tensor]:
+        """Tokenizes one feature. `read_all` describes the results."""
         if read(data, key).dtype != tf.string:
             raise ConfigError(
                 f"{key!r} must be text, but its dtype is {read(data, key).dtype.name}. "
@@ -160,42 +130,58 @@ class Encoder:
             with_offsets=options.return_offsets_mapping
             or (options.return_word_ids and not by_words),
         )
-        splits, outer = narrowed(ids.row_splits), text
+        splits, outline = narrowed(ids.row_splits), text
         if by_words:
+            # Each word was tokenized as a text of its own. The words of a list become one span.
             words, restore = as_rows(text)
             counts = rows.lengths(words)
             splits = tf.gather(splits, splits_of(counts))
-            outer = restore(counts)
+            outline = restore(counts)
             if options.return_word_ids:
                 owners, _ = owners_and_places(rows.lengths(ids))
                 word_ids = ids.with_values(tf.gather(count_up(0, counts), owners))
         offsets, word_ids = (None if part is None else part.values for part in (offsets, word_ids))
-        return Text(splits[:-1], splits[1:] - splits[:-1], ids.values, offsets, word_ids), outer
+        return TokenSpans(
+            splits[:-1], splits[1:] - splits[:-1], ids.values, offsets, word_ids
+        ), outline
 
-    def read_all(self, data: Features, limits: list[int | None]) -> tuple[list[Text], Tensor]:
-        """Reads the one text or the pair."""
-        if not self.frame.lone_slots:
-            return self._read_all(data, limits)
+    def read_all(self, data: Features, limits: list[int | None]) -> tuple[list[TokenSpans], Tensor]:
+        """Tokenizes the one text or the pair.
+
+        Args:
+            data: The op's input.
+            limits: For the first and the second text, how many tokens are enough, or None for all.
+
+        Returns:
+            The tokens of each text feature, and a tensor with one element for each text, whose
+            shape `arrange_like` gives to the rows.
+        """
+        if not self.frame.single_slots:
+            return self._read_each(data, limits)
         if self.keys[1] in data:
-            (first, second), outer = self._read_all(data, limits)
+            (first, second), outline = self._read_each(data, limits)
         else:
             check_absent_second(self.keys[1], data.keys() - {self.keys[0]})
-            first, outer = self.read(data, self.keys[0], limits[0])
+            first, outline = self._read(data, self.keys[0], limits[0])
             second = first._replace(lengths=tf.zeros_like(first.lengths))
-        return [first, second._replace(is_given=tf.minimum(second.lengths, 1))], outer
+        return [first, second._replace(is_given=tf.minimum(second.lengths, 1))], outline
 
-    def _read_all(self, data: Features, limits: list[int | None]) -> tuple[list[Text], Tensor]:
-        texts, outers = zip(*(self.read(data, *pair) for pair in zip(self.keys, limits)))
-        if len(texts) == 1:
-            return list(texts), outers[0]
+    def _read_each(
+        self, data: Features, limits: list[int | None]
+    ) -> tuple[list[TokenSpans], Tensor]:
+        first, outline = self._read(data, self.keys[0], limits[0])
+        if len(self.keys) == 1:
+            return [first], outline
+        second, second_outline = self._read(data, self.keys[1], limits[1])
+        texts, outlines = [first, second], [outline, second_outline]
         mismatch = f"{self.keys[0]!r} and {self.keys[1]!r} must hold the same number of texts"
-        if not outers[0].shape.is_compatible_with(outers[1].shape):
+        if not outline.shape.is_compatible_with(second_outline.shape):
             raise ConfigError(
-                f"{mismatch}, but their shapes are {outers[0].shape} and {outers[1].shape}."
+                f"{mismatch}, but their shapes are {outline.shape} and {second_outline.shape}."
             )
-        if all(not is_ragged(outer) and outer.shape.is_fully_defined() for outer in outers):
-            return list(texts), outers[0]
-        same = _have_same_shape(*outers)
+        if all(not is_ragged(each) and each.shape.is_fully_defined() for each in outlines):
+            return texts, outline
+        same = _have_same_shape(*outlines)
         checked = [
             text._replace(
                 starts=require(same, [f"encode: {mismatch}."], text.starts),
@@ -203,10 +189,10 @@ class Encoder:
             )
             for text in texts
         ]
-        return checked, outers[0]
+        return checked, outline
 
-    def features(self, texts: list[Text], wholes: list[Text]) -> dict[str, Tensor]:
-        """Lays out rows, given the span of each text that a row holds, and its whole span."""
+    def features(self, texts: list[TokenSpans], whole_texts: list[TokenSpans]) -> dict[str, Tensor]:
+        """Returns the op's outputs, given the spans that each row holds and the uncut ones."""
         names = dict(zip(self.output_keys, self.frame.outputs))
         if is_needed(self._segments):
             names[self._segments] = "attention_mask"
@@ -214,25 +200,35 @@ class Encoder:
         result = {key: outputs[name] for key, name in names.items()}
         ids, gaps, split_words = outputs["input_ids"], self.encoding.gaps, self.encoding.split_words
         if is_needed(gaps) and {"offset_mapping", "sequence_ids"} <= outputs.keys():
-            result[gaps] = edges.for_each_token(ids, edges.gaps(texts[-1], wholes[-1]))
+            result[gaps] = edges.repeat_for_tokens(
+                ids, edges.encode_gaps(texts[-1], whole_texts[-1])
+            )
         if is_needed(split_words) and "word_ids" in outputs:
-            result[split_words] = edges.for_each_token(ids, edges.split_words(texts, wholes))
+            result[split_words] = edges.repeat_for_tokens(
+                ids, edges.encode_split_words(texts, whole_texts)
+            )
         return result
 
     def declarations(self, room: int | None) -> dict[str, Any]:
-        """What an op that gives `features` declares. It keeps `room` tokens of the texts."""
+        """Returns the arguments of `Map` or `Expand` for an op that writes `features`.
+
+        Args:
+            room: How many tokens of the texts a row keeps, or None if the op cuts nothing.
+        """
         key, frame, prefix = self.output_keys[0], self.frame, self.options.prefix
 
-        def whole(data: Features) -> list[Tensor]:
-            texts, outer = self.read_all(data, [None, None])
-            ends = [text.starts + text.lengths for text in texts]
-            return [shaped(outer, gather_spans(t.ids, t.starts, e)) for t, e in zip(texts, ends)]
+        def all_tokens(data: Features) -> list[Tensor]:
+            texts, outline = self.read_all(data, [None, None])
+            return [
+                arrange_like(
+                    outline, gather_spans(text.ids, text.starts, text.starts + text.lengths)
+                )
+                for text in texts
+            ]
 
-        first, *_, last = (
-            None if isinstance(s.content, str) else s.content for s in frame.slots * 2
-        )
+        ids = [None if isinstance(slot.content, str) else slot.content for slot in frame.slots]
         effects: list[Effect] = [
-            Tokenizes(key, whole, False, room, frame.special_count, first, last)
+            Tokenizes(key, all_tokens, False, room, frame.special_count, ids[0], ids[-1])
         ]
         facts = Facts(self.tokenizer, may_be_padded=bool(frame.padding), encoding=self.encoding)
         if frame.padding:
@@ -250,19 +246,19 @@ class Encoder:
             "batchable": True,
         }
 
-    def _side(self, name: str, side: str | None) -> str:
+    def _resolve_side(self, name: str, side: str | None) -> str:
         side = side or self.tokenizer.description.settings.get(name) or "right"
         check_choice(name, side, SIDES)
         return side
 
-    def _max_length(self, max_length: int | None) -> int | None:
+    def _resolve_max_length(self, max_length: int | None) -> int | None:
         if max_length is not None:
             check_int("max_length", max_length, minimum=1)
             return max_length
         own = self.tokenizer.description.settings.get("model_max_length")
         return own if type(own) is int and 0 < own <= _LONGEST_CONTEXT else None
 
-    def _multiple(self, padding: str | None) -> int:
+    def _resolve_multiple(self, padding: str | None) -> int:
         multiple = self.options.pad_to_multiple_of
         if multiple is None:
             return 1
@@ -273,7 +269,7 @@ class Encoder:
             )
         return multiple
 
-    def _pad_id(self) -> int:
+    def _resolve_pad_id(self) -> int:
         token = self.options.pad_token
         if token is None:
             return self.tokenizer.special_id("pad", "Pass pad_token=, or padding=False.")
@@ -283,31 +279,16 @@ class Encoder:
         return token
 
 
-def shaped(outer: Tensor, rows: Tensor) -> Tensor:
-    """Arranges rows, one for each text, as the texts are."""
-    if outer.shape.rank:
-        return nest_like(outer, rows)
+def arrange_like(outline: Tensor, rows: Tensor) -> Tensor:
+    """Arranges rows, one for each element of `outline`, in its shape."""
+    if outline.shape.rank:
+        return nest_like(outline, rows)
     return rows.values if is_ragged(rows) else tf.squeeze(rows, 0)
 
 
-def _parse(keywords: Mapping[str, Any]) -> tuple[EncodeOptions, dict[str, Any]]:
-    """Divides keywords into encode's own and the tokenizer's."""
-    own = {field.name: field.default for field in dataclasses.fields(EncodeOptions)}
-    others = [field.name for field in dataclasses.fields(Options)]
-    for name in keywords.keys() - {*own, *others}:
-        hint = did_you_mean(name, [*own, *others, "max_length", "truncation"])
-        raise ConfigError(f"there is no option {name!r}.{hint}")
-    options = EncodeOptions(**{name: keywords[name] for name in keywords.keys() & own})
-    check_flags(**{name: getattr(options, name) for name in own if isinstance(own[name], bool)})
-    check_choice("padding", options.padding, tuple(_PADDINGS))
-    names = {"first": options.first, "second": options.second or "", "prefix": options.prefix}
-    for name, value in names.items():
-        if not isinstance(value, str):
-            raise ConfigError(f"{name} must be a string that names a feature, not {value!r}.")
-    return options, {name: keywords[name] for name in keywords.keys() - own}
-
-
-def _load(model: str | Tokenizer, own: EncodeOptions, options: dict[str, Any]) -> Tokenizer:
+def _load_tokenizer(
+    model: str | Tokenizer, own: EncodeOptions, options: dict[str, Any]
+) -> Tokenizer:
     if isinstance(model, Tokenizer) and options:
         raise ConfigError(f"pass {sorted(options)[0]}= to get_tokenizer, which loaded this model.")
     tokenizer = model if isinstance(model, Tokenizer) else load_tokenizer(model, **options)
@@ -321,14 +302,14 @@ def _load(model: str | Tokenizer, own: EncodeOptions, options: dict[str, Any]) -
         and tokenizer.source.options.add_prefix_space is None
     ):
         more["add_prefix_space"] = True
-    # A later op will pad, and asks the tokenizer.
-    if isinstance(own.pad_token, str) and not _PADDINGS[own.padding]:
+    # With padding=False, pad_token is meant for a later op, which will ask the tokenizer for it.
+    if isinstance(own.pad_token, str) and not PADDINGS[own.padding]:
         more["pad_token"] = own.pad_token
     return tokenizer.with_options(**more) if more else tokenizer
 
 
 def _have_same_shape(first: Tensor, second: Tensor) -> tf.Tensor:
-    def outline(tensor: Tensor) -> tf.Tensor:
+    def all_lengths(tensor: Tensor) -> tf.Tensor:
         if not is_ragged(first) and not is_ragged(second):
             return tf.shape(tensor)
         lengths = [tf.shape(tensor.row_lengths() if is_ragged(tensor) else tensor)[:1]]
@@ -338,12 +319,19 @@ def _have_same_shape(first: Tensor, second: Tensor) -> tf.Tensor:
             tensor = tensor.values
         return tf.concat(lengths, 0)
 
-    same = tf.raw_ops.Equal(x=outline(first), y=outline(second), incompatible_shape_error=False)
+    same = tf.raw_ops.Equal(
+        x=all_lengths(first), y=all_lengths(second), incompatible_shape_error=False
+    )
     return tf.reduce_all(same)
 
 
 def check_absent_second(second: str, others: Collection[str]) -> None:
-    """Refuses an optional second text that is absent, unless other examples may well have it."""
+    """Raises if an optional second text is absent because of a mistake in the config.
+
+    Args:
+        second: The key of the second text.
+        others: The example's other keys, among which a similar one suggests a misspelling.
+    """
     names = [name for name in others if isinstance(name, str)]
     if similar := difflib.get_close_matches(second, names, n=1, cutoff=0.8):
         refuse(f"there is no feature {second!r} for second=. Did you mean {similar[0]!r}?")

@@ -1,4 +1,9 @@
-"""Lays texts out as a model's input: special tokens, type ids and padding."""
+"""Lays the tokens of one text or a pair out as a model's input.
+
+A model describes its input as a list of slots, such as [CLS], first text, [SEP], second text,
+[SEP]. Every output (`input_ids`, `attention_mask`, ...) has this same layout, and differs only in
+what it holds in each slot and on the padding.
+"""
 
 from __future__ import annotations
 
@@ -17,73 +22,81 @@ from tfpp.tokenizers.description.description import Slot
 TEXT_NAMES = ("first", "second")
 
 
-class Text(NamedTuple):
-    """The tokens of one text of each row: a span of the vectors that follow."""
+class TokenSpans(NamedTuple):
+    """For each row, the span of `ids` that holds one of its texts."""
 
     starts: tf.Tensor
     lengths: tf.Tensor
     ids: tf.Tensor
+    # These two have an entry for each of `ids`, if they were asked for.
     offsets: tf.Tensor | None
     word_ids: tf.Tensor | None
     # For an optional second text: 1 in the rows that have one, and 0 in the others.
     is_given: tf.Tensor | None = None
 
 
-class _Content(NamedTuple):
+class _OutputValues(NamedTuple):
     """What one output holds on the padding and in each slot."""
 
     padding: int
     slots: list[int]
-    # For each text, the values of its tokens, which then replace that of its slot.
+    # A vector for each text, if every token has its own value. Otherwise all the tokens of a text
+    # get the value of its slot.
     tokens: Sequence[tf.Tensor] = ()
 
 
 @dataclasses.dataclass(frozen=True)
-class Frame:
-    """How rows are laid out, and which features describe them."""
+class InputFrame:
+    """The layout of a model's input rows, and the names of the outputs to make."""
 
     slots: tuple[Slot, ...]
     outputs: tuple[str, ...]
-    padding: str | None  # "max_length" or "longest"
-    width: int | None  # with "max_length"
-    multiple: int  # of the longest row
+    padding: str | None  # "max_length", "longest", or None for ragged rows
+    width: int | None  # The length of a row, with "max_length".
+    multiple: int  # With "longest", the length is rounded up to a multiple of this.
     padding_side: str
     pad_id: int
     # If the second text is optional, the slots of a row without one.
-    lone_slots: tuple[Slot, ...] = ()
+    single_slots: tuple[Slot, ...] = ()
 
     @property
     def special_count(self) -> int:
-        return _special_count(self.slots)
+        return _count_special(self.slots)
 
     @property
-    def most_spared(self) -> int:
-        """How many special tokens fewer a row without a second text has."""
-        return self.special_count - _special_count(self.lone_slots) if self.lone_slots else 0
+    def freed_by_single(self) -> int:
+        """How many more tokens of text fit into a row that lacks its optional second text."""
+        return self.special_count - _count_special(self.single_slots) if self.single_slots else 0
 
-    def spared(self, texts: Sequence[Text]) -> tf.Tensor | int:
-        """Likewise, for each row."""
+    def freed_room(self, texts: Sequence[TokenSpans]) -> tf.Tensor | int:
+        """Returns `freed_by_single` for each row without a second text, and 0 for the others."""
         is_given = texts[-1].is_given
-        return 0 if is_given is None else (1 - is_given) * self.most_spared
+        return 0 if is_given is None else (1 - is_given) * self.freed_by_single
 
-    def features(self, texts: Sequence[Text], names: Sequence[str]) -> dict[str, Tensor]:
+    def features(self, texts: Sequence[TokenSpans], names: Sequence[str]) -> dict[str, Tensor]:
         """Returns the named outputs, with one row for each span of the texts."""
-        return self._laid_out(texts, {name: self._content(name, texts) for name in names})
+        return self._lay_out(texts, {name: self._output_values(name, texts) for name in names})
 
-    def _in_kernel(self, texts: Sequence[Text], contents: dict[str, _Content]) -> dict[str, Tensor]:
+    def _lay_out_in_kernel(
+        self, texts: Sequence[TokenSpans], contents: dict[str, _OutputValues]
+    ) -> dict[str, Tensor]:
         bounds = [
             (tf.cast(text.starts, tf.int64), tf.cast(text.starts + text.lengths, tf.int64))
             for text in texts
         ]
         width = self.width
         if self.padding == "longest":
-            lengths = sum(1 if number < 0 else texts[number].lengths for number in self._numbers)
-            width = -(-tf.nn.relu(tf.reduce_max(lengths)) // self.multiple) * self.multiple
+            lengths = sum(
+                1 if number < 0 else texts[number].lengths for number in self._text_numbers
+            )
+            longest = tf.nn.relu(tf.reduce_max(lengths))
+            width = longest + -longest % self.multiple
 
-        def output(content: _Content) -> Tensor:
-            copied = (kernel.FIRST, kernel.SECOND)
-            repeated = (kernel.VALUE_FOR_FIRST, kernel.VALUE_FOR_SECOND)
-            kinds = dict(zip(TEXT_NAMES, copied if content.tokens else repeated))
+        def output(content: _OutputValues) -> Tensor:
+            if content.tokens:
+                kinds = {"first": kernel.FIRST, "second": kernel.SECOND}
+            else:
+                kinds = {"first": kernel.VALUE_FOR_FIRST, "second": kernel.VALUE_FOR_SECOND}
             parts = [
                 (kinds.get(str(slot.content), kernel.VALUE), value)
                 for slot, value in zip(self._all_slots, content.slots)
@@ -95,67 +108,74 @@ class Frame:
         return {name: output(content) for name, content in contents.items()}
 
     @kernel.twin(
-        _in_kernel, self=lambda self: kernel.is_number(self.pad_id) and not self.lone_slots
+        _lay_out_in_kernel,
+        self=lambda self: kernel.is_number(self.pad_id) and not self.single_slots,
     )
-    def _laid_out(self, texts: Sequence[Text], contents: dict[str, _Content]) -> dict[str, Tensor]:
-        places = self._places(texts)
-        indices = places.values if self.padding is None else self._padded(places)
+    def _lay_out(
+        self, texts: Sequence[TokenSpans], contents: dict[str, _OutputValues]
+    ) -> dict[str, Tensor]:
+        """Works out the layout once, as indices, and gathers each output from its own pool."""
+        places = self._pool_indices(texts)
+        indices = places.values if self.padding is None else self._pad_indices(places)
 
-        def output(name: str, content: _Content) -> tf.Tensor:
+        def output(name: str, content: _OutputValues) -> tf.Tensor:
             if name == "attention_mask":
                 return tf.minimum(indices, 1)
             if name == "token_type_ids" and not any(content.slots):
                 return tf.zeros_like(indices)
-            # A pool of one entry for the padding, one for each slot, and the tokens of each.
-            first = tf.constant([content.padding, *content.slots])
-            if name == "offset_mapping":
-                first = tf.stack([first, first], 1)
-            rest = [
-                content.tokens[number]
-                if content.tokens
-                else tf.fill(tf.shape(texts[number].ids), value)
-                for number, value in zip(self._numbers, content.slots)
-                if number >= 0
-            ]
-            return tf.gather(tf.concat([first, *rest], 0), indices)
+            constants = tf.constant([content.padding, *content.slots])
+            pool = [tf.stack([constants, constants], 1) if name == "offset_mapping" else constants]
+            for number, value in zip(self._text_numbers, content.slots):
+                if number >= 0 and content.tokens:
+                    pool.append(content.tokens[number])
+                elif number >= 0:
+                    pool.append(tf.fill(tf.shape(texts[number].ids), value))
+            return tf.gather(tf.concat(pool, 0), indices)
 
         outputs = {name: output(name, content) for name, content in contents.items()}
-        return outputs if self.padding else {n: places.with_values(x) for n, x in outputs.items()}
+        if self.padding:
+            return outputs
+        return {name: places.with_values(values) for name, values in outputs.items()}
 
     @property
     def _all_slots(self) -> tuple[Slot, ...]:
-        return self.lone_slots + self.slots
+        return self.single_slots + self.slots
 
     @property
-    def _numbers(self) -> list[int]:
+    def _text_numbers(self) -> list[int]:
         """Which text each slot holds, or -1 for a special token."""
         return [
-            TEXT_NAMES.index(s.content) if s.content in TEXT_NAMES else -1 for s in self._all_slots
+            TEXT_NAMES.index(slot.content) if slot.content in TEXT_NAMES else -1
+            for slot in self._all_slots
         ]
 
-    def _content(self, name: str, texts: Sequence[Text]) -> _Content:
-        numbers = self._numbers
+    def _output_values(self, name: str, texts: Sequence[TokenSpans]) -> _OutputValues:
+        numbers = self._text_numbers
         ids = [0 if isinstance(slot.content, str) else slot.content for slot in self._all_slots]
         return {
-            "input_ids": _Content(self.pad_id, ids, [text.ids for text in texts]),
-            "token_type_ids": _Content(0, [slot.type_id for slot in self._all_slots]),
-            "attention_mask": _Content(0, [1] * len(ids)),
-            "special_tokens_mask": _Content(1, [int(number < 0) for number in numbers]),
-            "sequence_ids": _Content(-1, numbers),
-            "offset_mapping": _Content(0, [0] * len(ids), [text.offsets for text in texts]),
-            "word_ids": _Content(-1, [-1] * len(ids), [text.word_ids for text in texts]),
+            "input_ids": _OutputValues(self.pad_id, ids, [text.ids for text in texts]),
+            "token_type_ids": _OutputValues(0, [slot.type_id for slot in self._all_slots]),
+            "attention_mask": _OutputValues(0, [1] * len(ids)),
+            "special_tokens_mask": _OutputValues(1, [int(number < 0) for number in numbers]),
+            "sequence_ids": _OutputValues(-1, numbers),
+            "offset_mapping": _OutputValues(0, [0] * len(ids), [text.offsets for text in texts]),
+            "word_ids": _OutputValues(-1, [-1] * len(ids), [text.word_ids for text in texts]),
         }[name]
 
-    def _places(self, texts: Sequence[Text]) -> tf.RaggedTensor:
+    def _pool_indices(self, texts: Sequence[TokenSpans]) -> tf.RaggedTensor:
+        """Returns, for each token of each row, its index in an output's pool of values.
+
+        A pool has one entry for the padding, one for each slot, and then the tokens of each text.
+        """
         base, ones = 1 + len(self._all_slots), tf.ones_like(texts[0].lengths)
         starts, lengths = [], []
-        for place, number in enumerate(self._numbers, start=1):
+        for place, number in enumerate(self._text_numbers, start=1):
             starts.append(ones * place if number < 0 else texts[number].starts + base)
             lengths.append(ones if number < 0 else texts[number].lengths)
             base += 0 if number < 0 else tf.size(texts[number].ids)
         if (is_pair := texts[-1].is_given) is not None:
             # Each row has both sets of slots, and the one that it does not use is empty.
-            uses = [1 - is_pair] * len(self.lone_slots) + [is_pair] * len(self.slots)
+            uses = [1 - is_pair] * len(self.single_slots) + [is_pair] * len(self.slots)
             lengths = [length * use for length, use in zip(lengths, uses)]
         flat_starts = tf.reshape(tf.stack(starts, 1), [-1])
         flat_lengths = tf.reshape(tf.stack(lengths, 1), [-1])
@@ -166,16 +186,16 @@ class Frame:
         row_splits.set_shape([None if ones.shape[0] is None else ones.shape[0] + 1])
         return ragged(places, row_splits)
 
-    def _padded(self, places: tf.RaggedTensor) -> tf.Tensor:
+    def _pad_indices(self, places: tf.RaggedTensor) -> tf.Tensor:
         padded = rows.pad(places, self.width, 0, self.padding_side)
         if self.width is not None or self.multiple == 1:
             return padded
         more = -tf.shape(padded)[1] % self.multiple
         return tf.pad(padded, [[0, 0], [0, more] if self.padding_side == "right" else [more, 0]])
 
-    def refuse_longer(self, texts: Sequence[Text]) -> list[Text]:
+    def refuse_longer(self, texts: Sequence[TokenSpans]) -> list[TokenSpans]:
         """Checks that the rows fit `width`, since padding would silently cut them."""
-        longest = tf.reduce_max(sum(text.lengths for text in texts) - self.spared(texts))
+        longest = tf.reduce_max(sum(text.lengths for text in texts) - self.freed_room(texts))
         longest += self.special_count
         message = [
             "encode: an example has ",
@@ -186,5 +206,5 @@ class Frame:
         return [texts[0]._replace(lengths=lengths), *texts[1:]]
 
 
-def _special_count(slots: tuple[Slot, ...]) -> int:
+def _count_special(slots: tuple[Slot, ...]) -> int:
     return sum(slot.content not in TEXT_NAMES for slot in slots)

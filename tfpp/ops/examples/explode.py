@@ -1,8 +1,9 @@
-"""Makes a row of each entry of a list."""
+"""The op that makes a row of each entry of a list."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -14,27 +15,41 @@ from tfpp_registry.errors import missing_key
 
 @register("explode")
 def explode(key: str | Sequence[str], *, index_key: str | None = None) -> Expand:
-    """Makes a row of each entry of a list, with the example's other features. Needs `apply`.
+    """Makes a separate row of each entry of a list, for example to score each choice of a question.
 
-    `explode("choices", index_key="choice")` turns choices = ["a", "b"] into one row with
-    choices = "a" and choice = 0, and one with choices = "b" and choice = 1. An empty list gives no
-    row. Several keys, or the lists of a nested dict, are divided together and must be equally long.
+    Every row also gets the example's other features. An empty list gives no row.
+
+    It changes the number of examples, so it runs under `tfpp.iterate`, `tfpp.load` and
+    `tfpp.apply`, but not in the function that `tfpp.get_preprocess_fn` returns.
+
+    Example:
+
+        explode("choices", index_key="choice")
+        in:  {"id": 7, "choices": ["tea", "milk"]}
+        out: {"id": 7, "choices": "tea", "choice": 0}
+        out: {"id": 7, "choices": "milk", "choice": 1}
+
+    Args:
+        key: The feature with the list. Several keys, or the lists of a nested dict, are divided
+            together and must be equally long.
+        index_key: If given, each entry's index in its list is written under this name.
     """
     keys = check_keys(key)
     index_keys = check_keys([index_key]) if index_key is not None else []
 
     def divide(data: Features) -> Features:
-        for name in (name for name in keys if name not in data):
-            raise missing_key(name, data)
-        lists = {
-            name: tf.nest.map_structure(
-                lambda part, name=name: read_items({name: part}, name), data[name]
-            )
-            for name in keys
-        }
-        first = tf.nest.flatten(lists)[0]
-        lists.update(dict.fromkeys(index_keys, Items(count_up(0, first.counts), first.splits)))
+        lists = {name: _read_lists(data, name) for name in keys}
+        if index_key is not None:
+            first = tf.nest.flatten(lists)[0]
+            lists[index_key] = Items(count_up(0, first.counts), first.splits)
         return tf.nest.map_structure(lambda items: as_lists(items.values, items.splits), lists)
 
     facts = {name: vocabulary_of(name) for name in keys}
     return Expand(divide, keys, [*keys, *index_keys], facts, batchable=True)
+
+
+def _read_lists(data: Features, key: str) -> Any:
+    """Returns the Items of a feature, or a nest of them if the feature is nested."""
+    if key not in data:
+        raise missing_key(key, data)
+    return tf.nest.map_structure(lambda part: read_items({key: part}, key), data[key])

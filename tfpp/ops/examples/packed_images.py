@@ -1,6 +1,8 @@
-"""How the image files of chats ride through `pack`, still encoded.
+"""Carries the image files of chats through `pack`, still encoded.
 
-In the stream of tokens, each file lies at its image's first token, and every other place is empty.
+`pack` moves only sequences that have an item for each token. So the list of files becomes such a
+sequence: each file lies at its image's first token, and every other place holds "". Once the rows
+are known, each row's files are collected into a list again.
 """
 
 from __future__ import annotations
@@ -18,24 +20,32 @@ from tfpp.op import Facts, Features, check_int, facts_of, is_needed, read_sequen
 from tfpp.op.facts import ChatImages
 from tfpp.op.image_cuts import movable_images
 from tfpp.ops.examples.first_fit import stable_order
-from tfpp.ops.examples.segments import row_count
+from tfpp.ops.examples.segments import count_rows
 from tfpp_registry import ConfigError
 
 
 @dataclasses.dataclass(frozen=True)
 class PackedImages:
+    """The images of the chats that one `pack` takes, and its limits on them."""
+
     images: ChatImages
     # By "images" or "patches": how many a row may hold.
     budgets: Mapping[str, int]
 
     @classmethod
-    def of(
-        cls, keys: list[str], is_one_group: bool, split: bool, **limits: int | None
+    def for_keys(
+        cls,
+        keys: list[str],
+        is_one_group: bool,
+        split: bool,
+        max_images: int | None,
+        max_patches: int | None,
     ) -> PackedImages | None:
-        """Returns None if the tokens of `keys` stand for no images."""
-        budgets = {name[len("max_") :]: most for name, most in limits.items() if most is not None}
-        for what, most in budgets.items():
-            check_int(f"max_{what}", most, minimum=1)
+        """Checks `pack`'s arguments. Returns None if the tokens of `keys` have no images."""
+        limits = {"images": max_images, "patches": max_patches}
+        budgets = {unit: most for unit, most in limits.items() if most is not None}
+        for unit, most in budgets.items():
+            check_int(f"max_{unit}", most, minimum=1)
         facts = next((facts for facts in map(facts_of, keys) if facts.images), None)
         if facts is None:
             if budgets:
@@ -59,7 +69,7 @@ class PackedImages:
         return self.images.marks, self.images.files
 
     def facts(self, length: int) -> Facts:
-        """What is known of a row's files. Where no budget is given, the length sets a bound."""
+        """Returns the facts of a row's files. Without a budget, the row's length limits them."""
         images, budgets = self.images, self.budgets
         patches = max(1, round(length * images.patches_per_token))
         patches = budgets.get("patches", patches)
@@ -67,7 +77,7 @@ class PackedImages:
         return Facts(images=images.replace(max_images=count, max_patches=patches))
 
     def sequences(self, batch: Features) -> dict[str, tf.RaggedTensor]:
-        """Returns the marks, and the files at their places among the tokens."""
+        """Returns the marks of the images' tokens, and the files at their places among them."""
         marks, key = read_sequences(batch, self.images.marks), self.images.files
         if not is_needed(key):
             return {self.images.marks: marks}
@@ -79,27 +89,25 @@ class PackedImages:
         placed = tf.gather(tf.concat([[""], files.values], 0), numbers)
         return {self.images.marks: marks, key: marks.with_values(placed)}
 
-    def needs(
+    def budget_use(
         self, values: Mapping[str, Any], starts: tf.Tensor, sizes: tf.Tensor
     ) -> list[tf.Tensor]:
         """For each budget, returns how much of it each example of a stream takes."""
         marks, result = values[self.images.marks], []
-        for what, most in self.budgets.items():
-            amounts = tf.nn.relu(marks) if what == "patches" else tf.cast(marks > 0, tf.int32)
+        for unit, most in self.budgets.items():
+            amounts = tf.nn.relu(marks) if unit == "patches" else tf.cast(marks > 0, tf.int32)
             before = tf.concat([[0], tf.cumsum(amounts)], 0)
             taken = tf.gather(before, starts + sizes) - tf.gather(before, starts)
             message = [
-                *(
-                    "pack: a chat has ",
-                    tf.reduce_max(taken),
-                    f" {what}, but max_{what} is {most}. ",
-                ),
+                "pack: a chat has ",
+                tf.reduce_max(taken),
+                f" {unit}, but max_{unit} is {most}. ",
                 "Raise it, or truncate the chats further.",
             ]
             result.append(require(tf.reduce_all(taken <= most), message, taken))
         return result
 
-    def in_rows(
+    def files_by_row(
         self, values: Features, starts: tf.Tensor, sizes: tf.Tensor, rows: tf.Tensor
     ) -> Features:
         """Lists each row's files in the order of their tokens, given each example's row."""
@@ -109,7 +117,7 @@ class PackedImages:
         places = nonzero(values[self.images.marks][:end] > 0)
         owners = tf.gather(rows, tf.searchsorted(starts, places, "right") - 1)
         order = stable_order(owners)
-        bounds = tf.range(row_count(rows) + 1)
+        bounds = tf.range(count_rows(rows) + 1)
         splits = tf.searchsorted(tf.gather(owners, order), bounds, out_type=tf.int64)
         files = tf.gather(values[self.images.files], tf.gather(places, order))
         return {self.images.files: ragged(files, splits)}

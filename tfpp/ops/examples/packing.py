@@ -1,22 +1,16 @@
-"""Packs several examples into each row."""
+"""The op that packs several examples into each row: its arguments and what it declares."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import tensorflow as tf
-
-from tfpp.graph.batches import map_batches
-from tfpp.graph.tensors import is_ragged
 from tfpp.op import (
     Describes,
     Divides,
     Effect,
     Facts,
-    Features,
     Filler,
     Pads,
     Stage,
@@ -26,26 +20,12 @@ from tfpp.op import (
     check_keys,
     default_key,
     facts_of,
-    is_needed,
-    read,
-    read_sequences,
     register,
 )
 from tfpp.op.facts import OTHERS
 from tfpp.op.kinds import Cutting
 from tfpp.ops.examples.packed_images import PackedImages
-from tfpp.ops.examples.packed_rows import (
-    Group,
-    Packing,
-    Tokens,
-    cut_rows,
-    finish_cut_rows,
-    fit_rows,
-    fitted_members,
-    join,
-    nothing,
-    whole_examples,
-)
+from tfpp.ops.examples.packer import KeyGroup, Packer
 from tfpp_registry import ConfigError
 
 _SPLIT_CHUNK_TOKENS = 2**17
@@ -67,45 +47,52 @@ def pack(
     max_patches: int | None = None,
     key: str | None = None,
 ) -> Stage:
-    """Packs examples into rows of `length`, and adds `segment_ids` and `positions`. Needs `apply`.
+    """Packs several examples into each row, so that little of a batch is padding.
 
-    `pack(6)` turns [5, 6, 7] and [8, 9] into the row [5, 6, 7, 8, 9, 0], with the segment ids
-    [1, 1, 1, 2, 2, 0] and the positions [0, 1, 2, 0, 1, 0]. Whole examples are placed by first fit,
-    longest first, within a buffer of `buffer_rows` rows' worth of tokens. With `split` they are
-    joined in order and cut, and only the last row has padding; without it, an example longer than
-    a row is an error. No token is lost or repeated, and the rows do not depend on `batch_size`.
+    It also writes `segment_ids`, which number a row's examples from 1 and are 0 on padding, and
+    `positions`, which start from 0 in each example. The model must keep its attention within a
+    segment. No token is lost or repeated, and the rows do not depend on the batch size.
 
-    Every other numeric sequence, such as a loss mask, is packed along with the tokens and must be
-    as long as they are; `keys` names the features to pack instead. The rest are dropped.
-    `pack({'inputs': 512, 'targets': 128})` gives each key its own length, and adds
-    `inputs_segment_ids`, `inputs_positions` and so on.
+    Every other sequence of numbers, such as a loss mask, is packed along with the tokens and must
+    be as long as they are. All other features are dropped. Do not pad before packing. After
+    `chat(images=...)`, each row also lists the image files of its chats, in order.
 
-    Rows are filled with the key's filler, the model's pad id, or else 0. `pad_value` overrides that
-    for the tokens, or as a dict for any key.
+    It changes the number of examples, so it runs under `tfpp.iterate`, `tfpp.load` and
+    `tfpp.apply`, but not in the function that `tfpp.get_preprocess_fn` returns.
 
-    `max_segments` limits the examples in a row. `per_segment` names features with one value for
-    each example, such as an id or a weight; each becomes a list with an entry for each segment,
-    which `max_segments` pads to that length. An example with no tokens gets no segment.
+    Example:
 
-    After `chat(images=...)`, each row lists the image files of its chats, in order. `max_images`
-    limits those, and `max_patches` the entries of `pixel_values` that they will take.
+        pack(6)
+        in:  {"labels": [5, 6, 7]}
+        in:  {"labels": [8, 9]}
+        out: {"labels": [5, 6, 7, 8, 9, 0],
+              "segment_ids": [1, 1, 1, 2, 2, 0],
+              "positions": [0, 1, 2, 0, 1, 0]}
+
+    Args:
+        length: The length of a row. A dict such as `{"inputs": 512, "targets": 128}` gives each
+            key its own length, and its own `inputs_segment_ids`, `inputs_positions` and so on.
+        split: Joins the examples in order and cuts them wherever a row ends, as is usual in
+            pretraining. Only the last row then has padding. By default each example stays whole,
+            and one that is longer than a row is an error.
+        keys: The features to pack, instead of every sequence of numbers.
+        pad_value: What to pad the tokens with, or a dict with a value for any key. By default a
+            feature gets the filler that `align` gave it, or the model's pad token, or 0.
+        buffer_rows: How many rows' worth of whole examples are placed together, longest first and
+            each in the first row with room. The default is from 64 to 2,048, by the length.
+        max_segments: The most examples in a row.
+        per_segment: Features with one value for each example, such as an id or a weight. Each
+            becomes a list with an entry for each segment, padded to `max_segments` if that is
+            given. An example with no tokens gets no segment.
+        max_images, max_patches: For chats with images, the most images in a row, and the most
+            entries of `pixel_values` that they may take.
     """
     check_flags(split=split)
-    groups = _groups(length, split, keys, key)
+    groups = _parse_groups(length, split, keys, key)
     longest = max(group.length for group in groups)
-    least_rows = buffer_rows or _LEAST_BUFFER_ROWS
-    if buffer_rows is None:
-        # A larger buffer shares the cost of each distinct length among more examples.
-        buffer_rows = max(_LEAST_BUFFER_ROWS, min(2048, 2**22 // longest))
-    check_int("buffer_rows", buffer_rows, minimum=1)
-    chunk_rows = max(1, _SPLIT_CHUNK_TOKENS // longest) if split else buffer_rows
-    if chunk_rows * longest > _MAX_BUFFER_TOKENS:
-        raise ConfigError(
-            f"{chunk_rows:,} rows of {longest:,} tokens are more than the limit of "
-            f"{_MAX_BUFFER_TOKENS:,} tokens in the buffer; lower the length or buffer_rows."
-        )
+    chunk_tokens = _chunk_rows(longest, split, buffer_rows) * longest
     if not isinstance(pad_value, Mapping):
-        pad_value = {} if pad_value is None else {group.keys[0]: pad_value for group in groups}
+        pad_value = {} if pad_value is None else {group.named[0]: pad_value for group in groups}
     if max_segments is not None:
         check_int("max_segments", max_segments, minimum=1)
         if split:
@@ -113,107 +100,69 @@ def pack(
                 "split=True fills every row, so it cannot obey max_segments. Drop one."
             )
     per_segment = tuple(check_keys(per_segment)) if per_segment else ()
-    takes_all = keys is None and not isinstance(length, Mapping)
-    named = [name for group in groups for name in group.keys]
-    numbering = [group.prefix + name for group in groups for name in ("segment_ids", "positions")]
-    for name in (name for name in named if facts_of(name).segments):
-        raise ConfigError(
-            f"{name!r} is padded already, and the padding would be packed as tokens. Use truncate "
-            "in place of pad, or give encode padding=False."
-        )
-    limits = {"max_images": max_images, "max_patches": max_patches}
-    images = PackedImages.of(named, not isinstance(length, Mapping), split, **limits)
+    named = [name for group in groups for name in group.named]
+    numbering = [name for group in groups for name in group.numbering_keys]
+    for name in named:
+        if facts_of(name).segments:
+            raise ConfigError(
+                f"{name!r} is padded already, and the padding would be packed as tokens. Use "
+                "truncate in place of pad, or give encode padding=False."
+            )
+    has_one_length = not isinstance(length, Mapping)
+    images = PackedImages.for_keys(named, has_one_length, split, max_images, max_patches)
     marks, files = images.keys if images else (None, None)
-    groups = [_with_aligned(group, [*named, *numbering, marks]) for group in groups]
+    groups = [_add_aligned(group, excluded=[*named, *numbering, marks]) for group in groups]
     grouped = [name for group in groups for name in group.keys]
-    padded = {*all_facts(), *grouped}.difference(per_segment).union(pad_value)
-    fillers = {name: _filler(name, pad_value.get(name)) for name in padded}
-    packing = Packing(groups, split, fillers, max_segments, per_segment, images)
-
-    def sequences_of(batch: Features) -> Features:
-        along = [name for name in batch if takes_all and _is_numbers(batch[name])]
-        along = [name for name in along if name not in (*numbering, *per_segment)]
-        present = dict.fromkeys([*named, *filter(batch.__contains__, grouped), *along])
-        for name in {*pad_value}.difference(present, per_segment):
-            raise ConfigError(f"pad_value names {name!r}, which is not among the packed keys.")
-        for name in (name for name in per_segment if is_ragged(read(batch, name))):
-            raise ConfigError(f"per_segment takes features of a fixed shape, unlike {name!r}.")
-        sequences = {name: read_sequences(batch, name) for name in present}
-        for name in (name for name in present if name not in named and not is_needed(name)):
-            # It may have been emptied, and stays only because stored checkpoints have it.
-            owner = next((group for group in groups if name in group.keys), groups[0])
-            sequences[name] = _zeros(sequences[owner.keys[0]], sequences[name])
-        return {**sequences, **(images.sequences(batch) if images else {})}
-
-    def prepare(batch: Features) -> Tokens:
-        return join(packing, sequences_of(batch), batch)
-
-    def joined_sequences(batch: Features) -> Features:
-        tokens = read_sequences(batch, named[0])
-        return {name: tokens.with_values(values) for name, values in prepare(batch).values.items()}
-
-    def transform(stream: tf.data.Dataset) -> tf.data.Dataset:
-        chunks = stream.rebatch(chunk_rows * longest)
-        if split:
-            return map_batches(chunks, functools.partial(cut_rows, packing))
-        step = tf.autograph.experimental.do_not_convert(whole_examples)
-        buffers = chunks.scan(nothing(chunks.element_spec), step)
-        return map_batches(buffers, functools.partial(fit_rows, packing))
-
-    def finish(tokens: Tokens) -> Features:
-        if split:
-            return cut_rows(packing, tokens)
-        return fit_rows(packing, *whole_examples(nothing(tokens), tokens)[1])
-
-    finish_cut = functools.partial(finish_cut_rows, packing)
-
-    def packed(name: str, group: Group) -> Facts:
-        known = facts_of(name)
-        if known.segments is not None:  # earlier padding is now inside the segments
-            known = known.with_id("packed padding", known.roles.get("pad"))
-        known = known.with_id("pad", fillers[name].token_id if name in fillers else 0)
-        segments = f"{group.prefix}segment_ids"
-        return known.replace(segments=segments, is_packed=True, may_be_padded=True, history=())
-
-    facts = {name: packed(name, groups[0]) for name in [*all_facts(), OTHERS] if takes_all}
-    facts.update({name: packed(name, group) for group in groups for name in group.keys})
-    facts.update(dict.fromkeys([*numbering, *per_segment], Facts()))
-    if images:
-        facts[images.images.files] = images.facts(longest)
+    padded = [name for name in (*grouped, *all_facts()) if name not in per_segment]
+    packer = Packer(
+        groups,
+        packs_all=keys is None and has_one_length,
+        split=split,
+        chunk_tokens=chunk_tokens,
+        fillers={name: _make_filler(name, pad_value.get(name)) for name in (*padded, *pad_value)},
+        pad_value_keys=tuple(pad_value),
+        max_segments=max_segments,
+        per_segment=per_segment,
+        images=images,
+    )
     effects: list[Effect] = []
     for group in groups:
-        first, beside = group.keys[0], (f"{group.prefix}segment_ids", f"{group.prefix}positions")
+        first = group.named[0]
         effects += [
             Divides(first, group.length),
             Pads(first, group.length),
-            Describes(first, beside),
+            Describes(first, group.numbering_keys),
         ]
     return Stage(
-        prepare,
+        packer.join,
         reads=[*named, *per_segment, *pad_value],
         hidden_reads=[marks] if marks else [],
         writes=[*named, *numbering, *per_segment],
         carries={files: files} if files else {},
-        facts=facts,
+        facts=_facts_after(packer),
         effects=effects,
-        keeps=None if takes_all else grouped,
-        transform=transform,
-        finish=finish,
-        least_tokens=0 if split else least_rows * longest,
-        members=None if split else lambda batch: fitted_members(packing, sequences_of(batch)),
-        cutting=Cutting(longest, joined_sequences, finish_cut) if split else None,
+        keeps=None if packer.packs_all else grouped,
+        transform=packer.pack_dataset,
+        finish=packer.pack_stream,
+        least_tokens=0 if split else (buffer_rows or _LEAST_BUFFER_ROWS) * longest,
+        members=None if split else packer.row_members,
+        cutting=Cutting(longest, packer.sequences_to_cut, packer.finish_cut_rows)
+        if split
+        else None,
         only_sequences=True,
     )
 
 
-def _groups(length: Any, split: bool, keys: Sequence[str] | None, key: str | None) -> list[Group]:
+def _parse_groups(
+    length: Any, split: bool, keys: Sequence[str] | None, key: str | None
+) -> list[KeyGroup]:
     if not isinstance(length, Mapping):
         check_int("length", length, minimum=1)
         if keys is None:
-            return [Group((key or default_key(),), length)]
+            return [KeyGroup((key or default_key(),), length)]
         if not isinstance(keys, (list, tuple)) or not keys or key:
             raise ConfigError(f"give either key= or a list of names as keys=, not {keys!r}.")
-        return [Group(tuple(keys), length)]
+        return [KeyGroup(tuple(keys), length)]
     if not length or keys or key:
         raise ConfigError("a dict of lengths names the keys itself, as in {'inputs': 512}.")
     if split and len(length) > 1:
@@ -222,25 +171,54 @@ def _groups(length: Any, split: bool, keys: Sequence[str] | None, key: str | Non
         )
     for name, size in length.items():
         check_int(f"the length of {name!r}", size, minimum=1)
-    return [Group((name,), size, f"{name}_") for name, size in length.items()]
+    return [KeyGroup((name,), size, f"{name}_") for name, size in length.items()]
 
 
-def _with_aligned(group: Group, named: Sequence[str | None]) -> Group:
-    aligned = [name for key in group.keys for name in facts_of(key).aligned if name not in named]
-    return dataclasses.replace(group, keys=(*group.keys, *aligned))
+def _chunk_rows(length: int, split: bool, buffer_rows: int | None) -> int:
+    """Returns how many rows' worth of tokens `apply` packs at once."""
+    if buffer_rows is None:
+        # A larger buffer shares the cost of each distinct length among more examples.
+        buffer_rows = max(_LEAST_BUFFER_ROWS, min(2048, 2**22 // length))
+    check_int("buffer_rows", buffer_rows, minimum=1)
+    rows = max(1, _SPLIT_CHUNK_TOKENS // length) if split else buffer_rows
+    if rows * length > _MAX_BUFFER_TOKENS:
+        raise ConfigError(
+            f"{rows:,} rows of {length:,} tokens are more than the limit of "
+            f"{_MAX_BUFFER_TOKENS:,} tokens in the buffer; lower the length or buffer_rows."
+        )
+    return rows
 
 
-def _filler(key: str, value: float | str | None) -> Filler:
+def _add_aligned(group: KeyGroup, excluded: Sequence[str | None]) -> KeyGroup:
+    aligned = [name for key in group.named for name in facts_of(key).aligned]
+    return dataclasses.replace(
+        group, aligned=tuple(name for name in aligned if name not in excluded)
+    )
+
+
+def _make_filler(key: str, value: float | str | None) -> Filler:
     facts = facts_of(key)
     choices = (value, facts.filler, facts.roles.get("pad"), 0)
     return Filler(next(choice for choice in choices if choice is not None), key, facts)
 
 
-def _is_numbers(feature: Any) -> bool:
-    """Whether a feature of a batch holds a sequence of numbers for each example."""
-    is_tensor = isinstance(feature, (tf.Tensor, tf.RaggedTensor))
-    return is_tensor and feature.dtype != tf.string and (feature.shape.rank or 0) > 1
+def _facts_after(packer: Packer) -> dict[str, Facts]:
+    def packed_facts(key: str, group: KeyGroup) -> Facts:
+        known = facts_of(key)
+        if known.segments is not None:
+            # Its earlier padding now lies inside the segments, and must still count as special.
+            known = known.with_id("packed padding", known.roles.get("pad"))
+        known = known.with_id("pad", packer.fillers[key].token_id if key in packer.fillers else 0)
+        segments = group.numbering_keys[0]
+        return known.replace(segments=segments, is_packed=True, may_be_padded=True, history=())
 
-
-def _zeros(tokens: tf.RaggedTensor, like: tf.RaggedTensor) -> tf.RaggedTensor:
-    return tokens.with_values(tf.zeros([tf.shape(tokens.values)[0], *like.shape[2:]], like.dtype))
+    facts = {}
+    if packer.packs_all:
+        facts = {key: packed_facts(key, packer.groups[0]) for key in [*all_facts(), OTHERS]}
+    for group in packer.groups:
+        facts.update({key: packed_facts(key, group) for key in group.keys})
+    numbering = [key for group in packer.groups for key in group.numbering_keys]
+    facts.update(dict.fromkeys([*numbering, *packer.per_segment], Facts()))
+    if packer.images:
+        facts[packer.images.images.files] = packer.images.facts(packer.groups[0].length)
+    return facts

@@ -31,29 +31,53 @@ _Join = Callable[[Sequence[Tensor]], Tensor]
 
 @register("concat")
 def concat(inkeys: Sequence[str], outkey: str | None = None, axis: int = -1) -> Map:
-    """Joins features along an axis, into `outkey` or the first of them.
+    """Joins several features into one, along an axis.
 
-    `concat(["a", "b"])` with a = [1, 2] and b = [3] makes a = [1, 2, 3].
+    The features must have the same dtype and rank.
+
+    Example:
+
+        concat(["a", "b"], "both")
+        in:  {"a": [1, 2], "b": [3]}
+        out: {"both": [1, 2, 3]}
+
+    Args:
+        inkeys: The features to join, in order.
+        outkey: Where to write the result. By default it replaces the first of `inkeys`.
+        axis: The axis of one example to join along.
     """
     sources = check_keys(inkeys)
     target = outkey or sources[0]
 
     def op(data: Features) -> Features:
         parts = _read_parts(data, sources)
-        join = _joiner(parts, batch_axis(axis, parts[0], sources[0]), sources)
+        join = _make_join(parts, batch_axis(axis, parts[0], sources[0]), sources)
         return {target: join(parts)}
 
     return Map(
-        op, reads=[*sources], writes=[target], facts={target: _joined(sources)}, batchable=True
+        op,
+        reads=[*sources],
+        writes=[target],
+        facts={target: _joined_facts(sources)},
+        batchable=True,
     )
 
 
 @register("masked_concat")
 def masked_concat(keys: Sequence[str], outkey: str = "text", **masks: Sequence[float]) -> Map:
-    """Joins token sequences, and for each further argument adds a mask with a value for each part.
+    """Joins token sequences, and writes masks that tell which part each token came from.
 
-    `masked_concat(["prefix", "suffix"], mask_loss=[0, 1])` with prefix = [5, 6] and suffix = [7]
-    gives text = [5, 6, 7] and mask_loss = [0, 0, 1]. Later token ops default to `outkey`.
+    Later token ops work on `outkey` by default. To cut or pad the masks with it, use `align`.
+
+    Example:
+
+        masked_concat(["prefix", "suffix"], mask_loss=[0, 1])
+        in:  {"prefix": [5, 6], "suffix": [7]}
+        out: {"text": [5, 6, 7], "mask_loss": [0, 0, 1]}
+
+    Args:
+        keys: The sequences to join, in order.
+        **masks: For each mask to write, its name and a list with its value for each of `keys`.
     """
     sources = check_keys(keys)
     for name, values in masks.items():
@@ -63,30 +87,30 @@ def masked_concat(keys: Sequence[str], outkey: str = "text", **masks: Sequence[f
 
     def op(data: Features) -> Features:
         parts = _read_parts(data, sources)
-        join = _joiner(parts, batch_axis(0, parts[0], sources[0]), sources)
+        join = _make_join(parts, batch_axis(0, parts[0], sources[0]), sources)
         result = {outkey: join(parts)}
-        owners = join([filled(part, index) for index, part in enumerate(parts)])
+        part_numbers = join([filled(part, index) for index, part in enumerate(parts)])
         for name, values in mask_values.items():
-            result[name] = _gathered(values, owners)
+            result[name] = _look_up(values, part_numbers)
         return result
 
     return Map(
         op,
         reads=[*sources],
         writes=[outkey, *masks],
-        facts={outkey: _joined(sources)},
+        facts={outkey: _joined_facts(sources)},
         effects=[Describes(outkey, tuple(masks))],
         token_key=outkey,
         batchable=True,
     )
 
 
-def _joined(keys: list[str]) -> Facts:
+def _joined_facts(keys: list[str]) -> Facts:
     may_be_padded = any(facts_of(key).may_be_padded for key in keys)
     return vocabulary_of(keys[0]).replace(may_be_padded=may_be_padded)
 
 
-def _gathered(table: tf.Tensor, indices: Tensor) -> Tensor:
+def _look_up(table: tf.Tensor, indices: Tensor) -> Tensor:
     return map_values(lambda values: tf.gather(table, values), indices)
 
 
@@ -101,7 +125,7 @@ def _read_parts(data: Features, keys: list[str]) -> list[Tensor]:
     return parts
 
 
-def _joiner(parts: Sequence[Tensor], axis: int, keys: list[str]) -> _Join:
+def _make_join(parts: Sequence[Tensor], axis: int, keys: list[str]) -> _Join:
     """Returns a function that concatenates any tensors shaped like `parts`.
 
     Unlike tf.concat on ragged tensors, it keeps inner axes dense and plans the order only once.
@@ -110,7 +134,7 @@ def _joiner(parts: Sequence[Tensor], axis: int, keys: list[str]) -> _Join:
         return lambda tensors: tf.concat(list(tensors), axis)
     items = [split_rows(part) for part in parts]
     if axis > 1:
-        join = _joiner([item.values for item in items], axis - 1, keys)
+        join = _make_join([item.values for item in items], axis - 1, keys)
         same = tf.stack([item.splits for item in items]) == items[0].splits
         message = (
             f"concat: {', '.join(keys)} must have the same size on every axis but the one joined."

@@ -1,4 +1,4 @@
-"""Ops that choose, copy and rename features."""
+"""Ops that keep, drop, copy and rename whole features."""
 
 from __future__ import annotations
 
@@ -19,21 +19,52 @@ def _check_names(keys: tuple[str, ...]) -> None:
 
 @register("keep")
 def keep(*keys: str) -> Map:
-    """Keeps only the named features. As in big_vision, a name that is absent is no error."""
+    """Keeps only the named features, and removes all others.
+
+    End a config string with it, so that the batch holds only what the model needs.
+
+    Example:
+
+        keep("labels")
+        in:  {"text": "a cat", "labels": [5, 6]}
+        out: {"labels": [5, 6]}
+
+    Args:
+        *keys: The features to keep. As in big_vision, a name that is absent is not an error.
+    """
     _check_names(keys)
     return Map(lambda _: {}, reads=(), keeps=keys, batchable=True)
 
 
 @register("drop")
 def drop(*keys: str) -> Map:
-    """Removes the named features. As in big_vision, a name that is absent is no error."""
+    """Removes the named features.
+
+    Example:
+
+        drop("text")
+        in:  {"text": "a cat", "labels": [5, 6]}
+        out: {"labels": [5, 6]}
+
+    Args:
+        *keys: The features to remove. As in big_vision, a name that is absent is not an error.
+    """
     _check_names(keys)
     return Map(lambda _: {}, reads=(), drops=keys, batchable=True)
 
 
 @register("copy")
 def copy(inkey: str, outkey: str) -> Map:
-    """Copies a feature. Copied tokens keep their tokenizer's special ids."""
+    """Copies a feature to another key.
+
+    Later ops know the tokenizer of copied tokens, as they know that of the original.
+
+    Example:
+
+        copy("labels", "targets")
+        in:  {"labels": [5, 6]}
+        out: {"labels": [5, 6], "targets": [5, 6]}
+    """
     _check_names((inkey, outkey))
     facts = token_keys(inkey=inkey, outkey=outkey).written()
     return Map(lambda data: {outkey: _copy(data, inkey)}, [inkey], [outkey], facts, batchable=True)
@@ -41,27 +72,38 @@ def copy(inkey: str, outkey: str) -> Map:
 
 @register("rename")
 def rename(*old_and_new: str, **new_to_old: str) -> Map:
-    """Moves features to other keys, with all that is known about them.
+    """Renames features, for example to give a file's field the name that an op expects.
 
-    `rename('content', 'text')` and `rename(text='content')` do the same. Several are moved at once,
-    so `rename(a='b', b='a')` swaps two.
+    Later ops still know a renamed feature's tokenizer, padding and aligned features.
+
+    Example:
+
+        rename("content", "text")
+        in:  {"content": "a cat"}
+        out: {"text": "a cat"}
+
+    Args:
+        *old_and_new: One feature's old name and its new name.
+        **new_to_old: Any number of `new="old"`. They are renamed at once, so `rename(a="b", b="a")`
+            swaps two features.
     """
     if len(old_and_new) not in (0, 2) or not (old_and_new or new_to_old):
         raise ConfigError("write rename('old', 'new'), or rename(new='old', ...) for several.")
     _check_names((*old_and_new, *new_to_old.values()))
-    moves = {old_and_new[1]: old_and_new[0], **new_to_old} if old_and_new else new_to_old
-    names = {old: new for new, old in moves.items()}
-    if len(names) < len(moves):
+    old_names = {old_and_new[1]: old_and_new[0], **new_to_old} if old_and_new else new_to_old
+    new_names = {old: new for new, old in old_names.items()}
+    if len(new_names) < len(old_names):
         raise ConfigError("a feature can move to one key only; use copy for a second.")
-    facts = {key: known for key, known in all_facts().items() if key not in {*moves, *names}}
-    facts.update({new: facts_of(old) for new, old in moves.items()})
+    affected = {*old_names, *new_names}
+    facts = {key: known for key, known in all_facts().items() if key not in affected}
+    facts.update({new: facts_of(old) for new, old in old_names.items()})
     return Map(
-        lambda data: {new: _copy(data, old) for new, old in moves.items()},
-        reads=names,
-        writes=moves,
-        drops=names.keys() - moves.keys(),
-        facts={key: known.renamed(names) for key, known in facts.items()},
-        token_key=names.get(default_key()),
+        lambda data: {new: _copy(data, old) for new, old in old_names.items()},
+        reads=new_names,
+        writes=old_names,
+        drops=[old for old in new_names if old not in old_names],
+        facts={key: known.renamed(new_names) for key, known in facts.items()},
+        token_key=new_names.get(default_key()),
         batchable=True,
     )
 
@@ -69,5 +111,5 @@ def rename(*old_and_new: str, **new_to_old: str) -> Map:
 def _copy(data: Features, key: str) -> Any:
     if key not in data:
         raise missing_key(key, data)
-    # A nested dict is rebuilt, so that an op that changes the copy spares the original.
+    # A nested dict is rebuilt, so that changing the copy does not change the original.
     return tf.nest.map_structure(lambda leaf: leaf, data[key])

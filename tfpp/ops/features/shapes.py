@@ -39,22 +39,30 @@ from tfpp_registry import ConfigError
 def reshape(
     new_shape: Sequence[int], *, key: str | None = None, inkey: str = "image", outkey: str = "image"
 ) -> Map:
-    """Reshapes a feature. One size may be -1, for whatever is left.
+    """Gives a feature another shape with the same number of values.
 
-    `reshape([], key="question")` turns ["why?"] into "why?".
+    Example:
+
+        reshape([-1, 2], key="points")
+        in:  {"points": [1, 2, 3, 4]}
+        out: {"points": [[1, 2], [3, 4]]}
+
+    Args:
+        new_shape: The shape of one example's result. One size may be -1, and is then worked out
+            from the others. `[]` turns a list of one value into that value.
     """
-    shape = _checked_shape(new_shape, wildcard=-1)
+    shape = _parse_shape(new_shape, wildcard=-1)
     if shape.count(-1) > 1:
         raise ConfigError(f"only one size of {shape} may be -1.")
     source, target = key or inkey, key or outkey
     known_size = math.prod(size for size in shape if size != -1)
 
-    def reshaped(feature: Tensor) -> Tensor:
+    def reshape_feature(feature: Tensor) -> Tensor:
         if not is_batched():
             return tf.reshape(flat_values(feature), shape)
         size = None if is_ragged(feature) else feature.shape[1:].num_elements()
         if size is not None and known_size:
-            # The one example gets TensorFlow's check of the sizes, and works out the -1.
+            # Reshaping a dummy example makes TensorFlow check the sizes and work out the -1.
             sizes = tf.reshape(tf.zeros([size], tf.bool), shape).shape
             return tf.reshape(feature, [dimension(feature, 0), *sizes])
         if -1 in shape or not is_ragged(feature):
@@ -64,35 +72,48 @@ def reshape(
         values = checked(elements.values, elements.row_lengths() == known_size, message)
         return tf.reshape(values, [tf.cast(row_count(feature), tf.int32), *shape])
 
-    return on_feature(reshaped, source, target, vocabulary_of(source), batchable=True)
+    return on_feature(reshape_feature, source, target, vocabulary_of(source), batchable=True)
 
 
 @register("squeeze_last_dim")
 def squeeze_last_dim(*, key: str | None = None, inkey: str = "image", outkey: str = "image") -> Map:
-    """Removes the last axis, which must have size 1: [[5], [6]] gives [5, 6]."""
+    """Removes a feature's last axis, which must have size 1.
+
+    Example:
+
+        squeeze_last_dim(key="ids")
+        in:  {"ids": [[5], [6]]}
+        out: {"ids": [5, 6]}
+    """
     source, target = key or inkey, key or outkey
 
-    def squeezed(feature: Tensor) -> Tensor:
-        batch_axis(-1, feature, source)
+    def squeeze(feature: Tensor) -> Tensor:
+        batch_axis(-1, feature, source)  # Raises if the example has no axis.
         if not is_ragged(feature) or feature.flat_values.shape.rank > 1:
             return map_values(lambda values: tf.squeeze(values, -1), feature)
         rows, restore = as_rows(feature)
         message = f"squeeze_last_dim: the last axis of `{source}` must have size 1."
         return restore(checked(rows.values, rows.row_lengths() == 1, message))
 
-    return on_feature(squeezed, source, target, vocabulary_of(source), batchable=True)
+    return on_feature(squeeze, source, target, vocabulary_of(source), batchable=True)
 
 
 @register("rag_tensor")
 def rag_tensor(*, key: str | None = None, inkey: str = "image", outkey: str = "image") -> Map:
-    """Makes a feature the only row of a ragged tensor, so that `batch` accepts any length.
+    """Wraps a feature in a ragged tensor of one row, so that tf.data can batch any lengths.
 
-    [5, 6] gives the ragged [[5, 6]].
+    big_vision's configs use it. tfpp batches features of different lengths without it.
+
+    Example:
+
+        rag_tensor(key="ids")
+        in:  {"ids": [5, 6]}
+        out: {"ids": [[5, 6]]}
     """
     source, target = key or inkey, key or outkey
 
-    def wrapped(feature: Tensor) -> Tensor:
-        batch_axis(0, feature, source)
+    def wrap(feature: Tensor) -> Tensor:
+        batch_axis(0, feature, source)  # Raises if the example has no axis.
         if not is_batched():
             feature = tf.expand_dims(feature, 0)
         rows = feature if is_ragged(feature) else tf.RaggedTensor.from_tensor(feature)
@@ -100,7 +121,7 @@ def rag_tensor(*, key: str | None = None, inkey: str = "image", outkey: str = "i
             return rows
         return tf.RaggedTensor.from_uniform_row_length(rows, 1, validate=False)
 
-    return on_feature(wrapped, source, target, vocabulary_of(source), batchable=True)
+    return on_feature(wrap, source, target, vocabulary_of(source), batchable=True)
 
 
 @register("pad_to_shape")
@@ -113,19 +134,29 @@ def pad_to_shape(
     inkey: str = "image",
     outkey: str = "image",
 ) -> Map:
-    """Pads each axis "after", "before" or on "both" sides. None leaves an axis as it is.
+    """Pads every axis of a feature, such as an image or a list of boxes, to a fixed shape.
 
-    `pad_to_shape([4], -1, "both")` turns [5, 6] into [-1, 5, 6, -1]. A feature that is larger
-    than `shape` is an error.
+    A feature that is larger than `shape` is an error. For tokens, use `pad`.
+
+    Example:
+
+        pad_to_shape([4], -1, "both", key="ids")
+        in:  {"ids": [5, 6]}
+        out: {"ids": [-1, 5, 6, -1]}
+
+    Args:
+        shape: The size of each axis of one example. None leaves an axis as it is.
+        pad_value: What to pad with.
+        where: Whether the padding goes "after" the values, "before" them or on "both" sides.
     """
-    sizes = _checked_shape(shape, wildcard=None)
+    sizes = _parse_shape(shape, wildcard=None)
     check_choice("where", where, ("after", "before", "both"))
     source, target = key or inkey, key or outkey
     too_large = (
         f"pad_to_shape: `{source}` is larger than {sizes}. Raise the shape, or cut it first."
     )
 
-    def share_before(missing: Any) -> Any:
+    def count_before(missing: Any) -> Any:
         return {"after": missing * 0, "before": missing, "both": missing // 2}[where]
 
     def pad_dense(tensor: tf.Tensor, wanted: list[int | None]) -> tf.Tensor:
@@ -136,7 +167,7 @@ def pad_to_shape(
         if any(isinstance(count, int) and count < 0 for count in missing):
             raise ConfigError(too_large.removeprefix("pad_to_shape: "))
         tensor = checked(tensor, tf.convert_to_tensor(missing, tf.int32) >= 0, too_large)
-        paddings = [[share_before(count), count - share_before(count)] for count in missing]
+        paddings = [[count_before(count), count - count_before(count)] for count in missing]
         result = tf.pad(tensor, paddings, constant_values=scalar(pad_value, tensor.dtype))
         result.set_shape([old if new is None else new for old, new in zip(tensor.shape, wanted)])
         return result
@@ -147,14 +178,15 @@ def pad_to_shape(
             return ragged(items, lists.row_splits)
         counts = lists.row_lengths()[:, None]
         counts = checked(counts, counts <= sizes[0], too_large)
-        places = tf.range(sizes[0], dtype=counts.dtype) - share_before(sizes[0] - counts)
+        places = tf.range(sizes[0], dtype=counts.dtype) - count_before(sizes[0] - counts)
         is_item = (places >= 0) & (places < counts)
+        # Every place of padding reads one extra item, which is appended to the others.
         places = tf.where(is_item, places + lists.row_starts()[:, None], lists.row_splits[-1])
-        one_more = [[0, 1]] + [[0, 0]] * (len(sizes) - 1)
-        filled = tf.pad(items, one_more, constant_values=scalar(pad_value, items.dtype))
+        one_more_item = [[0, 1]] + [[0, 0]] * (len(sizes) - 1)
+        filled = tf.pad(items, one_more_item, constant_values=scalar(pad_value, items.dtype))
         return tf.gather(filled, places)
 
-    def padded(feature: Tensor) -> Tensor:
+    def pad_feature(feature: Tensor) -> Tensor:
         rank = example_rank(feature, source)
         if rank != len(sizes):
             raise ConfigError(
@@ -168,10 +200,10 @@ def pad_to_shape(
             return pad_lists(feature)
         return each_example(lambda example: pad_dense(example, sizes), feature)
 
-    return on_feature(padded, source, target, vocabulary_of(source), batchable=True)
+    return on_feature(pad_feature, source, target, vocabulary_of(source), batchable=True)
 
 
-def _checked_shape(shape: Any, wildcard: int | None) -> list[Any]:
+def _parse_shape(shape: Any, wildcard: int | None) -> list[Any]:
     if not isinstance(shape, (list, tuple)):
         raise ConfigError(f"a shape is a list of sizes, such as [8, 3], not {shape!r}.")
     for size in shape:

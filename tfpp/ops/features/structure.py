@@ -27,41 +27,63 @@ from tfpp_registry.errors import missing_key
 
 @register("flatten")
 def flatten(keys: Sequence[str] | None = None) -> Map:
-    """Flattens nested features, or only those in `keys`, joining their names with "/".
+    """Turns nested features into top-level ones, so that other ops can name them.
 
-    {"captions": {"text": ...}} gives {"captions/text": ...}.
+    The names of the levels are joined with "/".
+
+    Example:
+
+        flatten
+        in:  {"answers": {"text": ["Paris"], "start": [7]}}
+        out: {"answers/text": ["Paris"], "answers/start": [7]}
+
+    Args:
+        keys: The features to flatten. By default all are flattened.
     """
     chosen = check_keys(keys) if keys else None
 
     def op(data: Features) -> Features:
         result: Features = {}
         for key, value in data.items():
-            result.update(_leaves(key, value) if chosen is None or key in chosen else {key: value})
+            if chosen is None or key in chosen:
+                result.update(_walk_leaves(key, value))
+            else:
+                result[key] = value
         return result
 
     return Map(op, writes=None, batchable=True)
 
 
-def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _walk_leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, (Mapping, list, tuple)):
-        for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _leaves(f"{name}/{key}", child)
+        children = value.items() if isinstance(value, Mapping) else enumerate(value)
+        for key, child in children:
+            yield from _walk_leaves(f"{name}/{key}", child)
     elif value is not None:
         yield name, value
 
 
 @register("tuplify")
 def tuplify(inkeys: Sequence[str], outkey: str) -> Map:
-    """Writes a tuple of several features, as NaFlex models take their patches.
+    """Puts several features into one tuple, as NaFlex models take their patches.
 
-    A name such as "image/patches" is found whether or not `flatten` came first.
+    Example:
+
+        tuplify(["image/yidx", "image/xidx"], "places")
+        in:  {"image": {"yidx": [0, 0], "xidx": [0, 1]}}
+        out: {"places": ([0, 0], [0, 1])}
+
+    Args:
+        inkeys: The features, in order. A nested one is named with "/", with or without `flatten`.
     """
     names = check_keys(inkeys)
 
     def find(data: Features, name: str) -> Any:
         if name in data:
             return data[name]
-        leaves = {path: leaf for key, value in data.items() for path, leaf in _leaves(key, value)}
+        leaves: Features = {}
+        for key, value in data.items():
+            leaves.update(_walk_leaves(key, value))
         if name not in leaves:
             raise missing_key(name, leaves)
         return leaves[name]
@@ -75,7 +97,14 @@ def tuplify(inkeys: Sequence[str], outkey: str) -> Map:
 
 @register("coco_captions")
 def coco_captions(outkey: str = "captions") -> Map:
-    """Takes the texts out of COCO's nested feature: `captions["text"]` goes to `outkey`."""
+    """Takes the list of texts out of the nested `captions` feature of the COCO dataset.
+
+    Example:
+
+        coco_captions
+        in:  {"captions": {"id": [1, 2], "text": ["a cat", "a pet"]}}
+        out: {"captions": ["a cat", "a pet"]}
+    """
 
     def op(data: Features) -> Features:
         if "captions" not in data:
@@ -89,14 +118,24 @@ def coco_captions(outkey: str = "captions") -> Map:
 
 @register("setdefault")
 def setdefault(key: str, value: Any) -> Map:
-    """Sets a feature that is missing, or fills one that has no entries.
+    """Gives a default value to a feature that is missing or is an empty list.
 
-    `setdefault("texts", "none")` turns [] into ["none"], and a missing feature into "none".
+    A missing feature becomes `value` itself, and an empty list becomes a list of one `value`. An
+    empty string is left as it is.
+
+    Example:
+
+        setdefault("captions", "none")
+        in:  {"captions": []}
+        out: {"captions": ["none"]}
+
+    Args:
+        value: The default, of the same dtype as the feature.
     """
     check_keys([key])
     default = tf.constant(value)
 
-    def stand_in(like: Tensor, sizes: Sequence[int | None]) -> tf.Tensor:
+    def make_default(like: Tensor, sizes: Sequence[int | None]) -> tf.Tensor:
         try:
             typed = tf.constant(value, like.dtype)
         except TypeError:
@@ -106,11 +145,12 @@ def setdefault(key: str, value: Any) -> Map:
         return tf.broadcast_to(typed, [size or 1 for size in sizes])
 
     def fill_example(example: tf.Tensor) -> tf.Tensor:
-        filler = stand_in(example, example.shape)
+        filler = make_default(example, example.shape)
         return tf.cond(tf.size(example) > 0, lambda: example, lambda: filler)
 
     def fill_lists(lists: tf.RaggedTensor) -> Tensor:
-        values = tf.concat([lists.values, stand_in(lists, [1, *lists.shape[2:]])], 0)
+        # The default is appended to all the entries, and each empty list is pointed at it.
+        values = tf.concat([lists.values, make_default(lists, [1, *lists.shape[2:]])], 0)
         is_empty, total = lists.row_lengths() == 0, lists.row_splits[-1]
         starts = tf.where(is_empty, total, lists.row_starts())
         return gather_spans(values, starts, tf.where(is_empty, total + 1, lists.row_limits()))
@@ -120,10 +160,10 @@ def setdefault(key: str, value: Any) -> Map:
             return {key: for_every_example(default)}
         feature, batched = read(data, key), is_batched()
         sizes = list(feature.shape)[int(batched) :] if example_rank(feature, key) else []
-        if all(sizes):
+        if all(sizes):  # The static shape shows that it is never empty.
             filled = feature
-        elif None not in sizes:
-            filled = for_every_example(stand_in(feature, sizes))
+        elif None not in sizes:  # It is always empty.
+            filled = for_every_example(make_default(feature, sizes))
         elif batched and is_ragged(feature) and feature.ragged_rank == 1 and all(sizes[1:]):
             filled = fill_lists(feature)
         elif is_ragged(feature) and not batched:

@@ -27,7 +27,7 @@ from tfpp.op import (
     token_keys,
 )
 from tfpp.op.effects import longest
-from tfpp.ops.objectives.sampling import Spans, choose
+from tfpp.ops.objectives.sampling import CandidateSpans, sample_spans
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 from tfpp_registry.refusals import refuse
@@ -45,16 +45,29 @@ def span_corrupt(
     key: str | None = None,
     inkey: str | None = None,
 ) -> Map:
-    """Adds T5's `inputs`, with a sentinel in place of each dropped span, and `targets`, the spans.
+    """Replaces random spans of tokens by sentinels, for T5's pretraining objective.
 
-    "a b c d e" may give the inputs "a <extra_id_0> d <extra_id_1>" and the targets
-    "<extra_id_0> b c <extra_id_1> e". As in T5, round(noise_density × length) tokens are dropped,
-    at least one and never all, in round(dropped / mean_span_length) spans; a row starts with kept
-    tokens and ends with dropped ones. A row of fewer than two tokens has no span, and one that
-    needs more spans than there are sentinels is an error. Padding is left out, and no EOS is added.
+    It writes `inputs`, with a sentinel token in place of each dropped span, and `targets`, which
+    list each sentinel and its span. So "a b c d e" may give "a <extra_id_0> d <extra_id_1>" and
+    "<extra_id_0> b c <extra_id_1> e". Padding is left out and no EOS is added, so follow it with
+    `add_eos` and `pad` on both results.
 
-    The sentinels are the model's; a bare SentencePiece model gets T5's 100 after its own pieces.
-    `sentinel_id` instead names the first of 100 that count down.
+    As in T5, a row starts with kept tokens and ends with dropped ones. At least one token is
+    dropped and one is kept, so a row of fewer than two has no span. A row that needs more spans
+    than there are sentinels is an error.
+
+    Example, for one seed:
+
+        span_corrupt(0.6, 1.5, sentinel_id=99)
+        in:  {"labels": [1, 2, 3, 4, 5]}
+        out: {"inputs": [1, 99, 4, 98], "targets": [99, 2, 3, 98, 5]}
+
+    Args:
+        noise_density: The share of the tokens to drop. Their number is rounded.
+        mean_span_length: The mean length of a dropped span. The number of spans is rounded.
+        model: Names the tokenizer, if no tokenizer op wrote the tokens. See docs/tokenizers.md.
+        sentinel_id: The first of 100 sentinel ids that count down. By default the sentinels are the
+            model's `<extra_id_0>` and so on. A bare .model file gets T5's 100 after its own pieces.
     """
     check_fraction("noise_density", noise_density)
     if type(mean_span_length) not in (int, float) or not mean_span_length >= 1:
@@ -63,24 +76,26 @@ def span_corrupt(
     tokenizer = keys.own.tokenizer
     if sentinel_id is None:
         tokenizer = _with_sentinels(keys.own.require_tokenizer("sentinel_id="))
-        sentinel_ids = _sentinels(tokenizer)
+        sentinel_ids = _find_sentinels(tokenizer)
     else:
         check_int("sentinel_id", sentinel_id)
         sentinel_ids = list(range(sentinel_id, max(sentinel_id - _T5_SENTINELS, -1), -1))
     sentinels = constant(np.array(sentinel_ids, np.int32))
-    noise, length = (noise_density, mean_span_length), longest(keys.facts.history)
+    noise = (noise_density, mean_span_length)
+    # If earlier ops bound the length, it is checked now. Otherwise each batch is checked.
+    max_length = longest(keys.facts.history)
     limit = _longest_row(noise, len(sentinel_ids))
     fix = f"Put windows({limit}) or truncate({limit}) before it, or raise mean_span_length."
-    if limit < length < math.inf:
-        needed = _span_count(int(length), *noise)
+    if limit < max_length < math.inf:
+        needed = _span_count(int(max_length), *noise)
         if sentinel_id is None and tokenizer and tokenizer.source.options.extra_ids:
             fix = f"{fix} Or pass extra_ids={needed} to sp_tokenize."
         refuse(
-            f"rows of {length:,} tokens need {needed:,} sentinels, and there are "
+            f"rows of {max_length:,} tokens need {needed:,} sentinels, and there are "
             f"{len(sentinel_ids)}. {fix}"
         )
     padding = Padding(keys.own)
-    stream = Random()
+    random = Random()
 
     def op(data: Features) -> Features:
         tokens = read_tokens(data, keys.source)
@@ -89,12 +104,12 @@ def span_corrupt(
         id_rows, restore = as_rows(tokens)
         values, starts, lengths = padding.spans(data, tokens)
         lengths = tf.ensure_shape(lengths, id_rows.shape[:1])
-        if length == math.inf:
+        if max_length == math.inf:
             most = tf.reduce_max(lengths)
             cause = f" tokens needs more than the {len(sentinel_ids)} sentinels. {fix}"
             lengths = require(most <= limit, ["span_corrupt: a row of ", most, cause], lengths)
-        seeds = stream.row_seeds(tokens)
-        inputs, targets = _corrupted(values, starts, lengths, seeds, sentinels, noise)
+        seeds = random.row_seeds(tokens)
+        inputs, targets = _corrupt(values, starts, lengths, seeds, sentinels, noise)
         return {"inputs": restore(inputs), "targets": restore(targets)}
 
     facts = dict.fromkeys(("inputs", "targets"), Facts(tokenizer, may_be_padded=False))
@@ -102,7 +117,7 @@ def span_corrupt(
 
 
 def _span_count(length: int, density: float, mean_length: float) -> int:
-    """How many spans a row has. `_counts` says the same in the graph."""
+    """Returns how many spans a row has. `_count_noise` computes the same in the graph."""
     dropped = min(max(round(length * density), int(density > 0)), max(length - 1, 0))
     return min(max(round(dropped / mean_length), 1), dropped, length - dropped)
 
@@ -119,7 +134,7 @@ def _longest_row(noise: tuple[float, float], sentinel_count: int) -> int:
     return fits
 
 
-def _sentinels(tokenizer: Tokenizer) -> list[int]:
+def _find_sentinels(tokenizer: Tokenizer) -> list[int]:
     ids = tokenizer.description.ids
     # mT5 spells them with a leading marker.
     found = (ids.get(f"<extra_id_{n}>", ids.get(f"▁<extra_id_{n}>", -1)) for n in itertools.count())
@@ -127,7 +142,7 @@ def _sentinels(tokenizer: Tokenizer) -> list[int]:
 
 
 def _with_sentinels(tokenizer: Tokenizer) -> Tokenizer:
-    if _sentinels(tokenizer):
+    if _find_sentinels(tokenizer):
         return tokenizer
     source = tokenizer.source
     if tokenizer.description.sentencepiece_model and not source.options.given():
@@ -138,7 +153,7 @@ def _with_sentinels(tokenizer: Tokenizer) -> Tokenizer:
     )
 
 
-def _in_kernel(
+def _corrupt_in_kernel(
     ids: tf.Tensor,
     starts: tf.Tensor,
     lengths: tf.Tensor,
@@ -153,8 +168,8 @@ def _in_kernel(
     return [ragged(*results[:2]), ragged(*results[2:])]
 
 
-@kernel.twin(_in_kernel, ids=kernel.is_ids)
-def _corrupted(
+@kernel.twin(_corrupt_in_kernel, ids=kernel.is_ids)
+def _corrupt(
     ids: tf.Tensor,
     starts: tf.Tensor,
     lengths: tf.Tensor,
@@ -163,21 +178,21 @@ def _corrupted(
     noise: tuple[float, float],
 ) -> list[tf.RaggedTensor]:
     """Returns the inputs and the targets. `noise` is the density and the mean length of a span."""
-    dropped, spans = _counts(lengths, *noise, sentinels.shape[0])
+    dropped, spans = _count_noise(lengths, *noise, sentinels.shape[0])
     kept_sizes = _random_parts(lengths - dropped, spans, draw(seeds, 0))
     noise_sizes = _random_parts(dropped, spans, draw(seeds, 1))
     kept_starts = starts[:, None] + tf.cumsum(kept_sizes + noise_sizes, 1, exclusive=True)
 
     pool = tf.concat([ids, tf.cast(sentinels, ids.dtype)], 0)
     numbers = tf.range(tf.shape(kept_sizes)[1]) + tf.zeros_like(kept_sizes)
-    marks = (tf.size(ids) + numbers, tf.cast(numbers < spans[:, None], tf.int32))
+    sentinel_spans = (tf.size(ids) + numbers, tf.cast(numbers < spans[:, None], tf.int32))
     return [
-        _alternate(pool, (kept_starts, kept_sizes), marks),
-        _alternate(pool, marks, (kept_starts + kept_sizes, noise_sizes)),
+        _interleave(pool, (kept_starts, kept_sizes), sentinel_spans),
+        _interleave(pool, sentinel_spans, (kept_starts + kept_sizes, noise_sizes)),
     ]
 
 
-def _counts(
+def _count_noise(
     lengths: tf.Tensor, density: float, mean_length: float, most_spans: int
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns how many tokens of each row are dropped, and in how many spans."""
@@ -189,20 +204,28 @@ def _counts(
 
 
 def _random_parts(totals: tf.Tensor, counts: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
-    """Divides each total into `counts` positive parts, all ways equally likely; zeros follow."""
+    """Divides each total into `counts` positive parts, with all divisions equally likely.
+
+    Returns a matrix with the sizes of each total's parts in a row, padded with zeros.
+    """
     splits, cut_counts = splits_of(totals), tf.nn.relu(counts - 1)
     inner = count_up(splits[:-1] + 1, tf.nn.relu(totals - 1))
-    cuts = choose(Spans(inner, tf.ones_like(inner)), splits, cut_counts, seeds).starts
+    cuts = sample_spans(
+        CandidateSpans(inner, tf.ones_like(inner)), splits, cut_counts, seeds
+    ).starts
     in_rows = ragged(tf.sort(cuts), tf.cast(splits_of(cut_counts), tf.int64))
     ends = tf.minimum(rows.pad(in_rows, None, tf.int32.max), splits[1:, None])
     bounds = tf.concat([splits[:-1, None], ends, splits[1:, None]], 1)
     return bounds[:, 1:] - bounds[:, :-1]
 
 
-def _alternate(
+def _interleave(
     pool: tf.Tensor, first: tuple[tf.Tensor, tf.Tensor], second: tuple[tf.Tensor, tf.Tensor]
 ) -> tf.RaggedTensor:
-    """Joins spans of `pool` into rows, in turn from two pairs of [rows, spans] starts and sizes."""
+    """Makes rows of spans of `pool`, taken in turn from `first` and `second`.
+
+    Each of the two is a matrix of starts and a matrix of sizes, of the shape [rows, spans].
+    """
     starts, sizes = (tf.stack(pair, 2) for pair in zip(first, second))
     flat_starts = tf.reshape(starts, [-1])
     spans = gather_spans(pool, flat_starts, flat_starts + tf.reshape(sizes, [-1]))

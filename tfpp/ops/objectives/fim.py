@@ -1,12 +1,13 @@
-"""Fill in the middle, after Bavarian et al. 2022.
+"""The fill-in-the-middle objective, after Bavarian et al. 2022.
 
-It works on ids: their pieces spell the normalized text, which is cut and tokenized again.
+A document must be cut between characters and not between tokens, or the model would never see a
+prefix that ends inside a token. But the op gets ids. So it spells the normalized text from their
+pieces, cuts that, and tokenizes each part again.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -35,7 +36,9 @@ from tfpp_registry import ConfigError
 
 _PARTS = ("prefix", "suffix", "middle")
 _USUAL_TOKENS = [
-    *([form.format(part) for part in _PARTS] for form in ("<|fim_{}|>", "<fim_{}>", "<fim-{}>")),
+    ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"],
+    ["<fim_prefix>", "<fim_suffix>", "<fim_middle>"],
+    ["<fim-prefix>", "<fim-suffix>", "<fim-middle>"],
     ["▁<PRE>", "▁<SUF>", "▁<MID>"],  # Code Llama
     ["<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"],  # DeepSeek
 ]
@@ -50,16 +53,31 @@ def fim(
     model: str | None = None,
     key: str | None = None,
 ) -> Map:
-    """Cuts a share `rate` of the documents at two random characters, and moves the middle last.
+    """Moves the middle of a document to its end, to teach a causal model to fill in the middle.
 
-    It follows a tokenizer op, and tokenizes each part anew. The order is PSM, "<PRE> prefix <SUF>
-    suffix <MID> middle", or for a share `spm_rate` of these SPM, "<PRE> <SUF> suffix <MID> prefix
-    middle". `tokens` gives those three tokens, in that order or as a dict with the keys "prefix",
-    "suffix" and "middle"; by default they are the model's own, spelt like `<|fim_prefix|>`,
-    `<fim_prefix>` or `<fim-prefix>`, or as Code Llama or DeepSeek spell them.
+    It follows a tokenizer op, and comes before `pad` and `pack`. A document is cut at two random
+    characters, and each part is tokenized again. The parts are then joined with three special
+    tokens, here called PRE, SUF and MID, in one of two orders:
 
-    Special tokens at a document's ends, such as its EOS, stay there. A document with one inside,
-    or with no text, is left as it is.
+        PSM:  PRE prefix SUF suffix MID middle
+        SPM:  PRE SUF suffix MID prefix middle
+
+    Special tokens at a document's ends, such as its EOS, stay there. A document that has one
+    inside, or has no text, is left as it is.
+
+    Example, for one seed, where GPT-2's ids for "a", "b" and "c" are 64, 65 and 66:
+
+        bpe_tokenize("hf://openai-community/gpt2")|fim(1, 0, tokens=[1, 2, 3])
+        in:  {"text": "abc"}
+        out: {"labels": [1, 64, 2, 66, 3, 65]}
+
+    Args:
+        rate: The share of the documents to rearrange.
+        spm_rate: The share of those that get the SPM order.
+        tokens: PRE, SUF and MID as ids or tokens, in a list or in a dict with the keys "prefix",
+            "suffix" and "middle". By default they are the model's own: those spelt like
+            `<|fim_prefix|>`, `<fim_prefix>` or `<fim-prefix>`, or Code Llama's or DeepSeek's.
+        model: Names the tokenizer, if no tokenizer op wrote the tokens. See docs/tokenizers.md.
     """
     check_fraction("rate", rate)
     check_fraction("spm_rate", spm_rate)
@@ -69,21 +87,21 @@ def fim(
         raise ConfigError("it makes documents longer, so put it before pad and pack.")
     if facts.aligned:
         raise ConfigError(f"it makes new tokens, which {facts.aligned[0]!r} cannot follow.")
-    sentinels = _sentinels(tokenizer, tokens)
-    fixed = {*facts.special_ids, *(token_id for _, token_id in facts.ids), *sentinels}
-    infill = _Infill(tokenizer, sentinels, fixed, rate, spm_rate)
+    sentinels = _resolve_sentinels(tokenizer, tokens)
+    special_ids = {*facts.special_ids, *(token_id for _, token_id in facts.ids), *sentinels}
+    rearranger = _Rearranger(tokenizer, sentinels, special_ids, rate, spm_rate)
     random = Random()
 
-    def rearrange(data: Features) -> Features:
+    def op(data: Features) -> Features:
         ids = read_tokens(data, keys.source)
         if not ids.dtype.is_integer:
             raise ConfigError(f"{keys.source!r} must hold ids, not {ids.dtype.name} values.")
         values, splits = rows.end_to_end(ids)
-        result = infill(tf.cast(values, tf.int32), splits, random.row_seeds(ids))
+        result = rearranger(tf.cast(values, tf.int32), splits, random.row_seeds(ids))
         return {keys.source: as_rows(ids)[1](tf.cast(result, ids.dtype))}
 
     return Map(
-        rearrange,
+        op,
         reads=[keys.source],
         writes=[keys.source],
         facts={keys.source: keys.facts.vocabulary().replace(may_be_padded=facts.may_be_padded)},
@@ -91,10 +109,11 @@ def fim(
     )
 
 
-def _sentinels(tokenizer: Tokenizer, tokens: Any) -> list[int]:
+def _resolve_sentinels(tokenizer: Tokenizer, tokens: Any) -> list[int]:
+    """Returns the ids of the tokens that go before the prefix, the suffix and the middle."""
     if tokens is None:
         known = tokenizer.description.ids
-        tokens = next((names for names in _USUAL_TOKENS if all(n in known for n in names)), None)
+        tokens = next((names for names in _USUAL_TOKENS if known.keys() >= set(names)), None)
         if tokens is None:
             raise ConfigError(
                 f"{tokenizer.source.name} has no FIM tokens. Name three with tokens=, or add them "
@@ -103,43 +122,92 @@ def _sentinels(tokenizer: Tokenizer, tokens: Any) -> list[int]:
     if isinstance(tokens, Mapping) and tokens.keys() == set(_PARTS):
         tokens = [tokens[part] for part in _PARTS]
     elif isinstance(tokens, (list, tuple)):
-        # Other tools list the middle second. Names that tell their part are taken at their word.
-        named = [[t for t in tokens if re.search(part[:3], str(t), re.I)] for part in _PARTS]
+        # Other tools list the middle second, so names that say their part decide the order.
+        named = [_tokens_naming(part, tokens) for part in _PARTS]
         if len(tokens) == 3 and all(len(found) == 1 for found in named):
             tokens = [found[0] for found in named]
     if isinstance(tokens, (list, tuple)) and all(type(token) in (int, str) for token in tokens):
-        ids = [tokenizer.token_id(t) if isinstance(t, str) else t for t in tokens]
+        ids = [tokenizer.token_id(token) if isinstance(token, str) else token for token in tokens]
         if len(ids) == len(set(ids)) == 3 and min(ids) >= 0:
             return ids
     raise ConfigError(f"tokens must be three tokens or ids, for {_PARTS}, not {tokens!r}.")
 
 
-class _Infill:
+def _tokens_naming(part: str, tokens: Sequence[Any]) -> list[Any]:
+    return [token for token in tokens if part[:3] in str(token).lower()]
+
+
+class _Rearranger:
+    """Rearranges a batch of documents, whose ids lie end to end in one vector."""
+
     def __init__(
-        self, tokenizer: Tokenizer, sentinels: list[int], fixed: set[int], rate: float, spm: float
+        self,
+        tokenizer: Tokenizer,
+        sentinels: list[int],
+        special_ids: set[int],
+        rate: float,
+        spm_rate: float,
     ) -> None:
-        self._rate, self._spm_rate, self._sentinels = rate, spm, sentinels
-        self._engine = engine_for(_for_normalized_text(tokenizer.description), engine_name())
+        self._rate, self._spm_rate, self._sentinels = rate, spm_rate, sentinels
+        self._engine = engine_for(_without_normalizing(tokenizer.description), engine_name())
         # One more entry stands for ids outside the vocabulary.
         spellings = [*_spellings(tokenizer), b""]
         self._spellings = constant(np.array(spellings, object), tf.string)
-        self._is_fixed = constant([not text or n in fixed for n, text in enumerate(spellings)])
+        self._is_special = constant(
+            [not text or id_ in special_ids for id_, text in enumerate(spellings)]
+        )
 
     def __call__(self, ids: tf.Tensor, splits: tf.Tensor, seeds: tf.Tensor) -> tf.RaggedTensor:
-        known = tf.where(ids < 0, tf.int32.max, ids)
-        known = tf.minimum(known, tf.size(self._is_fixed) - 1)
-        # A document's text lies between the special tokens at its ends.
-        ordinary = nonzero(~tf.gather(self._is_fixed, known))
+        known = tf.minimum(tf.where(ids < 0, tf.int32.max, ids), tf.size(self._is_special) - 1)
+        is_chosen, starts, ends = self._choose_texts(known, splits, seeds)
+        parts = self._cut_and_tokenize(known, starts, ends, seeds)
+
+        # Every piece of the result is a ragged row of one pool. Rows 0 to 2 are the sentinels, and
+        # row 3 is empty. Then come the prefix, middle and suffix of each document, and last each
+        # original document as three rows: what comes before its text, the text, and what follows.
+        pool = tf.concat([self._sentinels, parts.ids, ids], 0)
+        part_starts = tf.cast(parts.row_splits[:-1], tf.int32) + 3
+        originals = tf.reshape(tf.stack([splits[:-1], starts, ends], 1), [-1])
+        originals = tf.concat([originals, splits[-1:]], 0) + 3 + tf.size(parts.ids)
+        pool_splits = tf.cast(tf.concat([[0, 1, 2, 3], part_starts, originals], 0), tf.int64)
+        empty = 3
+        pre, suf, mid = (tf.where(is_chosen, row, empty) for row in range(3))
+        prefix = 4 + 3 * tf.range(tf.size(starts))
+        middle, suffix = prefix + 1, prefix + 2
+        before = prefix + 3 * tf.size(starts)
+        after = before + 2
+        is_spm = fraction(draw(seeds, 3)) < self._spm_rate
+        psm_prefix, spm_prefix = tf.where(is_spm, empty, prefix), tf.where(is_spm, prefix, empty)
+        order = [before, pre, psm_prefix, suf, suffix, mid, spm_prefix, middle, after]
+        taken = take_rows(pool, pool_splits, tf.reshape(tf.stack(order, 1), [-1]))
+        return ragged(taken.values, taken.row_splits[:: len(order)])
+
+    def _choose_texts(
+        self, ids: tf.Tensor, splits: tf.Tensor, seeds: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Returns whether each document is rearranged, and where its text starts and ends.
+
+        The text lies between the special tokens at the document's ends. A document that is not
+        chosen gets an empty text at its end.
+        """
+        ordinary = nonzero(~tf.gather(self._is_special, ids))
         ranks = tf.searchsorted(ordinary, splits)
         ordinary, counts = tf.pad(ordinary, [[1, 1]]), ranks[1:] - ranks[:-1]
         starts, ends = tf.gather(ordinary, ranks[:-1] + 1), tf.gather(ordinary, ranks[1:]) + 1
-        is_chosen = (
-            (counts > 0) & (ends - starts == counts) & (fraction(draw(seeds, 0)) < self._rate)
+        is_plain_text = (counts > 0) & (ends - starts == counts)
+        is_chosen = is_plain_text & (fraction(draw(seeds, 0)) < self._rate)
+        return (
+            is_chosen,
+            tf.where(is_chosen, starts, splits[1:]),
+            tf.where(is_chosen, ends, splits[1:]),
         )
-        starts, ends = (tf.where(is_chosen, at, splits[1:]) for at in (starts, ends))
 
+    def _cut_and_tokenize(
+        self, ids: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor, seeds: tf.Tensor
+    ) -> Any:
+        """Returns the engine's tokens for the prefix, the middle and the suffix of each text."""
         texts = tf.raw_ops.UnsortedSegmentJoin(
-            inputs=tf.gather(self._spellings, gather_spans(known, starts, ends).values),
+            inputs=tf.gather(self._spellings, gather_spans(ids, starts, ends).values),
             segment_ids=owners_and_places(ends - starts)[0],
             num_segments=tf.size(starts),
         )
@@ -147,26 +215,11 @@ class _Infill:
         sizes = tf.strings.length(texts, "UTF8_CHAR")
         one, other = (below(draw(seeds, number), sizes + 1) for number in (1, 2))
         first, second = tf.minimum(one, other), tf.maximum(one, other)
-        bounds = [(0 * first, first), (first, second - first), (second, sizes + 1)]
-        parts = [tf.strings.substr(texts, at, size, unit="UTF8_CHAR") for at, size in bounds]
-        new = self._engine.tokenize(
+        spans = [(tf.zeros_like(first), first), (first, second - first), (second, sizes + 1)]
+        parts = [tf.strings.substr(texts, start, size, unit="UTF8_CHAR") for start, size in spans]
+        return self._engine.tokenize(
             tf.stack(parts, 1), parse_special=False, limit=None, with_offsets=False
         )
-
-        # The result is rows of one table: the sentinels, an empty row, the parts, and each
-        # document in three stretches, of which the text is left out.
-        pool = tf.concat([self._sentinels, new.ids, ids], 0)
-        old = tf.reshape(tf.stack([splits[:-1], starts, ends], 1), [-1])
-        old = tf.concat([old, splits[-1:]], 0) + 3 + tf.size(new.ids)
-        edges = tf.concat([[0, 1, 2, 3], tf.cast(new.row_splits[:-1], tf.int32) + 3, old], 0)
-        prefix = 4 + 3 * tf.range(tf.size(starts))
-        middle, suffix, head = prefix + 1, prefix + 2, prefix + 3 * tf.size(starts)
-        pre, suf, mid = (tf.where(is_chosen, number, 3) for number in range(3))
-        is_spm = fraction(draw(seeds, 3)) < self._spm_rate
-        early, late = tf.where(is_spm, 3, prefix), tf.where(is_spm, prefix, 3)
-        order = [head, pre, early, suf, suffix, mid, late, middle, head + 2]
-        taken = take_rows(pool, tf.cast(edges, tf.int64), tf.reshape(tf.stack(order, 1), [-1]))
-        return ragged(taken.values, taken.row_splits[:: len(order)])
 
 
 def _spellings(tokenizer: Tokenizer) -> list[bytes]:
@@ -187,8 +240,8 @@ def _spellings(tokenizer: Tokenizer) -> list[bytes]:
     return spellings
 
 
-def _for_normalized_text(description: Description) -> Description:
-    """Returns a tokenizer that changes no character, and starts no part with a space."""
+def _without_normalizing(description: Description) -> Description:
+    """Describes a tokenizer for text that is normalized already, and adds no space before it."""
     normalizers = tuple(s for s in description.normalizers if isinstance(s, steps.NormalForm))
     splitters = tuple(
         dataclasses.replace(step, prepend="never") if isinstance(step, steps.Metaspace) else step

@@ -1,4 +1,4 @@
-"""The masked-language-model objective."""
+"""The op for BERT's masked language model: its arguments, and which ids it may mask."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from tfpp.op import (
     register,
     token_keys,
 )
-from tfpp.ops.objectives.masks import ELIGIBLE_BIT, Masking, Vocabulary
+from tfpp.ops.objectives.masker import ELIGIBLE_BIT, Masker, MaskVocabulary
 from tfpp.ops.objectives.words import WordBoundaries
 from tfpp_registry import ConfigError
 
@@ -52,25 +52,41 @@ def mask_tokens(
     inkey: str | None = None,
     outkey: str | None = None,
 ) -> Map:
-    """Masks tokens in place, and adds `mlm_targets` (the original ids) and `mlm_mask` (0 or 1).
+    """Masks random tokens, for a masked language model such as BERT.
 
-    Each row gets max(1, round(mask_prob × eligible)) masks, or none if nothing is eligible or
-    `mask_prob` is 0. Padding and special tokens are not eligible; BOS (BERT's [CLS]) is with
-    `mask_bos`. A chosen token becomes the mask token with probability `mask_rate`, a random
-    ordinary token with `random_rate`, and otherwise stays.
+    It changes the tokens in place, and writes the original ids as `mlm_targets` and a 1 for each
+    chosen token in `mlm_mask`. Padding and special tokens are never chosen. Of the other tokens of
+    a row it chooses the share `mask_prob`, rounded, but at least one unless that share is 0.
 
-    `whole_word` chooses words in random order, passing over those that would exceed the count. If
-    none fits, it takes the shortest that `max_predictions` allows, or if that has over 16 tokens,
-    single tokens. Words are WordPiece's own, and for other models what stands between whitespace.
-    In scripts without spaces, such as Chinese, a word is a token or the tokens of one character.
-    SentencePiece's `<unk>` stays inside its word. With CLIP and BioGPT, whose vocabularies mark the
-    ends of words, a word runs to its mark.
+    With `whole_word`, it takes words in random order, and skips those that would exceed the count.
+    If none fits, it takes the shortest that `max_predictions` allows, or single tokens if that word
+    has more than 16. For WordPiece, CLIP and BioGPT, the vocabulary marks the words. For other
+    models a word is what stands between whitespace, including any unknown token inside it. In
+    scripts without spaces, such as Chinese, it is one token or the tokens of one character.
 
-    `max_predictions` caps the count and adds BERT's `masked_lm_positions`, `masked_lm_ids` and
-    `masked_lm_weights`, in order of position and padded with 0.
+    Example, for one seed, where 103 is BERT's [MASK]:
 
-    With no tokenizer, pass `mask_id` and `vocab_size`. The special ids are then `pad_id` (0 by
-    default), `bos_id`, `special_ids`, and those that earlier ops of the string added.
+        bert_tokenize("hf://google-bert/bert-base-uncased")|add_cls|mask_tokens
+        in:  {"text": "The cat sat"}
+        out: {"labels": [101, 1996, 103, 2938],
+              "mlm_targets": [101, 1996, 4937, 2938],
+              "mlm_mask": [0, 0, 1, 0]}
+
+    Args:
+        mask_prob: The share of the tokens to choose.
+        whole_word: Chooses all the tokens of a word together.
+        max_predictions: The most tokens to choose in a row. If given, the op also writes BERT's
+            `masked_lm_positions`, `masked_lm_ids` and `masked_lm_weights`, in order of position
+            and padded with 0 to this length.
+        mask_rate: The probability that a chosen token becomes the mask token.
+        random_rate: The probability that it becomes a random ordinary token. The rest stay as they
+            are.
+        mask_bos: Allows the BOS token, or BERT's [CLS], to be chosen too.
+        model: Names the tokenizer, if no tokenizer op wrote the tokens. See docs/tokenizers.md.
+        mask_id, vocab_size: The mask token's id and the number of ids. Without a tokenizer, both
+            must be given.
+        pad_id, bos_id, special_ids: Further ids that count as special, beside the tokenizer's and
+            those that earlier ops added. Without a tokenizer, `pad_id` is 0 by default.
     """
     check_fraction("mask_prob", mask_prob)
     check_fraction("mask_rate", mask_rate)
@@ -84,18 +100,18 @@ def mask_tokens(
     if max_predictions is not None:
         check_int("max_predictions", max_predictions, minimum=1)
     keys = token_keys(key, inkey, outkey, model)
-    vocabulary = _vocabulary(
+    vocabulary = _build_vocabulary(
         keys.own, mask_id, vocab_size, pad_id, bos_id, special_ids, mask_bos, whole_word
     )
     padding = None if vocabulary.shared_pad_id is None else Padding(keys.own)
-    stream = Random()
-    masking = Masking(vocabulary, mask_prob, max_predictions, mask_rate, mask_rate + random_rate)
+    random = Random()
+    masker = Masker(vocabulary, mask_prob, max_predictions, mask_rate, mask_rate + random_rate)
 
     def op(data: Features) -> Features:
         tokens = read_tokens(data, keys.source)
-        ids = _as_ids(tokens, keys)
+        ids = _to_ids(tokens, keys)
         is_token = padding and padding.by_position(data, ids)
-        masked, mask, *predictions = masking.apply(ids, is_token, stream.row_seeds(ids))
+        masked, mask, *predictions = masker.apply(ids, is_token, random.row_seeds(ids))
         if tokens.dtype == tf.string:
             masked = keys.own.require_tokenizer().ids_to_tokens_tf_op(masked)
         return {
@@ -105,19 +121,19 @@ def mask_tokens(
             **dict(zip(_PREDICTION_OUTPUTS, map(as_rows(ids)[1], predictions))),
         }
 
-    masked = keys.facts.replace(masked="mlm_mask")
+    facts = keys.facts.replace(masked="mlm_mask")
     places = [Locates(keys.target, _PREDICTION_OUTPUTS[:1])] if max_predictions else []
     return Map(
         op,
         reads=[keys.source, *(padding.reads if padding else ())],
         writes=[keys.target, *_OUTPUTS, *(_PREDICTION_OUTPUTS if max_predictions else ())],
-        facts={**keys.written(masked), "mlm_targets": masked.replace(aligned=(), history=())},
+        facts={**keys.written(facts), "mlm_targets": facts.replace(aligned=(), history=())},
         effects=[Describes(keys.target, _OUTPUTS), *places],
         batchable=True,
     )
 
 
-def _vocabulary(
+def _build_vocabulary(
     facts: Facts,
     mask_id: int | None,
     vocab_size: int | None,
@@ -126,10 +142,13 @@ def _vocabulary(
     special_ids: Sequence[int],
     mask_bos: bool,
     whole_word: bool,
-) -> Vocabulary:
+) -> MaskVocabulary:
     tokenizer = facts.tokenizer
     roles = facts.roles if tokenizer else {"pad": 0, **facts.roles}
-    roles.update({role: id_ for role, id_ in [("pad", pad_id), ("bos", bos_id)] if id_ is not None})
+    if pad_id is not None:
+        roles["pad"] = pad_id
+    if bos_id is not None:
+        roles["bos"] = bos_id
     if vocab_size is None:
         vocab_size = facts.require_tokenizer("mask_id= and vocab_size=").vocab_size
     if mask_id is None:
@@ -140,6 +159,7 @@ def _vocabulary(
         raise ConfigError(f"vocab_size is {vocab_size:,}; the limit is {2**24:,}.")
 
     special = {mask_id, *roles.values(), *special_ids, *(id_ for _, id_ in facts.ids)}
+    # The tables have one more entry, which stands for all ids outside the vocabulary.
     is_ordinary = np.arange(vocab_size + 1) < vocab_size
     if tokenizer is not None:
         description = tokenizer.description
@@ -149,21 +169,9 @@ def _vocabulary(
     if not is_ordinary.any():
         raise ConfigError(f"all {vocab_size} ids are special; raise vocab_size.")
     is_eligible = is_ordinary.copy()
-    # An id that an op merely chose to pad with, such as GPT-2's 0, is a token wherever else it is.
-    shared = dict(facts.ids).get("pad")
-    others = {
-        mask_id,
-        pad_id,
-        bos_id,
-        *special_ids,
-        *facts.special_ids,
-        *facts.model_roles.values(),
-    }
-    others |= {id_ for role, id_ in facts.ids if role != "pad"}
-    if shared in others or shared not in range(vocab_size):
-        shared = None
-    else:
-        is_eligible[shared] = True
+    shared_pad_id = _find_shared_pad_id(facts, [mask_id, pad_id, bos_id, *special_ids], vocab_size)
+    if shared_pad_id is not None:
+        is_eligible[shared_pad_id] = True
     stands_alone = ~is_eligible
     if mask_bos:
         first = roles.get("bos", roles.get("cls"))
@@ -177,11 +185,27 @@ def _vocabulary(
             raise ConfigError("whole_word=True needs the vocabulary to find words; pass model=.")
         words = WordBoundaries(tokenizer.description, stands_alone)
     runs = np.flatnonzero(np.diff(is_eligible, prepend=False)).astype(float).tolist()
-    table = constant(is_eligible.astype(np.int32) << ELIGIBLE_BIT | (words.entries if words else 0))
-    return Vocabulary(mask_id, vocab_size, runs, shared, constant(ordinary_ids), words, table)
+    eligible_bits = is_eligible.astype(np.int32) << ELIGIBLE_BIT
+    table = constant(eligible_bits | words.entries if words else eligible_bits)
+    return MaskVocabulary(
+        mask_id, vocab_size, runs, shared_pad_id, constant(ordinary_ids), words, table
+    )
 
 
-def _as_ids(tokens: Tensor, keys: TokenKeys) -> Tensor:
+def _find_shared_pad_id(
+    facts: Facts, given_special: Sequence[int | None], vocab_size: int
+) -> int | None:
+    """Returns the id that an earlier op padded with, if that is otherwise an ordinary token.
+
+    GPT-2 has no pad token, so it is often padded with 0, which in a text is "!" and may be masked.
+    """
+    pad_id = dict(facts.ids).get("pad")
+    special = {*given_special, *facts.special_ids, *facts.model_roles.values()}
+    special |= {id_ for role, id_ in facts.ids if role != "pad"}
+    return None if pad_id is None or pad_id in special or not 0 <= pad_id < vocab_size else pad_id
+
+
+def _to_ids(tokens: Tensor, keys: TokenKeys) -> Tensor:
     if tokens.dtype == tf.string:
         tokenizer = keys.own.require_tokenizer()
         return tokenizer.tokens_to_ids_tf_op(tokens, tokenizer.description.roles.get("unk", 0))

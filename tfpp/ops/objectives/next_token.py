@@ -1,4 +1,4 @@
-"""A language model's inputs and targets."""
+"""The op that makes a causal language model's inputs and targets."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from tfpp.graph.tensors import (
     with_flat_values,
 )
 from tfpp.op import (
+    Describes,
     Facts,
     Features,
     Map,
@@ -33,56 +34,54 @@ from tfpp.op import (
 from tfpp.op.facts import OTHERS, is_hidden
 from tfpp.op.padding import read_segments
 from tfpp.op.token_ops import follow, read_aligned
-from tfpp.ops.sequences.shifting import as_input, embeddable, input_pad_id
+from tfpp.ops.sequences.shifting import input_facts, input_pad_id, replace_negative_padding
 from tfpp_registry import ConfigError
-
-_MAXTEXT_KEYS = [
-    f"{side}{suffix}"
-    for side in ("inputs", "targets")
-    for suffix in ("", "_segmentation", "_position")
-]
 
 
 @register("next_token")
 def next_token(style: str | None = None, *, key: str | None = None, prefix: str = "") -> Map:
-    """Replaces n + 1 tokens with `inputs` and `targets` of n, and writes their `loss_mask`.
+    """Makes the `inputs`, `targets` and `loss_mask` of a causal language model from its tokens.
 
-    [5, 6, 7] gives the inputs [5, 6] and the targets [6, 7]. The mask is 0 on padding, where the
-    target lies in another segment, and where a `loss_mask` was 0 at the target. Segment ids,
-    positions and other aligned features follow `inputs`, and later ops on `targets` move them all.
-    `prefix` starts each name written.
+    The inputs are all tokens but the last, and the targets all but the first. So pack or pad to one
+    more than the model's length. The mask is 0 on padding, where the target belongs to the next
+    example of a packed row, and where an earlier `loss_mask`, such as `chat`'s, is 0 at the target.
 
-    `style="maxtext"` writes what MaxText's own pipeline does: `inputs` and `targets`, each with a
-    `_segmentation` and a `_position`, all as long as the tokens. The targets end with the pad id.
-    Their segmentation is 0 on padding and outside a `loss_mask`, but not between two segments.
+    The tokens themselves are removed. Segment ids, positions and other aligned features are cut as
+    `inputs` is. Later token ops work on `targets`, and move all of these with it.
+
+    Example:
+
+        next_token
+        in:  {"labels": [5, 6, 7, 8], "segment_ids": [1, 1, 2, 2]}
+        out: {"inputs": [5, 6, 7], "targets": [6, 7, 8], "loss_mask": [1, 0, 1],
+              "segment_ids": [1, 1, 2]}
+
+    Args:
+        style: "maxtext" writes what MaxText's own pipeline does: `inputs` and `targets`, each with
+            a `_segmentation` and a `_position`, all as long as the tokens. The targets end with
+            the pad id. Their segmentation is 0 on padding and outside a `loss_mask`, but not
+            between two examples.
+        prefix: Goes before the name of every feature that is written.
     """
     check_choice("style", style, (None, "maxtext"))
     if not isinstance(prefix, str):
         raise ConfigError(f"prefix must be a string, not {prefix!r}.")
-    row = _Row(key or default_key(), prefix)
-    return _maxtext(row, prefix) if style else _shifted(row, prefix)
+    source = _TokenFeatures(key or default_key(), prefix)
+    return _maxtext_op(source, prefix) if style else _default_op(source, prefix)
 
 
-class _Row:
-    """The tokens, and the features that have an item for each."""
+class _TokenFeatures:
+    """The keys of the op's input: the tokens, and the features with an item for each token."""
 
     def __init__(self, key: str, prefix: str) -> None:
         self.key, self.facts = key, facts_of(key)
         self.loss = self.facts.loss or f"{prefix}loss_mask"
-        packed_as = self.facts.segments or ""
-        own = packed_as.removesuffix("segment_ids") if packed_as.endswith("segment_ids") else prefix
-        self.segments, self.positions = f"{own}segment_ids", f"{own}positions"
-        described = (getattr(event.effect, "others", ()) for event in self.facts.history)
-        packed = (
-            name
-            for name, facts in all_facts().items()
-            if facts.is_packed and facts.segments == self.facts.segments
-        )
-        names = [*self.facts.aligned, *(name for others in described for name in others), *packed]
-        names += [packed_as] if packed_as and not is_hidden(packed_as) else []
-        self.beside = [
-            name for name in dict.fromkeys(names) if name not in (key, self.loss, OTHERS)
-        ]
+        # `pack` with a dict of lengths starts these names with the key's.
+        if (self.facts.segments or "").endswith("segment_ids"):
+            prefix = str(self.facts.segments).removesuffix("segment_ids")
+        self.segments, self.positions = f"{prefix}segment_ids", f"{prefix}positions"
+        names = dict.fromkeys(_per_token_keys(self.facts))
+        self.per_token = [name for name in names if name not in (key, self.loss, OTHERS)]
         self.padding = Padding(self.facts)
         self.reads = [key, self.loss, self.segments, self.positions, self.facts.segments]
 
@@ -91,7 +90,7 @@ class _Row:
         known = read_segments(data, self.facts, tokens)
         if self.segments in data and self.segments != self.facts.segments:
             # These rows were packed elsewhere, and perhaps padded here.
-            ids = self.read_beside(data, self.segments, tokens)
+            ids = self.read_per_token(data, self.segments, tokens)
             is_padding = False if known is None else flat_values(known) == 0
             return map_values(
                 lambda values: tf.where(is_padding, tf.zeros_like(values), values), ids
@@ -100,7 +99,7 @@ class _Row:
             return map_values(lambda x: tf.cast(x, tf.int32), self.padding.is_token(data, tokens))
         return known
 
-    def read_beside(self, data: Features, name: str, tokens: Tensor) -> Tensor:
+    def read_per_token(self, data: Features, name: str, tokens: Tensor) -> Tensor:
         fix = (
             f"next_token needs that: drop it, or put align({self.key!r}, {name}=0) before the ops "
             "that change their length."
@@ -108,45 +107,67 @@ class _Row:
         return read_aligned(data, name, tokens, self.key, fix)
 
 
-def _shifted(row: _Row, prefix: str) -> Map:
+def _per_token_keys(facts: Facts) -> list[str]:
+    """Returns the features that are known to have an item for each of the tokens of `facts`."""
+    names = list(facts.aligned)
+    for event in facts.history:
+        if isinstance(event.effect, Describes):
+            names += event.effect.others
+    for name, other in all_facts().items():
+        if other.is_packed and other.segments == facts.segments:
+            names.append(name)
+    if facts.segments and not is_hidden(facts.segments):
+        names.append(facts.segments)
+    return names
+
+
+def _default_op(source: _TokenFeatures, prefix: str) -> Map:
     inputs, targets, loss = (f"{prefix}{name}" for name in ("inputs", "targets", "loss_mask"))
-    following = [row.segments, row.positions, *row.beside]
-    following = [name for name in following if name not in (inputs, targets, loss)]
-    facts = row.facts
+    moved = [source.segments, source.positions, *source.per_token]
+    moved = [name for name in moved if name not in (inputs, targets, loss)]
+    facts = source.facts
+    # The padding lies at other places in the inputs than in the targets.
     segments = {name: hidden_key("segments") for name in (inputs, targets) if facts.segments}
 
     def shift(data: Features) -> Features:
-        tokens = read_tokens(data, row.key)
-        ids = row.segment_ids(data, tokens)
-        before, after = _without_last(ids), _without_first(ids)
-        mask = flat_values(_continues(ids))
-        if row.loss in data:
-            weights = flat_values(_without_first(row.read_beside(data, row.loss, tokens)))
+        tokens = read_tokens(data, source.key)
+        ids = source.segment_ids(data, tokens)
+        mask = flat_values(_next_is_same_segment(ids))
+        if source.loss in data:
+            weights = flat_values(_without_first(source.read_per_token(data, source.loss, tokens)))
             mask = tf.where(mask != 0, weights, tf.zeros_like(weights))
-        result = {inputs: embeddable(_without_last(tokens), facts), targets: _without_first(tokens)}
+        result = {
+            inputs: replace_negative_padding(_without_last(tokens), facts),
+            targets: _without_first(tokens),
+        }
         result[loss] = with_flat_values(result[targets], mask)
-        for name in (name for name in following if name in data and is_needed(name)):
-            feature = row.read_beside(data, name, tokens)
-            filler = "" if feature.dtype == tf.string else 0
-            result[name] = follow(feature, filler, tokens, lambda items, _: _without_last(items))
-        result.update({k: v for k, v in zip(segments.values(), (before, after)) if is_needed(k)})
+        for name in moved:
+            if name in data and is_needed(name):
+                feature = source.read_per_token(data, name, tokens)
+                filler = "" if feature.dtype == tf.string else 0
+                result[name] = follow(
+                    feature, filler, tokens, lambda items, _: _without_last(items)
+                )
+        for name, shorten in zip(segments.values(), (_without_last, _without_first)):
+            if is_needed(name):
+                result[name] = shorten(ids)
         return result
 
     kept = facts.vocabulary().replace(is_packed=facts.is_packed, may_be_padded=facts.may_be_padded)
-    beside = {name: _as_follower(facts_of(name)) for name in following}
+    moved_facts = {name: _aligned_facts(facts_of(name)) for name in moved}
     return Map(
         shift,
-        reads=row.reads,
+        reads=source.reads,
         writes=[inputs, targets, loss],
-        carries={**{name: name for name in following}, **dict.fromkeys(segments.values())},
-        drops={row.key, row.loss} - {inputs, targets, loss},
+        carries={**{name: name for name in moved}, **dict.fromkeys(segments.values())},
+        drops=[key for key in (source.key, source.loss) if key not in (inputs, targets, loss)],
         facts={
-            **beside,
-            inputs: as_input(kept).replace(
+            **moved_facts,
+            inputs: input_facts(kept).replace(
                 segments=segments.get(inputs), filler=input_pad_id(facts)
             ),
             targets: kept.replace(
-                segments=segments.get(targets), aligned=(inputs, loss, *beside), loss=loss
+                segments=segments.get(targets), aligned=(inputs, loss, *moved_facts), loss=loss
             ),
             loss: Facts(filler=0),
         },
@@ -155,65 +176,80 @@ def _shifted(row: _Row, prefix: str) -> Map:
     )
 
 
-def _as_follower(facts: Facts) -> Facts:
+def _aligned_facts(facts: Facts) -> Facts:
     filler = facts.roles.get("pad", 0) if facts.filler is None else facts.filler
     return facts.vocabulary().replace(filler=filler)
 
 
-def _maxtext(row: _Row, prefix: str) -> Map:
-    names = [prefix + name for name in _MAXTEXT_KEYS]
-    pad_id = input_pad_id(row.facts)
+def _maxtext_op(source: _TokenFeatures, prefix: str) -> Map:
+    inputs, targets = f"{prefix}inputs", f"{prefix}targets"
+    names = [
+        side + suffix for side in (inputs, targets) for suffix in ("", "_segmentation", "_position")
+    ]
+    pad_id = input_pad_id(source.facts)
 
     def shift(data: Features) -> Features:
-        tokens = read_tokens(data, row.key)
-        ids = row.segment_ids(data, tokens)
-        tokens = embeddable(tokens, row.facts)
-        if row.positions in data:
-            positions = row.read_beside(data, row.positions, tokens)
+        tokens = read_tokens(data, source.key)
+        ids = source.segment_ids(data, tokens)
+        tokens = replace_negative_padding(tokens, source.facts)
+        if source.positions in data:
+            positions = source.read_per_token(data, source.positions, tokens)
         else:
-            positions = _positions(ids)
-        targets, target_ids = tokens, ids
-        if row.loss in data:
-            counts = tf.cast(flat_values(row.read_beside(data, row.loss, tokens)), tf.bool)
+            positions = _count_positions(ids)
+        counted_tokens, counted_ids = tokens, ids
+        if source.loss in data:
+            counts = tf.cast(flat_values(source.read_per_token(data, source.loss, tokens)), tf.bool)
             counts = tf.reshape(counts, tf.shape(flat_values(tokens)))
-            targets = with_flat_values(tokens, tf.where(counts, flat_values(tokens), pad_id))
-            target_ids = with_flat_values(ids, tf.where(counts, flat_values(ids), 0))
-        moved = [_shift_left(targets, pad_id), _shift_left(target_ids, 0)]
-        return dict(zip(names, [tokens, ids, positions, *moved, positions]))
+            counted_tokens = map_values(lambda values: tf.where(counts, values, pad_id), tokens)
+            counted_ids = map_values(lambda values: tf.where(counts, values, 0), ids)
+        return {
+            inputs: tokens,
+            f"{inputs}_segmentation": ids,
+            f"{inputs}_position": positions,
+            targets: _shift_left(counted_tokens, pad_id),
+            f"{targets}_segmentation": _shift_left(counted_ids, 0),
+            f"{targets}_position": positions,
+        }
 
-    kept = as_input(row.facts).vocabulary().replace(is_packed=row.facts.is_packed)
+    replaced = (source.key, source.loss, source.segments, source.positions)
+    kept = input_facts(source.facts).vocabulary().replace(is_packed=source.facts.is_packed)
     return Map(
         shift,
-        reads=row.reads,
+        reads=source.reads,
         writes=names,
-        drops={row.key, row.loss, row.segments, row.positions} - set(names),
+        drops=[key for key in replaced if key not in names],
         facts={
-            names[0]: kept.replace(segments=names[1]),
-            names[3]: kept.replace(segments=names[1], loss=names[4]),
+            inputs: kept.replace(segments=f"{inputs}_segmentation"),
+            targets: kept.replace(
+                segments=f"{inputs}_segmentation", loss=f"{targets}_segmentation"
+            ),
         },
         batchable=True,
-        token_key=names[3],
+        token_key=targets,
     )
 
 
 def _without_last(tensor: Tensor) -> Tensor:
-    return _shortened(tensor, first=0)
+    return _drop_one(tensor, first=0)
 
 
 def _without_first(tensor: Tensor) -> Tensor:
-    return _shortened(tensor, first=1)
+    return _drop_one(tensor, first=1)
 
 
 @kernel.twin(kernel.next_token_mask, segments=kernel.is_dense(2))
-def _continues(segments: Tensor) -> Tensor:
+def _next_is_same_segment(segments: Tensor) -> Tensor:
     """For each token but a row's last, 1 if the next one is in the same segment, and else 0."""
     before, after = _without_last(segments), flat_values(_without_first(segments))
     return map_values(lambda ids: tf.cast((ids == after) & (after != 0), tf.int32), before)
 
 
 @kernel.twin(kernel.shortened, tensor=kernel.is_dense(2))
-def _shortened(tensor: Tensor, first: int) -> Tensor:
-    """Takes one item off each sequence. Slicing a ragged tensor would take dozens of ops."""
+def _drop_one(tensor: Tensor, first: int) -> Tensor:
+    """Drops the first item of each sequence, or with `first` of 0 the last.
+
+    Slicing a ragged tensor would take dozens of ops.
+    """
     matrix, restore = as_rows(tensor)
     if not is_ragged(matrix):
         return restore(matrix[:, 1:] if first else matrix[:, :-1])
@@ -227,7 +263,7 @@ def _shift_left(tensor: Tensor, value: int) -> Tensor:
     return _without_first(rows.add(tensor, value, begin=False))
 
 
-def _positions(segments: Tensor) -> Tensor:
+def _count_positions(segments: Tensor) -> Tensor:
     """Counts from the start of each segment, with 0 on padding."""
     values, splits = rows.end_to_end(segments)
     starts = tf.sort(tf.concat([splits, nonzero(values[1:] != values[:-1]) + 1], 0))

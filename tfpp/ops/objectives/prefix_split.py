@@ -20,11 +20,20 @@ from tfpp.op import (
 
 @register("prefix_split")
 def prefix_split(max_target_share: float = 1.0, *, key: str | None = None) -> Map:
-    """Cuts the tokens at a random place, and adds the two parts as `inputs` and `targets`.
+    """Cuts a sequence at a random place into `inputs` and `targets`, for a prefix language model.
 
-    [5, 6, 7] gives [5] and [6, 7], or [5, 6] and [7]. Each part has at least one token, except that
-    a single token is a target. The targets get at most `max_target_share` of the tokens, so 0.5
-    gives them a quarter on average, as in UL2. Padding is left out.
+    Each part gets at least one token, except that a single token becomes a target. Padding is left
+    out.
+
+    Example, for one seed:
+
+        prefix_split
+        in:  {"labels": [5, 6, 7]}
+        out: {"inputs": [5], "targets": [6, 7]}
+
+    Args:
+        max_target_share: The largest share of the tokens that may become targets. 0.5 gives them a
+            quarter on average, as in UL2.
     """
     check_fraction("max_target_share", max_target_share)
     keys = token_keys(key)

@@ -1,4 +1,4 @@
-"""From ids back to text."""
+"""The op that turns ids back into text."""
 
 from __future__ import annotations
 
@@ -35,13 +35,23 @@ def detokenize(
     outkey: str = "text",
     **options: Any,
 ) -> Map:
-    """Turns each sequence of ids, or of the model's string tokens, back into text.
+    """Turns token ids back into text, for example to read a model's output.
 
-    With GPT-2, [15496, 995] gives "Hello world". The model is that of the tokenizer op that wrote
-    the key, or `model`. `skip_special=False` also shows tokens such as [CLS] and padding.
+    It also takes the model's string tokens. An id outside the vocabulary is an error. Byte-level
+    BPE gives back the exact bytes, even if they are not valid UTF-8. See docs/decoding.md.
 
-    Byte-level BPE gives back the very bytes, UTF-8 or not. An id outside the vocabulary is an
-    error.
+    Example:
+
+        detokenize("hf://openai-community/gpt2")
+        in:  {"labels": [15496, 995]}
+        out: {"text": "Hello world"}
+
+    Args:
+        model: Names the tokenizer, if no tokenizer op wrote the tokens. See docs/tokenizers.md.
+        skip_special: Leaves out special tokens, such as [CLS] and padding.
+        pattern, special_tokens, add_prefix_space: Change the tokenizer. See docs/tokenizers.md.
+        pad_token, unk_token, cls_token, sep_token, bos_token, eos_token, mask_token: Give a token
+            that role. See docs/tokenizers.md.
     """
     check_flags(skip_special=skip_special)
     if options and model is None:
@@ -59,15 +69,18 @@ def detokenize(
     def op(data: Features) -> Features:
         tokens = read_tokens(data, source)
         if tokens.dtype == tf.string:
-            tokens = map_values(lambda values: _ids_of(values, tokenizer), tokens)
+            tokens = map_values(lambda values: _look_up_ids(values, tokenizer), tokens)
         elif not tokens.dtype.is_integer:
             raise ConfigError(
                 f"{source!r} must hold ids, but its dtype is {tokens.dtype.name}. "
                 "Name the ids with inkey=."
             )
         if hides_padding:
-            find = padding.is_token if (pad_id or 0) < 0 else padding.by_position
-            is_token = find(data, tokens)
+            # A negative id can only be padding. Any other may also be a token of the text.
+            if pad_id is not None and pad_id < 0:
+                is_token = padding.is_token(data, tokens)
+            else:
+                is_token = padding.by_position(data, tokens)
             tokens = tokens if is_token is None else rows.select(tokens, is_token)
         return {target: decode(tokens)}
 
@@ -79,7 +92,7 @@ def detokenize(
     )
 
 
-def _ids_of(tokens: tf.Tensor, tokenizer: Tokenizer) -> Tensor:
+def _look_up_ids(tokens: tf.Tensor, tokenizer: Tokenizer) -> Tensor:
     ids = tokenizer.tokens_to_ids_tf_op(tokens, -1)
     unknown = tf.gather_nd(tokens, tf.where(ids < 0)[:1])
     message = [f"{tokenizer.source.name} lacks the token: ", tf.strings.reduce_join(unknown)]

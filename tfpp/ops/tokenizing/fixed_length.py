@@ -1,4 +1,4 @@
-"""big_vision's ops that tokenize, frame and pad in one step: `tokenize` and `tok`."""
+"""big_vision's ops that tokenize, add BOS and EOS, and pad in one step: `tokenize` and `tok`."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from tfpp.graph import rows
 from tfpp.graph.tensors import constant, filled
 from tfpp.op import (
     Bounds,
+    Effect,
     Facts,
     Features,
     Map,
@@ -33,70 +34,79 @@ from tfpp.op import (
 )
 from tfpp.op.models import load_any_tokenizer
 from tfpp.ops.text.strings import lower_case
-from tfpp.ops.tokenizing.one_text import one_text
 from tfpp.ops.tokenizing.options import with_common_options
+from tfpp.ops.tokenizing.pick_text import pick_text
 from tfpp.ops.tokenizing.tokenizer_specs import sentencepiece_path
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 
 
 @dataclasses.dataclass(frozen=True)
-class _Frame:
-    """The ids around a text's tokens, and the length of the whole."""
+class _RowFormat:
+    """The ids around a text's tokens, and the length of the whole row.
+
+    In this file a tokenizer is a `Tokenizer`, or any object that follows big_vision's protocol.
+    """
 
     bos: int | None
     eos: int | None
-    is_sticky: bool
+    is_sticky: bool  # Whether the EOS survives when the text is cut.
     length: int | None
     pad: int | None
 
     @property
-    def _first(self) -> int | None:
+    def _first_id(self) -> int | None:
         """At length 1, a sticky EOS takes the place of the BOS."""
         return None if self.is_sticky and self.length == 1 else self.bos
 
     @property
     def _room(self) -> int | None:
-        return self.length and self.length - self.is_sticky - (self._first is not None)
+        """How many tokens of the text fit into the row, or None if there is no limit."""
+        if self.length is None:
+            return None
+        return self.length - int(self.is_sticky) - int(self._first_id is not None)
 
     def tokenize(self, tokenizer: Any, text: Tensor) -> tuple[Tensor, Callable[[], Tensor]]:
         """Returns the ids, and a function that gives 1 on each token and 0 on padding."""
-        ids, first = _ids(tokenizer, text, self._room), self._first
+        ids, first = _tokenize(tokenizer, text, self._room), self._first_id
         ids = ids if self.eos is None else rows.add(ids, self.eos, begin=False)
 
-        def framed(values: Tensor, pad: int | None, start: int | None) -> Tensor:
-            # One column more costs far less on a dense matrix than on ragged rows.
+        def finish(values: Tensor, pad: int | None, start: int | None) -> Tensor:
+            # The BOS is added after padding, since that is far cheaper on a dense matrix.
             if self.length is not None:
                 values = rows.pad(values, self.length - (first is not None), pad)
             return values if first is None else rows.add(values, start, begin=True)
 
-        return framed(ids, self.pad, first), lambda: framed(filled(ids, 1), 0, 1)
+        return finish(ids, self.pad, first), lambda: finish(filled(ids, 1), 0, 1)
 
-    def op(
-        self, tokenizer: Any, text_of: Callable[[Features], Tensor], source: str, target: str
+    def make_op(
+        self, tokenizer: Any, get_text: Callable[[Features], Tensor], source: str, target: str
     ) -> Map:
         segments = hidden_key("segments")
 
         def run(data: Features) -> Features:
-            ids, mask = self.tokenize(tokenizer, text_of(data))
+            ids, mask = self.tokenize(tokenizer, get_text(data))
             return {target: ids, segments: mask()} if is_needed(segments) else {target: ids}
 
-        def whole(data: Features) -> list[Tensor]:
-            return [_ids(tokenizer, text_of(data), None)]
+        def all_tokens(data: Features) -> list[Tensor]:
+            return [_tokenize(tokenizer, get_text(data), None)]
 
-        special = (self._first is not None) + (self.eos is not None)
-        made = Tokenizes(target, whole, False, self._room, special, self._first, self.eos)
-        padded = [Bounds(target, self.length), Pads(target, self.length)] if self.length else []
-        facts = {target: self.facts(tokenizer).replace(segments=segments if padded else None)}
-        effects, carries = [made, *padded], {segments: None}
+        special = (self._first_id is not None) + (self.eos is not None)
+        effects: list[Effect] = [
+            Tokenizes(target, all_tokens, False, self._room, special, self._first_id, self.eos)
+        ]
+        facts = self.facts(tokenizer)
+        if self.length:
+            effects += [Bounds(target, self.length), Pads(target, self.length)]
+            facts = facts.replace(segments=segments)
         return Map(
             run,
-            [source],
-            [target],
-            facts,
-            effects,
+            reads=[source],
+            writes=[target],
+            facts={target: facts},
+            effects=effects,
             batchable=True,
-            carries=carries,
+            carries={segments: None},
             token_key=target,
         )
 
@@ -105,7 +115,7 @@ class _Frame:
         return Facts(own, may_be_padded=self.length is not None).with_id("pad", self.pad)
 
 
-def _ids(tokenizer: Any, text: Tensor, limit: int | None) -> Tensor:
+def _tokenize(tokenizer: Any, text: Tensor, limit: int | None) -> Tensor:
     if isinstance(tokenizer, Tokenizer):
         return tokenizer.tokenize(text, limit=limit).ids
 
@@ -144,15 +154,29 @@ def tokenize(
     outkey: str = "labels",
     **options: Any,
 ) -> Map:
-    """big_vision's SentencePiece op: exactly `max_len` ids.
+    """Turns text into exactly `max_len` SentencePiece ids, as big_vision's op of this name does.
 
-    With `max_len=3`, EOS = 1 and padding 0, the ids [5] and [5, 6, 7] become [5, 0, 0] and
-    [5, 6, 7] for `eos="none"`, [5, 1, 0] and [5, 6, 7] for "yes", and [5, 1, 0] and [5, 6, 1] for
-    "sticky".
+    Example:
 
-    `model` may be a short name: "c4_en", "cc_all", "t5", "mc4" or "mt5". `lower` folds A to Z
-    only, or with `unicode` every script. Of several texts the op takes a random one ("" if there is
-    none), or all of them if not `sample_if_multi`. `pad_value` is an id or a piece.
+        tokenize(5, "sticky", "hf://google-t5/t5-small/spiece.model")
+        in:  {"text": "Hello world"}
+        out: {"labels": [21820, 296, 1, 0, 0]}
+
+    Args:
+        max_len: The length of the result. A longer text loses its end.
+        eos: "none" adds no EOS token. "yes" adds one, which a long text loses when it is cut.
+            "sticky" adds one and always keeps it.
+        model: A SentencePiece model, or one of the short names "c4_en", "cc_all", "t5", "mc4" and
+            "mt5". See docs/big_vision.md.
+        lower: Converts A to Z to lower case first.
+        sample_if_multi: Picks a random text from a list, or "" from an empty one. If False, every
+            text of the list is tokenized.
+        pad_value: The id or token to pad with.
+        add_bos: Puts the BOS token first.
+        unicode: Makes `lower` convert the letters of every script.
+        pattern, special_tokens, add_prefix_space: Change the tokenizer. See docs/tokenizers.md.
+        pad_token, unk_token, cls_token, sep_token, bos_token, eos_token, mask_token: Give a token
+            that role. See docs/tokenizers.md.
     """
     check_int("max_len", max_len, minimum=1)
     check_choice("eos", eos, ("none", "yes", "sticky"))
@@ -161,10 +185,10 @@ def tokenize(
     if pad_value == "<pad>" and options.get("pad_token") is not None:
         pad_value = tokenizer.special_id("pad")
     elif pad_value == "<pad>" and pad_value not in tokenizer.description.ids:
-        # Models were trained with this, so it cannot become an error.
+        # big_vision's op does this, and models were trained with it, so it cannot be an error.
         pad_value = tokenizer.special_id("unk", "Nor has it '<pad>'; pass pad_value=.")
         logging.warning("tokenize: %s has no '<pad>', so the unknown token pads.", model)
-    frame = _Frame(
+    row_format = _RowFormat(
         bos=tokenizer.special_id("bos", "Pass add_bos=False.") if add_bos else None,
         eos=None if eos == "none" else tokenizer.special_id("eos", "Pass eos='none'."),
         is_sticky=eos == "sticky",
@@ -172,14 +196,14 @@ def tokenize(
         pad=_pad_id(tokenizer, pad_value),
     )
     source, target = key or inkey, key or outkey
-    stream = Random() if sample_if_multi else None
+    random = Random() if sample_if_multi else None
 
-    def text_of(data: Features) -> Tensor:
+    def get_text(data: Features) -> Tensor:
         text = read_text(data, source)
-        text = one_text(text, stream) if sample_if_multi else text
+        text = pick_text(text, random) if sample_if_multi else text
         return lower_case(text, unicode) if lower else text
 
-    return frame.op(tokenizer, text_of, source, target)
+    return row_format.make_op(tokenizer, get_text, source, target)
 
 
 @register("tok")
@@ -197,12 +221,27 @@ def tok(
     outkey: str | None = None,
     **options: Any,
 ) -> Map:
-    """PaliGemma's tokenizer op, for any model or spec, such as "gemma(tokensets=('loc', 'seg'))".
+    """Turns text into ids with any tokenizer, as the op in PaliGemma's configs does.
 
-    `tok(model, bos="yes", eos="yes")` gives BOS, the text's ids and EOS. `length` cuts, or pads
-    with the model's pad token or `pad_value`; `eos="sticky"` keeps the EOS when it cuts. `text`
-    gives a constant to tokenize in place of a feature. The op reads `text` and writes `labels`
-    unless told otherwise.
+    It reads `text` and writes `labels` unless you name other keys.
+
+    Example:
+
+        tok("hf://FacebookAI/roberta-base", 5, bos="yes", eos="yes")
+        in:  {"text": "Hello world"}
+        out: {"labels": [0, 31414, 232, 2, 1]}
+
+    Args:
+        model: A model, or a spec such as "gemma(tokensets=['loc'])". See docs/big_vision.md.
+        length: If given, the result is cut or padded to this length.
+        bos: "yes" puts the BOS token first, and "no" does not.
+        eos: "no" adds no EOS token. "yes" adds one, which a long text loses when it is cut.
+            "sticky" adds one and always keeps it.
+        text: A constant text to tokenize, such as a separator, instead of a feature.
+        pad_value: The id or token to pad with. By default it is the model's pad token.
+        pattern, special_tokens, add_prefix_space: Change the tokenizer. See docs/tokenizers.md.
+        pad_token, unk_token, cls_token, sep_token, bos_token, eos_token, mask_token: Give a token
+            that role. See docs/tokenizers.md.
     """
     check_choice("bos", bos, ("no", "yes"))
     check_choice("eos", eos, ("no", "yes", "sticky"))
@@ -213,7 +252,7 @@ def tok(
     tokenizer = load_any_tokenizer(model, **options)
     if bos == "yes" and isinstance(tokenizer, Tokenizer) and tokenizer.bos_doubt:
         warn(tokenizer.bos_doubt)
-    frame = _Frame(
+    row_format = _RowFormat(
         bos=None if bos == "no" else _special_id(tokenizer, "bos", "Pass bos='no'."),
         eos=None if eos == "no" else _special_id(tokenizer, "eos", "Pass eos='no'."),
         is_sticky=eos == "sticky",
@@ -222,15 +261,14 @@ def tok(
     )
     source, target = inkey or key or "text", outkey or key or "labels"
     if text is None:
-        return frame.op(tokenizer, lambda data: read_text(data, source), source, target)
+        return row_format.make_op(tokenizer, lambda data: read_text(data, source), source, target)
     with tf.init_scope():
-        ids = constant(frame.tokenize(tokenizer, tf.constant(text))[0])
-    facts = {target: frame.facts(tokenizer)}
+        ids = constant(row_format.tokenize(tokenizer, tf.constant(text))[0])
     return Map(
         lambda _: {target: for_every_example(ids)},
-        (),
-        [target],
-        facts,
+        reads=(),
+        writes=[target],
+        facts={target: row_format.facts(tokenizer)},
         token_key=target,
         batchable=True,
     )

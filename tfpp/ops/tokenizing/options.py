@@ -11,7 +11,11 @@ _Factory = TypeVar("_Factory", bound=Callable[..., Any])
 
 
 def with_common_options(factory: _Factory) -> _Factory:
-    """Spells out a factory's `**options`, so that they are listed, and checked, like the rest."""
+    """Replaces `**options` in a factory's signature by the options that all tokenizers take.
+
+    The signature is what `tfpp ops` prints and what a config's arguments are checked against. The
+    factory still receives only the options that were given, so it can tell them from defaults.
+    """
     signature = inspect.signature(factory)
     *own, _ = signature.parameters.values()
     common = [

@@ -22,15 +22,22 @@ def regex_tokenize(
     inkey: str = "text",
     outkey: str = "labels",
 ) -> Map:
-    r"""String tokens: applies each (RE2 pattern, replacement) in order, then splits on spaces.
+    r"""Splits text into string tokens with regular expressions, for models with a word vocabulary.
 
-    `regex_tokenize([(r'([,!])', r' \1 ')])` turns "Hi, you!" into ["Hi", ",", "you", "!"].
+    It applies each replacement in order, and then splits the text at spaces. Tabs and line ends do
+    not split, unless you add the rule `(r"\s", " ")`. `vocab_lookup` turns the tokens into ids.
 
-    A replacement may hold \1 to \9 for groups, \0 for the whole match and \\ for a backslash. Only
-    spaces split, so add `(r'\s', ' ')` for tabs and line ends. Text of any rank gains a ragged
-    axis.
+    Example:
+
+        regex_tokenize([(r"([,!])", r" \1 ")])
+        in:  {"text": "Hi, you!"}
+        out: {"labels": ["Hi", ",", "you", "!"]}
+
+    Args:
+        patterns: A list of pairs of an RE2 pattern and its replacement. In a replacement, `\1` to
+            `\9` are groups, `\0` is the whole match and `\\` is a backslash. See docs/decoding.md.
     """
-    rules = _checked_rules(patterns)
+    rules = _parse_rules(patterns)
     source, target = key or inkey, key or outkey
 
     def op(data: Features) -> Features:
@@ -47,27 +54,32 @@ def regex_tokenize(
     return Map(op, [source], [target], facts, effects, token_key=target, batchable=True)
 
 
-def _checked_rules(patterns: Any) -> list[tuple[str, str]]:
-    for rule in patterns if isinstance(patterns, (list, tuple)) else [None]:
-        if not isinstance(rule, (list, tuple)) or list(map(type, rule)) != [str, str]:
-            raise ConfigError(
-                "patterns must be a list of (pattern, replacement) pairs of strings, such as "
-                f"[('-', ' ')], not {patterns!r}."
-            )
-        _check_pattern(rule[0])
-        _check_replacement(*rule)
+def _parse_rules(patterns: Any) -> list[tuple[str, str]]:
+    if not isinstance(patterns, (list, tuple)) or not all(map(_is_pair_of_strings, patterns)):
+        raise ConfigError(
+            "patterns must be a list of (pattern, replacement) pairs of strings, such as "
+            f"[('-', ' ')], not {patterns!r}."
+        )
+    for pattern, replacement in patterns:
+        _check_pattern(pattern)
+        _check_replacement(pattern, replacement)
     return [(pattern, replacement) for pattern, replacement in patterns]
+
+
+def _is_pair_of_strings(rule: Any) -> bool:
+    return isinstance(rule, (list, tuple)) and [type(part) for part in rule] == [str, str]
 
 
 def _check_pattern(pattern: str) -> None:
     try:
         _replace_in_empty_text(pattern, "")
     except tf.errors.InvalidArgumentError as error:
-        cause = error.message.rpartition(", error: ")[2].partition(" [Op:")[0].strip()
         hint = ""
         if re.search(r"\(\?<?[=!]|\\[1-9]", pattern):
             hint = " RE2 has no lookaround and no backreferences; capture the context in groups."
-        raise ConfigError(f"{pattern!r} is not an RE2 pattern: {cause}.{hint}") from None
+        raise ConfigError(
+            f"{pattern!r} is not an RE2 pattern.{hint} TensorFlow reports: {error.message}"
+        ) from None
 
 
 def _check_replacement(pattern: str, replacement: str) -> None:
@@ -78,7 +90,8 @@ def _check_replacement(pattern: str, replacement: str) -> None:
                 f"the replacement {replacement!r} holds \\{escaped}, but RE2 knows only \\0 to \\9 "
                 "and \\\\ there. Write other characters as they are."
             )
-    # The empty alternative always matches, so only a missing group keeps "x" from the result.
+    # RE2 skips a replacement that names a missing group. With an empty alternative the pattern
+    # matches the empty text, so the result starts with "x" unless the replacement was skipped.
     if not _replace_in_empty_text(f"|{pattern}", f"x{replacement}"):
         raise ConfigError(
             f"the replacement {replacement!r} names a group that {pattern!r} does not have."

@@ -1,4 +1,7 @@
-"""The tokenizer ops: text of any rank to ids, along a new ragged axis."""
+"""The main tokenizer ops, one for each kind of model.
+
+Each takes text of any rank, and writes its ids along a new ragged axis.
+"""
 
 from __future__ import annotations
 
@@ -26,8 +29,8 @@ from tfpp.op import (
     register,
     token_limit,
 )
-from tfpp.ops.tokenizing.one_text import one_text
 from tfpp.ops.tokenizing.options import with_common_options
+from tfpp.ops.tokenizing.pick_text import pick_text
 from tfpp.tokenizers.engines.choose import check_offsets
 from tfpp.tokenizers.formats.describe import WrongOptionError
 from tfpp.tokenizers.tokenizer import Tokenizer
@@ -56,20 +59,41 @@ def bert_tokenize(
     outkey: str = "labels",
     **options: Any,
 ) -> Map:
-    """WordPiece ids, from a vocab.txt, a tokenizer.json, a folder, `hf://owner/name` or a dict.
+    """Turns text into WordPiece ids, for BERT and related models.
 
-    With bert-base-uncased, "Sunflowers!" gives [3103, 14156, 2015, 999].
+    It adds no special tokens, so follow it with `add_cls` and `add_sep`, or use `encode`.
 
-    `lower_case` follows the model's files. If they do not say, it is True for an uncased
-    vocabulary, and must be given for a cased one. `strip_accents` follows `lower_case`. The words
-    in `never_split` go to WordPiece as they are written. A word longer than
-    `max_input_chars_per_word`, usually 100, is unknown.
+    With `max_len` it is instead big_vision's op of this name. It then takes one text of each
+    example, puts [CLS] before its ids, and cuts them or pads them with 0. Like that op, it follows
+    tf.text's normalization by default, and lower-cases text even for a cased vocab.txt.
 
-    With `max_len` this is big_vision's op: it takes one text of each example (a random one, the
-    first if not `sample_if_multi`, "" if there is none) and gives [CLS] and its ids, cut or padded
-    with 0 to `max_len`. `normalize` then defaults to "tf_text" (tf.text's folding and its limit of
-    100 bytes a word) in place of "bert" (Hugging Face's), and `lower_case` to True even for a
-    cased vocab.txt.
+    Example:
+
+        bert_tokenize("hf://google-bert/bert-base-uncased")
+        in:  {"text": "Sunflowers!"}
+        out: {"labels": [3103, 14156, 2015, 999]}
+
+    Args:
+        vocab_path: A vocab.txt, a tokenizer.json, a folder, `hf://owner/name` or a dict of ids.
+            See docs/tokenizers.md.
+        max_len: If given, the length of the result, as described above.
+        sample_if_multi: With `max_len`, picks a random text from a list. If False, it takes the
+            first. An empty list counts as "".
+        lower_case: Converts text to lower case. By default it follows the model's files. If they
+            do not say, it is True for an uncased vocabulary, and must be given for a cased one.
+        strip_accents: Removes accents. By default it follows `lower_case`.
+        never_split: Words that go to WordPiece as they are written.
+        normalize: "bert" cleans text as Hugging Face does. "tf_text" does it as tf.text does, and
+            limits a word to 100 bytes. The default is "bert", or with `max_len` "tf_text".
+        max_input_chars_per_word: A longer word is unknown. It is usually 100.
+        return_tokens: Gives the tokens as strings instead of ids.
+        unknown_as_text: With `return_tokens`, gives an unknown token's own text, not the model's
+            name for unknown tokens.
+        parse_special: Reads the name of a special token in the text as that token, not as text.
+        offsets_key: Also writes each token's start and end in the text, in characters.
+        pattern, special_tokens, add_prefix_space: Change the tokenizer. See docs/tokenizers.md.
+        pad_token, unk_token, cls_token, sep_token, bos_token, eos_token, mask_token: Give a token
+            that role. See docs/tokenizers.md.
     """
     if normalize is None and max_len is not None:
         normalize = "tf_text"
@@ -87,7 +111,7 @@ def bert_tokenize(
         )
     source, target = key or inkey, key or outkey
     if max_len is None:
-        return _tokenizing(
+        return _tokenize_op(
             tokenizer, source, target, return_tokens, unknown_as_text, parse_special, offsets_key
         )
 
@@ -99,34 +123,9 @@ def bert_tokenize(
         raise ConfigError("offsets_key does not go with max_len; use `encode` for padded offsets.")
     if unknown_as_text:
         raise ConfigError("unknown_as_text does not go with max_len; use add_cls and pad after it.")
-    cls_id = tokenizer.special_id("cls")
-    stream = Random() if sample_if_multi else None
-    room, segments = max_len - 1, hidden_key("segments")
-
-    def tokenized(data: Features, limit: int | None = None) -> Tensor:
-        text = one_text(read_text(data, source), stream)
-        return tokenizer.tokenize(text, parse_special=parse_special, limit=limit).ids
-
-    def op(data: Features) -> Features:
-        tokens = tokenized(data, room)
-        ids = rows.add(rows.pad(tokens, room, 0), cls_id, begin=True)
-        result = {target: tokenizer.ids_to_tokens_tf_op(ids) if return_tokens else ids}
-        if is_needed(segments):
-            result[segments] = rows.add(rows.padding_mask(tokens, room), 1, begin=True)
-        return result
-
-    made = Tokenizes(target, lambda data: [tokenized(data)], room=room, special=1, first_id=cls_id)
-    facts = {target: Facts(tokenizer, segments=segments).with_id("pad", 0)}
-    effects = [made, Pads(target, max_len)]
-    return Map(
-        op,
-        [source],
-        [target],
-        facts,
-        effects,
-        batchable=True,
-        carries={segments: None},
-        token_key=target,
+    random = Random() if sample_if_multi else None
+    return _fixed_length_bert_op(
+        tokenizer, source, target, max_len, random, return_tokens, parse_special
     )
 
 
@@ -148,17 +147,33 @@ def bpe_tokenize(
     outkey: str = "labels",
     **options: Any,
 ) -> Map:
-    """BPE ids, from a tokenizer.json, vocab.json and merges, CLIP's merges, ranks or Tekken.
+    """Turns text into BPE ids, for GPT-2, Llama 3, Qwen, RoBERTa, CLIP and related models.
 
-    With GPT-2, "Hello world" gives [15496, 995]. A model folder or `hf://owner/name` works too.
+    It adds no special tokens. `add_bos` and `add_eos` do that.
 
-    `style` is "gpt2", "clip", "biogpt", "cl100k" or "o200k", and is taken from the files where
-    they tell. `num_merges` uses only the first merges. `moses=False` makes BioGPT split on
-    whitespace alone. A rank file that tfpp does not recognise needs its `pattern`.
+    Example:
 
-    Every tokenizer op takes the options from `pattern` on. `special_tokens` is a list to append or
-    a dict of ids; `pad_token` and the like give a token that role; `add_prefix_space` says whether
-    the first word gets a space before it.
+        bpe_tokenize("hf://openai-community/gpt2")
+        in:  {"text": "Hello world"}
+        out: {"labels": [15496, 995]}
+
+    Args:
+        model: A folder, `hf://owner/name`, a tokenizer.json, a vocab.json, CLIP's merges, a
+            tiktoken rank file or Mistral's Tekken file. See docs/tokenizers.md.
+        merges: The file of merges that goes with a vocab.json.
+        style: How the text is split before merging: "gpt2", "clip", "biogpt", "cl100k" or "o200k".
+            By default it is taken from the files. A rank file that tfpp does not recognise needs
+            its `pattern`.
+        num_merges: Uses only this many merges, from the start of the file.
+        moses: If False, BioGPT's text is split at whitespace only, and not by Moses' rules.
+        return_tokens: Gives the tokens as strings instead of ids.
+        unknown_as_text: With `return_tokens`, gives an unknown token's own text, not the model's
+            name for unknown tokens.
+        parse_special: Reads the name of a special token in the text as that token, not as text.
+        offsets_key: Also writes each token's start and end in the text, in characters.
+        pattern, special_tokens, add_prefix_space: Change the tokenizer. See docs/tokenizers.md.
+        pad_token, unk_token, cls_token, sep_token, bos_token, eos_token, mask_token: Give a token
+            that role. See docs/tokenizers.md.
     """
     tokenizer = _load(
         "bpe_tokenize",
@@ -169,7 +184,7 @@ def bpe_tokenize(
         moses=moses,
         **options,
     )
-    return _tokenizing(
+    return _tokenize_op(
         tokenizer,
         key or inkey,
         key or outkey,
@@ -196,21 +211,36 @@ def sp_tokenize(
     outkey: str = "labels",
     **options: Any,
 ) -> Map:
-    """SentencePiece ids, unigram or BPE, from a .model file, a tokenizer.json, a folder or the hub.
+    """Turns text into SentencePiece ids, for T5, Gemma, Llama 2, SigLIP and related models.
 
-    With T5, "Hello world" gives [8774, 296].
+    The model may be unigram or BPE. The op adds no special tokens. `add_bos` and `add_eos` do that.
 
-    The model can be extended. `extra_pieces`, such as "<loc0000>", are appended in order and
-    are always matched whole. To a .model file, `extra_ids=100` appends seqio's sentinels as special
-    tokens, with "<extra_id_0>" last.
+    Example:
 
-    `return_tokens` gives strings in place of ids. With `unknown_as_text`, an unknown token is then
-    the part of the input that it stands for, not "<unk>".
+        sp_tokenize("hf://google-t5/t5-small")
+        in:  {"text": "Hello world"}
+        out: {"labels": [8774, 296]}
+
+    Args:
+        model: A .model file, a tokenizer.json, a folder or `hf://owner/name`. See
+            docs/tokenizers.md.
+        extra_pieces: Tokens to append to the vocabulary in order, such as `"<loc0000>"`. They are
+            always matched whole.
+        extra_ids: How many of T5's sentinels to append to a .model file as special tokens. As in
+            seqio, `<extra_id_0>` gets the last id.
+        return_tokens: Gives the tokens as strings instead of ids.
+        unknown_as_text: With `return_tokens`, gives an unknown token's own text, not the model's
+            name for unknown tokens.
+        parse_special: Reads the name of a special token in the text as that token, not as text.
+        offsets_key: Also writes each token's start and end in the text, in characters.
+        pattern, special_tokens, add_prefix_space: Change the tokenizer. See docs/tokenizers.md.
+        pad_token, unk_token, cls_token, sep_token, bos_token, eos_token, mask_token: Give a token
+            that role. See docs/tokenizers.md.
     """
     tokenizer = _load(
         "sp_tokenize", model, extra_pieces=extra_pieces, extra_ids=extra_ids, **options
     )
-    return _tokenizing(
+    return _tokenize_op(
         tokenizer,
         key or inkey,
         key or outkey,
@@ -222,23 +252,24 @@ def sp_tokenize(
 
 
 def _load(op: str, model: str, **options: Any) -> Tokenizer:
+    """Loads a tokenizer. If it is of another kind than `op` takes, the error names the right op."""
     try:
         tokenizer = load_tokenizer(model, **options)
     except WrongOptionError as error:
-        _check_op(op, model, error.ops)
+        _check_kind(op, model, error.ops)
         raise
-    _check_op(op, model, tokenizer.description.ops)
+    _check_kind(op, model, tokenizer.description.ops)
     return tokenizer
 
 
-def _check_op(op: str, model: str, right_ops: tuple[str, ...]) -> None:
+def _check_kind(op: str, model: str, right_ops: tuple[str, ...]) -> None:
     if op not in right_ops:
         raise ConfigError(
             f"{model!s:.200} is another kind of tokenizer; use {right_ops[0]} for it."
         )
 
 
-def _tokenizing(
+def _tokenize_op(
     tokenizer: Tokenizer,
     source: str,
     target: str,
@@ -255,7 +286,7 @@ def _tokenizing(
     if offsets_key is not None or unknown_as_text:
         check_offsets(engine_name())
 
-    def whole(data: Features) -> list[Tensor]:
+    def all_tokens(data: Features) -> list[Tensor]:
         return [tokenizer.tokenize(read_text(data, source), parse_special=parse_special).ids]
 
     def op(data: Features) -> Features:
@@ -270,12 +301,52 @@ def _tokenizing(
         result = {target: tokenizer.ids_to_tokens_tf_op(ids) if needs_spelling else ids}
         return result if offsets_key is None else {**result, offsets_key: offsets}
 
-    # Offsets stay in the result whole, and an unknown token's spelling depends on the next token.
+    # The tokenizer may stop early if later ops cut the ids anyway. It may not with offsets, which
+    # are not cut, or with unknown_as_text, where a token's text depends on the next token.
     can_stop = offsets_key is None and not unknown_as_text
-    effects: list[Effect] = [Tokenizes(target, whole, can_stop=can_stop)]
+    effects: list[Effect] = [Tokenizes(target, all_tokens, can_stop=can_stop)]
     if offsets_key is not None:
         effects.append(Describes(target, (offsets_key,)))
     facts = {target: Facts(tokenizer, may_be_padded=False)}
     return Map(
         op, [source], [target, offsets_key], facts, effects, token_key=target, batchable=True
+    )
+
+
+def _fixed_length_bert_op(
+    tokenizer: Tokenizer,
+    source: str,
+    target: str,
+    max_len: int,
+    random: Random | None,
+    return_tokens: bool,
+    parse_special: bool,
+) -> Map:
+    cls_id = tokenizer.special_id("cls")
+    room, segments = max_len - 1, hidden_key("segments")
+
+    def tokenize(data: Features, limit: int | None = None) -> Tensor:
+        text = pick_text(read_text(data, source), random)
+        return tokenizer.tokenize(text, parse_special=parse_special, limit=limit).ids
+
+    def op(data: Features) -> Features:
+        tokens = tokenize(data, room)
+        ids = rows.add(rows.pad(tokens, room, 0), cls_id, begin=True)
+        result = {target: tokenizer.ids_to_tokens_tf_op(ids) if return_tokens else ids}
+        if is_needed(segments):
+            result[segments] = rows.add(rows.padding_mask(tokens, room), 1, begin=True)
+        return result
+
+    tokenizes = Tokenizes(
+        target, lambda data: [tokenize(data)], room=room, special=1, first_id=cls_id
+    )
+    return Map(
+        op,
+        reads=[source],
+        writes=[target],
+        facts={target: Facts(tokenizer, segments=segments).with_id("pad", 0)},
+        effects=[tokenizes, Pads(target, max_len)],
+        batchable=True,
+        carries={segments: None},
+        token_key=target,
     )

@@ -1,4 +1,8 @@
-"""The tokenizers and token sets that a spec such as "gemma(tokensets=('loc', 'seg'))" names."""
+"""The tokenizers and token sets that a spec can name.
+
+A spec is big_vision's way to describe a tokenizer in a string, such as
+"gemma(tokensets=('loc', 'seg'))". A token set is a list of pieces to append to a vocabulary.
+"""
 
 from __future__ import annotations
 
@@ -19,8 +23,8 @@ def sentencepiece_path(model: str) -> str:
 
 @Registry.register("tokenizers.sp")
 def sp(model: str, tokensets: Sequence[str] = (), **options: Any) -> Tokenizer:
-    """A SentencePiece model or a short name, extended by the pieces of `tokensets`."""
-    if pieces := _pieces_of(tokensets):
+    """Loads a SentencePiece model by its path or short name, and appends `tokensets`."""
+    if pieces := _collect_pieces(tokensets):
         more = options.get("extra_pieces") or ()
         if not isinstance(more, (list, tuple)):
             raise ConfigError(f"extra_pieces must be a list of strings, not {more!r}.")
@@ -34,38 +38,38 @@ def gemma(
     model: str = GEMMA_MODEL,
     **options: Any,
 ) -> Tokenizer:
-    """Gemma's SentencePiece model. PaliGemma extends it by the token sets "loc" and "seg"."""
+    """Loads Gemma's SentencePiece model. PaliGemma appends the token sets "loc" and "seg"."""
     return sp(model, tokensets, **options)
 
 
 @Registry.register("tokenizers.bert")
 def bert(model: str, **options: Any) -> Tokenizer:
-    """A WordPiece model, with the options of `bert_tokenize`."""
+    """Loads a WordPiece model, with the options of `bert_tokenize`."""
     return _read("bert", model, options)
 
 
 @Registry.register("tokenizers.bpe")
 def bpe(model: str, **options: Any) -> Tokenizer:
-    """A BPE model, with the options of `bpe_tokenize`."""
+    """Loads a BPE model, with the options of `bpe_tokenize`."""
     return _read("bpe", model, options)
 
 
 @Registry.register("tokensets.loc")
 def loc(n: int = 1024) -> list[str]:
-    """PaliGemma's coordinates: "<loc0000>" to "<loc1023>"."""
+    """Returns PaliGemma's tokens for coordinates, "<loc0000>" to "<loc1023>"."""
     check_int("n", n)
     return [f"<loc{index:04}>" for index in range(n)]
 
 
 @Registry.register("tokensets.seg")
 def seg(n: int = 128) -> list[str]:
-    """PaliGemma's mask codes: "<seg000>" to "<seg127>"."""
+    """Returns PaliGemma's tokens for segmentation masks, "<seg000>" to "<seg127>"."""
     check_int("n", n)
     return [f"<seg{index:03}>" for index in range(n)]
 
 
-def _pieces_of(tokensets: Sequence[str]) -> list[str]:
-    """The pieces are sorted, whatever the order of the sets: checkpoints depend on those ids."""
+def _collect_pieces(tokensets: Sequence[str]) -> list[str]:
+    """Returns the pieces sorted, as in big_vision, since trained models depend on their ids."""
     names = [tokensets] if isinstance(tokensets, str) else tokensets
     if not isinstance(names, (list, tuple, set)):
         raise ConfigError(f"tokensets must be names such as ('loc', 'seg'), not {tokensets!r}.")

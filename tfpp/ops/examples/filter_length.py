@@ -1,4 +1,4 @@
-"""Leaves out examples by their length."""
+"""The op that leaves out examples by their length."""
 
 from __future__ import annotations
 
@@ -25,10 +25,22 @@ def filter_length(
     key: str | None = None,
     inkey: str | None = None,
 ) -> Filter:
-    """Keeps the examples that have from `min` to `max` tokens, both included. Needs `apply`.
+    """Leaves out the examples that have too few or too many tokens.
 
-    `filter_length(2, 3)` keeps [5, 6] and [5, 6, 7], and leaves out [5]. The padding that an
-    earlier op added does not count.
+    Padding that an earlier op added does not count.
+
+    It changes the number of examples, so it runs under `tfpp.iterate`, `tfpp.load` and
+    `tfpp.apply`, but not in the function that `tfpp.get_preprocess_fn` returns.
+
+    Example:
+
+        filter_length(2, 3)
+        in:  {"labels": [5]}
+        in:  {"labels": [5, 6, 7]}
+        out: {"labels": [5, 6, 7]}
+
+    Args:
+        min, max: The fewest and the most tokens that an example may have. Give one or both.
     """
     if min is None and max is None:
         raise ConfigError("give min=, max= or both.")
@@ -37,7 +49,8 @@ def filter_length(
     if max is not None:
         check_int("max", max, minimum=shortest)
     keys = token_keys(key, inkey)
-    source, padding = keys.source, Padding(keys.facts) if keys.facts.segments else None
+    source = keys.source
+    padding = Padding(keys.facts) if keys.facts.segments else None
 
     def fits(batch: Features) -> tf.Tensor:
         lengths = read_sequences(batch, source).row_lengths()

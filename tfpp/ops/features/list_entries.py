@@ -1,4 +1,4 @@
-"""Ops that choose among the entries along an example's first axis."""
+"""Ops that pick entries from a list, such as one of an image's captions."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from absl import logging
 
 from tfpp.graph.checks import checked
 from tfpp.graph.random import below, draw, draw_rows
+from tfpp.graph.runs import splits_of
 from tfpp.graph.tensors import is_ragged
 from tfpp.op import (
     Features,
@@ -29,7 +30,7 @@ from tfpp.op.examples import Items, as_feature, as_lists, read_items
 from tfpp_registry import ConfigError
 
 _Keys = Union[str, Sequence[str], None]
-_Take = Callable[[Items], Tensor]
+_Pick = Callable[[Items], Tensor]
 
 _ID_KEY = "_id"
 _EPOCH_KEY = "_epoch"
@@ -43,42 +44,54 @@ def choice(
     inkey: _Keys = None,
     outkey: _Keys = None,
 ) -> Map:
-    """Chooses random entries of a list, the same ones for each of several keys.
+    """Picks random entries of a list, such as one of an image's captions.
 
-    `choice(key="texts")` turns ["a", "b", "c"] into one of them. A number `n` keeps that many, in
-    their order, and [low, high] a random number of them. A shorter list is an error unless
-    `fewer_ok`. "{key}" in `outkey` stands for the input's key.
+    With several keys, the same positions are picked from each list, so the lists must be equally
+    long. A list with too few entries is an error.
+
+    Example, for one seed:
+
+        choice(key=["captions", "scores"])
+        in:  {"captions": ["a cat", "a pet", "a kitten"], "scores": [7, 4, 9]}
+        out: {"captions": "a pet", "scores": 4}
+
+    Args:
+        n: "single" gives one entry, not in a list. A number gives a list of that many entries, in
+            their original order, and `[low, high]` a list of a random length in that range.
+        key, inkey, outkey: A name or a list of names. In `outkey`, "{key}" stands for the name of
+            the input.
+        fewer_ok: Keeps all of a list that is shorter than `n`, instead of failing.
     """
     check_flags(fewer_ok=fewer_ok)
-    keys = _AlignedKeys("choice", key, inkey, outkey)
-    fewest, most = _count_range(n)
-    stream = Random()
+    keys = _ParallelLists("choice", key, inkey, outkey)
+    fewest, most = _parse_count(n)
+    random = Random()
 
     def op(data: Features) -> Features:
         needed = 0 if fewer_ok and n != "single" else fewest
         lists, counts = keys.read(data, needed)
-        seeds = tf.reshape(stream.seeds(), [-1])
+        seeds = tf.reshape(random.seeds(), [-1])
         if n == "single":
             indices = below(seeds, counts)
-            return keys.write(data, lists, lambda items: items.pick(indices))
-        order = shuffled(seeds, counts, most)
+            return keys.write(lists, lambda items: items.pick(indices))
+        order = random_order(seeds, counts, most)
         if isinstance(n, int) and not fewer_ok:
+            # Every example gets exactly n entries, so the result can be dense.
             chosen = tf.sort(tf.reshape(order, [tf.size(counts), n]), axis=1)
             places = as_feature(lists[0].starts[:, None] + chosen)
-            return keys.write(data, lists, lambda items: tf.gather(items.values, places))
+            return keys.write(lists, lambda items: tf.gather(items.values, places))
         wanted = fewest + below(seeds, most - fewest + 1)
         kept = tf.minimum(tf.cast(wanted, tf.int64), counts)
         is_kept = tf.sequence_mask(kept, tf.shape(order)[1])
         places = tf.sort(tf.boolean_mask(lists[0].starts[:, None] + order, is_kept))
-        splits = tf.pad(tf.cumsum(kept), [[1, 0]])
-        return keys.write(
-            data, lists, lambda items: as_lists(tf.gather(items.values, places), splits)
-        )
+        splits = splits_of(kept)
+        return keys.write(lists, lambda items: as_lists(tf.gather(items.values, places), splits))
 
     return Map(op, keys.sources, keys.targets, keys.facts, batchable=True)
 
 
-def _count_range(n: object) -> tuple[int, int]:
+def _parse_count(n: object) -> tuple[int, int]:
+    """Returns the fewest and the most entries that `choice`'s argument `n` asks for."""
     if n == "single":
         return 1, 1
     bounds = n if isinstance(n, (list, tuple)) else (n, n)
@@ -93,26 +106,36 @@ def _count_range(n: object) -> tuple[int, int]:
 
 @register("choice_no_replacement")
 def choice_no_replacement(key: _Keys = None, inkey: _Keys = None, outkey: _Keys = None) -> Map:
-    """Like `choice`, but over the epochs an example uses every entry before it repeats one.
+    """Picks one entry of a list in each epoch, and uses every entry before it repeats one.
 
-    The op keeps no state, so it reads the epoch from the integer feature `_epoch` and the example's
-    identity from `_id`. `tfpp.load` supplies both. Without `_epoch` it warns and chooses at random,
-    which is right for one epoch.
+    The op keeps no state. It computes the entry from the features `_id`, which identifies the
+    example, and `_epoch`. tfpp's loader supplies both. Without `_epoch`, the op warns and picks at
+    random as `choice` does, which is right for a single epoch.
+
+    Example, in which epoch 1 would give "a pet":
+
+        choice_no_replacement(key="captions")
+        in:  {"captions": ["a cat", "a pet"], "_id": 7, "_epoch": 0}
+        out: {"captions": "a cat"}
+
+    Args:
+        key, inkey, outkey: A name or a list of names, as in `choice`.
     """
-    keys = _AlignedKeys("choice_no_replacement", key, inkey, outkey)
-    stream = Random()
+    keys = _ParallelLists("choice_no_replacement", key, inkey, outkey)
+    random = Random()
 
     def op(data: Features) -> Features:
         lists, counts = keys.read(data, 1)
         if _EPOCH_KEY in data:
-            seeds = tf.reshape(stream.seeds(_read_number(data, _ID_KEY, or_text=True)), [-1])
-            epochs = tf.reshape(_read_number(data, _EPOCH_KEY), [-1])
-            order = shuffled(draw(seeds, epochs // counts), counts)
+            seeds = tf.reshape(random.seeds(_read_integer(data, _ID_KEY, or_text=True)), [-1])
+            epochs = tf.reshape(_read_integer(data, _EPOCH_KEY), [-1])
+            # Each pass over the list has its own order, and the epoch gives the place in it.
+            order = random_order(draw(seeds, epochs // counts), counts)
             indices = tf.gather(order, epochs % counts, batch_dims=1)
         else:
             _warn_of_repeats()
-            indices = below(tf.reshape(stream.seeds(), [-1]), counts)
-        return keys.write(data, lists, lambda items: items.pick(indices))
+            indices = below(tf.reshape(random.seeds(), [-1]), counts)
+        return keys.write(lists, lambda items: items.pick(indices))
 
     return Map(op, [*keys.sources, _ID_KEY, _EPOCH_KEY], keys.targets, keys.facts, batchable=True)
 
@@ -126,8 +149,14 @@ def _warn_of_repeats() -> None:
     )
 
 
-def shuffled(seeds: tf.Tensor, counts: tf.Tensor, most: int | None = None) -> tf.Tensor:
-    """Returns a matrix whose row i starts with the numbers below `counts[i]` in random order."""
+def random_order(seeds: tf.Tensor, counts: tf.Tensor, most: int | None = None) -> tf.Tensor:
+    """Returns a matrix whose row i starts with the numbers below `counts[i]` in random order.
+
+    Args:
+        seeds: A uint64 for each row.
+        counts: How many numbers each row shuffles.
+        most: Limits the number of columns, which is otherwise the largest count.
+    """
     width = tf.cast(tf.maximum(tf.reduce_max(counts), 0), tf.int32)
     # An entry's priority depends on nothing else, so the other examples of a batch do not matter.
     priorities = below(draw_rows(seeds, width), 2**31 - 1)
@@ -136,8 +165,8 @@ def shuffled(seeds: tf.Tensor, counts: tf.Tensor, most: int | None = None) -> tf
     return tf.cast(order, tf.int64)
 
 
-class _AlignedKeys:
-    """Lists that hold the same number of entries in each example, and where their choices go."""
+class _ParallelLists:
+    """The keys of lists that are equally long in each example, and the keys of their results."""
 
     def __init__(self, op: str, key: _Keys, inkey: _Keys, outkey: _Keys) -> None:
         if not (inkey or key):
@@ -149,7 +178,7 @@ class _AlignedKeys:
             names *= len(self.sources)
         if len(names) != len(self.sources):
             raise ConfigError(f"give one outkey for each of {self.sources}, not {names}.")
-        self.targets = [name.replace("{key}", of) for name, of in zip(names, self.sources)]
+        self.targets = [name.replace("{key}", source) for name, source in zip(names, self.sources)]
         self.facts = dict(zip(self.targets, map(vocabulary_of, self.sources)))
 
     def read(self, data: Features, needed: int) -> tuple[list[Items], tf.Tensor]:
@@ -160,16 +189,16 @@ class _AlignedKeys:
             message = f"{self._op}: `{self.sources[0]}` and `{source}` differ in length."
             counts = checked(counts, items.counts == counts, message)
         if needed:
-            counts = _at_least(needed, counts, self._op, self.sources[0])
-        # Whatever is taken from the lists then waits for the checks.
-        splits = tf.pad(tf.cumsum(counts), [[1, 0]])
+            counts = _require_entries(needed, counts, self._op, self.sources[0])
+        # The splits are made from the checked counts, so that no entry is read before the checks.
+        splits = splits_of(counts)
         return [Items(items.values, splits) for items in lists], counts
 
-    def write(self, data: Features, lists: list[Items], take: _Take) -> Features:
-        return {target: take(items) for target, items in zip(self.targets, lists)}
+    def write(self, lists: list[Items], pick: _Pick) -> Features:
+        return {target: pick(items) for target, items in zip(self.targets, lists)}
 
 
-def _at_least(needed: int, counts: tf.Tensor, op: str, key: str) -> tf.Tensor:
+def _require_entries(needed: int, counts: tf.Tensor, op: str, key: str) -> tf.Tensor:
     fix = (
         "Fill empty lists with `setdefault`." if needed == 1 else "Lower n, or pass fewer_ok=True."
     )
@@ -177,7 +206,7 @@ def _at_least(needed: int, counts: tf.Tensor, op: str, key: str) -> tf.Tensor:
     return checked(counts, counts >= needed, *message, fix)
 
 
-def _read_number(data: Features, key: str, *, or_text: bool = False) -> tf.Tensor:
+def _read_integer(data: Features, key: str, *, or_text: bool = False) -> tf.Tensor:
     number = read(data, key)
     if or_text and number.dtype == tf.string:
         number = tf.strings.to_hash_bucket_fast(number, tf.int64.max)
@@ -191,16 +220,26 @@ def _read_number(data: Features, key: str, *, or_text: bool = False) -> tf.Tenso
 
 @register("getidx")
 def getidx(inkey: str, index_key: str, outkey: str | None = None) -> Map:
-    """Takes the entry of a list that another feature points at. -1 is the last.
+    """Takes the entry of a list at the index that another feature holds.
 
-    `getidx("choices", "right", "answer")` with choices = ["a", "b"] and right = 1 gives "b".
+    Example:
+
+        getidx("choices", "right", "answer")
+        in:  {"choices": ["tea", "milk"], "right": 1}
+        out: {"answer": "milk"}
+
+    Args:
+        inkey: The feature with the list.
+        index_key: The feature with the index, in which -1 means the last entry. An index outside
+            the list is an error.
+        outkey: Where to write the entry. By default it replaces the list.
     """
     target = outkey or inkey
     check_keys([inkey, index_key, target])
 
     def op(data: Features) -> Features:
         items = read_items(data, inkey)
-        indices, counts = tf.reshape(_read_number(data, index_key), [-1]), items.counts
+        indices, counts = tf.reshape(_read_integer(data, index_key), [-1]), items.counts
         indices = tf.where(indices < 0, indices + counts, indices)
         message = f"getidx: `{index_key}` points outside `{inkey}`."
         indices = checked(indices, (indices >= 0) & (indices < counts), message)
@@ -217,9 +256,15 @@ def getidx(inkey: str, index_key: str, outkey: str | None = None) -> Map:
 
 @register("majority")
 def majority(*, key: str | None = None, inkey: str = "image", outkey: str = "image") -> Map:
-    """Takes a list's most frequent entry, and of several the one that comes first.
+    """Takes the most frequent entry of a list, such as the answer that most people gave.
 
-    `majority(key="answers")` turns ["no", "yes", "yes"] into "yes".
+    In a tie, the entry that comes first wins. An empty list is an error.
+
+    Example:
+
+        majority(key="answers")
+        in:  {"answers": ["no", "yes", "yes"]}
+        out: {"answers": "yes"}
     """
     source, target = key or inkey, key or outkey
 
@@ -227,11 +272,12 @@ def majority(*, key: str | None = None, inkey: str = "image", outkey: str = "ima
         items = read_items(data, source)
         if is_ragged(items.values) or items.values.shape.rank != 1:
             raise ConfigError(f"{source!r} must be a flat list (rank 1); `reshape([-1])` it first.")
-        counts = _at_least(1, items.counts, "majority", source)
+        counts = _require_entries(1, items.counts, "majority", source)
         owners = tf.repeat(tf.range(tf.size(counts, tf.int64)), counts)
         total = items.splits[-1]
-        kinds = tf.unique(items.values, tf.int64).idx
-        _, groups, group_sizes = tf.unique_with_counts(owners * total + kinds, tf.int64)
+        value_ids = tf.unique(items.values, tf.int64).idx
+        # A group is the equal entries of one example.
+        _, groups, group_sizes = tf.unique_with_counts(owners * total + value_ids, tf.int64)
         # One number ranks the entries by frequency, then by position.
         ranks = tf.gather(group_sizes, groups) * -total + tf.range(total)
         places = tf.math.segment_min(ranks, owners) % total
