@@ -74,8 +74,8 @@ def add_bos(
     """
     keys = token_keys(key, inkey, outkey, model)
     tokenizer = keys.own.tokenizer
-    if token is None and tokenizer and tokenizer.bos_doubt:
-        warn(tokenizer.bos_doubt)
+    if token is None and tokenizer and tokenizer.bos_warning:
+        warn(tokenizer.bos_warning)
     return _add_op(keys, token, "bos", "the BOS token", begin=True)
 
 

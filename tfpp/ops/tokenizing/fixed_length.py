@@ -250,8 +250,8 @@ def tok(
     if text is not None and (inkey is not None or not isinstance(text, str)):
         raise ConfigError("text= is a string to tokenize, in place of the feature inkey=.")
     tokenizer = load_any_tokenizer(model, **options)
-    if bos == "yes" and isinstance(tokenizer, Tokenizer) and tokenizer.bos_doubt:
-        warn(tokenizer.bos_doubt)
+    if bos == "yes" and isinstance(tokenizer, Tokenizer) and tokenizer.bos_warning:
+        warn(tokenizer.bos_warning)
     row_format = _RowFormat(
         bos=None if bos == "no" else _special_id(tokenizer, "bos", "Pass bos='no'."),
         eos=None if eos == "no" else _special_id(tokenizer, "eos", "Pass eos='no'."),

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfpp.graph.tensors import eagerly, flat_values, nest_like
 from tfpp.op import Facts, Features, Map, Tokenizes, read_text, register
-from tfpp.tokenizers.description.re2 import split_at_spaces
+from tfpp.tokenizers.decoding.ragged_rows import split_at_spaces
 from tfpp_registry import ConfigError
 
 
