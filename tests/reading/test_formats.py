@@ -18,7 +18,6 @@ import tfpp
 import tfpp.formats
 from tests import support
 from tests.reading.saving import save, serialized
-from tfpp.data.files.names import expand_all
 from tfpp.data.formats import jsonl
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.schema import arrays
@@ -26,7 +25,7 @@ from tfpp.data.schema.columns import columns_of
 from tfpp.data.schema.fields import nested
 from tfpp.data.schema.types import WantedFields
 from tfpp.data.sources.blocks import Blocks
-from tfpp.data.sources.source import Source
+from tfpp.data.sources.opening import open_source
 
 KINDS = (
     "txt txt.gz jsonl jsonl.gz jsonl.zst csv csv.gz parquet array_record tfrecord tfrecord.gz "
@@ -41,7 +40,7 @@ def texts(count, seed=0):
 
 
 def opened(path, needs=None, **options):
-    return Source(expand_all(path), ReadOptions(**options), needs)
+    return open_source(path, ReadOptions(**options), needs, index=False)[0]
 
 
 def rows(blocks, index):

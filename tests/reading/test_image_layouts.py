@@ -171,6 +171,20 @@ def test_a_folder_of_class_folders(tmp_path):
         tfpp.read(tmp_path / "val/train")
 
 
+@pytest.mark.parametrize("stray", [{}, {"zebra": 1}])
+def test_a_split_that_is_named_directly_may_lack_no_class(tmp_path, monkeypatch, stray):
+    class_folders(tmp_path / "train", {"ant": 1, "bee": 1, "cat": 1})
+    class_folders(tmp_path / "test", {"unlabelled": 1})
+    val = class_folders(tmp_path / "Val", {"ant": 1, "cat": 1, **stray})
+    fsspec.filesystem("memory").put(str(tmp_path), f"/{tmp_path.name}", recursive=True)
+    monkeypatch.chdir(val)
+    for name in (val, f"{val}/", ".", f"memory://{tmp_path.name}/Val"):
+        with pytest.raises(tfpp.ConfigError, match=r"class 'bee'.* empty folder"):
+            tfpp.read(name)
+    (tmp_path / "Val/bee").mkdir()
+    assert [example["label"] for example in examples(val)] == [0, 2, *[3] * len(stray)]
+
+
 def test_an_image_column_of_hugging_face(tmp_path):
     saved = [{"image": {"bytes": pixel(n), "path": "a.png" if n % 3 else None}} for n in range(6)]
     config = {

@@ -23,6 +23,7 @@ from tests.loading.support import column, numbered, take
 from tests.reading.saving import save
 from tests.reading.test_formats import read
 from tests.reading.test_image_layouts import pixel, tar_of
+from tfpp.cli.main import main
 from tfpp.data.files import systems
 from tfpp.data.files.names import expand_all
 from tfpp.data.formats.options import ReadOptions
@@ -105,6 +106,49 @@ def test_a_split_is_that_of_the_folder_and_nothing_is_left_out_silently(tmp_path
     touch(tmp_path, ["tokens/a.bin", "tokens/a.idx", "tokens/b.idx"])
     with pytest.raises(tfpp.ConfigError, match=r"has b\.idx, but not b\.bin"):
         files_of(tmp_path / "tokens")
+
+
+def test_a_split_that_is_named_directly_is_read_whole(tmp_path):
+    train = touch(tmp_path, ["train/a.jsonl", "train/dev_tools.jsonl", "train/unit_test.jsonl"])
+    assert files_of(tmp_path / "train") == files_of(f"{tmp_path}/train/") == train
+    assert files_of(tmp_path / "train", "[1:]") == train[1:]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["train.jsonl", "test.jsonl"],
+        ["imdb_train_v1.jsonl", "imdb_test_v2.jsonl"],
+        ["train-00000-of-00001-ab12cd34.jsonl", "test.jsonl"],
+        ["train/a.jsonl", "test/b.jsonl"],
+    ],
+)
+def test_real_splits_are_not_joined_by_the_name_of_their_folder(tmp_path, names):
+    train, _ = touch(folder := tmp_path / "training", names)
+    assert "holds the splits ['test', 'train']" in refusal(folder)
+    assert files_of(folder, "train") == [train]
+    assert "only a TFDS folder has the split 'all'" in refusal(folder, split="all[:50%]")
+    assert files_of(f"{folder}/**", "[:50%]")
+
+
+def test_a_list_may_not_name_a_file_twice(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    a, b = touch(tmp_path, ["data/a.jsonl", "data/b.jsonl"])
+    (tmp_path / "latest").symlink_to("data")
+    assert not main(["prepare", f"--input={a}", "--pp=", "--output=prepared"])
+    for files in (
+        [a, b, a],
+        [a, "./data/a.jsonl"],
+        ["data/*.jsonl", b],
+        ["data", "latest/b.jsonl"],
+        ["prepared", "prepared/"],
+    ):
+        assert re.search("twice.*`weight`.*`epochs`", refusal(files))
+    with pytest.raises(tfpp.ConfigError, match="twice"):
+        tfpp.read_records(["prepared/*.tfrecord"] * 2)
+    # Hugging Face's cache holds equal shards as links to one file.
+    (tmp_path / "data/c.jsonl").symlink_to(a)
+    assert len(files_of([a, "data/c.jsonl"])) == 2
 
 
 def test_a_folder_is_a_source(tmp_path, caplog):

@@ -64,6 +64,7 @@ def test_a_folder_that_tfds_wrote():
         ("train[2shard]", [30]),
         ("train[-1shard]", range(31, 101)),
         ("train[:3shard]", range(31)),
+        ("train[:50%]+test[:50%]", [*range(50), *range(1000, 1005)]),
         ("all", [*range(101), *range(1000, 1010)]),
     ],
 )
@@ -96,6 +97,8 @@ def test_a_sum_of_slices_is_read_shuffled_and_resumed(tmp_path, stored):
         ("trian", "Did you mean 'train'"),
         ("test[:11]", "beyond the split's 10"),
         ("test[5:60%]", "different units"),
+        ("all[:50%]", r"'all' can be neither .* split='train\[:50%\]\+test\[:50%\]'"),
+        ("all+test", r"'all' can be neither .* split='train\+test'"),
         ("test[5]", "must be a slice"),
         ("test[:101%]", "beyond 100%"),
         ("test[:1%]", "takes none"),

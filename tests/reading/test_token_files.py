@@ -11,6 +11,7 @@ import tfpp
 from tests.cli.conftest import command  # noqa: F401
 from tests.loading.support import column, global_batches, small_sizes  # noqa: F401
 from tests.reading import token_files as files
+from tests.reading.test_formats import examples
 from tests.reading.token_files import EOS, documents
 from tfpp.data.formats.tokens import documents as paging
 from tfpp.data.formats.tokens import readers
@@ -127,6 +128,34 @@ def test_a_wrong_dtype_or_a_cut_file_is_an_error(write, damage, options, message
     config = {"data": dict(files="a.bin", **options), "pp": "pack(64, split=True)", "batch_size": 8}
     with pytest.raises(tfpp.ConfigError, match=message):
         list(tfpp.iterate({**config, "epochs": 1}))
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "uint32"])
+@pytest.mark.parametrize("eos", [False, 0])
+def test_wider_ids_are_not_taken_for_bytes(dtype, eos):
+    rng = np.random.default_rng(0)
+    # Frequent tokens have small ids in a real vocabulary. Uniform ids are the hardest to notice.
+    skewed = (50257 ** rng.random(3000)).astype(int)
+    for ids in (skewed, skewed[:300], rng.integers(50257, size=3000), rng.integers(65, size=50)):
+        ids.astype(dtype).tofile("a.bin")
+        with pytest.raises(tfpp.ConfigError, match="wider dtype, such as uint16"):
+            tfpp.read("a.bin", dtype="uint8", eos=eos)
+    np.save("a.npy", skewed.astype(dtype).view("uint8"))
+    assert count_tokens("a.npy", eos=False) == skewed.astype(dtype).nbytes
+
+
+def test_ids_that_really_are_bytes_are_accepted():
+    rng = np.random.default_rng(0)
+    cyrillic = np.frombuffer(("a" + "привет" * 999).encode(), "uint8")
+    shifted = np.frombuffer(("Привет, как дела? " * 300).encode(), "uint8") + 3
+    random_bytes = (rng.integers(256, size=size) for size in (1, 2, 3, 9, 40, 300, 5000))
+    for ids in (cyrillic, shifted, *random_bytes):
+        ids.astype("uint8").tofile("a.bin")
+        assert count_tokens("a.bin", dtype="uint8", eos=False) == len(ids)
+
+
+def count_tokens(name, **options):
+    return sum(len(example["labels"]) for example in examples(name, **options))
 
 
 def test_other_mistakes(monkeypatch):

@@ -7,7 +7,7 @@ import functools
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Callable, Union
 
 from tfpp.data.files import shards, systems
@@ -86,9 +86,29 @@ def as_list(patterns: Any) -> list[str]:
 
 
 def expand_all(patterns: Any) -> list[str]:
-    """Expands a pattern or a list of them. "-" stays."""
-    names = as_list(patterns)
-    return [f for name in names for f in ([name] if name == STANDARD_STREAM else expand(name))]
+    """Returns the files that a pattern, or a list of patterns, stands for. "-" is kept as it is."""
+    files = []
+    for pattern in as_list(patterns):
+        files += [pattern] if pattern == STANDARD_STREAM else expand(pattern)
+    check_no_repeats(files)
+    return files
+
+
+def check_no_repeats(paths: Iterable[str]) -> None:
+    """Fails if two paths name one file or folder, whose examples would silently come twice."""
+    # Links to folders are followed, but not those to files: Hugging Face's cache links different
+    # shards to one file if their contents are equal.
+    real_folder = functools.cache(os.path.realpath)
+    seen = set()
+    for path in paths:
+        folder, name = os.path.split(systems.absolute(path).rstrip("/"))
+        identity = (folder if systems.is_remote(path) else real_folder(folder), name)
+        if identity in seen:
+            raise ConfigError(
+                f"the list of files names {path} twice. Name it once. To see its examples more "
+                "often, make it a source with its own `weight`, or raise `epochs`."
+            )
+        seen.add(identity)
 
 
 def expand(pattern: str) -> list[str]:

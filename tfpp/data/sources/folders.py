@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import os
 import re
@@ -52,6 +53,7 @@ def find_files(
             format_, files = None, [pattern] if status else names.expand_all(pattern)
         paths += files
         found.add(format_)
+    names.check_no_repeats(paths)
     if _IMAGES in found and len(found) > 1:
         raise ConfigError("a folder of images cannot be listed with files. Make them two sources.")
     if _IMAGES in found:
@@ -103,7 +105,8 @@ def _files_of(folder: str, options: ReadOptions, split: str | None) -> tuple[str
         raise ConfigError(f"there are no data files in the folder {folder}.")
     _check_no_tokens_are_missing(folder, inside_folder)
     splits = {name: _split_of(name) for name in files}
-    _check_split(folder, set(splits.values()) - {None}, split)
+    if split is not None or not _is_one_split(folder, files):
+        _check_split(folder, set(splits.values()) - {None}, split)
     if split is not None and (unplaced := [name for name in files if splits[name] is None]):
         options.warn(_left_out(folder, unplaced, "split"))
     paths = [os.path.join(folder, name) for name in files if split in (None, splits[name])]
@@ -124,11 +127,37 @@ def _check_no_tokens_are_missing(folder: str, files: Collection[str]) -> None:
         raise ConfigError(f"{folder} is incomplete: it has {stem}.idx, but not {stem}.bin.")
 
 
-def _split_of(name: str) -> str | None:
+def _find_split_word(name: str) -> re.Match[str] | None:
     """A folder named just as a split counts first, and then a word in the innermost name."""
     parts = name.lower().split("/")
     matches = [*map(_SPLIT.fullmatch, parts[:-1]), *map(_SPLIT.search, reversed(parts))]
-    return next((match[1] for match in matches if match), None)
+    return next(filter(None, matches), None)
+
+
+def _split_of(name: str) -> str | None:
+    word = _find_split_word(name)
+    return word[1] if word else None
+
+
+def _is_named_as_split(folder: str) -> bool:
+    name = os.path.basename(systems.absolute(folder).rstrip("/"))
+    return _SPLIT.fullmatch(name.lower()) is not None
+
+
+def _is_one_split(folder: str, files: Sequence[str]) -> bool:
+    """Whether the folder's own name, such as train/, overrules the words in its files' names.
+
+    It overrules dev_tools.jsonl and unit_test.jsonl. But names that differ only in that word, such
+    as imdb_train.csv and imdb_test.csv, are splits even in a project's folder called training/.
+    """
+    if not _is_named_as_split(folder):
+        return False
+    splits_by_rest = collections.defaultdict(set)
+    for word in filter(None, map(_find_split_word, files)):
+        before, after = word.string[: word.start()], word.string[word.end() :]
+        # Shard numbers and extensions may differ between the splits.
+        splits_by_rest[before, re.split(r"[-_]?[\d.]", after)[0]].add(word[1])
+    return all(len(splits) == 1 for splits in splits_by_rest.values())
 
 
 def _check_split(folder: str, known: Collection[Any], split: str | None) -> None:
@@ -137,6 +166,11 @@ def _check_split(folder: str, known: Collection[Any], split: str | None) -> None
         raise ConfigError(
             f"{folder} holds the splits {sorted(known)}. Choose one, as in split={min(known)!r}, "
             "or name the files with a glob."
+        )
+    if split == "all" and split not in known:
+        raise ConfigError(
+            f"only a TFDS folder has the split 'all', and {folder} is none. To read all of its "
+            "splits as one, name the files with a glob, and keep any slice, as in split='[:50%]'."
         )
     if split is not None and split not in known:
         raise ConfigError(
@@ -150,25 +184,41 @@ def _image_root(folder: str, split: str | None) -> str:
     splits = [name for name in inside if _SPLIT.fullmatch(name.lower())]
     # One class may be called "train".
     has_splits = len(splits) == len(inside) or (len(splits) > 1 and len(inside) <= 5)
-    if split is None and not (splits and has_splits):
-        return folder
-    _check_split(folder, inside if split in inside else splits, split)
-    root = os.path.join(folder, split or splits[0])
-    others = (os.path.join(folder, name) for name in splits)
-    ours = set(classes_in(root))
-    # A split that lacks a class would give other labels to the classes after it.
-    _check_same_classes([root, *(other for other in others if set(classes_in(other)) > ours)])
+    root = folder
+    if split is not None or (splits and has_splits):
+        _check_split(folder, inside if split in inside else splits, split)
+        root = os.path.join(folder, split or splits[0])
+    if split is not None or _is_named_as_split(root):
+        _check_no_class_is_missing(root)
     return root
 
 
+def _check_no_class_is_missing(split_folder: str) -> None:
+    """A split that lacks a class of its siblings would shift the labels of the later classes."""
+    parent = os.path.dirname(systems.absolute(split_folder).rstrip("/"))
+    classes = set(classes_in(split_folder))
+    # The user may be allowed to list only the folder that was named.
+    with contextlib.suppress(OSError):
+        for name in classes_in(parent):
+            sibling = os.path.join(parent, name)
+            theirs = set(classes_in(sibling)) if _is_named_as_split(sibling) else set()
+            # A split that shares no class, such as test/unlabelled/, has no labels to compare.
+            if theirs & classes and theirs - classes:
+                raise _different_classes_error(split_folder, sibling, theirs - classes)
+
+
 def _check_same_classes(folders: Sequence[str]) -> None:
-    first = classes_in(folders[0])
+    first = set(classes_in(folders[0]))
     for other in folders[1:]:
-        for name in sorted(set(first) ^ set(classes_in(other))):
-            raise ConfigError(
-                f"only one of {folders[0]} and {other} has the class {name!r}, so their labels "
-                "would differ. Give the other an empty folder of that name."
-            )
+        if difference := first ^ set(classes_in(other)):
+            raise _different_classes_error(folders[0], other, difference)
+
+
+def _different_classes_error(one: str, other: str, classes: set[str]) -> ConfigError:
+    return ConfigError(
+        f"only one of {one} and {other} has the class {min(classes)!r}, so their labels would "
+        "differ. Give the other an empty folder of that name."
+    )
 
 
 def _partitions(patterns: Sequence[str], paths: Sequence[str]) -> dict[str, dict[str, Any]]:

@@ -9,6 +9,7 @@ from typing import Any, Callable
 
 from tfpp.data import workers
 from tfpp.data.files.file import File
+from tfpp.data.files.names import check_no_repeats
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.formats.protos import ExampleReader
 from tfpp.data.schema import types as schema
@@ -47,6 +48,7 @@ def folders_among(files: Any) -> list[PreparedFolder]:
                 f"{folders[0].label} is a prepared folder and {folder.label} is not. Make them two "
                 "sources of a mixture."
             )
+    check_no_repeats(folder.label for folder in folders)
     return folders
 
 

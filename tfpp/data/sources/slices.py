@@ -38,6 +38,12 @@ def rows_by_shard(
     for term in terms.split("+") if isinstance(terms, str) else [terms]:
         match = _parsed(term, split)
         name = match[1] or (next(iter(counts)) if len(counts) == 1 else "")
+        if name == "all" and name not in counts:
+            example = "+".join(f"{one}{match[2] or ''}" for one in counts)
+            raise ConfigError(
+                "as in TFDS, the split 'all' can be neither sliced nor part of a sum. Name each "
+                f"split instead, as in split={example!r}."
+            )
         if name not in counts:
             raise ConfigError(
                 f"{folder} has the splits {list(counts)}"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from tfpp.data.files import systems
@@ -135,6 +137,31 @@ class TokenFile:
                     f"{wrong}: every second id is {high} or less. Try a wider dtype, such as "
                     f"uint{16 * self.dtype.itemsize}."
                 )
+        if self.dtype.itemsize == 1 and _are_bytes_of_wider_ids(sample):
+            raise ConfigError(
+                f"{wrong}: its bytes alternate between large and small values, as those of wider "
+                "ids do. Try a wider dtype, such as uint16. If the ids really are bytes, store "
+                "them with numpy.save, which records their dtype."
+            )
+
+
+def _are_bytes_of_wider_ids(sample: np.ndarray) -> bool:
+    """Whether the last byte of each 2 or 4 tends to be smaller than the first.
+
+    That holds for little-endian ids of any real vocabulary, whereas the value of a one-byte id does
+    not depend on its offset. This is a one-sided Kolmogorov-Smirnov test of the two sets of bytes.
+    """
+    # UTF-8 in a script such as Cyrillic alternates too. The sample may end inside a character.
+    if "\ufffd" not in sample.tobytes().decode(errors="replace")[:-1] and sample.all():
+        return False
+    for width in (2, 4):
+        count = len(sample) // width
+        groups = sample[: count * width].reshape(count, width)
+        first, last = (np.bincount(groups[:, i], minlength=256).cumsum() for i in (0, -1))
+        # By chance, the second bound is passed less than once in 10 million files.
+        if (last - first).max() > max(0.15 * count, 4.2 * math.sqrt(count)):
+            return True
+    return False
 
 
 def _without_header(file: File, dtype: str | None) -> Header:
