@@ -327,7 +327,7 @@ def test_pyarrow_changes_no_result(tmp_path, monkeypatch, fields):
         )
         with_arrow = outcome(path)
         with monkeypatch.context() as without:
-            without.setattr(jsonl.JsonLinesReader, "arrays", lambda *_: None)
+            without.setattr(jsonl.JsonLinesReader, "parse_records", lambda *_: None)
             assert outcome(path) == with_arrow
 
 

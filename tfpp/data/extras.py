@@ -1,4 +1,4 @@
-"""Packages that only some formats need."""
+"""Imports the optional packages that only some formats need."""
 
 from __future__ import annotations
 
@@ -9,6 +9,13 @@ from tfpp_registry import ConfigError
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """Imports a module, or fails with the command that installs it.
+
+    Args:
+        module: The module's full name.
+        extra: The extra of tfpp that installs it.
+        purpose: What needs it, as the start of a sentence, such as "Reading zstd".
+    """
     try:
         return importlib.import_module(module)
     except ImportError as error:

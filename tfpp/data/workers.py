@@ -1,7 +1,8 @@
-"""Threads that work ahead, and that never keep a process from exiting.
+"""Thread pools that work ahead, and that never keep a process from exiting.
 
-The standard executor finishes all its queued work at exit, and a daemon thread that is still inside
-TensorFlow then can abort the process. These threads drop their queue, and are joined before that.
+The standard executor finishes all its queued work at exit, which may take minutes. Plain daemon
+threads do not, but one that is still inside TensorFlow when Python shuts down can abort the
+process. So at exit these pools drop their queues, and wait only for the tasks that are running.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from tfpp.cores import usable_cores
 
 _Result = TypeVar("_Result")
 _exiting = threading.Event()
-# A running thread keeps its pool in here.
+# The pools to stop at exit. A pool stays here for as long as one of its threads runs.
 _pools: weakref.WeakSet[Workers] = weakref.WeakSet()
 
 
@@ -33,6 +34,7 @@ class Workers:
         _pools.add(self)
 
     def submit(self, function: Callable[..., _Result], *arguments: Any) -> Future[_Result]:
+        """Queues a call. Raises CancelledError if the pool is closed or the process is exiting."""
         future: Future[_Result] = Future()
         with self._lock:
             if self._is_closed or _exiting.is_set():
@@ -44,6 +46,7 @@ class Workers:
         return future
 
     def map(self, function: Callable[[Any], _Result], items: Iterable[Any]) -> list[_Result]:
+        """Returns the result for each item, in order. The first error cancels the later items."""
         futures = [self.submit(function, item) for item in items]
         try:
             return [future.result() for future in futures]
@@ -52,17 +55,24 @@ class Workers:
                 future.cancel()
 
     def close(self) -> None:
-        """Cancels what has not begun. It does not wait for the rest."""
+        """Cancels the tasks that have not begun, without waiting for those that are running."""
         with self._lock:
             self._is_closed = True
             for _ in self._threads:
                 self._jobs.put(None)
 
+    def join(self) -> None:
+        """Waits for the threads of a closed pool to end, but not for ever."""
+        for thread in self._threads:
+            thread.join(timeout=10)
+
     def _work(self) -> None:
+        # Each job runs in a call of its own, so that an idle thread holds on to no result.
         while self._run(self._jobs.get()):
             pass
 
     def _run(self, job: Any) -> bool:
+        """Returns False for None, which `close` queues to end a thread."""
         if job is None:
             return False
         future, function, arguments = job
@@ -77,16 +87,16 @@ class Workers:
 
 
 def thread_count() -> int:
-    """For work that keeps a core busy. More would only wait for Python's lock."""
+    """Returns how many threads to use for computing. More would only wait for Python's lock."""
     return min(usable_cores(), 16)
 
 
-# For work that mostly waits for a file. It must not itself wait for this pool.
+# The pool for tasks that mostly wait for a file. A task that waited for this pool could deadlock.
 readers = Workers(32)
 
 
 def check_not_exiting() -> None:
-    """Lets a long task, such as skipping through a compressed file, end with the process."""
+    """Raises CancelledError at exit, which ends a long task such as skipping through a file."""
     if _exiting.is_set():
         raise CancelledError
 
@@ -97,5 +107,5 @@ def _stop_all() -> None:
     pools = list(_pools)
     for pool in pools:
         pool.close()
-    for thread in (thread for pool in pools for thread in pool._threads):
-        thread.join(timeout=10)
+    for pool in pools:
+        pool.join()

@@ -1,7 +1,8 @@
-"""Recognises compressed files, and feeds their bytes to the codecs' own libraries.
+"""Recognises compressed files, and expands them piece by piece.
 
-A block of a compressed file is what a range of its stored bytes expands to, so that the blocks can
-be counted without a pass. The libraries' file objects hide that boundary, and so are not used.
+The blocks of a file must be counted without a pass over it. So a block of a compressed file is
+defined as whatever one range of its stored bytes expands to. File objects such as `gzip.open` hide
+where such a range ends, which is why this module feeds the codecs itself.
 """
 
 from __future__ import annotations
@@ -16,47 +17,55 @@ from tfpp.data.extras import import_extra
 
 
 class DamagedError(ValueError):
-    """A file cannot be read past this point. The reader knows which line or record it is."""
+    """A file cannot be read past this point. The reader adds the number of the line or record."""
 
 
-def _zstd() -> Any:
+def _zstd_decompressor() -> Any:
     zstandard = import_extra("zstandard", "zstd", "Reading zstd")
     return zstandard.ZstdDecompressor(max_window_size=2**31).decompressobj()
 
 
 class Codec(NamedTuple):
-    magic: bytes  # a pattern
+    # A regular expression for the first bytes of a file.
+    magic: bytes
     decompressor: Callable[[], Any]
-    # The stored bytes to take at once, few enough that they do not expand to very much.
+    # How many stored bytes to expand at once. This bounds the memory that a step can take.
     piece_bytes: int
 
 
 CODECS = {
     "gzip": Codec(b"\x1f\x8b\x08", lambda: zlib.decompressobj(31), 2**14),
-    # Its two bytes could be text, so only the TFRecord reader looks for them.
+    # This never matches. Text can start as zlib does, so only the TFRecord reader looks for it.
     "zlib": Codec(b"(?!)", zlib.decompressobj, 2**14),
-    "zstd": Codec(b"\\\x28\xb5\x2f\xfd|[\x50-\x5f]\\\x2a\x4d\x18", _zstd, 2**11),
+    "zstd": Codec(b"\\\x28\xb5\x2f\xfd|[\x50-\x5f]\\\x2a\x4d\x18", _zstd_decompressor, 2**11),
     "xz": Codec(b"\xfd7zXZ\0", lzma.LZMADecompressor, 2**13),
     "bzip2": Codec(b"BZh[1-9](1AY&SY|\x17rE8P\x90)", bz2.BZ2Decompressor, 2**11),
 }
 
 
-def codec_of(head: bytes) -> str | None:
+def detect_codec(head: bytes) -> str | None:
+    """Returns the name of the codec that a file's first bytes show, or None if there is none."""
     return next((name for name, codec in CODECS.items() if re.match(codec.magic, head)), None)
 
 
 class Decompressor:
-    """Expands a file piece by piece, also where several were joined with `cat`."""
+    """Expands a file piece by piece. Files that were joined with `cat` are read as one."""
 
     def __init__(self, codec: str) -> None:
         self._codec = codec
+        # The library's decompressor for the current one of the joined files.
         self._member: Any = None
 
     def expand(self, data: bytes) -> bytes:
+        """Takes the next stored bytes, and returns the content that they complete."""
         output = []
-        # Some programs fill a file's last block with zeros.
-        while data := data if self._member else data.lstrip(b"\0"):
-            self._member = self._member or CODECS[self._codec].decompressor()
+        while data:
+            if self._member is None:
+                # Some programs pad the end of a file with zeros.
+                data = data.lstrip(b"\0")
+                if not data:
+                    break
+                self._member = CODECS[self._codec].decompressor()
             try:
                 output.append(self._member.decompress(data))
             except Exception as error:  # Each library has a class of its own.
@@ -67,5 +76,6 @@ class Decompressor:
         return b"".join(output)
 
     def finish(self) -> None:
+        """Fails if the stored bytes ended in the middle of the compressed data."""
         if self._member is not None:
             raise DamagedError(f"the {self._codec} data is damaged (the file is cut short).")

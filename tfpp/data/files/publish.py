@@ -20,9 +20,9 @@ def publishing(path: str, label: str | None = None, staging: str | None = None) 
 
     Args:
         path: The local or remote name that the file gets.
-        label: What messages call it, if not that.
-        staging: The folder of the unfinished file, if `path` is local. By default it is hidden
-            beside `path`.
+        label: What messages call the file. By default, `path`.
+        staging: The folder of the unfinished file, if `path` is local. By default it is a hidden
+            file in the folder of `path`.
     """
     system, name = systems.resolve(path)
     folder = tempfile.gettempdir() if systems.is_remote(path) else staging or os.path.dirname(name)
@@ -50,6 +50,7 @@ def publishing(path: str, label: str | None = None, staging: str | None = None) 
 
 @contextlib.contextmanager
 def reporting_failure(path: str) -> Iterator[None]:
+    """Turns an OSError, such as that of a full disk, into a ConfigError that names `path`."""
     try:
         yield
     except (BrokenPipeError, ConfigError):

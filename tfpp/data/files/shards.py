@@ -12,53 +12,65 @@ from collections.abc import Sequence
 from tfpp_registry import ConfigError
 
 # As in train-00000-of-00002-1a2b.parquet, c4.00000-of-01024.json.gz or part_1_of_8.jsonl.
-COUNTED = re.compile(r"[-._]?(\d+)[-_]of[-_](\d+)(?=[^/]*$)")
+SHARD_OF_COUNT = re.compile(r"[-._]?(\d+)[-_]of[-_](\d+)(?=[^/]*$)")
+# As in shard-007.tar.
 _NUMBERED = re.compile(r"(.*?)(\d{2,})(\.[A-Za-z][A-Za-z.2]*)")
 _HASH = re.compile(r"^-[0-9a-f]{8,}")
 # The One Billion Word corpus keeps its shard 0 in another folder, for evaluation.
 _WITHOUT_SHARD_0 = ("news.en-", "00100")
 
 
-def check_complete(files: Sequence[str], pattern: str, wanted: str) -> None:
-    """A pattern may pick some shards on purpose, but must get every one that it would match.
+def check_complete(files: Sequence[str], pattern: str, name_glob: str) -> None:
+    """Fails, or warns if it cannot be sure, when a shard that a pattern would match is missing.
+
+    Shards that the pattern would not match are taken to be left out on purpose.
 
     Args:
-        files: What the pattern matched.
-        pattern: What the user wrote.
-        wanted: The glob that the names, without their folders, had to match.
+        files: The paths that the pattern matched.
+        pattern: What the user wrote, for messages.
+        name_glob: The glob that the names, without their folders, had to match.
     """
-    counted, numbered = collections.defaultdict(set), collections.defaultdict(set)
-    samples: dict[tuple[str, ...], tuple[int, str]] = {}
-    for file in files:
-        folder, name = os.path.split(file)
-        if match := COUNTED.search(name):
-            end = name[match.end() :]
-            key = folder, name[: match.start(1)], match[2], _HASH.sub("", end)
-            counted[key].add(int(match[1]))
-            width = len(match[1]) if match[1].startswith("0") else 0
-            samples.setdefault(key, (width, name[match.end(1) :]))
-        elif match := _NUMBERED.fullmatch(name):
-            numbered[folder, match[1], len(match[2]), match[3]].add(int(match[2]))
-    for key, present in counted.items():
-        (folder, start, count, _), (width, end) = key, samples[key]
-        # They are numbered from 0, or else from 1.
-        numbers = range(
-            int(int(count) in present or (start, count) == _WITHOUT_SHARD_0), int(count)
-        )
-        for number in (number for number in numbers if number not in present):
-            name = f"{start}{str(number).zfill(width)}{end}"
-            if fnmatch.fnmatchcase(name, wanted):
+    _check_stated_counts(files, pattern, name_glob)
+    _warn_of_gaps(files, pattern, name_glob)
+
+
+def _check_stated_counts(files: Sequence[str], pattern: str, name_glob: str) -> None:
+    shard_sets = collections.defaultdict(list)
+    for folder, name in map(os.path.split, files):
+        if match := SHARD_OF_COUNT.search(name):
+            prefix, suffix = name[: match.start(1)], _HASH.sub("", name[match.end() :])
+            shard_sets[folder, prefix, match[2], suffix].append(match)
+    for (folder, prefix, count, _), matches in shard_sets.items():
+        present = {int(match[1]) for match in matches}
+        starts_at_1 = int(count) in present or (prefix, count) == _WITHOUT_SHARD_0
+        # The name of a missing shard is modelled on that of the first one that is present.
+        model = matches[0]
+        width = len(model[1]) if model[1].startswith("0") else 0
+        for number in range(1 if starts_at_1 else 0, int(count)):
+            name = prefix + str(number).zfill(width) + model.string[model.end(1) :]
+            if number not in present and fnmatch.fnmatchcase(name, name_glob):
                 last = "" if number else f", or else number {int(count)} if they start from 1"
                 raise ConfigError(
                     f"{pattern} is incomplete: the shard {os.path.join(folder, name)} is "
                     f"missing{last}. To read only some shards, name their numbers in braces, as in "
                     "{00001..00003}."
                 )
-    for (folder, start, width, end), present in numbered.items():
-        # These names state no count, and a writer may have skipped an empty shard.
-        numbers = range(min(present), max(present)) if min(present) <= 1 else range(0)
-        gaps = (f"{start}{number:0{width}}{end}" for number in numbers if number not in present)
-        if gap := next((name for name in gaps if fnmatch.fnmatchcase(name, wanted)), None):
-            logging.getLogger("tfpp").warning(
-                f"{pattern} has numbered files, but not {os.path.join(folder, gap)}."
-            )
+
+
+def _warn_of_gaps(files: Sequence[str], pattern: str, name_glob: str) -> None:
+    """A gap among names that state no count is no error, as a writer may skip an empty shard."""
+    shard_sets = collections.defaultdict(set)
+    for folder, name in map(os.path.split, files):
+        if not SHARD_OF_COUNT.search(name) and (match := _NUMBERED.fullmatch(name)):
+            prefix, digits, suffix = match.groups()
+            shard_sets[folder, prefix, len(digits), suffix].add(int(digits))
+    for (folder, prefix, width, suffix), present in shard_sets.items():
+        if min(present) > 1:  # Such numbers may be dates or ids.
+            continue
+        for number in range(min(present), max(present)):
+            name = f"{prefix}{number:0{width}}{suffix}"
+            if number not in present and fnmatch.fnmatchcase(name, name_glob):
+                logging.getLogger("tfpp").warning(
+                    f"{pattern} has numbered files, but not {os.path.join(folder, name)}."
+                )
+                break

@@ -18,6 +18,8 @@ _ARROW_SCHEMES = ("file", "s3", "gs", "gcs", "hdfs", "viewfs", "abfs", "abfss")
 
 
 class Status(NamedTuple):
+    """What a file system says about a path. A file whose status differs has changed."""
+
     is_folder: bool
     # None for a pipe.
     size: int | None
@@ -29,6 +31,7 @@ def is_remote(path: str) -> bool:
 
 
 def absolute(path: str) -> str:
+    """Returns a URL as it is, and a local path from the root."""
     return path if is_remote(path) else os.path.abspath(os.path.expanduser(path))
 
 
@@ -46,7 +49,7 @@ def resolve(path: str) -> tuple[pyarrow.fs.FileSystem, str]:
 
 
 def status(path: str) -> Status | None:
-    """Returns None if nothing has this name."""
+    """Returns the status of a file or folder, or None if nothing has this path."""
     if is_remote(path):
         system, name = resolve(path)
         info = system.get_file_info(name)
@@ -63,7 +66,7 @@ def status(path: str) -> Status | None:
 
 
 def entries(folder: str) -> dict[str, bool]:
-    """Returns the names in a folder, in order, and whether each is a folder itself."""
+    """Returns the sorted names in a folder, each with whether it is a folder itself."""
     found = status(folder or ".")
     if found is None or not found.is_folder:
         return {}
@@ -82,7 +85,7 @@ def sizes_under(folder: str) -> dict[str, int]:
         start = len(name.strip("/")) + 1
         return {info.path.lstrip("/")[start:]: info.size for info in infos if info.is_file}
     sizes, seen = {}, set()
-    # Links wait until the end, so that a folder which one leads to is found under its own name.
+    # Links are followed last, so that a folder is found under its own name if it can be.
     pending = collections.deque([""])
     while pending:
         inside = pending.popleft()
@@ -93,7 +96,7 @@ def sizes_under(folder: str) -> dict[str, int]:
             if entry.is_dir():
                 add = pending.append if entry.is_symlink() else pending.appendleft
                 add(f"{inside}{entry.name}/")
-            else:  # A broken link is found when it is read.
+            else:  # A broken link is reported when it is read.
                 sizes[inside + entry.name] = entry.stat().st_size if entry.is_file() else 0
     return sizes
 
@@ -116,7 +119,7 @@ def _arrow_system(scheme: str, bucket: str) -> tuple[pyarrow.fs.FileSystem, str]
     return pyarrow.fs.FileSystem.from_uri(f"{scheme}://{bucket}/")
 
 
-class _Unbuffered(pyarrow.fs.FSSpecHandler):
+class _UnbufferedHandler(pyarrow.fs.FSSpecHandler):
     def open_input_file(self, path: str) -> Any:
         # By default fsspec reads megabytes ahead.
         return pa.PythonFile(self.fs.open(path, "rb", cache_type="none"), mode="r")
@@ -125,6 +128,6 @@ class _Unbuffered(pyarrow.fs.FSSpecHandler):
 @functools.cache
 def _fsspec_system(scheme: str) -> pyarrow.fs.PyFileSystem:
     try:
-        return pyarrow.fs.PyFileSystem(_Unbuffered(fsspec.filesystem(scheme)))
+        return pyarrow.fs.PyFileSystem(_UnbufferedHandler(fsspec.filesystem(scheme)))
     except (ValueError, ImportError) as error:
         raise ConfigError(f"neither pyarrow nor fsspec can open {scheme}:// ({error}).") from None

@@ -1,4 +1,13 @@
-"""The formats. Each is one reader, registered as "formats.NAME"."""
+"""Reads each file format, and chooses the format of a file.
+
+    base           what a format is: a `Reader` that cuts a file into `Block`s. Start here.
+    options        what a user may say about how to read files
+    wrong_format   tells from a file's content that it has another format than its name says
+    readers/       one reader for each format, registered as "formats.NAME"
+    helpers/       the parsing and encoding that readers and writers build on
+
+`tfpp.formats` exports the names that a user's own reader needs.
+"""
 
 from __future__ import annotations
 
@@ -7,22 +16,9 @@ from collections.abc import Sequence
 from tfpp.data import workers
 from tfpp.data.files.file import File
 from tfpp.data.files.names import STANDARD_STREAM, extension
-from tfpp.data.formats import (  # noqa: F401
-    advice,
-    array_record,
-    csv_tsv,
-    image_folder,
-    json_array,
-    jsonl,
-    parquet,
-    text,
-    tfds,
-    tfrecord,
-    webdataset,
-)
+from tfpp.data.formats import readers, wrong_format  # noqa: F401
 from tfpp.data.formats.base import Reader
 from tfpp.data.formats.options import ReadOptions
-from tfpp.data.formats.tokens import readers as _token_readers  # noqa: F401
 from tfpp_registry import ConfigError, Registry
 from tfpp_registry.errors import did_you_mean
 from tfpp_registry.registry import names_under
@@ -30,30 +26,32 @@ from tfpp_registry.registry import names_under
 _PREFIX = "formats."
 
 
-def readers() -> dict[str, type[Reader]]:
-    return {name: Registry.global_registry()[_PREFIX + name] for name in names_under(_PREFIX)}
+def extension_formats() -> dict[str, str]:
+    """Returns the name of the format that each known extension stands for."""
+    return {ext: name for name, reader in _reader_classes().items() for ext in reader.extensions}
 
 
-def by_extension() -> dict[str, str]:
-    return {ext: name for name, reader in readers().items() for ext in reader.extensions}
+def file_class(options: ReadOptions) -> type[File]:
+    """Returns the class that opens the paths of a source."""
+    return _reader_classes().get(options.format or "", Reader).file_class
 
 
 def readers_of(files: Sequence[File], options: ReadOptions) -> tuple[list[str], list[Reader]]:
     """Returns the name of each file's format, and its reader. Files of one format share one."""
-    known, chosen = readers(), options.format
-    if chosen is not None and chosen not in known:
+    classes, by_extension = _reader_classes(), extension_formats()
+    if options.format is not None and options.format not in classes:
         raise ConfigError(
-            f"there is no format {chosen!r}.{did_you_mean(chosen, known)} "
-            f"The formats: {', '.join(known)}."
+            f"there is no format {options.format!r}.{did_you_mean(options.format, classes)} "
+            f"The formats: {', '.join(classes)}."
         )
-    implied_by = by_extension()
 
-    def format_of(file: File) -> str:
-        implied = "json" if file.path == STANDARD_STREAM else implied_by.get(extension(file.path))
-        name = chosen or implied
+    def choose_format(file: File) -> str:
+        implied = "json" if file.path == STANDARD_STREAM else by_extension.get(extension(file.path))
+        name = options.format or implied
         if name is None:
-            found = advice.mismatch(file, None, options.encoding)
-            fix = f", but {found}" if found else f". Pass --format with one of {', '.join(known)}."
+            advice = wrong_format.find_mismatch(file, None, options.encoding)
+            choose = f". Pass --format with one of {', '.join(classes)}."
+            fix = f", but {advice}" if advice else choose
             raise ConfigError(f"the name {file.path} does not tell its format{fix}")
         # Both an array and JSON Lines are published as .json.
         if name == "json":
@@ -62,20 +60,14 @@ def readers_of(files: Sequence[File], options: ReadOptions) -> tuple[list[str], 
         return name
 
     is_remote = any(file.is_remote for file in files)
-    names = workers.readers.map(format_of, files) if is_remote else list(map(format_of, files))
-    for name in dict.fromkeys(names):
-        check_format(files[names.index(name)], name, options)
-    by_name = {name: known[name](options) for name in dict.fromkeys(names)}
+    names = workers.readers.map(choose_format, files) if is_remote else [*map(choose_format, files)]
+    by_name = {}
+    for file, name in zip(files, names):
+        if name not in by_name:
+            wrong_format.check_format(file, name, options)
+            by_name[name] = classes[name](options)
     return names, [by_name[name] for name in names]
 
 
-def check_format(file: File, name: str, options: ReadOptions) -> None:
-    """Fails, with advice, if a file is plainly in another format."""
-    # A table without a header may start with any text.
-    is_free = options.columns and name in ("csv", "tsv")
-    if found := advice.mismatch(file, "txt" if is_free else name, options.encoding):
-        raise ConfigError(f"{file.label} cannot be read as {name}: {found}")
-
-
-def file_class(options: ReadOptions) -> type[File]:
-    return readers().get(options.format or "", Reader)._file_class
+def _reader_classes() -> dict[str, type[Reader]]:
+    return {name: Registry.global_registry()[_PREFIX + name] for name in names_under(_PREFIX)}

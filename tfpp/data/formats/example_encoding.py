@@ -20,7 +20,13 @@ _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
 
 
 class Entries(NamedTuple):
-    """One feature of each example: two pieces of bytes, and their size together."""
+    """One feature of each example in a batch, encoded as an entry of the Example's map.
+
+    Attributes:
+        headers: For each example, the tags and lengths that come before its values.
+        payloads: For each example, its encoded values.
+        sizes: For each example, the length of both together.
+    """
 
     headers: list[bytes]
     payloads: list[bytes]
@@ -28,7 +34,7 @@ class Entries(NamedTuple):
 
 
 def feature_entries(name: str, values: np.ndarray, bounds: np.ndarray) -> Entries:
-    """Returns, for each span of `values`, the entry that stores it in an Example under `name`."""
+    """Encodes one feature. Example i has the values from `bounds[i]` up to `bounds[i + 1]`."""
     if values.dtype == object:
         texts = values.tolist()
         headers = headers_of(_first_field, sizes_of(texts))[0]
@@ -40,7 +46,7 @@ def feature_entries(name: str, values: np.ndarray, bounds: np.ndarray) -> Entrie
         if values.dtype == np.float32:
             kind, encoded, ends = _FLOAT_LIST, values.astype("<f4").tobytes(), bounds * 4
         else:
-            encoded, offsets = _varints(values)
+            encoded, offsets = _encode_varints(values)
             kind, ends = _INT64_LIST, offsets[bounds]
         payloads, sizes = cut(encoded, ends), np.diff(ends)
     headers, header_sizes = headers_of(functools.partial(_entry_header, name, kind), sizes)
@@ -48,6 +54,7 @@ def feature_entries(name: str, values: np.ndarray, bounds: np.ndarray) -> Entrie
 
 
 def examples(features: Sequence[Entries]) -> list[bytes]:
+    """Joins encoded features into one serialized Example for each example."""
     headers = headers_of(_first_field, np.sum([entries.sizes for entries in features], 0))[0]
     pieces = (part for entries in features for part in (entries.headers, entries.payloads))
     return list(map(b"".join, zip(headers, *pieces)))
@@ -55,50 +62,58 @@ def examples(features: Sequence[Entries]) -> list[bytes]:
 
 def with_entry(example: bytes, entry: Entries) -> bytes:
     """Adds one feature to one serialized example."""
+    # An Example is a tag, a length and the entries. The length ends at its first byte below 128.
     start = next(place for place in range(1, len(example)) if example[place] < 128) + 1
     features = b"".join([example[start:], *entry.headers, *entry.payloads])
     return _first_field(len(features)) + features
 
 
 def sizes_of(items: Sequence[bytes]) -> np.ndarray:
+    """Returns the length of each item."""
     return np.fromiter(map(len, items), np.intp, len(items))
 
 
 def headers_of(make: Callable[[int], bytes], sizes: np.ndarray) -> tuple[list[bytes], np.ndarray]:
-    """Returns `make(size)` for each size, and the lengths of those."""
+    """Returns `make(size)` for each size, and their lengths. Each distinct one is made once."""
     distinct, which = np.unique(sizes, return_inverse=True)
     made = list(map(make, distinct.tolist()))
     return np.array(made, object)[which].tolist(), sizes_of(made)[which]
 
 
-def _varints(values: np.ndarray) -> tuple[bytes, np.ndarray]:
-    """Returns the integers at 7 bits a byte, and the offset of each and of the end."""
+def _encode_varints(values: np.ndarray) -> tuple[bytes, np.ndarray]:
+    """Returns the integers in protobuf's form, and the offset of each and of the end.
+
+    Each byte holds 7 bits, lowest first, and its top bit says that another byte follows.
+    """
     is_small = values.size == 0 or (values.min() >= 0 and values.max() < 2**32)
     rest: np.ndarray = (
         values.astype(np.uint32) if is_small else values.astype(np.int64).view(np.uint64)
     )
     width = max(1, -(-int(rest.max(initial=0)).bit_length() // 7))
     lengths = np.ones(len(values), np.uint8)
-    places = []
+    # The first byte of every number, then the second byte of every number, and so on.
+    bytes_by_rank = []
     for _ in range(width - 1):
         continues = (rest > 127).view(np.uint8)
-        places.append(rest.astype(np.uint8) | continues * 128)
+        bytes_by_rank.append(rest.astype(np.uint8) | continues * 128)
         lengths += continues
         rest >>= 7
-    places.append(rest.astype(np.uint8))
+    bytes_by_rank.append(rest.astype(np.uint8))
     offsets = np.zeros(len(values) + 1, np.intp)
     offsets[1:] = lengths
     np.cumsum(offsets, out=offsets)
     encoded = np.empty(offsets[-1] + width, np.uint8)
-    # A short number spills into its neighbours, whose own bytes a later pass writes over it.
-    for place in reversed(range(width)):
-        encoded[place:][offsets[:-1]] = places[place]
+    # Every number is written at full width. What a short one spills into the following numbers is
+    # overwritten by their own bytes, because those have a lower rank and are written later.
+    for rank in reversed(range(width)):
+        encoded[rank:][offsets[:-1]] = bytes_by_rank[rank]
     return encoded[: offsets[-1]].tobytes(), offsets
 
 
 @functools.lru_cache(maxsize=2**14)
 def _entry_header(name: str, kind: int, size: int) -> bytes:
-    """Everything that comes before a list's payload of `size` bytes."""
+    """Returns all of a feature's entry that comes before its payload of `size` bytes."""
+    # From the inside out: the packed numbers, the list, the Feature, its name, and the map's entry.
     header = _header(1, size) if size and kind != _BYTES_LIST else b""
     header = _header(kind, len(header) + size) + header
     header = _header(2, len(header) + size) + header
@@ -108,7 +123,7 @@ def _entry_header(name: str, kind: int, size: int) -> bytes:
 
 @functools.lru_cache(maxsize=2**14)
 def _header(field: int, size: int) -> bytes:
-    """The tag and the length of a length-delimited field."""
+    """Returns the tag and the length of a length-delimited protobuf field."""
     header = bytearray([field << 3 | 2])
     while size > 127:
         header.append(size & 127 | 128)

@@ -1,7 +1,8 @@
 """JSON Lines.
 
-pyarrow parses the lines that hold nothing unusual. It cannot give a value's own JSON text or say
-what is wrong with a line, so Python's parser takes the rest.
+pyarrow parses a block of ordinary lines much faster than Python does. But it cannot give a
+value's own JSON text, or say what is wrong with a line, so Python's parser takes any block that
+pyarrow does not plainly get right.
 """
 
 from __future__ import annotations
@@ -18,8 +19,8 @@ from tfpp.data.formats.base import end_to_end
 from tfpp.data.formats.lines import LineReader, are_plain_text
 from tfpp.data.schema import from_arrow
 from tfpp.data.schema.arrays import Arrays
-from tfpp.data.schema.from_values import Twice
-from tfpp.data.schema.types import Message, Object, Type, innermost
+from tfpp.data.schema.from_values import DuplicateField
+from tfpp.data.schema.types import MessageType, Object, Type, innermost
 from tfpp_registry import Registry
 
 
@@ -27,18 +28,21 @@ from tfpp_registry import Registry
 class JsonLinesReader(LineReader):
     extensions: ClassVar[tuple[str, ...]] = ("jsonl", "ndjson")
 
-    def example(self, record: bytes) -> dict[str, Any] | Exception:
-        line = self.text(record)
-        return line if isinstance(line, Exception) else _parse(line.rstrip("\r\n"))
+    def parse_record(self, record: bytes) -> dict[str, Any] | Exception:
+        line = self.decode_line(record)
+        return line if isinstance(line, Exception) else _parse_line(line.rstrip("\r\n"))
 
-    def arrays(self, records: pa.LargeBinaryArray, types: Object) -> Arrays | None:
+    def parse_records(self, records: pa.LargeBinaryArray, types: Object) -> Arrays | None:
         data, bounds = end_to_end(records)
         if len(data) >= 2**31 - 1 or not (_are_in_braces(data, bounds) and are_plain_text(records)):
             return None
-        fields = [*_arrow_type(types), *((name, pa.null()) for name in types.unseen)]
-        # pyarrow has one rule for unknown fields at every depth.
-        is_watched = types.passed_over is not None or _has_closed_object(types)
-        rule = "error" if types.closed else "infer" if is_watched else "ignore"
+        # With the null type, parsing fails if a field that the sample lacked has a value.
+        absent = [(name, pa.null()) for name in sorted(types.absent_from_sample)]
+        fields = [*_arrow_type(types), *absent]
+        # pyarrow has one rule for unknown fields at every depth. Where they matter only at some
+        # depths, it infers them, and `from_arrow` decides.
+        must_see_unknown_fields = types.ignored is not None or _has_closed_object(types)
+        rule = "error" if types.is_closed else "infer" if must_see_unknown_fields else "ignore"
         try:
             table = pyarrow.json.read_json(
                 pa.BufferReader(data),
@@ -47,11 +51,14 @@ class JsonLinesReader(LineReader):
             )
         except (pa.ArrowException, UnicodeError):
             return None
-        return from_arrow.arrays(table, types) if table.num_rows == len(records) else None
+        return from_arrow.to_arrays(table, types) if table.num_rows == len(records) else None
 
 
 def _are_in_braces(data: pa.Buffer, bounds: np.ndarray) -> bool:
-    """pyarrow would take an object that spans lines. Those cannot all start and end like one."""
+    """Whether each line starts with "{" and ends with "}".
+
+    pyarrow would accept an object that spans lines. This check and the count of rows rule that out.
+    """
     codes, lasts = np.frombuffer(data, np.uint8), bounds[1:] - 1
     for line_end in b"\n\r":
         lasts -= codes[lasts] == line_end
@@ -60,33 +67,37 @@ def _are_in_braces(data: pa.Buffer, bounds: np.ndarray) -> bool:
 
 def _has_closed_object(type_: Type) -> bool:
     item, _ = innermost(type_)
-    return isinstance(item, Object) and (item.closed or any(map(_has_closed_object, item.values())))
+    return isinstance(item, Object) and (
+        item.is_closed or any(map(_has_closed_object, item.values()))
+    )
 
 
 def _arrow_type(type_: Type) -> Any:
     if isinstance(type_, dict):
-        names = list(type_)[:2] if isinstance(type_, Message) else type_
+        # The third field of a message, "extra", is not in the file.
+        names = list(type_)[:2] if isinstance(type_, MessageType) else type_
         return pa.struct({name: _arrow_type(type_[name]) for name in names})
     if isinstance(type_, list):
         return pa.list_(_arrow_type(type_[0]))
     dtype = "null" if type_ == "json" else type_ or "string"
-    return pa.type_for_alias(
-        "float64" if "float" in dtype else "int64" if "int" in dtype else dtype
-    )
+    # Numbers are parsed in the widest type, and checked as they are narrowed.
+    if "float" in dtype:
+        return pa.float64()
+    return pa.int64() if "int" in dtype else pa.type_for_alias(dtype)
 
 
-def _marking_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _mark_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result = dict(pairs)
     if len(result) < len(pairs):
         counts = collections.Counter(name for name, _ in pairs)
-        result.update((name, Twice()) for name, count in counts.items() if count > 1)
+        result.update((name, DuplicateField()) for name, count in counts.items() if count > 1)
     return result
 
 
-_decode = json.JSONDecoder(object_pairs_hook=_marking_duplicates).decode
+_decode = json.JSONDecoder(object_pairs_hook=_mark_duplicates).decode
 
 
-def _parse(line: str) -> dict[str, Any] | Exception:
+def _parse_line(line: str) -> dict[str, Any] | Exception:
     try:
         example = _decode(line)
     except json.JSONDecodeError as error:

@@ -1,7 +1,9 @@
-"""How features are laid out in tf.train.Example. This is a released format: see docs/stored.md.
+"""How tfpp stores features in tf.train.Example. This is a released format: see docs/stored.md.
 
-Each feature is a flat list under its own name. The first record of a file also holds, under
-LAYOUT_KEY, the JSON that gives every feature its dtype and shape back.
+An Example holds only flat lists of int64, float32 or bytes. So each feature is a flat list under
+its own name. One of several axes also has "NAME:lengthsN" for each axis N whose length varies, and
+a float64 has its exact bits in "NAME:bits". The first record of a file holds, under LAYOUT_KEY, the
+JSON that gives every feature its dtype and shape back.
 """
 
 from __future__ import annotations
@@ -37,7 +39,7 @@ def _bits_name(field: Field) -> str:
 
 
 def _axes_with_lengths(field: Field) -> list[int]:
-    """The length of a vector is that of its list, and needs no feature of its own."""
+    """Returns the axes whose lengths are stored. The length of a vector is that of its list."""
     varying = [axis for axis, size in enumerate(field.shape) if size is None]
     return [] if len(field.shape) == 1 else varying
 
@@ -48,8 +50,10 @@ def _stored_names(field: Field) -> list[str]:
 
 
 def layout_entry(fields: Sequence[Field]) -> example_encoding.Entries:
-    """Returns the entry that the first record of each file carries."""
-    names = collections.Counter([LAYOUT_KEY, *(n for f in fields for n in _stored_names(f))])
+    """Returns the encoded LAYOUT_KEY feature, which the first record of each file carries."""
+    names = collections.Counter([LAYOUT_KEY])
+    for field in fields:
+        names.update(_stored_names(field))
     for name, count in names.items():
         if count > 1:
             raise ConfigError(f"two features would be stored as {name!r}; rename or drop one.")
@@ -59,7 +63,7 @@ def layout_entry(fields: Sequence[Field]) -> example_encoding.Entries:
 
 
 def serialized(fields: Sequence[Field], columns: Mapping[Path, Column]) -> list[bytes]:
-    """Returns a tf.train.Example for each example of a batch."""
+    """Returns a serialized tf.train.Example for each example of a batch."""
     by_feature = []
     for field in fields:
         column = columns[field.path]
@@ -79,7 +83,7 @@ def serialized(fields: Sequence[Field], columns: Mapping[Path, Column]) -> list[
 
 
 def stored_fields(first_record: tf.train.Features, path: str) -> list[Field] | None:
-    """Reads a file's layout; None if another program wrote the file."""
+    """Returns the fields that a file's first record states, or None if it states none."""
     if LAYOUT_KEY not in first_record.feature:
         return None
     try:
@@ -104,14 +108,14 @@ def stored_fields(first_record: tf.train.Features, path: str) -> list[Field] | N
 def parse(records: tf.Tensor, fields: Sequence[Field]) -> dict[str, Any]:
     """Turns a vector of serialized examples into a batch of features.
 
-    Where the kernel's ops are allowed, it may also fail on sound records of another writer's.
+    If the kernel's ops are in use, this may fail on valid records that another program wrote.
     """
     wanted, parsed = {}, {}
     for field in fields:
-        name, dtype = _values_source(field)
+        name, dtype = _stored_name_and_dtype(field)
         is_static = None not in field.shape and 0 not in field.shape
         if field.dtype == "int32" and kernel.ops():
-            parsed[name] = _ids(records, name, field.shape if is_static else None)
+            parsed[name] = _parse_ids(records, name, field.shape if is_static else None)
         elif is_static:
             wanted[name] = tf.io.FixedLenFeature(field.shape, dtype)
         else:
@@ -119,11 +123,11 @@ def parse(records: tf.Tensor, fields: Sequence[Field]) -> dict[str, Any]:
         for axis in _axes_with_lengths(field):
             wanted[_lengths_name(field, axis)] = _flat_feature(tf.int64)
     parsed.update(tf.io.parse_example(records, wanted) if wanted else {})
-    return nested((field.path, _feature(field, parsed)) for field in fields)
+    return nested((field.path, _restore_feature(field, parsed)) for field in fields)
 
 
-def _ids(records: tf.Tensor, name: str, shape: Sequence[Any] | None) -> Any:
-    """TensorFlow's parser takes about as long to read ids as the kernel takes to make them."""
+def _parse_ids(records: tf.Tensor, name: str, shape: Sequence[Any] | None) -> Any:
+    """Parses ids with the kernel. TensorFlow's parser takes about as long as tokenizing does."""
     values, splits = kernel.ops().tfpp_parse_ids(records, feature=name)
     rows = ragged(tf.reshape(values, [-1]), tf.reshape(splits, [-1]))
     if shape is None:
@@ -136,18 +140,17 @@ def _flat_feature(dtype: tf.DType) -> tf.io.RaggedFeature:
     return tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
 
 
-def _values_source(field: Field) -> tuple[str, tf.DType]:
+def _stored_name_and_dtype(field: Field) -> tuple[str, tf.DType]:
     dtype = tf.as_dtype(field.dtype)
     if dtype == tf.float64:
         return _bits_name(field), tf.int64
-    return (
-        field.name,
-        dtype if dtype == tf.string else tf.float32 if dtype.is_floating else tf.int64,
-    )
+    if dtype == tf.string:
+        return field.name, tf.string
+    return field.name, tf.float32 if dtype.is_floating else tf.int64
 
 
-def _feature(field: Field, parsed: Mapping[str, Any]) -> tf.Tensor | tf.RaggedTensor:
-    stored = parsed[_values_source(field)[0]]
+def _restore_feature(field: Field, parsed: Mapping[str, Any]) -> tf.Tensor | tf.RaggedTensor:
+    stored = parsed[_stored_name_and_dtype(field)[0]]
     restore = tf.bitcast if field.dtype in ("float64", "uint64") else tf.cast
     if isinstance(stored, tf.Tensor):
         return restore(stored, field.dtype)

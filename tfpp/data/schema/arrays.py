@@ -1,7 +1,10 @@
-"""Batches on their way between Arrow tables and the graph.
+"""Converts batches between flat arrays, Arrow tables and tensors.
 
-A batch travels as a flat list: its number of examples, and then for each field the row splits of
-each varying axis, followed by the values. In a table, field number i is the column named "i".
+A batch passes between Python and a graph as `Arrays`, which is a flat list. It starts with the
+number of examples. Then, for each field, come the row splits of each axis whose length varies, and
+the values. So the examples {"ids": [5, 6]} and {"ids": [7]} are [2, [0, 2, 3], [5, 6, 7]].
+
+In a table, field number i is the column named "i".
 """
 
 from __future__ import annotations
@@ -21,12 +24,15 @@ Arrays = list[Any]
 
 
 def specs(fields: Sequence[Field]) -> list[tf.TensorSpec]:
-    dtypes = (dtype for f in fields for dtype in (*["int64"] * f.varying_axes, f.dtype))
+    """Returns the spec of each item in the `Arrays` of these fields."""
+    dtypes = []
+    for field in fields:
+        dtypes += ["int64"] * field.varying_axes + [field.dtype]
     return [tf.TensorSpec([], tf.int64), *(tf.TensorSpec([None], dtype) for dtype in dtypes)]
 
 
 def to_numpy(array: Any) -> Any:
-    """Shares the memory of an Arrow array or a tensor where it can, so the result is read-only."""
+    """Converts an Arrow array or a tensor. The result is read-only, as it may share memory."""
     if isinstance(array, pa.Array):
         return array.to_numpy(zero_copy_only=False)
     if isinstance(array, tf.Tensor):
@@ -43,9 +49,9 @@ def to_tensors(fields: Sequence[Field], arrays: Arrays) -> list[tf.Tensor]:
 
 
 def to_features(fields: Sequence[Field], arrays: Arrays) -> Features:
-    """Makes a feature dict, eagerly or in a graph."""
+    """Returns the batch as a dict of dense and ragged tensors, eagerly or in a graph."""
     size, *rest = to_tensors(fields, arrays)
-    parts = _by_field(fields, rest)
+    parts = _group_by_field(fields, rest)
     return nested((field.path, assemble(field, size, *part)) for field, *part in parts)
 
 
@@ -56,7 +62,7 @@ def from_features(fields: Sequence[Field], batch: Features) -> Arrays:
     for field in fields:
         feature = features[field.path]
         if field.ragged_rank > getattr(feature, "ragged_rank", 0):
-            feature = _ragged(feature, field.ragged_rank)
+            feature = _to_ragged(feature, field.ragged_rank)
         splits = zip(feature.nested_row_splits if is_ragged(feature) else (), field.shape)
         arrays += [tf.cast(rows, tf.int64) for rows, size in splits if size is None]
         arrays.append(tf.reshape(flat_values(feature), [-1]))
@@ -64,23 +70,28 @@ def from_features(fields: Sequence[Field], batch: Features) -> Arrays:
 
 
 def to_table(fields: Sequence[Field], arrays: Arrays) -> pa.Table:
+    """Returns the batch as an Arrow table, in which examples can be shuffled cheaply."""
     size, *rest = (array if isinstance(array, pa.Array) else to_numpy(array) for array in arrays)
-    columns = [to_column(field, int(size), *part) for field, *part in _by_field(fields, rest)]
+    columns = [
+        _to_column(field, int(size), *part) for field, *part in _group_by_field(fields, rest)
+    ]
     return pa.table(columns, [str(index) for index in range(len(fields))])
 
 
-def to_column(field: Field, size: int, splits: Sequence[np.ndarray], values: Any) -> pa.Array:
+def _to_column(field: Field, size: int, splits: Sequence[np.ndarray], values: Any) -> pa.Array:
     if not isinstance(values, pa.Array):
         # Arrow has no bfloat16, so it holds the bits.
         values = values.view(np.uint16) if field.dtype == "bfloat16" else values
         values = pa.array(values, pa.large_binary() if field.dtype == "string" else None)
     varying, offsets = iter(splits), []
     for length in field.shape:
-        # Arrow has no lists of the fixed length 0.
-        offsets.append(
-            next(varying) if length is None else np.zeros(0 if length else size + 1, int)
-        )
-        size = int(offsets[-1][-1]) if length is None else size * length
+        if length is None:
+            offsets.append(next(varying))
+            size = int(offsets[-1][-1])
+        else:
+            # Arrow has no lists of the fixed length 0, so only those need offsets.
+            offsets.append(np.zeros(0 if length else size + 1, int))
+            size *= length
     for length, starts in reversed(list(zip(field.shape, offsets))):
         if length:
             values = pa.FixedSizeListArray.from_arrays(values, length)
@@ -90,6 +101,7 @@ def to_column(field: Field, size: int, splits: Sequence[np.ndarray], values: Any
 
 
 def from_table(fields: Sequence[Field], table: pa.Table) -> Arrays:
+    """The inverse of `to_table`."""
     arrays: Arrays = [table.num_rows]
     for index, field in enumerate(fields):
         column = whole(table[str(index)])
@@ -110,15 +122,15 @@ def whole(column: Any) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def _by_field(fields: Sequence[Field], arrays: Arrays) -> Iterator[tuple[Field, Any, Any]]:
+def _group_by_field(fields: Sequence[Field], arrays: Arrays) -> Iterator[tuple[Field, Any, Any]]:
     rest = iter(arrays)
     for field in fields:
         yield field, list(itertools.islice(rest, field.varying_axes)), next(rest)
 
 
-def _ragged(feature: Any, rank: int) -> tf.RaggedTensor:
+def _to_ragged(feature: Any, rank: int) -> tf.RaggedTensor:
     if is_ragged(feature):
-        return feature.with_values(_ragged(feature.values, rank - 1))
+        return feature.with_values(_to_ragged(feature.values, rank - 1))
     return tf.RaggedTensor.from_tensor(feature, ragged_rank=rank)
 
 

@@ -15,15 +15,21 @@ from tfpp_registry import ConfigError
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """One feature of a batch: its flat values, and how each axis of an example groups them."""
+    """One feature of a batch, as flat values and the way in which each axis groups them.
+
+    Attributes:
+        values: The values of all the examples, as a vector.
+        size: The number of examples.
+        axes: For each axis of an example, its fixed length or its row splits.
+    """
 
     values: np.ndarray
     size: int
-    # For each axis, its length or its row splits.
     axes: tuple[int | np.ndarray, ...]
 
     @classmethod
     def of(cls, feature: tf.Tensor | tf.RaggedTensor) -> Column:
+        """Converts a dense or ragged tensor whose first axis is the batch."""
         if isinstance(feature, tf.RaggedTensor):
             splits = [tensor.numpy() for tensor in feature.nested_row_splits]
             values = feature.flat_values.numpy()
@@ -32,14 +38,14 @@ class Column:
         return cls(values.reshape(-1), len(values), values.shape[1:])
 
     def bounds(self, depth: int) -> np.ndarray:
-        """Where each example starts, and the last ends, among the items `depth` axes down."""
+        """Returns where each example starts, and the last ends, among the items at some depth."""
         bounds = np.arange(self.size + 1)
         for axis in self.axes[:depth]:
             bounds = bounds * axis if isinstance(axis, int) else axis[bounds]
         return bounds
 
     def splits(self, index: int) -> np.ndarray:
-        """The row splits of one axis, dense or ragged."""
+        """Returns the row splits of one axis, whether it is dense or ragged."""
         axis = self.axes[index]
         return np.arange(self.bounds(index)[-1] + 1) * axis if isinstance(axis, int) else axis
 
@@ -54,11 +60,13 @@ Columns = dict[Path, Column]
 
 
 def cut(items: Any, bounds: np.ndarray) -> list[Any]:
+    """Returns the slices of `items` between consecutive bounds."""
     places = bounds.tolist()
     return [items[start:end] for start, end in zip(places, places[1:])]
 
 
 def columns_of(batch: Mapping[str, Any]) -> Columns:
+    """Converts each feature of a batch, and checks that all have the same number of examples."""
     columns = {path: Column.of(feature) for path, feature in leaves(batch).items()}
     sizes = {"/".join(path): column.size for path, column in columns.items()}
     if len(set(sizes.values())) > 1:

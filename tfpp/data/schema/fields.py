@@ -1,4 +1,4 @@
-"""The features of an example, each with its dtype and shape."""
+"""Describes the values of an example as a flat list of fields, each with a dtype and a shape."""
 
 from __future__ import annotations
 
@@ -17,7 +17,13 @@ _OTHER_DTYPES = (tf.string, tf.bool)
 
 
 class Field(NamedTuple):
-    """One feature of an example. Its path has a key for each level of nested dicts."""
+    """One value of an example, which becomes one tensor of a batch.
+
+    Attributes:
+        path: Its key at each level of nested dicts.
+        dtype: The name of its TensorFlow dtype.
+        shape: Its shape in one example, with None for each axis whose length varies.
+    """
 
     path: Path
     dtype: str
@@ -42,7 +48,7 @@ class Field(NamedTuple):
 
     @property
     def ragged_rank(self) -> int:
-        """That of a batch: the axes up to the last one that varies."""
+        """The ragged rank of a batch: the number of axes up to the last one that varies."""
         return max((axis + 1 for axis, size in enumerate(self.shape) if size is None), default=0)
 
 
@@ -51,16 +57,16 @@ def column_name(cell: str) -> str:
     return "_".join(cell.lower().split())
 
 
-class _Place(str):
-    """In a path, the number of an item in a tuple of features, such as `tuplify` writes."""
+class _TupleIndex(str):
+    """A key in a path that is an index into a tuple of features, such as `tuplify` writes."""
 
 
 def leaves(features: Mapping[str, Any], path: Path = ()) -> dict[Path, Any]:
-    """Flattens nested dicts and tuples."""
+    """Flattens nested dicts and tuples into one dict, whose keys are paths."""
     result = {}
     for key, value in features.items():
         if type(value) is tuple:
-            value = {_Place(number): item for number, item in enumerate(value)}
+            value = {_TupleIndex(number): item for number, item in enumerate(value)}
         if isinstance(value, Mapping):
             result.update(leaves(value, (*path, key)))
         else:
@@ -76,18 +82,24 @@ def nested(items: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
         for key in path[:-1]:
             parent = parent.setdefault(key, {})
         parent[path[-1]] = value
-    return _with_tuples(result)
+    return _restore_tuples(result)
 
 
-def _with_tuples(value: Any) -> Any:
+def _restore_tuples(value: Any) -> Any:
     if type(value) is not dict or not value:
         return value
-    items = {key: _with_tuples(item) for key, item in value.items()}
-    return tuple(items.values()) if isinstance(next(iter(items)), _Place) else items
+    items = {key: _restore_tuples(item) for key, item in value.items()}
+    return tuple(items.values()) if isinstance(next(iter(items)), _TupleIndex) else items
 
 
 def fields_of(batch_spec: Mapping[str, Any], *, are_stored: bool = True) -> list[Field]:
-    """Describes the examples of a dataset of batches, or says why a file cannot hold them."""
+    """Returns the fields of the examples in a dataset of batches.
+
+    Args:
+        batch_spec: The dataset's `element_spec`.
+        are_stored: Whether they will be written, so that a dtype which no file can hold is an
+            error.
+    """
     fields = []
     for path, spec in leaves(batch_spec).items():
         name = "/".join(path)

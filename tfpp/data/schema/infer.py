@@ -1,126 +1,249 @@
-"""Decides which fields of a source to read, and as what."""
+"""Decides which fields of a source to read, and as what.
+
+Files may hold fields that are large and unused, or that have no fixed type. So only the fields that
+the ops need are read, with the types that they have in a sample of the first examples. A field that
+would have mattered is never left out silently: see `Object`.
+"""
 
 from __future__ import annotations
 
+import collections
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Callable
 
 from tfpp.data.schema import from_values
-from tfpp.data.schema import types as schema
-from tfpp.data.schema.types import Message, MisfitError, Object, Type, WantedFields
+from tfpp.data.schema.types import (
+    FeatureValues,
+    MessageType,
+    MisfitError,
+    Object,
+    Type,
+    WantedFields,
+    innermost,
+    parse_fields,
+)
+from tfpp.data.schema.value_types import infer_type
+from tfpp_registry import ConfigError
+from tfpp_registry.errors import did_you_mean
 
-# Fields that published chats have in only some of their examples.
-_BESIDE_CHATS = schema.parse_fields(
+_Examples = Sequence[dict[str, Any]]
+_Warn = Callable[[str], None]
+
+# The fields that published chat files have in only some of their examples.
+_OPTIONAL_CHAT_FIELDS = parse_fields(
     [
         *(f"{name}:json" for name in ("tools", "documents", "chat_template_kwargs")),
         *("system:string=", "input:string=", "history:string[][]="),
     ]
 )
+# It stands for any field that might appear after the sample.
+_ANY_NAME = "a name that no op knows"
 
 
 def choose_types(
-    sample: Sequence[dict[str, Any]],
+    sample: _Examples,
     stored: Object | None,
     fields: Sequence[str],
     needs: WantedFields,
-    warn: Callable[[str], None],
+    warn: _Warn,
 ) -> Object:
-    """`sample` holds the first examples, and `stored` the types that the file itself gives.
+    """Returns the fields to read, with their types.
 
-    `fields` are the user's declarations.
+    Args:
+        sample: The first examples.
+        stored: The types that the first file states, if it does.
+        fields: The user's declarations, such as "label:int64". Without any, `needs` decides.
+        needs: The fields that the ops need.
+        warn: Takes a warning about the fields that are left out.
     """
-    found = schema.infer(sample) or Object()
+    found = infer_type(sample) or Object()
     if stored is not None:
-        found = _where_filled(copy.deepcopy(stored), found)
+        stored_and_filled = copy.deepcopy(stored)
+        _drop_mostly_null(stored_and_filled, found)
+        found = stored_and_filled
     read = set(needs.read or ())
     # An op may do without a field, as setdefault does, so leaving it out would go unnoticed.
-    for name in sorted((read & _filled(sample)) - set(found)):
-        found[name] = (stored or Object()).get(name) or _rare_type(sample, name)
-    declared = schema.parse_fields(fields)
-    types = schema.select(found, declared, sample) if declared else found
-    whole = [name for name in types if not declared or declared.get(name, ...) is None]
-    chats = {name: chat for name in whole if (chat := _chat_type(types[name]))}
-    # Those that tfpp wrote are in that form already.
-    types.update({k: v for k, v in chats.items() if "extra" not in schema.innermost(types[k])[0]})
-    for name in whole:
-        # Hugging Face stores an image as its bytes and a path, which is null where it had none.
-        item = schema.innermost(types[name])[0]
-        if isinstance(item, dict) and item == {"bytes": "string", "path": "string"}:
-            item.update(schema.parse_fields(["path:string="]))
-    if chats or "instruction" in types:
-        for name in sorted(_BESIDE_CHATS.keys() & (read | _filled(sample))):
-            is_alike = schema.innermost(types.get(name))[0] in (None, "string")
-            if (name in whole or not declared) and (is_alike or _BESIDE_CHATS[name] == "json"):
-                types[name] = _BESIDE_CHATS[name]
-
+    for name in sorted((read & _filled_names(sample)) - set(found)):
+        found[name] = (stored or Object()).get(name) or _infer_rare_type(sample, name)
+    declared = parse_fields(fields)
+    types = _select_declared(found, declared, sample) if declared else found
+    _apply_conventions(types, declared, read | _filled_names(sample))
     if not declared:
-        types = _in_use(types, sample, warn, needs, is_stored=stored is not None)
-        types.unseen = frozenset(read - set(types))
+        types = _select_needed(types, sample, needs, warn, is_stored=stored is not None)
+        types.absent_from_sample = frozenset(read - set(types))
     return types
 
 
-def _filled(sample: Sequence[dict[str, Any]]) -> set[str]:
-    return {key for item in sample for key, value in item.items() if value is not None}
-
-
-def _rare_type(sample: Sequence[dict[str, Any]], name: str) -> Type:
-    """A record that lacks a feature has an empty list of it."""
-    is_record = any(type(item.get(name)) is schema.Values for item in sample)
-    gap = schema.Values() if is_record else None
-    return schema.infer([item.get(name, gap) for item in sample], name)
-
-
-def _in_use(
-    types: Object,
-    sample: Sequence[dict[str, Any]],
-    warn: Callable[[str], None],
-    needs: WantedFields,
-    *,
-    is_stored: bool,
+def choose_stored_types(
+    stored: Object, fields: Sequence[str], needs: WantedFields, owner: str
 ) -> Object:
+    """Like `choose_types`, for a folder that states the types of all its examples.
+
+    `owner` is what messages call that folder.
+    """
+    if declared := parse_fields(fields):
+        for name in declared:
+            if name not in stored and name.partition("/")[0] not in stored:
+                raise ConfigError(
+                    f"{owner} has no feature {name!r}; it has {list(stored)}."
+                    + did_you_mean(name, stored)
+                )
+        return _select_declared(stored, declared, [])
     read = set(needs.read or ())
-    if needs.read is None or not read & set(types):
-        # An op that lacks its field lists those that there are, so none is hidden from it.
-        wanted = {k: v for k, v in types.items() if read or needs.passes(k, v)} or types
-        if len(wanted) == len(types) and not is_stored:
-            schema.close(types)
-        else:
-            _warn_of_left_out(_rare(types, sample, needs), wanted, warn)
-        types.closed = len(wanted) == len(types)
-        return types if types.closed else Object(wanted)
-    left_out = _rare(types, sample, needs)
-    for name in [name for name in types if name not in read]:
-        if not needs.passes(name, types[name]):
-            del types[name]
-        elif _misfits(Object({name: types[name]}), sample):
-            left_out.add(name)
-            del types[name]
-    _warn_of_left_out(left_out, types, warn)
-    return types
+    types = Object((k, v) for k, v in stored.items() if k in read or needs.reaches_output(k, v))
+    # If the ops will fail for lack of a field, their message should list all that there are.
+    return stored if not types or (read and read.isdisjoint(stored)) else types
+
+
+def watch_for_late_fields(
+    types: Object, sample: _Examples, needs: WantedFields, *, is_stored: bool
+) -> None:
+    """Sets `types.ignored` if a field that first appears after the sample could matter."""
+    could_reach_output = any(needs.reaches_output(_ANY_NAME, one) for one in ("string", ["int64"]))
+    if types.is_closed and not is_stored:
+        types.ignored = set()  # Every field without a type is an error, so none is ignored.
+    elif could_reach_output or types.absent_from_sample or types.is_closed:
+        types.ignored = _filled_names(sample) - set(types)
 
 
 def warn_of_late_fields(
-    examples: Sequence[dict[str, Any]],
-    types: Object,
-    needs: WantedFields,
-    warn: Callable[[str], None],
+    examples: _Examples, types: Object, needs: WantedFields, warn: _Warn
 ) -> None:
-    """Reports the fields that the first examples lacked, and passes over them from then on."""
-    passed_over = types.passed_over
-    if passed_over is not None and not set().union(*examples) <= {*types, *passed_over}:
-        late = _filled(examples) - {*types, *passed_over}
-        _warn_of_left_out(late & _rare(types, examples, needs), types, warn)
-        passed_over.update(late)
+    """Warns of the fields that the sample lacked, and ignores them from then on."""
+    if types.ignored is None:
+        return
+    known = {*types, *types.ignored}
+    if not set().union(*examples) <= known:
+        late = _filled_names(examples) - known
+        _warn_of_left_out(late & _untyped_in_output(types, examples, needs), types, warn)
+        types.ignored.update(late)
 
 
-def _rare(types: Object, sample: Sequence[dict[str, Any]], needs: WantedFields) -> set[str]:
-    """The fields that have no type, but would reach the output."""
-    untyped = _filled(sample) - set(types)
-    return {name for name in untyped if needs.passes(name, _rare_type(sample, name))}
+def _filled_names(examples: _Examples) -> set[str]:
+    """Returns the fields that are not null in at least one example."""
+    return {key for example in examples for key, value in example.items() if value is not None}
 
 
-def _warn_of_left_out(names: set[str], kept: Iterable[str], warn: Callable[[str], None]) -> None:
+def _infer_rare_type(sample: _Examples, name: str) -> Type:
+    """A tf.train.Example that lacks a feature counts as having an empty list of it."""
+    is_record = any(type(example.get(name)) is FeatureValues for example in sample)
+    gap = FeatureValues() if is_record else None
+    return infer_type([example.get(name, gap) for example in sample], name)
+
+
+def _drop_mostly_null(stored: Type, inferred: Type) -> None:
+    """Removes the stored fields that inference gave no type, so that all formats behave alike."""
+    item, inferred_item = innermost(stored)[0], innermost(inferred)[0]
+    if isinstance(item, dict) and isinstance(inferred_item, dict) and inferred_item:
+        for name in list(item):
+            if name in inferred_item:
+                _drop_mostly_null(item[name], inferred_item[name])
+            else:
+                del item[name]
+
+
+def _apply_conventions(types: Object, declared: Mapping[str, Type], present: set[str]) -> None:
+    """Gives chats and Hugging Face's images their usual types, unless the user declared others."""
+    named_without_type = [name for name, type_ in declared.items() if type_ is None]
+    untyped = [name for name in types if not declared or name in named_without_type]
+    has_chat = False
+    for name in untyped:
+        item = innermost(types[name])[0]
+        if chat := _chat_type(types[name]):
+            has_chat = True
+            if "extra" not in item:  # Messages that tfpp wrote are in that form already.
+                types[name] = chat
+        elif isinstance(item, dict) and item == {"bytes": "string", "path": "string"}:
+            # The path of an image is null if it did not come from a file.
+            item.update(parse_fields(["path:string="]))
+    if has_chat or "instruction" in types:
+        for name in sorted(_OPTIONAL_CHAT_FIELDS.keys() & present):
+            usual = _OPTIONAL_CHAT_FIELDS[name]
+            fits = usual == "json" or innermost(types.get(name))[0] in (None, "string")
+            if fits and (name in untyped or not declared):
+                types[name] = usual
+
+
+def _chat_type(type_: Type) -> Type:
+    """Returns the fixed type of a message or a list of messages, or None for anything else."""
+    item, rank = innermost(type_)
+    keys = set(item) if rank <= 1 and isinstance(item, dict) else set()
+    if "role" in keys and not keys.isdisjoint(["content", "tool_calls"]):
+        message = MessageType()
+    elif {"from", "value"} <= keys:
+        message = MessageType("from", "value")
+    else:
+        return None
+    return [message] if rank else message
+
+
+def _select_declared(
+    found: Mapping[str, Type], declared: Mapping[str, Type], sample: Sequence[Any]
+) -> Object:
+    """Keeps the declared fields, where "a/b" is a field of the object or objects under "a"."""
+    types = Object()
+    inside: dict[str, dict[str, Type]] = collections.defaultdict(dict)
+    for name, type_ in declared.items():
+        parent, _, rest = name.partition("/")
+        if rest and not any(name in item for item in [found, *sample]):
+            inside[parent][rest] = type_
+            types[parent] = None  # This keeps its place in the order.
+        elif type_ is not None:
+            types[name] = type_
+        else:
+            types[name] = found.get(name) or infer_type([item.get(name) for item in sample], name)
+    for parent, children in inside.items():
+        values = [item.get(parent) for item in sample]
+        known, rank = innermost(found.get(parent) or infer_type(values, parent))
+        for _ in range(rank):
+            values = [item for value in values if isinstance(value, list) for item in value]
+            # A declared type is that of the feature, which includes the lists around the object.
+            children = {k: v[0] if isinstance(v, list) else v for k, v in children.items()}
+        known = known if isinstance(known, dict) else Object()
+        type_ = _select_declared(
+            known, children, [value for value in values if isinstance(value, dict)]
+        )
+        type_ = Object({**known, **type_}) if parent in declared else type_
+        for _ in range(rank):
+            type_ = [type_]
+        types[parent] = type_
+    return types
+
+
+def _select_needed(
+    types: Object, sample: _Examples, needs: WantedFields, warn: _Warn, *, is_stored: bool
+) -> Object:
+    """Keeps the fields that an op reads or that reach the output."""
+    read = set(needs.read or ())
+    if read & set(types):
+        left_out = _untyped_in_output(types, sample, needs)
+        for name in [name for name in types if name not in read]:
+            if not needs.reaches_output(name, types[name]):
+                del types[name]
+            elif not _fits(Object({name: types[name]}), sample):
+                left_out.add(name)
+                del types[name]
+        _warn_of_left_out(left_out, types, warn)
+        return types
+    # If the ops will fail for lack of a field, their message should list all that there are.
+    wanted = {k: v for k, v in types.items() if read or needs.reaches_output(k, v)} or types
+    takes_all = len(wanted) == len(types)
+    if takes_all and not is_stored:
+        types.close()
+        return types
+    _warn_of_left_out(_untyped_in_output(types, sample, needs), wanted, warn)
+    types.is_closed = takes_all
+    return types if takes_all else Object(wanted)
+
+
+def _untyped_in_output(types: Object, sample: _Examples, needs: WantedFields) -> set[str]:
+    """Returns the fields that are too rare to have a type, but would reach the output."""
+    untyped = sorted(_filled_names(sample) - set(types))
+    return {name for name in untyped if needs.reaches_output(name, _infer_rare_type(sample, name))}
+
+
+def _warn_of_left_out(names: set[str], kept: Iterable[str], warn: _Warn) -> None:
     if names:
         warn(
             f"the fields {sorted(names)} are left out: no op reads them, and they are missing "
@@ -129,34 +252,9 @@ def _warn_of_left_out(names: set[str], kept: Iterable[str], warn: Callable[[str]
         )
 
 
-def _where_filled(stored: Type, seen: Type) -> Type:
-    """Leaves out the stored fields that are mostly null, as those of JSON are."""
-    item, seen_item = schema.innermost(stored)[0], schema.innermost(seen)[0]
-    if isinstance(item, dict) and isinstance(seen_item, dict) and seen_item:
-        for name in list(item):
-            if name in seen_item:
-                _where_filled(item[name], seen_item[name])
-            else:
-                del item[name]
-    return stored
-
-
-def _chat_type(type_: Type) -> Type:
-    """A message, or a list of them, has the same features whatever else its examples hold."""
-    item, rank = schema.innermost(type_)
-    keys = set(item) if rank <= 1 and isinstance(item, dict) else set()
-    if "role" in keys and not keys.isdisjoint(["content", "tool_calls"]):
-        message = Message()
-    elif {"from", "value"} <= keys:
-        message = Message("from", "value")
-    else:
-        return None
-    return [message] if rank else message
-
-
-def _misfits(types: Object, sample: Sequence[dict[str, Any]]) -> bool:
+def _fits(types: Object, sample: _Examples) -> bool:
     try:
         from_values.arrays(sample, types)
     except MisfitError:
-        return True
-    return False
+        return False
+    return True

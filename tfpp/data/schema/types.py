@@ -1,28 +1,29 @@
-"""The types of a source's fields: as stored, as declared, or as its first examples show them.
+"""The types of a source's fields, as files state them, users declare them or values show them.
 
-A type is the name of a dtype, "json" for any value as its JSON text, a list that holds its items'
-type and perhaps their fixed number, or an Object. None stands for values not seen yet.
+A type has the same form as the values that it describes:
+
+    "int64"                     one value of that dtype
+    "json"                      any value, which is read as its JSON text
+    ["int64"]                   a list of any length
+    ["int64", 3]                a list of 3 items
+    Object(text="string")       an object with these fields
+    None                        not known, because no value has been seen. It is read as a string.
 """
 
 from __future__ import annotations
 
-import collections
 import dataclasses
-import itertools
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable
 from typing import Any, Callable
 
-import numpy as np
 import tensorflow as tf
 
 from tfpp.data.schema.fields import Field, Path, nested
 from tfpp_registry import ConfigError
 
-MAX_DEPTH = 16
-
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-_DTYPES = ("string", "bool", *_INTEGERS, "float16", "float32", "float64", "json")
+DTYPES = ("string", "bool", *_INTEGERS, "float16", "float32", "float64", "json")
 _ALIASES = {"str": "string", "int": "int64", "float": "float32"}
 _DECLARATION = re.compile(r"^(.*?)(?::(\w+)((?:\[\])*)(=.*)?)?$", re.DOTALL)
 
@@ -30,55 +31,88 @@ Type = Any
 
 
 class MisfitError(ValueError):
-    """An example cannot be read. The caller knows where it came from."""
+    """An example cannot be read. The caller adds the file and the line that it came from."""
 
 
 class Object(dict):
-    """The types of an object's fields. If it is closed, any other field is a mistake."""
+    """The type of an object, or of a whole example: a dict with the type of each field.
 
-    closed = False
-    # Fields that an op would read, but that the first examples lack. Having one is a mistake.
-    unseen: frozenset[str] = frozenset()
-    # The fields that are not read and need no further report. None if no new one would matter.
-    passed_over: set[str] | None = None
+    Types are chosen from a sample of the first examples, so a later example may have a field that
+    is not in the dict. No such field may be dropped silently if it matters, and the attributes say
+    what to do about one.
 
-    def is_any_new(self, names: Iterable[str]) -> bool:
-        """Whether a field must be reported. A reader's fast path then leaves the block alone."""
-        known = self.passed_over
-        return known is not None and any(name not in self and name not in known for name in names)
+    Attributes:
+        is_closed: Whether any other field is an error, because all the fields were asked for.
+        absent_from_sample: The fields that an op would read. An example that has one is an error.
+        ignored: The fields that are left out and need no further warning. Any other field may get
+            one. It is None if no field that is left out could reach the output.
+    """
+
+    is_closed = False
+    absent_from_sample: frozenset[str] = frozenset()
+    ignored: set[str] | None = None
+
+    def has_new_field(self, names: Iterable[str]) -> bool:
+        """Whether any of these fields may need a warning, which a fast path cannot give."""
+        ignored = self.ignored
+        if ignored is None:
+            return False
+        return any(name not in self and name not in ignored for name in names)
+
+    def close(self) -> None:
+        """Makes any other field an error, here and in all the objects inside this one."""
+        self.is_closed = True
+        for type_ in self.values():
+            if isinstance(item := innermost(type_)[0], Object):
+                item.close()
 
 
-class Message(Object):
-    """A message of a chat: who speaks, the plain text, and under "extra" all the rest as JSON."""
+class MessageType(Object):
+    """The type of a chat message: who speaks, the text, and under "extra" the rest as JSON."""
 
-    closed = True
+    is_closed = True
 
     def __init__(self, speaker: str = "role", text: str = "content") -> None:
         super().__init__({speaker: "string", text: "string", "extra": "string"})
 
 
-class Values(list):
-    """A feature of a tf.train.Example, which does not say whether one value is a scalar."""
+class Declared(str):
+    """A dtype that the user named, to which text and numbers are converted."""
+
+    # For the examples that lack the field: a value as text, or an empty list.
+    default: Any = None
+
+
+class FeatureValues(list):
+    """The values of a tf.train.Example's feature. A single one may be a scalar or a list."""
 
 
 @dataclasses.dataclass(frozen=True)
 class WantedFields:
-    """What a pipeline wants of the fields. By default, all of them."""
+    """Which fields a config string needs. By default, all of them.
 
-    # The fields that its ops read; None if that is unknown.
+    Attributes:
+        read: The fields that the ops read, or None if some op does not say.
+        reaches_output: Takes the name and the type of a field that no op reads, and says whether it
+            would be in the output.
+    """
+
     read: Collection[str] | None = None
-    # Whether a field of some type, which no op reads, reaches the output.
-    passes: Callable[[str, Type], bool] = lambda name, type_: True
+    reaches_output: Callable[[str, Type], bool] = lambda name, type_: True
 
 
 def parse_fields(declarations: Iterable[str]) -> dict[str, Type]:
-    """Reads "label:int64", "words:string[]", "weight:float32=1" or a name with no type."""
+    """Returns the type that each declaration gives its field.
+
+    A declaration is "label:int64", "words:string[]", "weight:float32=1" with a default, or just a
+    name, whose type is None.
+    """
     fields = {}
     for declaration in declarations:
         name, dtype, axes, default = _DECLARATION.findall(declaration)[0]
         type_: Type = _ALIASES.get(dtype, dtype) or None
-        if type_ not in (None, *_DTYPES):
-            raise ConfigError(f"--fields {declaration}: a dtype is one of {', '.join(_DTYPES)}.")
+        if type_ not in (None, *DTYPES):
+            raise ConfigError(f"--fields {declaration}: a dtype is one of {', '.join(DTYPES)}.")
         if default[1:] and (axes or type_ == "json"):
             raise ConfigError(f"--fields {declaration}: only one value has a default; end at '='.")
         type_ = type_ and Declared(type_)
@@ -91,7 +125,7 @@ def parse_fields(declarations: Iterable[str]) -> dict[str, Type]:
 
 
 def fields_in(type_: Type, path: Path = (), shape: tuple[int | None, ...] = ()) -> list[Field]:
-    """Lists the features of an example. A list of objects becomes a dict of lists."""
+    """Flattens a type into its fields. A list of objects gives a list for each field."""
     if isinstance(type_, dict):
         return [f for name, item in type_.items() for f in fields_in(item, (*path, name), shape)]
     if isinstance(type_, list):
@@ -99,15 +133,16 @@ def fields_in(type_: Type, path: Path = (), shape: tuple[int | None, ...] = ()) 
     return [Field(path, "string" if type_ in (None, "json") else str(type_), shape)]
 
 
-def types_of(fields: Iterable[Field]) -> Object:
+def types_from_fields(fields: Iterable[Field]) -> Object:
     """The inverse of `fields_in`."""
     types = Object()
     for field in fields:
-        parent, type_ = types, field.dtype
+        parent = types
+        type_: Type = field.dtype
         for key in field.path[:-1]:
             parent = parent.setdefault(key, Object())
         for size in reversed(field.shape):
-            type_ = [type_] if size is None else [type_, size]  # type: ignore[assignment]
+            type_ = [type_] if size is None else [type_, size]
         parent[field.path[-1]] = type_
     return types
 
@@ -124,118 +159,9 @@ def batch_spec(fields: Iterable[Field]) -> dict[str, Any]:
     return nested((field.path, spec(field)) for field in fields)
 
 
-def infer(values: Sequence[Any], name: str = "", depth: int = 0) -> Type:
-    """Returns the type of most of the values, so that a bad example does not decide it."""
-    if depth > MAX_DEPTH:
-        raise MisfitError(f"{name!r} is nested more than {MAX_DEPTH} deep.")
-    present = [value for value in values if value is not None]
-    if not present:
-        return None
-    kind = collections.Counter(map(_kind, map(type, present))).most_common(1)[0][0]
-    alike = [value for value in present if _kind(type(value)) == kind]
-    if kind in ("list", "number") and (stored := _numpy_type(alike)):
-        return stored
-    if kind == "list":
-        item = infer(list(itertools.chain.from_iterable(alike)), name, depth + 1)
-        is_scalar = all(type(value) is Values and len(value) == 1 for value in alike)
-        return item if is_scalar else [item]
-    if kind == "object":
-        return _infer_object(alike, name, depth)
-    if kind == "number":
-        has_floats = any(issubclass(one, (float, np.floating)) for one in set(map(type, alike)))
-        return "float32" if has_floats else "int64"
-    return kind
-
-
-def _numpy_type(values: Sequence[Any]) -> Type:
-    """NumPy's values keep their dtype. An array's sizes may differ in later examples."""
-    if not all(issubclass(one, (np.ndarray, np.number)) for one in set(map(type, values))):
-        return None
-    dtype, rank = collections.Counter((v.dtype, v.ndim) for v in values).most_common(1)[0][0]
-    type_: Type = "string" if dtype.kind in "OSU" else dtype.name
-    if type_ not in (*_DTYPES, "bfloat16"):
-        raise MisfitError(f"an array of {dtype} cannot be read; convert it.")
-    for _ in range(rank):
-        type_ = [type_]
-    return type_
-
-
-def _kind(python_type: type) -> str:
-    if issubclass(python_type, (np.ndarray, np.number, np.bool_)):
-        is_array = issubclass(python_type, np.ndarray)
-        return "list" if is_array else "bool" if python_type is np.bool_ else "number"
-    if issubclass(python_type, (list, dict)):
-        return "list" if issubclass(python_type, list) else "object"
-    return {bool: "bool", int: "number", float: "number"}.get(python_type, "string")
-
-
-def _infer_object(objects: Sequence[dict[str, Any]], name: str, depth: int) -> Object:
-    columns = collections.defaultdict(list)
-    for item in objects:
-        for key, value in item.items():
-            columns[key].append(value)
-    types = Object()
-    for key, values in columns.items():
-        # A field that most objects lack is not theirs. The first object breaks a tie.
-        share = 2 * (len(values) - sum(value is None for value in values)) + (
-            objects[0].get(key) is not None
-        )
-        is_list_of_record = type(values[0]) is Values and key in objects[0]
-        if share > len(objects) or is_list_of_record:
-            types[key] = infer(values, f"{name}/{key}".lstrip("/"), depth + 1)
-    return types
-
-
 def innermost(type_: Type) -> tuple[Type, int]:
-    """Returns the type inside any lists, and how many there are."""
+    """Returns the type inside any lists, and how many lists are around it."""
     rank = 0
     while isinstance(type_, list):
         type_, rank = type_[0], rank + 1
     return type_, rank
-
-
-def select(
-    found: Mapping[str, Type], declared: Mapping[str, Type], sample: Sequence[Any]
-) -> Object:
-    """Keeps the declared fields, where "a/b" is a field of the object or objects under "a"."""
-    types = Object()
-    inside: dict[str, dict[str, Type]] = collections.defaultdict(dict)
-    for name, type_ in declared.items():
-        parent, _, rest = name.partition("/")
-        if rest and not any(name in item for item in [found, *sample]):
-            inside[parent][rest] = type_
-            types[parent] = None
-        elif type_ is not None:
-            types[name] = type_
-        else:
-            types[name] = found.get(name) or infer([item.get(name) for item in sample], name)
-    for parent, children in inside.items():
-        values = [item.get(parent) for item in sample]
-        known, rank = innermost(found.get(parent) or infer(values, parent))
-        for _ in range(rank):
-            values = [item for value in values if isinstance(value, list) for item in value]
-            # A declared type is that of the feature, which includes the lists around the object.
-            children = {k: v[0] if isinstance(v, list) else v for k, v in children.items()}
-        known = known if isinstance(known, dict) else Object()
-        type_ = select(known, children, [value for value in values if isinstance(value, dict)])
-        type_ = Object({**known, **type_}) if parent in declared else type_
-        for _ in range(rank):
-            type_ = [type_]
-        types[parent] = type_
-    return types
-
-
-class Declared(str):
-    """A dtype that the user named, to which text and numbers are converted."""
-
-    # For the examples that lack the field: a value as text, or an empty list.
-    default: Any = None
-
-
-def close(type_: Type) -> None:
-    """Makes it a mistake for any object in `type_` to have a field that would go unread."""
-    item, _ = innermost(type_)
-    if isinstance(item, Object) and not isinstance(item, Message):
-        item.closed = True
-        for child in item.values():
-            close(child)

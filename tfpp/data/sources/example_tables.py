@@ -1,7 +1,7 @@
-"""The Arrow tables in which examples are held, shuffled and handed on.
+"""The Arrow tables in which examples are held and shuffled until the ops run.
 
-A table has one unparsed RECORD for each example, or else a column for each field, as
-`schema.arrays` names them. Its ORIGIN columns say where each example came from.
+A table has one row for each example. It has either a RECORD column of unparsed records, or a column
+for each field, as `schema.arrays` names them. Its ORIGIN columns say where each example came from.
 """
 
 from __future__ import annotations
@@ -13,15 +13,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfpp.data.formats.base import end_to_end, split_at
+from tfpp.data.formats.base import end_to_end, split_records
 from tfpp.data.schema.arrays import whole
 
 RECORD = "record"
-# Beside the fields: why the example could not be read, or null.
+# In a table of fields: why the example could not be read, or null.
 ERROR = "error"
 # The index of the file, and a number that tells the example from the others in that file.
 FILE, PLACE = "file", "place"
-# The number of its line, row or record. One below 1 is not known yet; see `Source.numbers`.
+# The number of its line, row or record. If that is not known yet, this is 0, or minus the number of
+# blocks into which the file was cut. `Source.numbers` then finds it.
 NUMBER = "number"
 ORIGIN = (FILE, PLACE, NUMBER)
 
@@ -29,7 +30,13 @@ _LONG_RECORD_BYTES = 1024
 
 
 class Examples(NamedTuple):
-    """Examples that can be taken in any order."""
+    """Examples that can be taken in any order.
+
+    Attributes:
+        count: How many there are.
+        content_bytes: Their size.
+        take: Returns a table of the examples at some indices.
+    """
 
     count: int  # type: ignore[assignment]
     content_bytes: int
@@ -37,9 +44,10 @@ class Examples(NamedTuple):
 
 
 def gathered(tables: Sequence[pa.Table], size: int) -> Examples:
-    """Holds the rows of several tables, whose `content_bytes` add up to `size`.
+    """Makes one set of examples from several tables, whose `content_bytes` add up to `size`.
 
-    Long records stay in their blocks, since copying a window costs a fifth of tokenizing it.
+    Long records stay in their own tables, because copying a window of them would take a fifth as
+    long as tokenizing it.
     """
     tables = [table for table in tables if len(table)]
     count = sum(map(len, tables))
@@ -55,7 +63,7 @@ def gathered(tables: Sequence[pa.Table], size: int) -> Examples:
     def take(rows: np.ndarray) -> pa.Table:
         places = (part[rows].tolist() for part in (blocks, starts, sizes))
         data = b"".join([views[block][at : at + length] for block, at, length in zip(*places)])
-        records = split_at(data, np.concatenate([[0], np.cumsum(sizes[rows])]))
+        records = split_records(data, np.concatenate([[0], np.cumsum(sizes[rows])]))
         return origins.take(rows).add_column(0, RECORD, records)
 
     return Examples(count, size, take)
@@ -73,9 +81,13 @@ def take(table: pa.Table, rows: np.ndarray) -> pa.Table:
 
 
 def content_bytes(table: pa.Table) -> int:
-    """The size of the examples. Orders depend on it, so it leaves out Arrow's own bookkeeping."""
+    """Returns the size of a table's examples.
+
+    The order of examples depends on it, so it leaves out whatever could differ between Arrow's
+    versions.
+    """
     size = 0
-    for name in set(table.column_names) - {ERROR, *ORIGIN}:
+    for name in sorted(set(table.column_names) - {ERROR, *ORIGIN}):
         column = whole(table[name])
         while pa.types.is_nested(column.type):
             column = column.flatten()

@@ -1,4 +1,4 @@
-"""The one place where a name becomes a source."""
+"""Opens whatever a user names as a source: files, a folder, a TFDS folder or a prepared one."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ MOST_COUNTED_BYTES = 2**30
 
 
 def known_facts(files: Files, options: ReadOptions) -> KnownFacts | None:
-    """What a source says about its features, which a plan needs before the source is opened."""
-    folders = prepared.folders_among(files)
-    return prepared.facts_of(folders) if folders else token_files.facts_of(options)
+    """Returns the facts that a source states, which a plan needs before the source is opened."""
+    folders = prepared.find_folders(files)
+    return prepared.read_facts(folders) if folders else token_files.token_facts(options)
 
 
 def open_source(
@@ -47,26 +47,29 @@ def open_source(
         split: A slice of the examples, such as "[:1000]", or of a folder "train[:99%]".
         index: The file that `tfpp index` wrote, or False to do without the source's own index.
     """
-    folders = prepared.folders_among(files)
+    folders = prepared.find_folders(files)
     source: Source
     if folders:
-        if slices.name_and_slice(split)[0]:
+        if slices.parse_split(split)[0]:
             raise ConfigError(f"a prepared folder has no named splits, such as {split!r}.")
         source = prepared.PreparedSource(folders, options, needs)
-    elif folder := tfds.folder_among(files):
+    elif folder := tfds.find_folder(files):
         token_files.check_no_token_options(options, folder)
         source, split = tfds.TfdsSource(folder, split, options, needs), None
     else:
         if options.skip_decode is not None:
             raise ConfigError("skip_decode is for TFDS folders. Other images always stay encoded.")
-        name, split = slices.name_and_slice(split)
-        paths, options = find_files(token_files.with_suffixes(files, options), options, name)
+        name, split = slices.parse_split(split)
+        paths, options = find_files(
+            token_files.add_megatron_suffixes(files, options), options, name
+        )
         if token_files.are_token_files(paths, options):
             source = token_files.TokenSource(paths, options)
         else:
             token_files.check_no_token_options(options, paths[0])
             source = Source(paths, options, needs)
-    indexes = _file_indexes(source, index) if index is not False or split is not None else None
+    # Even with index=False, the source's own index is the fastest way to count for a slice.
+    indexes = _open_indexes(source, index) if index is not False or split is not None else None
     if split is not None:
         counts = [one.count for one in indexes] if indexes else source.counts(MOST_COUNTED_BYTES)
         if counts is None:
@@ -76,12 +79,13 @@ def open_source(
             )
         rows = slices.rows_by_file(split, counts)
         indexes = indexes and [one for one, part in zip(indexes, rows) if part]
-        source.select(rows, counts)
+        source.select_examples(rows, counts)
     return source, Index(source, indexes) if indexes and index is not False else None
 
 
-def _file_indexes(source: Source, index: names.PathLike | bool | None) -> list[FileIndex] | None:
-    paths = source.index_paths if index in (None, False) else [os.fspath(index)]  # type: ignore[arg-type]
+def _open_indexes(source: Source, index: names.PathLike | bool | None) -> list[FileIndex] | None:
+    """Returns an index for each file: the user's, the source's or the format's own."""
+    paths = source.index_paths if index is None or index is False else [os.fspath(index)]  # type: ignore[arg-type]
     if not source.holds_records:
         if paths:
             raise ConfigError(
@@ -90,15 +94,20 @@ def _file_indexes(source: Source, index: names.PathLike | bool | None) -> list[F
         return None
     if paths:
         return read_indexes(source, paths)
-    own = source.for_each(source.readers[0]._index, source.files)
+    own = source.for_each(source.readers[0].open_index, source.files)
     return None if None in own else list(filter(None, own))
 
 
 def needs_of(plan: Plan, keeps_strings: Callable[[str], bool] = lambda name: True) -> WantedFields:
-    """`keeps_strings` says whether a field's text is wanted if it reaches the output."""
+    """Returns the fields that a plan needs from its source.
+
+    Args:
+        plan: The ops that will run on the source.
+        keeps_strings: Takes the name of a field of strings, and says whether the output keeps it.
+    """
     reads = plan.reads
 
-    def passes(name: str, type_: Type) -> bool:
+    def reaches_output(name: str, type_: Type) -> bool:
         fields = fields_in(type_)
         numeric = [field for field in fields if field.dtype != "string"]
         is_sequence = any(field.shape for field in numeric)
@@ -106,4 +115,4 @@ def needs_of(plan: Plan, keeps_strings: Callable[[str], bool] = lambda name: Tru
         is_wanted = bool(numeric) or reads is None or keeps_strings(name)
         return is_wanted and plan.needs(name, is_sequence)
 
-    return WantedFields(reads, passes)
+    return WantedFields(reads, reaches_output)

@@ -1,4 +1,4 @@
-"""Finished folders as a source, and verifying one."""
+"""Opens a folder that `tfpp prepare` wrote as a source, and checks it for damage."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from tfpp.data.formats.options import ReadOptions
 from tfpp.data.formats.protos import ExampleReader
 from tfpp.data.schema import types as schema
 from tfpp.data.schema.fields import Field
+from tfpp.data.schema.infer import choose_stored_types
 from tfpp.data.schema.types import Object, WantedFields
 from tfpp.data.sources import prepared_facts as facts
 from tfpp.data.sources.prepared_folder import (
@@ -30,15 +31,15 @@ from tfpp.op.building import KnownFacts
 from tfpp.op.facts import is_hidden
 from tfpp_registry import ConfigError
 
-_ALIKE = ("format", "features", "facts", "token_key", "tokenizer_files")
+_KEYS_THAT_MUST_AGREE = ("format", "features", "facts", "token_key", "tokenizer_files")
 
 
-def folders_among(files: Any) -> list[PreparedFolder]:
+def find_folders(files: Any) -> list[PreparedFolder]:
     """Returns the prepared folders that a source names, or none if it names files."""
     names = files if isinstance(files, (list, tuple)) else [files]
-    # A source of many files should not pay for a look inside each.
     if not names or not all(isinstance(name, (str, os.PathLike)) for name in names):
         return []
+    # Only the first is tried, so that a source of many files does not pay for a look at each.
     if not PreparedFolder(names[0]).is_prepared():
         return []
     folders = list(map(PreparedFolder, names))
@@ -53,6 +54,7 @@ def folders_among(files: Any) -> list[PreparedFolder]:
 
 
 def manifest_of(folder: PreparedFolder) -> Record:
+    """Returns a folder's manifest, or fails if the folder is unfinished."""
     if manifest := folder.read_record(MANIFEST):
         return manifest
     job = folder.read_record(JOB)
@@ -64,27 +66,36 @@ def manifest_of(folder: PreparedFolder) -> Record:
     )
 
 
-def _manifests(folders: Sequence[PreparedFolder]) -> list[Record]:
+def _read_manifests(folders: Sequence[PreparedFolder]) -> list[Record]:
     manifests = list(map(manifest_of, folders))
     for folder, manifest in zip(folders, manifests):
-        for key in (key for key in _ALIKE if manifest[key] != manifests[0][key]):
-            raise ConfigError(
-                f"{folders[0].label} and {folder.label} differ in their {key.replace('_', ' ')}. "
-                "Make them two sources of a mixture."
-            )
+        for key in _KEYS_THAT_MUST_AGREE:
+            if manifest[key] != manifests[0][key]:
+                raise ConfigError(
+                    f"{folders[0].label} and {folder.label} differ in their "
+                    f"{key.replace('_', ' ')}. Make them two sources of a mixture."
+                )
     return manifests
 
 
-def facts_of(folders: Sequence[PreparedFolder]) -> KnownFacts:
-    return facts.restored(folders[0], _manifests(folders)[0])
+def read_facts(folders: Sequence[PreparedFolder]) -> KnownFacts:
+    """Returns what the ops that made some folders knew about their features."""
+    return facts.restore_facts(folders[0], _read_manifests(folders)[0])
 
 
 def fields_of(record: Record) -> list[Field]:
+    """Returns the fields that a job or a manifest lists."""
     return [Field(tuple(f["path"]), f["dtype"], tuple(f["shape"])) for f in record["features"]]
 
 
 def shard_fault(folder: PreparedFolder, shard: Record, *, thorough: bool = False) -> str | None:
-    """Compares a shard with its receipt: its size and a sample, or with `thorough` every byte."""
+    """Returns what is wrong with a shard, or None if it matches its receipt.
+
+    Args:
+        folder: The folder.
+        shard: The shard's receipt.
+        thorough: Whether to compare every byte, and not only the size and a sample.
+    """
     try:
         file = File(folder / shard["name"])
     except FileNotFoundError:
@@ -102,8 +113,8 @@ def shard_fault(folder: PreparedFolder, shard: Record, *, thorough: bool = False
 
 
 def faults(folder: PreparedFolder, manifest: Record, advance: Callable[[int], None]) -> list[str]:
-    """Reads every file. `advance` is told the bytes of each shard."""
-    found = list(facts.tokenizer_faults(folder, manifest))
+    """Reads every file, and lists what is wrong. `advance` is given the size of each shard."""
+    found = list(facts.find_tokenizer_faults(folder, manifest))
     for shard in manifest["shards"]:
         found += filter(None, [shard_fault(folder, shard, thorough=True)])
         advance(shard["bytes"])
@@ -113,24 +124,25 @@ def faults(folder: PreparedFolder, manifest: Record, advance: Callable[[int], No
 
 
 class PreparedSource(Source):
+    """The shards of one or more finished folders, which must hold the same features."""
+
     is_dealt = False
 
     def __init__(
         self, folders: Sequence[PreparedFolder], options: ReadOptions, needs: WantedFields | None
     ) -> None:
         check_no_token_options(options, "a prepared folder")
-        manifests = _manifests(folders)
-        self._stored, self._shows_hidden = fields_of(manifests[0]), needs is not None
-        shards = [(f, shard) for f, one in zip(folders, manifests) for shard in one["shards"]]
+        manifests = _read_manifests(folders)
+        self._stored, self._feeds_ops = fields_of(manifests[0]), needs is not None
+        shards = []
+        for folder, manifest in zip(folders, manifests):
+            shards += [(folder, shard) for shard in manifest["shards"]]
         if not any(shard["examples"] for _, shard in shards):
             raise ConfigError(f"there are no examples in {folders[0].label}.")
-        for (folder, _), fault in zip(
-            shards, workers.readers.map(lambda s: shard_fault(*s), shards)
-        ):
+        found = workers.readers.map(lambda pair: shard_fault(*pair), shards)
+        for (folder, _), fault in zip(shards, found):
             if fault:
-                raise ConfigError(
-                    f"{folder.label} is damaged: {fault} Repeat the `tfpp prepare` command."
-                )
+                raise folder.damage_error(fault)
         shards = [(folder, shard) for folder, shard in shards if shard["examples"]]
         names = [folder / shard["name"] for folder, shard in shards]
         self._counts = {folder / shard["name"]: shard["examples"] for folder, shard in shards}
@@ -143,12 +155,15 @@ class PreparedSource(Source):
     def counts(self, most_read_bytes: int) -> list[int]:
         return [self._counts[file.path] for file in self.files]
 
-    def _learn(self, needs: WantedFields) -> Object:
+    def _choose_types(self, needs: WantedFields) -> Object:
         if isinstance(self.readers[0], ExampleReader):
-            self.readers[0].layout = self._stored
-        stored = schema.types_of(self._stored)
+            self.readers[0].assume_layout(self._stored)
+        stored = schema.types_from_fields(self._stored)
         visible = Object((name, type_) for name, type_ in stored.items() if not is_hidden(name))
-        types = self._chosen_among(visible, needs, "the prepared folder")
-        if self._shows_hidden:
-            types.update((k, v) for k, v in stored.items() if is_hidden(k) and needs.passes(k, v))
+        types = choose_stored_types(visible, self.options.fields, needs, "the prepared folder")
+        if self._feeds_ops:
+            # Hidden features, such as the mask of the padding, are for later ops and not for users.
+            for name, type_ in stored.items():
+                if is_hidden(name) and needs.reaches_output(name, type_):
+                    types[name] = type_
         return types

@@ -36,14 +36,22 @@ UNSHUFFLED = f"{OWN}/unshuffled"
 _PARTIAL = f"{OWN}/partial"
 _HASHED_AT_ONCE = 2**22
 
+# The content of one of the JSON files: the job, a receipt or the manifest.
 Record = dict[str, Any]
 
 
 class DamagedRecordError(ConfigError):
-    pass
+    """One of the folder's JSON files cannot be parsed, or does not match its checksum."""
 
 
 class PreparedFolder:
+    """A prepared folder, finished or not. `folder / name` is the path of a file in it.
+
+    Attributes:
+        path: Its absolute path or URL.
+        label: What messages call it.
+    """
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.label = os.fspath(path)
         self.path = systems.absolute(self.label)
@@ -52,21 +60,25 @@ class PreparedFolder:
         return os.path.join(self.path, name)
 
     def inside(self, name: str) -> PreparedFolder:
+        """Returns the prepared folder that lies inside this one under `name`."""
         folder = PreparedFolder(self / name)
         folder.label = os.path.join(self.label, name)
         return folder
 
     def has(self, name: str) -> bool:
+        """Whether a file or folder of this name exists in it."""
         return systems.status(self / name) is not None
 
     def is_prepared(self) -> bool:
-        """Whether `tfpp prepare` has at least begun on it."""
+        """Whether `tfpp prepare` has at least begun to write this folder."""
         return self.has(MANIFEST) or self.has(JOB)
 
     def names(self, inside: str = "") -> list[str]:
+        """Returns the sorted names in the folder, or in a folder inside it."""
         return list(systems.entries(self / inside))
 
     def read(self, name: str) -> bytes | None:
+        """Returns the bytes of a file, or None if it does not exist."""
         try:
             with systems.open_ranges(self / name) as stream:
                 return stream.read()
@@ -74,6 +86,7 @@ class PreparedFolder:
             return None
 
     def read_record(self, name: str) -> Record | None:
+        """Returns the checked content of a JSON file, or None if it does not exist."""
         data, label = self.read(name), os.path.join(self.label, name)
         if data is None:
             return None
@@ -95,11 +108,13 @@ class PreparedFolder:
         )
 
     def write_record(self, name: str, record: Record) -> None:
+        """Publishes a JSON file, with the version of the format and a checksum."""
         record = {"version": VERSION, **record}
         text = json.dumps({**record, "checksum": digest_of(record)}, indent=1)
         self.write(name, f"{text}\n".encode())
 
     def write(self, name: str, data: bytes) -> None:
+        """Publishes a file, unless it is there already with the same bytes."""
         if self.read(name) == data:
             return
         try:
@@ -111,8 +126,12 @@ class PreparedFolder:
                 raise
 
     def publishing(self, name: str) -> contextlib.AbstractContextManager[str]:
-        """Gives a local path. What is written there gets `name`, whole or not at all."""
+        """Gives a local path. What is written there appears as `name`, whole or not at all."""
         return publish.publishing(self / name, os.path.join(self.label, name), self / _PARTIAL)
+
+    def damage_error(self, fault: str) -> ConfigError:
+        """Returns the error for a file that is missing or changed, as `fault` describes it."""
+        return ConfigError(f"{self.label} is damaged: {fault} Repeat the `tfpp prepare` command.")
 
     def sweep(self) -> None:
         """Removes what a complete folder does not need, and what killed processes left."""
@@ -127,10 +146,12 @@ class PreparedFolder:
 
 
 def digest_of(value: Any) -> str:
+    """Returns the SHA-256 of a value as JSON, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def sha256_of(file: File) -> str:
+    """Returns the SHA-256 of all of a file's bytes."""
     digest = hashlib.sha256()
     for start in range(0, file.size or 0, _HASHED_AT_ONCE):
         digest.update(file.read(start, _HASHED_AT_ONCE))

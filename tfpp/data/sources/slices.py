@@ -10,20 +10,21 @@ from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
 
 _BOUND = r"(?:(-?\d+(?:_\d+)*(?:\.\d*)?|-?\.\d+)(%|shard)?)?"
+# The groups: a name, the slice, its start and that unit, the colon, and its stop and that unit.
 _TERM = re.compile(rf"([\w-]*)(\[{_BOUND}(:{_BOUND})?\])?")
 
 
-def name_and_slice(split: str | None) -> tuple[str | None, str | None]:
+def parse_split(split: str | None) -> tuple[str | None, str | None]:
     """Divides "train[:99%]" into "train" and "[:99%]"."""
     if split is None:
         return None, None
-    match = _parsed(split, split)
+    match = _parse_term(split, split)
     return match[1] or None, match[2]
 
 
 def rows_by_file(split: str, counts: Sequence[int]) -> list[range]:
     """Returns the examples that a slice takes from each file, given how many each file has."""
-    rows = _rows(_parsed(split, split), counts, is_tfds=False)
+    rows = _slice_files(_parse_term(split, split), counts, is_tfds=False)
     if not any(rows):
         raise ConfigError(f"split={split!r} takes none of the {sum(counts):,} examples.")
     return rows
@@ -32,11 +33,24 @@ def rows_by_file(split: str, counts: Sequence[int]) -> list[range]:
 def rows_by_shard(
     split: str | None, counts: Mapping[str, Sequence[int]], folder: str
 ) -> list[tuple[str, int, range]]:
-    """Returns each shard that a sum of splits takes from: its split, its number and those rows."""
-    terms = "+".join(counts) if split == "all" else "" if split is None else split
+    """Returns the examples that a split of a TFDS folder takes, such as "train[:50%]+test".
+
+    Args:
+        split: What the user wrote. It needs no name if the folder has only one split.
+        counts: For each of the folder's splits, the number of examples in each shard.
+        folder: The folder, for messages.
+
+    Returns:
+        For each shard that gives any examples: the name of its split, its number, and those
+            examples.
+    """
+    if isinstance(split, str):
+        terms = list(counts) if split == "all" else split.split("+")
+    else:
+        terms = ["" if split is None else split]  # `_parse_term` refuses what is no string.
     found = []
-    for term in terms.split("+") if isinstance(terms, str) else [terms]:
-        match = _parsed(term, split)
+    for term in terms:
+        match = _parse_term(term, split)
         name = match[1] or (next(iter(counts)) if len(counts) == 1 else "")
         if name == "all" and name not in counts:
             example = "+".join(f"{one}{match[2] or ''}" for one in counts)
@@ -50,14 +64,14 @@ def rows_by_shard(
                 + (f", and not {name!r}.{did_you_mean(name, counts)}" if name else ".")
                 + f" Choose one, as in split={next(iter(counts), 'train')!r}."
             )
-        rows = _rows(match, counts[name], is_tfds=True)
+        rows = _slice_files(match, counts[name], is_tfds=True)
         found += [(name, shard, part) for shard, part in enumerate(rows) if part]
     if not found:
         raise ConfigError(f"split={split!r} takes none of the examples in {folder}.")
     return found
 
 
-def _parsed(term: object, split: object) -> re.Match[str]:
+def _parse_term(term: object, split: object) -> re.Match[str]:
     match = _TERM.fullmatch("".join(term.split())) if isinstance(term, str) else None
     if match is None or (match[2] and not match[5] and match[4] != "shard"):
         raise ConfigError(
@@ -68,13 +82,14 @@ def _parsed(term: object, split: object) -> re.Match[str]:
     return match
 
 
-def _rows(match: re.Match[str], counts: Sequence[int], *, is_tfds: bool) -> list[range]:
+def _slice_files(match: re.Match[str], counts: Sequence[int], *, is_tfds: bool) -> list[range]:
+    """Returns the examples that a slice takes from each file. TFDS has the stricter rules."""
     total, (start, start_unit, has_colon, stop, stop_unit) = sum(counts), match.groups()[2:]
-    # TFDS would take both for percentages in [5:10%], which is rarely what is meant.
+    # TFDS would take both bounds of [5:10%] for percentages, which is rarely what is meant.
     if is_tfds and start_unit != stop_unit and float(start or 0) and float(stop or 0):
         raise ConfigError(f"the two bounds of the slice {match[0]!r} have different units.")
 
-    def examples(text: str | None, unit: str | None) -> int | None:
+    def count_examples(text: str | None, unit: str | None) -> int | None:
         if text is None:
             return None
         if unit == "%":
@@ -85,7 +100,7 @@ def _rows(match: re.Match[str], counts: Sequence[int], *, is_tfds: bool) -> list
             raise ConfigError(f"the slice {match[0]!r} has a fraction, but no % after it.")
         return sum(counts[: int(text)]) if unit == "shard" else int(text)
 
-    bounds = examples(start, start_unit), examples(stop, stop_unit)
+    bounds = count_examples(start, start_unit), count_examples(stop, stop_unit)
     if start is not None and not has_colon:  # One shard, as in [3shard].
         bounds = bounds[0], sum(counts[: int(start) + 1 or None])
     if is_tfds and any(abs(bound or 0) > total for bound in bounds):

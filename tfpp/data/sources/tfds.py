@@ -1,4 +1,7 @@
-"""A folder that TensorFlow Datasets wrote, as a source. TFDS itself is not needed."""
+"""A folder that TensorFlow Datasets wrote, as a source. TFDS itself is not needed.
+
+This module finds the folder and the shards of a split. The TFDS reader in `formats` decodes them.
+"""
 
 from __future__ import annotations
 
@@ -13,9 +16,10 @@ from typing import Any
 
 from tfpp.data.files import names, systems
 from tfpp.data.files.file import read_whole
+from tfpp.data.formats.helpers.tfds_features import TfdsFeature, read_features
 from tfpp.data.formats.options import ReadOptions
-from tfpp.data.formats.tfds import Feature, features_in
 from tfpp.data.schema import types as schema
+from tfpp.data.schema.infer import choose_stored_types
 from tfpp.data.schema.types import Object, WantedFields
 from tfpp.data.sources import slices
 from tfpp.data.sources.source import Source
@@ -29,7 +33,14 @@ _USUAL_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 @dataclasses.dataclass(frozen=True)
 class DatasetName:
-    """A name such as "coco/2014:1.*.*". As a path it is that folder, found when it is used."""
+    """The name of a data set, such as "coco/2014:1.*.*", which can be used as a path.
+
+    The folder that it stands for is looked up only when the path is needed.
+
+    Attributes:
+        name: The name, with a config and a version if they are wanted.
+        data_dir: The folder that holds the data sets. By default it is the one that TFDS uses.
+    """
 
     name: str
     data_dir: names.PathLike | None = None
@@ -49,10 +60,10 @@ class DatasetName:
         if not matching:
             others = systems.entries(os.path.dirname(folder))
             hint = did_you_mean(os.path.basename(folder), others) if not inside else ""
+            detail = f", only its versions {versions}." if versions else f".{hint}"
             raise ConfigError(
-                f"there is no TFDS data set {self.name.rstrip(':')!r} in {root}"
-                + (f", only its versions {versions}. " if versions else f".{hint} ")
-                + "tfpp downloads nothing: build it with TFDS, or point data_dir or the "
+                f"there is no TFDS data set {self.name.rstrip(':')!r} in {root}{detail} "
+                "tfpp downloads nothing: build it with TFDS, or point data_dir or the "
                 "environment variable TFDS_DATA_DIR at the folder that holds it."
             )
         return os.path.join(folder, max(matching, key=lambda v: list(map(int, v.split(".")))))
@@ -78,8 +89,8 @@ def _read_json(path: str) -> dict[str, Any]:
     raise ConfigError(f"{path} is damaged: it is not a JSON object.")
 
 
-def folder_among(files: Any) -> str | None:
-    """Returns the TFDS folder that a source names, if it does."""
+def find_folder(files: Any) -> str | None:
+    """Returns the TFDS folder that a source names, or None if it names something else."""
     first, *others = names.as_list(files)
     info = os.path.join(first, _INFO)
     # Hugging Face's data sets have a file of the same name, in which the splits are no list.
@@ -110,23 +121,21 @@ class TfdsSource(Source):
         if options.format not in (None, stored):
             raise ConfigError(f"{folder} is a TFDS folder of {stored} files; remove the format.")
         self._folder, self._takes_all = folder, needs is None
-        self._features = features_in(folder, options)
+        self._features = read_features(folder, options)
         splits = {one["name"]: one for one in info["splits"]}
         counts = {name: list(map(int, one.get("shardLengths", ()))) for name, one in splits.items()}
-        shards = [
-            (
-                os.path.join(folder, _shard_name(info, splits[name], shard)),
-                rows,
-                counts[name][shard],
-            )
-            for name, shard, rows in slices.rows_by_shard(split, counts, folder)
-        ]
+        paths, rows, self._counts = [], [], []
         present = systems.entries(folder)
-        for path in (path for path, *_ in shards if os.path.basename(path) not in present):
-            raise ConfigError(f"{folder} is incomplete: the shard {path} is missing.")
-        paths, rows, self._counts = map(list, zip(*shards))
+        for name, shard, part in slices.rows_by_shard(split, counts, folder):
+            path = os.path.join(folder, _shard_name(info, splits[name], shard))
+            if os.path.basename(path) not in present:
+                raise ConfigError(f"{folder} is incomplete: the shard {path} is missing.")
+            paths.append(path)
+            rows.append(part)
+            self._counts.append(counts[name][shard])
         super().__init__(paths, dataclasses.replace(options, format=f"tfds_{stored}"), needs)
-        self.select(rows, self._counts)
+        self.select_examples(rows, self._counts)
+        # Any other shard is checked once it has been read to its end.
         for file, count in enumerate(self.stated_counts()):
             if count is not None or not self.files[file].size:
                 self.check_count(file, count or 0)
@@ -143,33 +152,38 @@ class TfdsSource(Source):
 
     @contextlib.contextmanager
     def explaining_missing_text(self) -> Iterator[None]:
+        """Also explains that a feature is missing because tfpp cannot read its class."""
         try:
             with super().explaining_missing_text():
                 yield
         except UnknownNameError as error:
             for feature in self._features:
-                if feature.unreadable and error.feature in (feature.field.name, feature.path[0]):
-                    raise ConfigError(self._refusal(feature)) from error
+                is_needed = error.feature in (feature.field.name, feature.path[0])
+                if is_needed and feature.unknown_class:
+                    raise ConfigError(self._describe_unknown(feature)) from error
             raise
 
-    def _learn(self, needs: WantedFields) -> Object:
-        stored = schema.types_of(feature.field for feature in self._features)
+    def _choose_types(self, needs: WantedFields) -> Object:
+        stored = schema.types_from_fields(feature.field for feature in self._features)
         self.first_names = set(stored)
-        types = self._chosen_among(stored, needs, f"the data set in {self._folder}")
+        owner = f"the data set in {self._folder}"
+        types = choose_stored_types(stored, self.options.fields, needs, owner)
         used = {field.path for field in schema.fields_in(types)}
-        for feature in (f for f in self._features if f.unreadable and f.path in used):
+        for feature in (f for f in self._features if f.unknown_class and f.path in used):
             # An op such as flatten does not say what it reads, and fails later if it needs this.
             if needs.read is not None or self._takes_all or self.options.fields:
-                raise ConfigError(self._refusal(feature))
-            self.options.warn(f"{self._refusal(feature)} It is left out.")
-            types = schema.types_of(f for f in schema.fields_in(types) if f.path != feature.path)
+                raise ConfigError(self._describe_unknown(feature))
+            self.options.warn(f"{self._describe_unknown(feature)} It is left out.")
+            types = schema.types_from_fields(
+                f for f in schema.fields_in(types) if f.path != feature.path
+            )
         return types
 
-    def _refusal(self, feature: Feature) -> str:
-        others = ",".join(f.field.name for f in self._features if not f.unreadable)
+    def _describe_unknown(self, feature: TfdsFeature) -> str:
+        others = ",".join(f.field.name for f in self._features if not f.unknown_class)
         return (
             f"the feature {feature.field.name!r} of {self._folder} is a tfds.features."
-            f"{feature.unreadable}, which tfpp cannot read. Without it: --fields {others}."
+            f"{feature.unknown_class}, which tfpp cannot read. Without it: --fields {others}."
         )
 
 

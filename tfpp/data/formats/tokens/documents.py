@@ -9,7 +9,7 @@ from typing import Callable
 import numpy as np
 
 _PAGE_ENTRIES = 2**10
-# Of all files together. That is 64 MB.
+# The cache of pages is shared by all files, and holds 64 MB.
 _MOST_HELD_PAGES = 2**13
 
 
@@ -28,24 +28,25 @@ class DocumentStarts:
         self._first_of_page: dict[int, int] = {}
 
     def entries(self, start: int, stop: int) -> list[int]:
+        """Returns the entries from index `start` up to `stop`."""
         found: list[int] = []
         while start < stop:
             page, offset = divmod(start, _PAGE_ENTRIES)
-            found += _page(self, page)[offset : offset + stop - start].tolist()
+            found += _load_page(self, page)[offset : offset + stop - start].tolist()
             start += _PAGE_ENTRIES - offset
         return found
 
-    def before(self, token: int) -> int:
+    def count_below(self, token: int) -> int:
         """Returns how many entries are below `token`."""
-        page = self._page_for(token)
-        return page * _PAGE_ENTRIES + bisect.bisect_left(_page(self, page), token)
+        page = self._find_page(token)
+        return page * _PAGE_ENTRIES + bisect.bisect_left(_load_page(self, page), token)
 
     def between(self, start: int, stop: int) -> list[int]:
         """Returns the entries above `start` and below `stop`, which is at most the last entry."""
         found: list[int] = []
-        page = self._page_for(start + 1)
+        page = self._find_page(start + 1)
         while True:
-            entries = _page(self, page)
+            entries = _load_page(self, page)
             first = bisect.bisect_right(entries, start)
             last = bisect.bisect_left(entries, stop, first)
             found += entries[first:last]
@@ -53,7 +54,7 @@ class DocumentStarts:
                 return found
             page += 1
 
-    def _page_for(self, token: int) -> int:
+    def _find_page(self, token: int) -> int:
         """Returns the last page that begins below `token`, or else the first page."""
         low, high, firsts = 0, self.count // _PAGE_ENTRIES, self._first_of_page
         while low < high:
@@ -65,6 +66,6 @@ class DocumentStarts:
 
 
 @functools.lru_cache(maxsize=_MOST_HELD_PAGES)
-def _page(starts: DocumentStarts, page: int) -> memoryview:
+def _load_page(starts: DocumentStarts, page: int) -> memoryview:
     first = page * _PAGE_ENTRIES
     return starts.load(first, min(first + _PAGE_ENTRIES, starts.count + 1)).data

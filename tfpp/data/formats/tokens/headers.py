@@ -34,21 +34,31 @@ _LLM_C_DTYPES = {(20240520, 1): "uint16", (20240801, 7): "uint32"}
 _MOST_NPY_HEADER_BYTES = 2**12
 
 
-class Header(NamedTuple):
+class TokenHeader(NamedTuple):
+    """What a file's header or index says.
+
+    Attributes:
+        dtype: The type of the ids.
+        tokens: The number of tokens.
+        offset: The number of bytes before the first token.
+        starts: Where the documents start, if that is stored.
+        index_file: The separate file from which `starts` reads, if there is one.
+    """
+
     dtype: np.dtype[Any]
-    # The number of tokens, and the bytes before the first.
     tokens: int
     offset: int = 0
     starts: DocumentStarts | None = None
-    # The file that `starts` reads.
-    index: File | None = None  # type: ignore[assignment]
+    index_file: File | None = None
 
 
 def megatron_index_path(path: str) -> str:
+    """Returns NAME.idx for NAME.bin."""
     return f"{path.removesuffix('.bin')}.idx"
 
 
-def megatron_header(file: File) -> Header:
+def read_megatron_header(file: File) -> TokenHeader:
+    """Reads the header of a .bin file's index. Its entries are checked later, as they are read."""
     path = megatron_index_path(file.path)
     if systems.status(path) is None:
         raise ConfigError(
@@ -69,20 +79,20 @@ def megatron_header(file: File) -> Header:
     damaged = ConfigError(f"{path} is damaged: its offsets and lengths do not agree.")
 
     def sequence_starts(first: int, stop: int) -> np.ndarray:
-        """Like the documents' starts, these end with the number of tokens."""
+        """Returns the first token of each sequence. The entry after the last is the total."""
         if not 0 <= first < stop <= sequences + 1:
             raise damaged
-        # The sequence before the first is read too, to compare with.
+        # The sequence before the first is read too, to check that the two join up.
         low, high = max(first - 1, 0), min(stop, sequences)
-        sizes = _numbers(index, start, "<i4", low, high)
-        offsets = _numbers(index, start + 4 * sequences, "<i8", low, high)
+        sizes = _read_numbers(index, start, "<i4", low, high)
+        offsets = _read_numbers(index, start + 4 * sequences, "<i8", low, high)
         starts = np.cumsum([offsets[0] // dtype.itemsize if low else 0, *sizes.tolist()])
         if (sizes < 0).any() or (starts[:-1] * dtype.itemsize != offsets).any():
             raise damaged
         return starts[first - low : stop - low]
 
     def first_sequences(first: int, stop: int) -> np.ndarray:
-        return _numbers(index, start + 12 * sequences, "<i8", first, stop)
+        return _read_numbers(index, start + 12 * sequences, "<i8", first, stop)
 
     def document_starts(first: int, stop: int) -> np.ndarray:
         low = max(first - 1, 0)
@@ -95,44 +105,45 @@ def megatron_header(file: File) -> Header:
     tokens = int(sequence_starts(sequences, sequences + 1)[0])
     # Some programs never mark the end of a document. Then each sequence is one.
     if entries and first_sequences(entries - 1, entries)[0] == sequences:
-        return Header(dtype, tokens, 0, DocumentStarts(entries - 1, document_starts), index)
-    return Header(dtype, tokens, 0, DocumentStarts(sequences, sequence_starts), index)
+        return TokenHeader(dtype, tokens, 0, DocumentStarts(entries - 1, document_starts), index)
+    return TokenHeader(dtype, tokens, 0, DocumentStarts(sequences, sequence_starts), index)
 
 
-def plain_header(file: File) -> Header | None:
-    """Returns None if nothing tells the file's dtype."""
+def read_header(file: File) -> TokenHeader | None:
+    """Reads the header or index of any file but Megatron's, or returns None if it has none."""
     if file.head.startswith(b"\x93NUMPY"):
-        return _npy_header(file)
+        return _read_npy_header(file)
     magic, version, tokens = struct.unpack_from("<3i", file.head.ljust(12, b"\xff"))
     if (magic, version) in _LLM_C_DTYPES:
-        return Header(np.dtype(_LLM_C_DTYPES[magic, version]), tokens, _LLM_C_HEADER_BYTES)
+        return TokenHeader(np.dtype(_LLM_C_DTYPES[magic, version]), tokens, _LLM_C_HEADER_BYTES)
     if any(magic == known for known, _ in _LLM_C_DTYPES):
         raise ConfigError(f"{file.label} has llm.c's header, in the unknown version {version}.")
     if file.path.endswith(".ds") and systems.status(f"{file.path}.index"):
-        return _datatrove_header(file, File(f"{file.path}.index"))
+        return _read_datatrove_header(file, File(f"{file.path}.index"))
     return None
 
 
-def _npy_header(file: File) -> Header:
+def _read_npy_header(file: File) -> TokenHeader:
     stream, npy = io.BytesIO(file.read(0, _MOST_NPY_HEADER_BYTES)), np.lib.format
     try:
         is_first_version = npy.read_magic(stream) == (1, 0)
         read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-        shape, is_by_column, dtype = read(stream)
+        shape, is_fortran_order, dtype = read(stream)
     except ValueError as error:
         raise ConfigError(f"{file.label} has a damaged .npy header ({error}).") from None
-    if dtype.kind not in "iu" or len(shape) not in (1, 2) or is_by_column:
+    if dtype.kind not in "iu" or len(shape) not in (1, 2) or is_fortran_order:
+        order = " in Fortran order" if is_fortran_order else ""
         raise ConfigError(
-            f"{file.label} holds {dtype} of shape {shape}{' in Fortran order' * is_by_column}. "
-            "Token ids are a vector of integers, or a matrix of them in C order."
+            f"{file.label} holds {dtype} of shape {shape}{order}. Token ids are a vector of "
+            "integers, or a matrix of them in C order."
         )
     rows = DocumentStarts(shape[0], lambda first, stop: np.arange(first, stop) * shape[-1])
-    return Header(dtype, math.prod(shape), stream.tell(), rows if len(shape) == 2 else None)
+    return TokenHeader(dtype, math.prod(shape), stream.tell(), rows if len(shape) == 2 else None)
 
 
-def _datatrove_header(file: File, index: File) -> Header:
+def _read_datatrove_header(file: File, index: File) -> TokenHeader:
     count, extra_bytes = divmod(index.size or 0, 8)
-    tokens = int(_numbers(index, 0, "<i8", count - 1, count)[0]) if count else 0
+    tokens = int(_read_numbers(index, 0, "<i8", count - 1, count)[0]) if count else 0
     if extra_bytes or file.size not in (2 * tokens, 4 * tokens):
         raise ConfigError(
             f"{file.label} has {file.size:,} bytes, but {index.label} lists {tokens:,} tokens. One "
@@ -140,16 +151,17 @@ def _datatrove_header(file: File, index: File) -> Header:
         )
 
     def document_starts(first: int, stop: int) -> np.ndarray:
-        ends = np.append(0, _numbers(index, 0, "<i8", max(first - 2, 0), stop - 1))
+        # A document starts where the one before ends. One more end is read, to check the order.
+        ends = np.append(0, _read_numbers(index, 0, "<i8", max(first - 2, 0), stop - 1))
         if (np.diff(ends) < 0).any() or ends[-1] > tokens:
             raise ConfigError(f"{index.label} is damaged: its documents' ends do not ascend.")
         return ends[first - stop :]
 
     dtype = np.dtype("uint16" if file.size == 2 * tokens else "uint32")
-    return Header(dtype, tokens, 0, DocumentStarts(count, document_starts), index)
+    return TokenHeader(dtype, tokens, 0, DocumentStarts(count, document_starts), index)
 
 
-def _numbers(file: File, offset: int, dtype: str, first: int, stop: int) -> np.ndarray:
+def _read_numbers(file: File, offset: int, dtype: str, first: int, stop: int) -> np.ndarray:
     """Reads part of an array that begins at `offset`."""
     size = np.dtype(dtype).itemsize
     return np.frombuffer(file.read(offset + first * size, (stop - first) * size), dtype)

@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from tfpp.data.files.file import File
-from tfpp.data.formats.base import Block, Cut, RecordReader, Records, end_to_end, split_at
+from tfpp.data.files.file import File, equal_part
+from tfpp.data.formats.base import Block, Cut, RecordBlock, RecordReader, end_to_end, split_records
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.formats.tokens import headers
 from tfpp.data.formats.tokens.token_file import TokenFile
@@ -21,7 +21,7 @@ from tfpp.data.schema.types import Object
 from tfpp_registry import ConfigError, Registry
 
 KEY = "labels"
-# An id in a record takes as many bytes as its text does, roughly.
+# The size of an id in a record, which is also about the size of a token's text.
 TOKEN_BYTES = 4
 
 _MOST_TOKENS_IN_A_BLOCK = 2**27
@@ -31,82 +31,97 @@ _COMPRESSED = (".gz", ".zst", ".zstd", ".xz", ".bz2")
 @Registry.register("formats.tokens")
 class TokensReader(RecordReader):
     extensions: ClassVar[tuple[str, ...]] = ("bin", "npy", "ds")
-    # Counting the documents before one would take a pass, so it is known by its first token.
+    # Finding a document's number would take a pass, so messages name its first token instead.
     unit = "token"
-    _knows_numbers = True
+    has_exact_numbers = True
 
     def __init__(self, options: ReadOptions) -> None:
         super().__init__(options)
         self._files: dict[File, TokenFile] = {}
 
-    def token_file(self, file: File) -> TokenFile:
+    def open_token_file(self, file: File) -> TokenFile:
+        """Returns a file as tokens. Its header is read and checked only the first time."""
         if file not in self._files:
             # Ids can spell any codec's magic number, so the name decides.
             if file.path.lower().endswith(_COMPRESSED):
                 raise ConfigError(f"{file.label} is compressed. Decompress a token file first.")
-            self._files[file] = TokenFile(file, self._header(file), self.options)
+            self._files[file] = TokenFile(file, self._read_header(file), self.options)
         return self._files[file]
 
-    def numbers_at(self, file: File, places: np.ndarray) -> np.ndarray:
+    def document_numbers(self, file: File, places: np.ndarray) -> np.ndarray:
         """Returns the numbers, in `unit`s, of the documents that hold the tokens at some places."""
-        starts = self.token_file(file).starts
+        starts = self.open_token_file(file).starts
         if self.unit == "token" or starts is None:
             return places + 1
-        return np.array([starts.before(place + 1) for place in places.tolist()], np.int64)
+        return np.array([starts.count_below(place + 1) for place in places.tolist()], np.int64)
 
     def cut(self, file: File, block_bytes: int) -> Cut:
-        found = self.token_file(file)
-        is_empty = not (found.starts.count if found.starts else found.tokens)
-        return Cut(0 if is_empty else max(1, round(TOKEN_BYTES * found.tokens / block_bytes)))
+        token_file = self.open_token_file(file)
+        is_empty = not (token_file.starts.count if token_file.starts else token_file.tokens)
+        return Cut(0 if is_empty else max(1, round(TOKEN_BYTES * token_file.tokens / block_bytes)))
 
     def blocks(self, file: File, count: int, first: int) -> Iterator[Block]:
-        found = self.token_file(file)
+        token_file = self.open_token_file(file)
         for index in range(first, count):
-            start, stop = (found.tokens * part // count for part in (index, index + 1))
-            if found.starts is None:
-                yield self._found_by_eos(found, start, stop)
+            part = equal_part(token_file.tokens, index, count)
+            start, stop = part.start, part.stop
+            if token_file.starts is None:
+                yield self._read_up_to_eos(token_file, start, stop)
                 continue
             # The last block also takes any empty documents at the very end.
-            last = found.starts.count if index + 1 == count else found.starts.before(stop)
-            yield self._records(found, range(found.starts.before(start), last))
+            last = (
+                token_file.starts.count
+                if index + 1 == count
+                else token_file.starts.count_below(stop)
+            )
+            yield self._read_documents(
+                token_file, range(token_file.starts.count_below(start), last)
+            )
 
-    def example(self, record: bytes) -> dict[str, Any]:
+    def parse_record(self, record: bytes) -> dict[str, Any]:
         return {KEY: np.frombuffer(record, np.int32).tolist()}
 
-    def arrays(self, records: pa.LargeBinaryArray, types: Object) -> Arrays:
+    def parse_records(self, records: pa.LargeBinaryArray, types: Object) -> Arrays:
         data, bounds = end_to_end(records)
         return [len(records), bounds // TOKEN_BYTES, np.frombuffer(data, np.int32)]
 
     def stored_types(self) -> Object:
         return Object({KEY: ["int32"]})
 
-    def _header(self, file: File) -> headers.Header | None:
-        return headers.plain_header(file)
+    def _read_header(self, file: File) -> headers.TokenHeader | None:
+        return headers.read_header(file)
 
-    def _count(self, file: File) -> int | None:
-        starts = self.token_file(file).starts
+    def stated_count(self, file: File) -> int | None:
+        starts = self.open_token_file(file).starts
         return starts.count if starts else None
 
-    def _index(self, file: File) -> _Documents | None:
-        count = self._count(file)
-        return None if count is None else _Documents(self, self.token_file(file), count)
+    def open_index(self, file: File) -> _DocumentIndex | None:
+        count = self.stated_count(file)
+        return None if count is None else _DocumentIndex(self, self.open_token_file(file), count)
 
-    def _found_by_eos(self, found: TokenFile, start: int, stop: int) -> Records:
-        first = found.after_eos(start - 1, stop) if start else 0
-        end = found.after_eos(stop - 1) if first < stop else first
-        tokens = _read(found, first, end)
-        bounds = np.union1d(np.flatnonzero(tokens == found.eos) + 1, [0, len(tokens)])
-        return self._split(tokens, bounds, first + bounds[:-1] + 1)
+    def _read_up_to_eos(self, token_file: TokenFile, start: int, stop: int) -> RecordBlock:
+        """Reads the documents that start in a range of tokens, in a file without an index."""
+        first = token_file.find_document_end(start - 1, stop) if start else 0
+        end = token_file.find_document_end(stop - 1) if first < stop else first
+        tokens = _read_within_limit(token_file, first, end)
+        bounds = np.union1d(np.flatnonzero(tokens == token_file.eos) + 1, [0, len(tokens)])
+        return self._make_block(tokens, bounds, first + bounds[:-1] + 1)
 
-    def _records(self, found: TokenFile, documents: range) -> Records:
-        assert found.starts is not None
-        starts = found.starts.entries(documents.start, documents.stop + 1)
+    def _read_documents(self, token_file: TokenFile, documents: range) -> RecordBlock:
+        assert token_file.starts is not None
+        starts = token_file.starts.entries(documents.start, documents.stop + 1)
         bounds = np.array(starts)
         numbers = (bounds[:-1] if self.unit == "token" else np.array(documents, np.int64)) + 1
-        return self._split(_read(found, starts[0], starts[-1]), bounds - starts[0], numbers)
+        return self._make_block(
+            _read_within_limit(token_file, starts[0], starts[-1]), bounds - starts[0], numbers
+        )
 
-    def _split(self, tokens: np.ndarray, bounds: np.ndarray, numbers: np.ndarray) -> Records:
-        return Records(self, split_at(tokens.tobytes(), TOKEN_BYTES * bounds), numbers, numbers)
+    def _make_block(
+        self, tokens: np.ndarray, bounds: np.ndarray, numbers: np.ndarray
+    ) -> RecordBlock:
+        return RecordBlock(
+            self, split_records(tokens.tobytes(), TOKEN_BYTES * bounds), numbers, numbers
+        )
 
 
 @Registry.register("formats.megatron")
@@ -115,13 +130,13 @@ class MegatronReader(TokensReader):
 
     def __init__(self, options: ReadOptions) -> None:
         super().__init__(options)
-        self.unit = "document" if options.eos is None else "token"  # type: ignore[misc]
+        self.unit = "document" if options.eos is None else "token"
 
-    def _header(self, file: File) -> headers.Header:
-        return headers.megatron_header(file)
+    def _read_header(self, file: File) -> headers.TokenHeader:
+        return headers.read_megatron_header(file)
 
 
-class _Documents:
+class _DocumentIndex:
     """Random access to the documents of a file that stores where they start."""
 
     def __init__(self, reader: TokensReader, file: TokenFile, count: int) -> None:
@@ -131,12 +146,13 @@ class _Documents:
         file, known = self._file, self._file.starts
         assert known is not None
         ranges = [known.entries(index, index + 2) for index in indices.tolist()]
-        records = [_read(file, start, stop).tobytes() for start, stop in ranges]
+        records = [_read_within_limit(file, start, stop).tobytes() for start, stop in ranges]
         file.check_unchanged()
-        return records, (np.array(ranges)[:, 0] if self._reader.unit == "token" else indices) + 1
+        places = np.array(ranges)[:, 0] if self._reader.unit == "token" else indices
+        return records, places + 1
 
 
-def _read(file: TokenFile, start: int, stop: int) -> np.ndarray:
+def _read_within_limit(file: TokenFile, start: int, stop: int) -> np.ndarray:
     if stop - start > _MOST_TOKENS_IN_A_BLOCK:
         raise file.file.error(
             start + 1,

@@ -10,7 +10,7 @@ from tfpp.data.files import systems
 from tfpp.data.files.file import File
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.formats.tokens.documents import DocumentStarts
-from tfpp.data.formats.tokens.headers import Header
+from tfpp.data.formats.tokens.headers import TokenHeader
 from tfpp_registry import ConfigError
 
 _SAMPLE_TOKENS = 2**12
@@ -24,15 +24,21 @@ _MOST_SEARCHED_TOKENS = 2**22
 class TokenFile:
     """Checks a file against its header and the options, and reads it.
 
+    Args:
+        file: The file with the ids.
+        header: What its header or index says, or None if it has neither.
+        options: The source's options.
+
     Attributes:
+        dtype: The type of the stored ids.
         tokens: The number of tokens.
-        eos: The id that ends a document, or None if `starts` tells where they lie.
-        starts: The documents, if they are known without a search.
+        eos: The id that ends a document, or None if `starts` says where the documents are.
+        starts: Where the documents start, or None if they must be found by `eos`.
     """
 
-    def __init__(self, file: File, header: Header | None, options: ReadOptions) -> None:
+    def __init__(self, file: File, header: TokenHeader | None, options: ReadOptions) -> None:
         self.file, self._vocabulary_size = file, options.vocabulary_size
-        self._header = header or _without_header(file, options.dtype)
+        self._header = header or _assume_header(file, options.dtype)
         self.dtype, self.tokens = self._header.dtype, self._header.tokens
         if options.dtype and np.dtype(options.dtype).name != self.dtype.name:
             raise ConfigError(
@@ -41,21 +47,21 @@ class TokenFile:
             )
         if file.size != (expected := self._header.offset + self.tokens * self.dtype.itemsize):
             cause = "It is cut short" if (file.size or 0) < expected else "They do not match"
-            lister = "index" if self._header.index else "header"
+            origin = "index" if self._header.index_file else "header"
             raise ConfigError(
-                f"{file.label} has {file.size:,} bytes, but its {lister} lists {self.tokens:,} "
+                f"{file.label} has {file.size:,} bytes, but its {origin} lists {self.tokens:,} "
                 f"tokens of {self.dtype.name}, which need {expected:,}. {cause}."
             )
         has_mask = file.path.endswith(".ds") and systems.status(f"{file.path}.loss")
         self._loss_mask = File(f"{file.path}.loss") if has_mask else None
         if header is None:
             self._check_dtype_is_plausible()
-        self.eos, self.starts = self._documents(options)
+        self.eos, self.starts = self._choose_documents(options)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """Returns a range of the tokens as int32s."""
-        tokens = self.unchecked(start, stop)
-        if not self.are_ids(tokens):
+        """Returns a range of the tokens as int32s, or fails if one is not a valid id."""
+        tokens = self.read_unchecked(start, stop)
+        if not self.are_valid_ids(tokens):
             size = self._vocabulary_size
             bad = int(np.argmax((tokens < 0) | (tokens.astype(np.uint64) >= (size or 2**31))))
             ids = f"one of the model's {size:,} ids" if size else "a token id"
@@ -63,7 +69,7 @@ class TokenFile:
             raise self.file.error(start + bad + 1, cause, "token")
         return tokens.astype(np.int32)
 
-    def unchecked(self, start: int, stop: int) -> np.ndarray:
+    def read_unchecked(self, start: int, stop: int) -> np.ndarray:
         """Returns a range of the tokens as they are stored."""
         # datatrove's mask has a byte for each token, and is usually all ones.
         if self._loss_mask and (at := self._loss_mask.read(start, stop - start).find(0)) >= 0:
@@ -77,11 +83,12 @@ class TokenFile:
         data = self.file.read(self._header.offset + start * size, (stop - start) * size)
         return np.frombuffer(data, self.dtype)
 
-    def are_ids(self, tokens: np.ndarray) -> bool:
+    def are_valid_ids(self, tokens: np.ndarray) -> bool:
+        """Whether no token is negative, or beyond the model's vocabulary."""
         limit = self._vocabulary_size or 2**31
         return int(tokens.min(initial=0)) >= 0 and int(tokens.max(initial=0)) < limit
 
-    def after_eos(self, place: int, stop: int | None = None) -> int:
+    def find_document_end(self, place: int, stop: int | None = None) -> int:
         """Returns the place after the first EOS from `place` on, or else `stop` or the end."""
         stop, step = self.tokens if stop is None else stop, _FIRST_SEARCHED_TOKENS
         while place < stop:
@@ -91,23 +98,27 @@ class TokenFile:
             place, step = place + step, min(4 * step, _MOST_SEARCHED_TOKENS)
         return stop
 
-    def start_of(self, document: int) -> int:
-        """Returns the first token of a document, or the end. Without an index this takes a pass."""
+    def find_document_start(self, document: int) -> int:
+        """Returns a document's first token, or the file's end. Without an index it takes a pass."""
         if self.starts is not None:
             return self.starts.entries(document, document + 1)[0]
-        for place in range(0, self.tokens, _MOST_SEARCHED_TOKENS) if document else ():
+        if document == 0:
+            return 0
+        for place in range(0, self.tokens, _MOST_SEARCHED_TOKENS):
             tokens = self.read(place, min(place + _MOST_SEARCHED_TOKENS, self.tokens))
             ends = np.flatnonzero(tokens == self.eos)
             if document <= len(ends):
                 return place + int(ends[document - 1]) + 1
             document -= len(ends)
-        return self.tokens if document else 0
+        return self.tokens
 
     def check_unchanged(self) -> None:
-        for file in filter(None, (self.file, self._header.index)):
+        """Fails if the file or its index has changed since it was opened."""
+        for file in filter(None, (self.file, self._header.index_file)):
             file.check_unchanged()
 
-    def _documents(self, options: ReadOptions) -> tuple[int | None, DocumentStarts | None]:
+    def _choose_documents(self, options: ReadOptions) -> tuple[int | None, DocumentStarts | None]:
+        """Returns `eos` and `starts`. The option eos comes first, then an index, then the model."""
         if options.eos is False:
             whole = np.array([0, self.tokens])
             return None, DocumentStarts(int(self.tokens > 0), lambda first, stop: whole[first:stop])
@@ -122,7 +133,8 @@ class TokenFile:
         return eos, None
 
     def _check_dtype_is_plausible(self) -> None:
-        sample = self.unchecked(0, min(self.tokens, _SAMPLE_TOKENS))
+        """Ids that are read with a wrong dtype are still numbers, but have telltale patterns."""
+        sample = self.read_unchecked(0, min(self.tokens, _SAMPLE_TOKENS))
         wrong = f"{self.file.label} does not look like {self.dtype.name}"
         if len(sample) and int(sample.max()) >= _IMPLAUSIBLE_ID:
             raise ConfigError(
@@ -164,7 +176,7 @@ def _are_bytes_of_wider_ids(sample: np.ndarray) -> bool:
     return False
 
 
-def _without_header(file: File, dtype: str | None) -> Header:
+def _assume_header(file: File, dtype: str | None) -> TokenHeader:
     if dtype is None:
         raise ConfigError(
             f"{file.label} does not say what type its ids have. Set dtype='uint16' or 'uint32', "
@@ -176,4 +188,4 @@ def _without_header(file: File, dtype: str | None) -> Header:
             f"{file.label} has {file.size:,} bytes, which is no whole number of {dtype} ids. It is "
             "cut short, or has another dtype."
         )
-    return Header(np.dtype(dtype), tokens)
+    return TokenHeader(np.dtype(dtype), tokens)

@@ -18,12 +18,12 @@ from tfpp_registry import Registry
 class TextReader(LineReader):
     extensions = ("txt",)
 
-    def example(self, record: bytes) -> dict[str, Any] | Exception:
-        text = self.text(record)
+    def parse_record(self, record: bytes) -> dict[str, Any] | Exception:
+        text = self.decode_line(record)
         return text if isinstance(text, Exception) else {"text": text.rstrip("\r\n")}
 
-    def arrays(self, records: pa.LargeBinaryArray, types: Object) -> Arrays | None:
+    def parse_records(self, records: pa.LargeBinaryArray, types: Object) -> Arrays | None:
         if not are_plain_text(records) or pc.any(pc.starts_with(records, "\ufeff")).as_py():
             return None
         texts = pc.ascii_rtrim(records.view(pa.large_string()), "\r\n")
-        return from_arrow.arrays(pa.table({"text": texts}), types)
+        return from_arrow.to_arrays(pa.table({"text": texts}), types)

@@ -1,7 +1,7 @@
 """WebDataset shards: tar files in which neighbouring members with one stem make an example.
 
 "a/7.jpg" and "a/7.cls" are the features `jpg` and `cls` of the example "a/7". A record is the
-stretch of the tar that ends with an example's last member, headers included.
+part of the tar that ends with an example's last member, headers included.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ import numpy as np
 from tfpp.data.files.compression import DamagedError
 from tfpp.data.files.file import File
 from tfpp.data.files.names import IMAGE_EXTENSIONS
-from tfpp.data.formats import tar
-from tfpp.data.formats.base import Block, Cut, RecordReader, Records, cut_by_size, split_at
+from tfpp.data.formats.base import Block, Cut, RecordBlock, RecordReader, cut_by_size, split_records
+from tfpp.data.formats.helpers import tar
 from tfpp_registry import Registry
 
 _STEM_AND_SUFFIX = re.compile(r"((?:.*/)?[^.]+)\.([^/]*)")
@@ -39,33 +39,34 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
 class WebDatasetReader(RecordReader):
     extensions = ("tar", "tgz")
     unit = "sample"
-    _streams = True
+    can_stream = True
 
     def can_index(self, file: File) -> bool:
         return file.compression is None
 
-    def is_whole(self, record: bytes, is_last: bool) -> bool:
+    def is_one_record(self, record: bytes, is_last: bool) -> bool:
         try:
-            return [member.next for member in tar.members(record)][-1:] == [len(record)]
+            return [member.next for member in tar.iter_members(record)][-1:] == [len(record)]
         except DamagedError:
             return False
 
     def cut(self, file: File, block_bytes: int) -> Cut:
-        # Images hardly expand. A member may look like a tar itself, so the headers are followed.
+        # Compression hardly shrinks images. A header cannot be searched for, because a member may
+        # be a tar itself, so the file is read from its start.
         return cut_by_size(file, block_bytes, compressed=False, in_order=True)
 
     def blocks(self, file: File, count: Any, first: int) -> Iterator[Block]:
         return itertools.islice(self._all_blocks(file, count), first, None)
 
-    def example(self, record: bytes) -> dict[str, Any] | Exception:
+    def parse_record(self, record: bytes) -> dict[str, Any] | Exception:
         example: dict[str, Any] = {}
-        for member, stem, suffix in _named(tar.members(record)):
+        for member, stem, suffix in _name_members(tar.iter_members(record)):
             if suffix in example:
                 return ValueError(f"the member {member.name!r} appears twice.")
             example["__key__"], example[suffix] = stem, record[member.start : member.end]
             if self.fields is None or suffix in self.fields:
                 try:
-                    example[suffix] = _decoded(suffix, example[suffix])
+                    example[suffix] = _decode_member(suffix, example[suffix])
                 except (ValueError, OSError, EOFError, RecursionError, zlib.error) as error:
                     return ValueError(f"the member {member.name!r} cannot be read ({error}).")
         # Shards often mix .jpg, .jpeg and .png, so an image can also be asked for as `image`.
@@ -73,41 +74,42 @@ class WebDatasetReader(RecordReader):
         if "image" in asked and "image" not in example:
             images = [suffix for suffix in example if suffix in IMAGE_EXTENSIONS]
             if len(images) == 1:
-                take = example.get if images[0] in asked else example.pop
-                example["image"] = take(images[0])
+                example["image"] = example[images[0]]
+                if images[0] not in asked:
+                    del example[images[0]]
         return example
 
     def _all_blocks(self, file: File, count: int | None) -> Iterator[Block]:
-        """A sample belongs to the stretch in which it is seen to have ended."""
-        stretches = file.stretches(count, file.compression)
-        held: list[bytes] = []
-        before = offset = missing = 0
+        """Yields a block for each piece of the file, with the samples that it completes."""
+        pieces = file.iter_content(count, file.compression)
+        unfinished: list[bytes] = []
+        samples_before = offset = missing_bytes = 0
         try:
-            # Without a count, an empty last stretch marks the end.
-            for index, data in enumerate(itertools.chain(stretches, [None]), 1):
+            # Without a count, a final None marks the end.
+            for index, data in enumerate(itertools.chain(pieces, [None]), 1):
                 is_last = data is None or index == count
-                held.append(data or b"")
-                missing -= len(held[-1])
+                unfinished.append(data or b"")
+                missing_bytes -= len(unfinished[-1])
                 bounds, data = [0], b""
                 if is_last:
-                    next(stretches, None)  # This is what finds compressed data cut short.
-                if missing <= 0 or is_last:
-                    data = b"".join(held)
-                    bounds, missing = _sample_bounds(data, is_last=is_last)
-                    held = [data[bounds[-1] :]]
-                    # So that the headers of an endless sample are not followed again and again.
-                    missing = max(missing, len(held[0]) // 2)
+                    next(pieces, None)  # This raises if the compressed data is cut short.
+                if missing_bytes <= 0 or is_last:
+                    data = b"".join(unfinished)
+                    bounds, missing_bytes = _find_sample_bounds(data, is_last=is_last)
+                    unfinished = [data[bounds[-1] :]]
+                    # Waiting for half as much again keeps a huge sample from taking quadratic time.
+                    missing_bytes = max(missing_bytes, len(unfinished[0]) // 2)
                 places = np.array(bounds, np.int64)
-                numbers = np.arange(before + 1, before + len(places))
-                yield Records(self, split_at(data, places), places[:-1] + offset, numbers)
-                before, offset = before + len(numbers), offset + bounds[-1]
+                numbers = np.arange(samples_before + 1, samples_before + len(places))
+                yield RecordBlock(self, split_records(data, places), places[:-1] + offset, numbers)
+                samples_before, offset = samples_before + len(numbers), offset + bounds[-1]
                 if is_last:
                     return
         except DamagedError as error:
-            raise file.error(before + 1, f"at or after it, {error}", self.unit) from None
+            raise file.error(samples_before + 1, f"at or after it, {error}", self.unit) from None
 
 
-def _named(members: Any) -> Iterator[tuple[tar.Member, str, str]]:
+def _name_members(members: Any) -> Iterator[tuple[tar.Member, str, str]]:
     """Yields the members that belong to an example, each with its stem and its suffix."""
     for member in members:
         parts = _STEM_AND_SUFFIX.fullmatch(member.name)
@@ -122,20 +124,24 @@ def _named(members: Any) -> Iterator[tuple[tar.Member, str, str]]:
             yield member, parts[1], parts[2].lower()
 
 
-def _sample_bounds(data: bytes, *, is_last: bool) -> tuple[list[int], int]:
-    """Returns the bounds of the samples that have ended, and how much the last member lacks."""
-    members = list(tar.members(data))
+def _find_sample_bounds(data: bytes, *, is_last: bool) -> tuple[list[int], int]:
+    """Returns the bounds of the finished samples, and how many bytes the last member lacks."""
+    members = list(tar.iter_members(data))
     end = members[-1].next if members else 0
     if is_last and data:
         tar.check_end(data, end)
-    ends = [
-        list(sample)[-1][0].next
-        for _, sample in itertools.groupby(_named(members), lambda named: named[1])
-    ]
+    ends: list[int] = []
+    current_stem = None
+    for member, stem, _ in _name_members(members):
+        if stem == current_stem:
+            ends.pop()
+        ends.append(member.next)
+        current_stem = stem
+    # The last sample may have more members in the next piece.
     return [0, *(ends if is_last else ends[:-1])], end - len(data)
 
 
-def _decoded(suffix: str, data: bytes) -> Any:
+def _decode_member(suffix: str, data: bytes) -> Any:
     if suffix.endswith(".gz"):
-        return _decoded(suffix[:-3], gzip.decompress(data))
+        return _decode_member(suffix[:-3], gzip.decompress(data))
     return _DECODERS.get(suffix.rpartition(".")[2], bytes)(data)
