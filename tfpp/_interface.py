@@ -1,10 +1,15 @@
-"""The public names. Everything else in the package is private."""
+"""The public names, which `tfpp/__init__.py` exports.
+
+Two modules are imported only for their effect: `one_of` registers that op, and `stored_pickles`
+lets the pickles of earlier releases open.
+"""
 
 import tfpp.big_vision as big_vision
 import tfpp.formats as formats
 import tfpp.op as op
 import tfpp.run.one_of
 import tfpp.tokenizers.stored_pickles  # noqa: F401
+from tfpp.config_arg import parse_arg
 from tfpp.data.count_and_locate import count
 from tfpp.data.entry_points import iterate, load, load_eval
 from tfpp.data.loading.read import read
@@ -12,7 +17,6 @@ from tfpp.data.loading.read_records import read_records
 from tfpp.data.upgrades.checkpoints import position_from_checkpoint
 from tfpp.op.models import get_tokenizer
 from tfpp.run.apply import apply
-from tfpp.run.config_arg import parse_arg
 from tfpp.run.encoding import encode
 from tfpp.run.export import export
 from tfpp.run.function import get_preprocess_fn

@@ -1,4 +1,4 @@
-"""The public name of the big_vision integration."""
+"""Uses tfpp's ops in big_vision (`register`), and big_vision's ops in tfpp (`borrow`)."""
 
 from tfpp.integrations.big_vision import borrow, register
 

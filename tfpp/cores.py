@@ -19,10 +19,10 @@ def usable_cores() -> int:
     """
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    return min([cores, *map(math.ceil, _quotas())])
+    return min([cores, *map(math.ceil, _read_quotas())])
 
 
-def _quotas() -> Iterator[float]:
+def _read_quotas() -> Iterator[float]:
     """Yields the quota, in cores, of each cgroup that holds this process and has one."""
     for line in _read(_MEMBERSHIPS).splitlines():
         _, controllers, group = line.split(":", 2)

@@ -20,6 +20,7 @@ MODULES = {name: module for module, names in _BY_MODULE.items() for name in name
 
 
 def how_to_borrow(name: str) -> str:
+    """Returns the error message for a config string that names one of these ops."""
     return (
         f"Unknown op {name!r}: it is an op of big_vision that tfpp lacks. With big_vision on the "
         f"Python path, call tfpp.big_vision.borrow({name!r}) first, say in the config file."

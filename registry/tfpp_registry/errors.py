@@ -7,11 +7,14 @@ from collections.abc import Iterable
 
 
 class ConfigError(ValueError):
-    """A mistake in a config string, in a file that it names, or in the features it is given."""
+    """A mistake in a config string, in a file that it names, or in the features that it is given.
+
+    It is a ValueError. Its message names the op, the cause and, where there is one, the fix.
+    """
 
 
 class UnknownNameError(ConfigError, KeyError):
-    """An op or feature that does not exist. Also a KeyError, which big_vision raises."""
+    """An op or feature that does not exist. It is also a KeyError, as big_vision's code expects."""
 
     # The feature that is missing, if that is the mistake.
     feature: object = None
@@ -21,7 +24,10 @@ class UnknownNameError(ConfigError, KeyError):
 
 
 class ConfigWarning(UserWarning):
-    """A config string that runs, but is unlikely to do what its author wants."""
+    """A config string that runs, but is unlikely to do what its author wants.
+
+    To fail on such strings, call `warnings.simplefilter("error", tfpp.ConfigWarning)`.
+    """
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
@@ -40,8 +46,8 @@ def missing_key(key: object, present: Iterable[object]) -> UnknownNameError:
     return error
 
 
-def named(op: str, error: BaseException) -> ConfigError:
-    """Returns the error that an op raised, with the op's name in front."""
+def with_op_name(op: str, error: BaseException) -> ConfigError:
+    """Returns the error that an op raised as a ConfigError, with the op's name in front."""
     if not isinstance(error, KeyError):
         return ConfigError(f"{op}: {error}")
     result = UnknownNameError(f"{op}: {error}")

@@ -15,7 +15,8 @@ MAX_NESTING = 32
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _STRUCTURE = re.compile(r"""'''|\"\"\"|['"|()\[\]{}]""")
-_NOT_SOURCE = re.compile("[\0\ud800-\udfff]")
+_NUL_OR_SURROGATE = re.compile("[\0\ud800-\udfff]")
+# Spellings from JSON and YAML, for the hint in an error message.
 _CONSTANTS = {"true": "True", "false": "False", "none": "None", "null": "None"}
 _ASSIGNMENT = re.compile(r"(\w+)\s*=(?!=)\s*([^=\n]{1,40})")
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -23,7 +24,7 @@ _LINE_END = re.compile(r"\r\n|\r|\n")
 
 @dataclasses.dataclass(frozen=True)
 class Call:
-    """One op of a config string."""
+    """One op of a config string: its name, its arguments, and the text that they were read from."""
 
     name: str
     args: tuple[Any, ...]
@@ -34,6 +35,7 @@ class Call:
 def parse(config: str) -> list[Call]:
     """Parses a config string. Nothing in it is evaluated.
 
+    >>> from tfpp_registry.language import parse
     >>> [(call.name, call.args) for call in parse("strfmt('a|b') | | pad(8)")]
     [('strfmt', ('a|b',)), ('pad', (8,))]
     """
@@ -46,11 +48,11 @@ def parse(config: str) -> list[Call]:
             f"The config string has {len(config):,} characters; the limit is {MAX_LENGTH:,}. "
             "Put long lists in a file."
         )
-    if stray := _NOT_SOURCE.search(config):
+    if stray := _NUL_OR_SURROGATE.search(config):
         raise _syntax_error(config, stray.start(), f"{stray.group()!a} must be escaped")
     return [
-        _Segment(config, start, end).parse()
-        for start, end in _segments(config)
+        _CallParser(config, start, end).parse()
+        for start, end in _split_at_pipes(config)
         if config[start:end].strip()
     ]
 
@@ -63,7 +65,7 @@ def parse_one(text: str) -> Call:
     return calls[0]
 
 
-def _segments(config: str) -> Iterator[tuple[int, int]]:
+def _split_at_pipes(config: str) -> Iterator[tuple[int, int]]:
     """Yields the spans between the pipes that stand outside quotes and brackets."""
     start = position = 0
     opened: list[int] = []
@@ -95,13 +97,13 @@ def _end_of_quote(config: str, start: int, quote: str) -> int:
     raise _syntax_error(config, start, "this quote is never closed")
 
 
-class _Segment:
-    """The text of one op, and where it stands in the config string."""
+class _CallParser:
+    """Parses the text of one op. It knows the text's place in the config string, for errors."""
 
     def __init__(self, config: str, start: int, end: int) -> None:
         self._config = config
         self._text = config[start:end].strip()
-        # Brackets let the op span lines; the opening one shifts every position by one.
+        # Brackets let the op span lines. The opening one shifts every position by one.
         self._source = f"({self._text}\n)"
         self._origin = end - len(config[start:end].lstrip()) - 1
 
@@ -175,8 +177,8 @@ class _Segment:
 
 def _syntax_error(config: str, position: int, cause: str) -> ConfigError:
     start = max(position - 60, 0)
-    shown = "".join(c if c.isprintable() else " " for c in config[start : position + 30])
+    excerpt = "".join(c if c.isprintable() else " " for c in config[start : position + 30])
     return ConfigError(
         f"Syntax error at character {position + 1} of the config string: {cause}\n"
-        f"  {shown}\n  {' ' * (position - start)}^"
+        f"  {excerpt}\n  {' ' * (position - start)}^"
     )

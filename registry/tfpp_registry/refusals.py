@@ -13,11 +13,13 @@ from collections.abc import Iterator
 
 from tfpp_registry.errors import ConfigError, ConfigWarning
 
+# Factories lie between the reader and the code that refuses. Their arguments are those of the
+# config string, so this setting cannot be passed to them.
 _is_tolerated = contextvars.ContextVar("tfpp_tolerated", default=False)
 
 
 def refuse(message: str) -> None:
-    """Raises a ConfigError, or within `tolerating` gives a warning and returns."""
+    """Raises a ConfigError. Inside `tolerating` it gives a warning instead, and returns."""
     if not _is_tolerated.get():
         raise ConfigError(message)
     warnings.warn(message, ConfigWarning, stacklevel=2)

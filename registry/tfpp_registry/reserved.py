@@ -18,8 +18,9 @@ _RESERVED = (
 ).split()
 
 
-def gives_way(op_name: str, present: Any, newcomer: Any) -> bool:
-    return _is_built_in(present) and not _is_built_in(newcomer) and op_name not in _RESERVED
+def may_replace_op(op_name: str, registered: Any, new: Any) -> bool:
+    """Returns whether the factory `new` may take the name of `registered` without asking."""
+    return _is_built_in(registered) and not _is_built_in(new) and op_name not in _RESERVED
 
 
 def _is_built_in(factory: Any) -> bool:

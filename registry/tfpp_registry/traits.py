@@ -1,4 +1,8 @@
-"""What a plain closure can declare without TensorFlow, through `batchable` and `InKeyOutKey`."""
+"""What a plain function can declare about itself, through `batchable` and `InKeyOutKey`.
+
+Ops written for big_vision are plain functions, and must stay so. Their declarations are therefore
+kept in an attribute of the function. `tfpp.op.Map` can declare much more, but needs TensorFlow.
+"""
 
 from __future__ import annotations
 
@@ -18,16 +22,31 @@ class Traits:
     keys: tuple[str, str] | None = None
 
 
-def traits_of(function: Callable[..., Any]) -> Traits:
+def get_traits(function: Callable[..., Any]) -> Traits:
+    """Returns what `function` has declared, or the defaults."""
     return getattr(function, "_tfpp_traits", Traits())
 
 
 def declare(function: _Function, **traits: Any) -> _Function:
     """Sets some traits of `function` and returns it."""
-    vars(function)["_tfpp_traits"] = dataclasses.replace(traits_of(function), **traits)
+    vars(function)["_tfpp_traits"] = dataclasses.replace(get_traits(function), **traits)
     return function
 
 
 def batchable(function: _Function) -> _Function:
-    """Declares that an op's closure also works on features with a leading batch axis."""
+    """Declares that an op's function also works on a whole batch, which is faster.
+
+    Args:
+        function: Given features with a leading batch axis, it must return the batch of the results
+            that it gives for each example. Features of varying length are then ragged.
+
+    Returns:
+        The same function.
+
+    >>> @tfpp.InKeyOutKey("x", "x")
+    ... def negate():
+    ...     return tfpp.batchable(lambda x: -x)
+    >>> negate()({"x": 2})
+    {'x': -2}
+    """
     return declare(function, batchable=True)

@@ -1,4 +1,5 @@
-import doctest
+"""The registry, and the language of config strings."""
+
 import subprocess
 import sys
 
@@ -7,17 +8,11 @@ import pytest
 import tfpp
 from tests.support import run
 from tfpp import ConfigError, InKeyOutKey, Registry, temporary_ops
-from tfpp_registry import helpers, keys, language
+from tfpp_registry import language
 
 
 def calls(config):
     return [(call.name, call.args, call.kwargs) for call in language.parse(config)]
-
-
-@pytest.mark.parametrize("module", [helpers, keys, language])
-def test_docstring_examples(module):
-    result = doctest.testmod(module)
-    assert result.attempted and not result.failed
 
 
 def test_imports_no_tensorflow():

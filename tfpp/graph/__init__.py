@@ -1,1 +1,13 @@
-"""Tensor helpers that know nothing of text: ragged rows, checks and random numbers."""
+"""Helpers for writing TensorFlow graph code. They know nothing of text, ops or config strings.
+
+Start at `tensors.py`, which the others build on.
+
+    tensors.py  treats dense and ragged tensors alike
+    rows.py     truncates, extends and pads sequences
+    runs.py     lays ranges of integers end to end
+    batches.py  measures, indexes and loops over a batch of features
+    checks.py   checks data while the graph runs
+    random.py   stateless random numbers for each example
+    lookup.py   a table from strings to integers, made of constants
+    kernel.py   chooses between graph ops and the kernel's faster ops
+"""

@@ -1,4 +1,4 @@
-"""Whole batches of features: their size, some of their examples, and loops over them."""
+"""Measures, indexes and loops over a batch, which is a nest of tensors with a shared first axis."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tfpp.graph.tensors import Tensor, is_ragged, row_count, to_tensor
 
 
 def tensors_of(features: Any) -> Any:
-    """Converts the lists and arrays of a feature dict, however deep it nests."""
+    """Converts the lists and arrays in a feature dict to tensors, however deeply it is nested."""
     if isinstance(features, Mapping):
         return {key: tensors_of(value) for key, value in features.items()}
     if isinstance(features, tuple) and any(map(tf.is_tensor, features)):
@@ -25,8 +25,8 @@ def size_of(batch: Any) -> tf.Tensor:
     return row_count(tf.nest.flatten(batch)[0])
 
 
-def set_size(batch: Any, size: int) -> None:
-    """Makes the batch size static, where ops lost track of it."""
+def set_batch_size(batch: Any, size: int) -> None:
+    """Sets the static size of each feature's first axis, which some ops lose track of."""
     for feature in tf.nest.flatten(batch):
         if is_ragged(feature):
             feature.row_splits.set_shape([size + 1])
@@ -35,7 +35,7 @@ def set_size(batch: Any, size: int) -> None:
 
 
 def map_batches(batches: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
-    """Maps plain graph code, in parallel and in order."""
+    """Maps a function over a dataset, in parallel and in order, without AutoGraph."""
     plain = tf.autograph.experimental.do_not_convert(function)
     return batches.map(plain, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
 
@@ -46,7 +46,7 @@ def take_examples(batch: Any, indices: tf.Tensor) -> Any:
 
 
 def _take_in_kernel(feature: tf.RaggedTensor, indices: tf.Tensor) -> Tensor:
-    """This takes about two thirds of the time of tf.gather, or of `take_rows`."""
+    # This takes about two thirds of the time of tf.gather, or of `take_rows`.
     values, *bounds = kernel.Spans.of(feature)
     spans = kernel.Spans(values, *(tf.gather(each, indices) for each in bounds))
     return kernel.frame([spans], [kernel.ITEMS])
@@ -57,19 +57,22 @@ def _take(feature: Tensor, indices: tf.Tensor) -> Tensor:
     return tf.gather(feature, indices)
 
 
-def for_each(function: Callable[[Any], Any], batch: Any) -> Any:
-    """Loops over a batch, which is slow. Results whose size may vary come out ragged."""
+def map_examples(function: Callable[[Any], Any], batch: Any) -> Any:
+    """Calls `function` on each example of a batch, and stacks the results.
+
+    This is a loop in the graph, so it is slow. Results whose size may vary come out ragged.
+    """
     specs = tf.nest.map_structure(_example_spec, batch)
     traced = tf.function(function, autograph=False).get_concrete_function(specs)
     signature = tf.nest.map_structure(_stackable_spec, traced.structured_outputs)
 
-    def stackable(feature: Tensor, spec: tf.TypeSpec) -> Tensor:
+    def make_stackable(feature: Tensor, spec: tf.TypeSpec) -> Tensor:
         if is_ragged(feature) or not getattr(spec, "ragged_rank", 0):
             return feature
         return tf.RaggedTensor.from_tensor(feature, ragged_rank=spec.ragged_rank)
 
     return tf.map_fn(
-        lambda example: tf.nest.map_structure(stackable, traced(example), signature),
+        lambda example: tf.nest.map_structure(make_stackable, traced(example), signature),
         batch,
         fn_output_signature=signature,
         # The default of 10 would leave most cores of a large host idle.

@@ -1,4 +1,4 @@
-"""Run-time checks on data."""
+"""Checks on data that are made while the graph runs."""
 
 from __future__ import annotations
 
@@ -13,10 +13,15 @@ from tfpp.graph.tensors import Tensor, flat_values, with_flat_values
 def require(
     condition: tf.Tensor, message: Sequence[str | tf.Tensor], value: tf.Tensor
 ) -> tf.Tensor:
-    """Returns `value`, or fails with InvalidArgumentError unless the scalar `condition` holds.
+    """Returns `value`, or fails with an InvalidArgumentError unless `condition` holds.
 
-    `message` is joined from text, whose quotes become backticks, and scalar tensors. Assert is the
-    one op marked stateful that iterator checkpoints accept.
+    The check runs only if the result is used. It is an Assert, which is the only stateful op that
+    iterator checkpoints accept.
+
+    Args:
+        condition: A scalar bool.
+        message: The parts of the error message: text, and scalar tensors.
+        value: The tensor that must wait for the check.
     """
     text = tf.strings.join([_as_text(part) for part in message])
     check = tf.raw_ops.Assert(condition=condition, data=[text])
@@ -31,8 +36,9 @@ def checked(tensor: Tensor, condition: tf.Tensor, *message: str | tf.Tensor) -> 
 
 
 def without_quotes(text: str) -> str:
-    """Assert would print a backslash before each quote and apostrophe."""
-    return re.sub(r"['\"]", "`", re.sub(r"(?<=\w)'(?=\w)", "\N{RIGHT SINGLE QUOTATION MARK}", text))
+    """Replaces quotes and apostrophes, before which Assert would print a backslash."""
+    text = re.sub(r"(?<=\w)'(?=\w)", "\N{RIGHT SINGLE QUOTATION MARK}", text)
+    return re.sub(r"['\"]", "`", text)
 
 
 def _as_text(part: str | tf.Tensor) -> str | tf.Tensor:

@@ -1,8 +1,8 @@
-"""Chooses between graph ops and the kernel's ops on rows of int32s.
+"""Chooses between graph ops and the kernel's faster ops on rows of int32s.
 
-A function written in graph ops may have a twin that gives the same bytes through the kernel. The
-rule is in `twin`: the twin runs if the plan allows the kernel and the arguments have the forms that
-the kernel takes. The graph ops serve everywhere else.
+A function that is written in graph ops may have a kernel version, which gives the same bytes. The
+decorator `twin` ties the two together. The kernel version runs if the plan allows the kernel and
+the arguments are of a form that it takes. Everywhere else, the graph ops run.
 """
 
 from __future__ import annotations
@@ -18,20 +18,25 @@ import tensorflow as tf
 
 from tfpp.graph.tensors import Tensor, is_ragged, ragged
 
-# The kinds of part that `frame` makes rows of. Stored graphs hold these numbers.
+# The kinds of part that `frame` builds a row from: one value, the row's items in the first or the
+# second source, and a value repeated for each of those items. Stored graphs hold these numbers.
 VALUE, FIRST, SECOND, VALUE_FOR_FIRST, VALUE_FOR_SECOND = range(5)
+# The part that copies the items of the first source.
 ITEMS = (FIRST, 0)
 # What the op TfppPackRows writes for each token. Stored graphs hold these too.
 TOKENS, SEGMENT_IDS, POSITIONS, NEXT_TOKEN_MASK = range(4)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+# The plan decides whether the kernel may be used. An op's function lies between the plan and this
+# module, and takes only the feature dict, so the decision cannot be an argument. It is kept apart
+# from the op's context because dataset stages and file readers, which are not ops, set it too.
 _ops: contextvars.ContextVar[Any] = contextvars.ContextVar("tfpp_kernel", default=None)
 
 
 @contextlib.contextmanager
 def using(ops: Any) -> Iterator[None]:
-    """`ops` is the loaded library, or None for graph ops alone."""
+    """Sets what `ops` returns inside the block: the loaded kernel, or None for graph ops only."""
     token = _ops.set(ops)
     try:
         yield
@@ -40,22 +45,19 @@ def using(ops: Any) -> Iterator[None]:
 
 
 def ops() -> Any:
-    """Returns the kernel's ops for a twin to call, or None where they are not allowed."""
+    """Returns the kernel's ops, or None where they are not allowed."""
     return _ops.get()
 
 
 def twin(
-    in_kernel: Callable[..., Any], **forms: Callable[[Any], bool]
+    in_kernel: Callable[..., Any], **accepts: Callable[[Any], bool]
 ) -> Callable[[_Function], _Function]:
-    """Decorates a function of graph ops with its twin, which takes the same arguments.
+    """Decorates a function that is written in graph ops, to give it a kernel version.
 
     Args:
-        in_kernel: The twin.
-        **forms: For some arguments, by name, a test of whether the twin can take the value.
-
-    Example:
-        @kernel.twin(_pad_in_kernel, rows=kernel.is_rows, value=kernel.is_number)
-        def _pad(rows, value): ...
+        in_kernel: The kernel version, which takes the same arguments and gives the same result.
+        **accepts: For some arguments, by name, a test of whether `in_kernel` can take the value.
+            `graph/rows.py` has examples.
     """
 
     def decorate(in_graph: _Function) -> _Function:
@@ -63,9 +65,11 @@ def twin(
 
         @functools.wraps(in_graph)
         def choose(*args: Any, **kwargs: Any) -> Any:
-            given = signature.bind(*args, **kwargs).arguments
-            fits = ops() is not None and all(form(given[name]) for name, form in forms.items())
-            return (in_kernel if fits else in_graph)(*args, **kwargs)
+            if ops() is not None:
+                given = signature.bind(*args, **kwargs).arguments
+                if all(test(given[name]) for name, test in accepts.items()):
+                    return in_kernel(*args, **kwargs)
+            return in_graph(*args, **kwargs)
 
         return cast(_Function, choose)
 
@@ -80,24 +84,24 @@ def is_dense(*ranks: int) -> Callable[[Any], bool]:
 
 
 def is_ids(value: Any) -> bool:
-    """Whether a value is an int32 tensor of any shape, dense or ragged."""
+    """Returns whether a value is an int32 tensor of any shape, dense or ragged."""
     if is_ragged(value):
         return value.dtype == tf.int32 and value.row_splits.dtype == tf.int64
     return isinstance(value, tf.Tensor) and value.dtype == tf.int32
 
 
 def is_rows(value: Any) -> bool:
-    """Whether a value is a ragged matrix of int32s."""
+    """Returns whether a value is a ragged matrix of int32s."""
     return is_ragged(value) and is_ids(value) and value.shape.as_list()[1:] == [None]
 
 
 def is_number(value: Any) -> bool:
-    """Whether a value is a Python int that an int32 holds."""
+    """Returns whether a value is a Python int that fits an int32."""
     return type(value) is int and -(2**31) <= value < 2**31
 
 
 class Spans(NamedTuple):
-    """A span of `values` for each row, by int64 bounds."""
+    """Rows that need not be adjacent: row i is `values[starts[i]:ends[i]]`, with int64 bounds."""
 
     values: tf.Tensor
     starts: tf.Tensor
@@ -115,9 +119,16 @@ def frame(
     filler: int = 0,
     side: str = "right",
 ) -> Tensor:
-    """Makes each row of the same parts: pairs of a kind, and a value for the kinds that take one.
+    """Builds every row from the same sequence of parts, in one call of the kernel.
 
-    With a `width` the rows are cut and padded to it, and else they are ragged.
+    For example, the parts `[(VALUE, 101), ITEMS]` put the id 101 before the items of each row.
+
+    Args:
+        sources: One or two sets of rows, which the parts copy from.
+        parts: Pairs of a kind, such as VALUE or FIRST, and the value for the kinds that take one.
+        width: The length to which rows are truncated and padded. With None they are ragged.
+        filler: The value that pads.
+        side: The side that is padded, "left" or "right".
     """
     first = sources[0]
     values, splits = ops().tfpp_frame(
@@ -138,29 +149,32 @@ def frame(
 
 
 def shortened(matrix: tf.Tensor, first: int) -> tf.Tensor:
-    """Drops the first column of a matrix, or with `first` of 0 the last."""
-    if packing := _packing_of(matrix):
+    """Drops the first column of a matrix if `first` is 1, and the last column if it is 0."""
+    if packing := _find_packing_call(matrix):
         result = packing(drops_first=bool(first), drops_last=not first)
     else:
         result = ops().tfpp_shorten_rows(matrix, drops_first=bool(first))
-    return _one_shorter(result, matrix)
+    return _set_shape_one_shorter(result, matrix)
 
 
 def next_token_mask(segments: tf.Tensor) -> tf.Tensor:
-    """For each token but a row's last, 1 if the next one is in the same segment, and else 0."""
-    packing = _packing_of(segments)
+    """Returns 1 for each token whose next token is in the same segment, and else 0.
+
+    The result has no entry for the last token of a row.
+    """
+    packing = _find_packing_call(segments)
     if packing and packing.keywords["content"] == SEGMENT_IDS:
         result = packing(content=NEXT_TOKEN_MASK, drops_last=True)
     else:
         result = ops().tfpp_next_token_mask(segments)
-    return _one_shorter(result, segments)
+    return _set_shape_one_shorter(result, segments)
 
 
-def _packing_of(matrix: tf.Tensor) -> functools.partial[tf.Tensor] | None:
-    """Returns the call that laid out these packed rows, if they come straight from one.
+def _find_packing_call(matrix: tf.Tensor) -> functools.partial[tf.Tensor] | None:
+    """Returns the call of TfppPackRows that made `matrix`, or None if another op made it.
 
-    Called again with other attributes, it writes a feature directly from the stream of tokens. The
-    rows themselves are then never made, unless something else reads them.
+    Calling it again with other attributes writes a derived feature straight from the stream of
+    tokens. TensorFlow then never computes `matrix`, unless something else reads it.
     """
     if not tf.is_symbolic_tensor(matrix) or matrix.op.type != "TfppPackRows":
         return None
@@ -171,7 +185,7 @@ def _packing_of(matrix: tf.Tensor) -> functools.partial[tf.Tensor] | None:
     return functools.partial(ops().tfpp_pack_rows, *op.inputs, **attributes)
 
 
-def _one_shorter(result: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+def _set_shape_one_shorter(result: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
     count, width = matrix.shape
     result.set_shape([count, width and width - 1])
     return result

@@ -17,7 +17,7 @@ _BUCKETS = 2**63 - 1
 
 
 class StringTable:
-    """Finds a key by binary search on its hash, then compares the whole key."""
+    """Maps strings to int32s. It finds a key by binary search on its hash, and then compares it."""
 
     def __init__(self, entries: Mapping[str, int] | Mapping[bytes, int]) -> None:
         # An empty table still needs one row to gather from.
@@ -35,7 +35,7 @@ class StringTable:
         self._values = constant(values[order])
 
     def lookup(self, keys: tf.Tensor, default: int | tf.Tensor) -> tf.Tensor:
-        """Returns the int32 value of each key, in the shape of `keys`."""
+        """Returns the value of each key, or `default` if it has none, in the shape of `keys`."""
         flat = tf.reshape(keys, [-1])
         rows = tf.searchsorted(self._bounds, tf.strings.to_hash_bucket_fast(flat, _BUCKETS))
         found = tf.equal(tf.gather(self._keys, rows), flat) & (not self._is_empty)

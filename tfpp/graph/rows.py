@@ -1,4 +1,4 @@
-"""Cutting, extending and padding the sequences along a tensor's last axis, dense or ragged."""
+"""Truncates, extends and pads the sequences along a tensor's last axis, dense or ragged."""
 
 from __future__ import annotations
 
@@ -29,23 +29,24 @@ def truncate(tensor: Tensor, length: int, side: str = "right") -> Tensor:
     if not is_ragged(rows):
         return restore(truncate(rows, length, side))
     starts, ends = rows.row_splits[:-1], rows.row_splits[1:]
-    cuts = (
-        tf.minimum(ends, starts + length) if side == "right" else tf.maximum(starts, ends - length)
-    )
-    return restore(_one_side(rows, cuts, side))
+    if side == "right":
+        cuts = tf.minimum(ends, starts + length)
+    else:
+        cuts = tf.maximum(starts, ends - length)
+    return restore(_cut(rows, cuts, side))
 
 
-def _one_side_in_kernel(rows: tf.RaggedTensor, cuts: tf.Tensor, side: str) -> Tensor:
+def _cut_in_kernel(rows: tf.RaggedTensor, cuts: tf.Tensor, side: str) -> Tensor:
     whole = kernel.Spans.of(rows)
     kept = whole._replace(ends=cuts) if side == "right" else whole._replace(starts=cuts)
     return kernel.frame([kept], [kernel.ITEMS])
 
 
-@kernel.twin(_one_side_in_kernel, rows=kernel.is_rows)
-def _one_side(rows: tf.RaggedTensor, cuts: tf.Tensor, side: str) -> Tensor:
+@kernel.twin(_cut_in_kernel, rows=kernel.is_rows)
+def _cut(rows: tf.RaggedTensor, cuts: tf.Tensor, side: str) -> Tensor:
     """Drops what lies on `side` of each row's cut."""
     starts = rows.row_splits[:-1]
-    # The cuts make two rows of each.
+    # Split each row in two at its cut, and then take every other row.
     splits = tf.concat([tf.reshape(tf.stack([starts, cuts], 1), [-1]), rows.row_splits[-1:]], 0)
     kept = take_rows(rows.values, splits, 2 * tf.range(tf.size(starts)) + int(side == "left"))
     return ragged(kept.values, tf.ensure_shape(kept.row_splits, rows.row_splits.shape))
@@ -70,14 +71,14 @@ def _add_in_kernel(rows: tf.RaggedTensor, value: int, begin: bool) -> Tensor:
 
 @kernel.twin(_add_in_kernel, rows=kernel.is_rows, value=kernel.is_number)
 def _add_to_rows(rows: tf.RaggedTensor, value: Any, begin: bool) -> Tensor:
-    # `value` becomes one more row, which is then taken beside each of the others.
+    # Append `value` as one more row, and then take that row before or after each of the others.
     splits = rows.row_splits
     numbers = tf.range(tf.size(splits, splits.dtype))
-    ours, extra = numbers[:-1], tf.broadcast_to(numbers[-1], tf.shape(splits) - 1)
+    original, extra = numbers[:-1], tf.broadcast_to(numbers[-1], tf.shape(splits) - 1)
     values = take_rows(
         tf.concat([rows.values, [scalar(value, rows.dtype)]], 0),
         tf.concat([splits, splits[-1:] + 1], 0),
-        tf.reshape(tf.stack([extra, ours] if begin else [ours, extra], 1), [-1]),
+        tf.reshape(tf.stack([extra, original] if begin else [original, extra], 1), [-1]),
     ).values
     return ragged(values, tf.ensure_shape(splits + numbers, splits.shape))
 
@@ -90,7 +91,7 @@ def lengths(rows: Tensor) -> tf.Tensor:
 
 
 def pad(tensor: Tensor, length: int | None, value: Any, side: str = "right") -> Tensor:
-    """Makes each sequence `length` long, or as long as the longest. Longer ones lose their end."""
+    """Pads each sequence to `length`, or with None to the longest. Longer ones lose their end."""
     if not is_ragged(tensor):
         return tensor if length is None else _pad_dense(tensor, length, value, side)
     rows, restore = as_rows(tensor)
@@ -144,13 +145,14 @@ def shift_right(tensor: Tensor, value: Any) -> Tensor:
 def select(tensor: Tensor, wanted: Tensor) -> Tensor:
     """Keeps the items where `wanted`, of the same shape, is true."""
     values, splits = end_to_end(tensor)
-    places = tf.where(tf.reshape(flat_values(wanted), [-1]))[:, 0]
-    bounds = tf.searchsorted(places, tf.cast(splits, tf.int64), out_type=tf.int64)
-    return as_rows(tensor)[1](ragged(tf.gather(values, places), bounds))
+    indices = tf.where(tf.reshape(flat_values(wanted), [-1]))[:, 0]
+    bounds = tf.searchsorted(indices, tf.cast(splits, tf.int64), out_type=tf.int64)
+    _, restore = as_rows(tensor)
+    return restore(ragged(tf.gather(values, indices), bounds))
 
 
 def end_to_end(tensor: Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns all items in a vector, and the int32 bounds of the sequences in it."""
+    """Returns all items in one vector, and the int32 row splits of the sequences in it."""
     rows = as_rows(tensor)[0]
     splits = rows.row_splits if is_ragged(rows) else splits_of(tf.cast(lengths(rows), tf.int64))
     return tf.reshape(flat_values(tensor), [-1]), narrowed(splits)
@@ -162,24 +164,23 @@ def truncate_keeping_last(tensor: Tensor, length: int) -> Tensor:
     if not is_ragged(rows):
         width = dimension(rows, 1)
         kept = min(width, length) if isinstance(width, int) else tf.minimum(width, length)
-        places = tf.range(kept)
-        return restore(tf.gather(rows, tf.where(places < kept - 1, places, width - 1), axis=1))
+        indices = tf.range(kept)
+        return restore(tf.gather(rows, tf.where(indices < kept - 1, indices, width - 1), axis=1))
     ends = rows.row_splits[1:]
-    places = truncate(rows.with_values(tf.range(rows.row_splits[-1])), length)
-    owners = places.value_rowids()
+    indices = truncate(rows.with_values(tf.range(rows.row_splits[-1])), length)
+    row_ids = indices.value_rowids()
     is_last = tf.equal(
-        tf.range(1, places.row_splits[-1] + 1), tf.gather(places.row_splits, owners + 1)
+        tf.range(1, indices.row_splits[-1] + 1), tf.gather(indices.row_splits, row_ids + 1)
     )
-    chosen = tf.where(is_last, tf.gather(ends, owners) - 1, places.values)
-    return restore(places.with_values(tf.gather(rows.values, chosen)))
+    chosen = tf.where(is_last, tf.gather(ends, row_ids) - 1, indices.values)
+    return restore(indices.with_values(tf.gather(rows.values, chosen)))
 
 
 def _pad_dense(tensor: tf.Tensor, length: int, value: Any, side: str) -> tf.Tensor:
     tensor = tensor[..., :length]
     missing = length - dimension(tensor, -1)
-    paddings = [[0, 0]] * (tensor.shape.rank - 1) + [
-        [0, missing] if side == "right" else [missing, 0]
-    ]
+    last_axis = [0, missing] if side == "right" else [missing, 0]
+    paddings = [[0, 0]] * (tensor.shape.rank - 1) + [last_axis]
     padded = tf.pad(tensor, paddings, constant_values=scalar(value, tensor.dtype))
     padded.set_shape([*tensor.shape[:-1], length])
     return padded

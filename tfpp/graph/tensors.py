@@ -1,7 +1,7 @@
-"""Small helpers for dense and ragged tensors that make few graph ops.
+"""Small helpers that treat dense and ragged tensors alike, in few graph ops.
 
-On short texts the op count is the cost, and RaggedTensor's own slicing and concatenation take
-dozens of ops each.
+On short texts, the time goes into the number of graph ops and not into their work. RaggedTensor's
+own slicing and concatenation take dozens of graph ops each.
 """
 
 from __future__ import annotations
@@ -18,20 +18,20 @@ Features = dict[str, Any]
 
 
 def constant(value: Any, dtype: tf.DType | None = None) -> tf.Tensor:
-    """Makes a table once, outside any function being traced, so that every trace shares it."""
+    """Makes a constant outside any function that is being traced, so that all traces share it."""
     with tf.init_scope(), tf.device("CPU"):
         return tf.constant(value, dtype)
 
 
 @contextlib.contextmanager
 def eagerly() -> Iterator[None]:
-    """Runs ops at once, also while a function is traced or a TF1-style graph is built."""
+    """Runs the block's ops at once, even while a function is traced or a TF1 graph is built."""
     with tf.init_scope(), tf.__internal__.eager_context.eager_mode():
         yield
 
 
 def scalar(value: Any, dtype: tf.DType) -> tf.Tensor:
-    """Like tf.constant, which would wrap -100 around to fit an unsigned dtype."""
+    """Makes a scalar constant. Unlike tf.constant, it refuses -100 for an unsigned dtype."""
     if dtype.is_integer and isinstance(value, int) and not dtype.min <= value <= dtype.max:
         raise ValueError(
             f"{value} does not fit {dtype.name}, which holds {dtype.min} to {dtype.max}. "
@@ -41,7 +41,7 @@ def scalar(value: Any, dtype: tf.DType) -> tf.Tensor:
 
 
 def to_tensor(value: Any, dtype_hint: tf.DType | None = None) -> Tensor:
-    """Accepts tensors, NumPy arrays and Python values, including lists of uneven lists."""
+    """Converts a NumPy array or a Python value to a tensor. Lists of uneven lists become ragged."""
     if isinstance(value, (tf.Tensor, tf.RaggedTensor)):
         return value
     try:
@@ -58,6 +58,7 @@ def is_ragged(tensor: Tensor) -> bool:
 
 
 def flat_values(tensor: Tensor) -> tf.Tensor:
+    """Returns the values of a ragged tensor, or a dense tensor as it is."""
     return tensor.flat_values if is_ragged(tensor) else tensor
 
 
@@ -68,6 +69,7 @@ def map_values(function: Callable[[tf.Tensor], tf.Tensor], tensor: Tensor) -> Te
 
 
 def with_flat_values(tensor: Tensor, values: tf.Tensor) -> Tensor:
+    """Returns `values` with the row splits of `tensor`, if it has any."""
     return map_values(lambda _: values, tensor)
 
 
@@ -79,11 +81,12 @@ def like(tensor: Tensor, vector: tf.Tensor) -> Tensor:
 
 
 def filled(tensor: Tensor, value: int) -> Tensor:
-    """Returns int32s in the shape of `tensor`."""
+    """Returns int32s that all equal `value`, in the shape of `tensor`."""
     return map_values(lambda values: tf.fill(tf.shape(values), value), tensor)
 
 
 def ragged(values: Tensor, row_splits: tf.Tensor) -> tf.RaggedTensor:
+    """Makes a ragged tensor, without the graph ops that would validate its row splits."""
     return tf.RaggedTensor.from_row_splits(values, row_splits, validate=False)
 
 
@@ -94,6 +97,7 @@ def dimension(tensor: tf.Tensor, axis: int) -> int | tf.Tensor:
 
 
 def dimensions(tensor: tf.Tensor) -> list[int | tf.Tensor]:
+    """Returns the size of each axis, as Python numbers where they are static."""
     return [dimension(tensor, axis) for axis in range(tensor.shape.rank)]
 
 
@@ -105,7 +109,7 @@ def row_count(tensor: Tensor) -> tf.Tensor:
 def nest_like(outer: Tensor, rows: Tensor) -> Tensor:
     """Arranges `rows`, one for each element of `outer`, in its shape (of rank 1 or more)."""
     if is_ragged(outer):
-        return with_values(outer, nest_like(outer.values, rows))
+        return _with_values(outer, nest_like(outer.values, rows))
     if outer.shape.rank == 1:
         return rows
     sizes = dimensions(outer)
@@ -121,7 +125,7 @@ def nest_like(outer: Tensor, rows: Tensor) -> Tensor:
     return rows
 
 
-def with_values(outer: tf.RaggedTensor, values: Tensor) -> Tensor:
+def _with_values(outer: tf.RaggedTensor, values: Tensor) -> Tensor:
     """Like `outer.with_values`, but dense where no axis is left that varies."""
     if outer.uniform_row_length is None or is_ragged(values):
         return outer.with_values(values)
@@ -134,16 +138,17 @@ def with_values(outer: tf.RaggedTensor, values: Tensor) -> Tensor:
 
 
 def as_rows(tensor: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-    """Views the sequences along the last axis as one matrix, dense or ragged.
+    """Views the sequences along the last axis as the rows of one matrix, dense or ragged.
 
-    Also returns a function that gives any result with one row for each sequence the outer shape
-    of `tensor`.
+    Returns:
+        The matrix, and a function that undoes the view. That function takes any tensor with a row
+        for each sequence, and gives it the outer axes of `tensor`.
     """
     if tensor.shape.rank == 2:
         return tensor, lambda rows: rows
     if is_ragged(tensor):
         rows, restore = as_rows(tensor.values)
-        return rows, lambda result: with_values(tensor, restore(result))
+        return rows, lambda result: _with_values(tensor, restore(result))
     if tensor.shape.rank == 1:
         return tf.expand_dims(tensor, 0), _only_row
     sizes = dimensions(tensor)
@@ -163,7 +168,7 @@ def gather_spans(values: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Ra
 
 
 def take_rows(values: tf.Tensor, row_splits: tf.Tensor, indices: tf.Tensor) -> tf.RaggedTensor:
-    """Returns the rows at `indices`. It copies them whole, several times faster than tf.gather."""
+    """Returns the ragged rows at `indices`. It is several times faster than tf.gather."""
     (splits,), taken = tf.raw_ops.RaggedGather(
         params_nested_splits=[row_splits],
         params_dense_values=values,

@@ -1,4 +1,8 @@
-"""What an op does to the tokens of a key, as data that the passes over a plan read."""
+"""Effects, with which an op declares what it does to the tokens of a feature.
+
+A plan cannot look inside an op's function. From the effects it can still tell how long a sequence
+may be, where a tokenizer may stop early, and whether a mask still lines up with its tokens.
+"""
 
 from __future__ import annotations
 
@@ -12,20 +16,34 @@ from tfpp.graph.tensors import Features, Tensor
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Effect:
-    """Happens to the sequences that the op writes under `key`."""
+    """Something that an op does to a feature's tokens. List these in the op's `effects`.
+
+    For example, `truncate(8)` declares `effects=[Cuts("labels", 8)]`. `pad(8)` also truncates, so
+    it declares `effects=[Cuts("labels", 8), Pads("labels", 8)]`.
+
+    Attributes:
+        key: The feature that holds the tokens after the op.
+    """
 
     key: str
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Tokenizes(Effect):
-    """Makes tokens of text."""
+    """The op makes tokens of one text, or of a pair of texts.
 
-    # From the op's input to the tokens of its one text or two, before any is cut or added.
+    Attributes:
+        whole: Takes the op's input, and returns the tokens of each text before any is cut or added.
+            `tfpp stats` uses it to measure what is cut.
+        can_stop: Whether the op obeys `token_limit()`.
+        room: The most tokens of the texts that a row keeps, or None if it keeps all.
+        special: The number of special tokens that it adds to each row.
+        first_id: The id of the special token that starts every row, if one does.
+        last_id: The id of the special token that ends every row, if one does.
+    """
+
     whole: Callable[[Features], Sequence[Tensor]]
-    # Whether it obeys `token_limit()`.
     can_stop: bool = False
-    # How many tokens of the texts a row keeps, and how many special tokens it adds.
     room: int | None = None
     special: int = 0
     first_id: int | None = None
@@ -34,7 +52,13 @@ class Tokenizes(Effect):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Adds(Effect):
-    """Puts one token at the start or the end."""
+    """The op adds one token to each sequence.
+
+    Attributes:
+        at_start: Whether the token goes at the start, and not at the end.
+        token_id: Its id, if that is known.
+        meaning: What warnings call it.
+    """
 
     at_start: bool
     token_id: int | None = None
@@ -43,18 +67,29 @@ class Adds(Effect):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Cuts(Effect):
-    """Keeps at most `length` tokens, dropping from `side`."""
+    """The op truncates each sequence.
+
+    Attributes:
+        length: The most tokens that it keeps.
+        side: The side that loses tokens, "left" or "right".
+        keeps_last: Whether the very last token stays, as with `pad(sticky_end=True)`.
+        source: The feature that it reads, if that is not `key`.
+    """
 
     length: int
     side: str = "right"
     keeps_last: bool = False
-    # The key that it reads, if that is another.
     source: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pads(Effect):
-    """Fills up to `length`, or with None to the longest of the batch."""
+    """The op pads each sequence.
+
+    Attributes:
+        length: The length that it pads to. None means the longest of the batch.
+        side: The side that gets the padding, "left" or "right".
+    """
 
     length: int | None
     side: str = "right"
@@ -62,51 +97,71 @@ class Pads(Effect):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Bounds(Effect):
-    """Leaves no sequence longer than `length`, and cuts none to achieve that."""
+    """The op limits the length without truncating, by leaving out or refusing longer sequences.
+
+    Attributes:
+        length: The most tokens that a sequence has afterwards.
+    """
 
     length: int
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Divides(Effect):
-    """Deals the tokens to several rows of at most `length`."""
+    """The op spreads a sequence's tokens over several rows, as `windows` does.
+
+    Attributes:
+        length: The most tokens that a row has.
+    """
 
     length: int
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Describes(Effect):
-    """Writes the features `others` with one value for each token, as a mask has."""
+    """The op also writes masks: features with one value for each token.
+
+    A config is then refused if a later op moves the tokens and leaves a mask behind.
+
+    Attributes:
+        others: The keys of the masks.
+    """
 
     others: tuple[str, ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Locates(Effect):
-    """Writes the features `indices`, which hold places among these tokens."""
+    """The op also writes features that hold indices of tokens, such as where an answer starts.
+
+    A config is then refused if a later op moves or cuts the tokens.
+
+    Attributes:
+        indices: The keys of those features.
+    """
 
     indices: tuple[str, ...]
 
 
 class Event(NamedTuple):
-    """An effect, with the text of the op that had it."""
+    """One entry in a feature's history: an effect, and the text of the op that had it."""
 
     op: str
     effect: Effect
-    # Whether the key is one of the `others` of a Describes.
-    is_beside: bool = False
+    # Whether the feature is one of the masks of a `Describes`, and not its tokens.
+    is_mask: bool = False
 
 
 def longest(history: Sequence[Event]) -> float:
-    """How many tokens a sequence can have after these events."""
-    most = math.inf
+    """Returns the most tokens that a sequence can have after these events, or infinity."""
+    length = math.inf
     for _, effect, _ in history:
         if isinstance(effect, Tokenizes):
-            most = math.inf if effect.room is None else effect.room + effect.special
+            length = math.inf if effect.room is None else effect.room + effect.special
         elif isinstance(effect, Adds):
-            most += 1
+            length += 1
         elif isinstance(effect, (Cuts, Bounds, Divides)):
-            most = min(most, effect.length)
+            length = min(length, effect.length)
         elif isinstance(effect, Pads):
-            most = max(most, effect.length or 0)
-    return most
+            length = max(length, effect.length or 0)
+    return length

@@ -1,4 +1,8 @@
-"""Keeps cuts out of images: a model needs all of an image's tokens, or else none and no image."""
+"""Keeps truncation from cutting through the tokens that stand for an image in a chat.
+
+A model needs either all of an image's tokens, or none of them and no image. So an op that truncates
+drops such an image whole, and a config is refused if its op cannot do that.
+"""
 
 from __future__ import annotations
 
@@ -22,8 +26,8 @@ def movable_images(facts: Facts) -> ChatImages | None:
     return images if images.marks in facts.aligned else None
 
 
-def sparing_images(op: Map, key: str, facts: Facts) -> Map:
-    """Makes an op that cuts the tokens of `key` drop each image that it would cut, whole."""
+def drop_cut_images(op: Map, key: str, facts: Facts) -> Map:
+    """Wraps an op that truncates `key`, so that it drops each image that it would cut."""
     images = movable_images(facts)
     cuts = next((each for each in op.effects if isinstance(each, Cuts) and each.key == key), None)
     if images is None or cuts is None:
@@ -31,12 +35,11 @@ def sparing_images(op: Map, key: str, facts: Facts) -> Map:
 
     def run(data: Features) -> Features:
         marks = data[images.marks]
-        tokens_kept, images_kept = _kept(marks, cuts)
+        tokens_kept, images_kept = _find_kept(marks, cuts)
         moved = [key, *(name for name in facts.aligned if name in data and is_needed(name))]
         is_kept = like(marks, tokens_kept)
-        result = op.function(
-            {**data, **{name: tf.ragged.boolean_mask(data[name], is_kept) for name in moved}}
-        )
+        kept = {name: tf.ragged.boolean_mask(data[name], is_kept) for name in moved}
+        result = op.function({**data, **kept})
         if images.files in data and is_needed(images.files):
             files = data[images.files]
             result[images.files] = tf.ragged.boolean_mask(files, like(files, images_kept))
@@ -46,19 +49,19 @@ def sparing_images(op: Map, key: str, facts: Facts) -> Map:
     return op.replace(function=run, carries=carries, hidden_reads=[images.marks])
 
 
-def _kept(marks: tf.Tensor, cuts: Cuts) -> tuple[tf.Tensor, tf.Tensor]:
+def _find_kept(marks: tf.Tensor, cuts: Cuts) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns whether each token stays, and each image, as flat vectors."""
     rows = as_rows(marks)[0]
     rows = rows if isinstance(rows, tf.RaggedTensor) else tf.RaggedTensor.from_tensor(rows)
     lengths = tf.cast(rows.row_lengths(), tf.int32)
-    owners, places = owners_and_places(lengths)
-    after = tf.gather(lengths, owners) - 1 - places
+    row_ids, indices = owners_and_places(lengths)
+    tokens_after = tf.gather(lengths, row_ids) - 1 - indices
     if cuts.side == "left":
-        fits = after < cuts.length
+        fits = tokens_after < cuts.length
     elif cuts.keeps_last:
-        fits = (places < cuts.length - 1) | (after == 0)
+        fits = (indices < cuts.length - 1) | (tokens_after == 0)
     else:
-        fits = places < cuts.length
+        fits = indices < cuts.length
 
     values = tf.reshape(flat_values(marks), [-1])
     starts = tf.cast(values > 0, tf.int32)
@@ -69,9 +72,11 @@ def _kept(marks: tf.Tensor, cuts: Cuts) -> tuple[tf.Tensor, tf.Tensor]:
     return fits & ((numbers == 0) | tf.gather(is_whole, numbers)), is_whole[1:]
 
 
-def check_images_are_spared(op: Op, text: str, before: building.KnownFacts) -> None:
+def check_no_image_is_cut(op: Op, text: str, before: building.KnownFacts) -> None:
     """Refuses an op that may cut tokens which stand for images, and cannot drop those images."""
-    for effect in (each for each in op.effects if isinstance(each, (Cuts, Divides))):
+    for effect in op.effects:
+        if not isinstance(effect, (Cuts, Divides)):
+            continue
         facts = before[getattr(effect, "source", None) or effect.key]
         if facts.images is None or facts.images.marks in op.hidden_reads:
             continue

@@ -1,4 +1,7 @@
-"""From the name of a model, or a spec such as "sp('t5', tokensets=['loc'])", to a Tokenizer."""
+"""Loads a tokenizer from a model's name, or from a spec such as "sp('t5', tokensets=['loc'])".
+
+A spec is a call of a factory that is registered under "tokenizers.", as in big_vision.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ import os
 import re
 from typing import Any
 
-from tfpp.op import building
+from tfpp.op.building import Builder, current_builder, engine_name, use_builder
 from tfpp.tokenizers.sources.options import Options
 from tfpp.tokenizers.sources.tokenizer_source import Model, read_source
 from tfpp.tokenizers.tokenizer import Tokenizer
@@ -19,36 +22,56 @@ from tfpp_registry.language import parse_one
 TOKENIZER_PREFIX = "tokenizers."
 TOKENSET_PREFIX = "tokensets."
 
-# Where tokenizers and token sets are looked up. `big_vision.register` appends big_vision's.
+# Where tokenizers and token sets are looked up. `tfpp.big_vision.register` adds big_vision's.
 registries = collections.ChainMap(Registry.global_registry())
 
 _SPEC = re.compile(r"\s*(?P<name>[A-Za-z_][\w.]*)\s*(?P<arguments>\(.*)?", re.DOTALL)
 
 
 def get_tokenizer(model: Model, *, engine: str = "auto", **options: Any) -> Tokenizer:
-    """Loads a tokenizer for use from Python or in a graph of your own.
+    """Loads a tokenizer, for use from Python or in a graph of your own.
 
-    `model` is a file, a model folder, `hf://owner/name[@revision]`, a dict from token to id, or a
-    spec registered under "tokenizers.", such as "sp('spiece.model', tokensets=('loc', 'seg'))". The
-    options are those of `bert_tokenize`, `bpe_tokenize` and `sp_tokenize`.
+    Args:
+        model: A vocabulary file, a model's folder, `hf://owner/name[@revision]`, or a dict from
+            token to id. It may also be a spec, which calls a factory that is registered under
+            "tokenizers.", such as "sp('spiece.model', tokensets=('loc', 'seg'))".
+        engine: "native" uses tfpp's C++ kernel. "portable" uses only TensorFlow's own ops, and
+            gives the same ids more slowly. "auto" uses the kernel if it is installed.
+        **options: The options of the ops `bert_tokenize`, `bpe_tokenize` and `sp_tokenize` that say
+            how to read the model, such as `lower_case=True`.
+
+    Returns:
+        A `Tokenizer`. It holds the whole vocabulary, and reads no file again.
+
+    >>> tokenizer = tfpp.get_tokenizer("hf://google-bert/bert-base-uncased")
+    >>> tokenizer.to_int("The cat sat")
+    [1996, 4937, 2938]
     """
     if not _is_spec(model):
         return read_tokenizer(model, engine=engine, **options)
     # Ops pass every option they have, set or not.
     given = {name: value for name, value in options.items() if value not in (None, ())}
-    with building.building(building.Builder(engine=_resolved(engine))):
+    with use_builder(Builder(engine=_resolve_engine(engine))):
         return call_registered(TOKENIZER_PREFIX, str(model), **given)
 
 
 def read_tokenizer(model: Model, *, engine: str = "auto", **options: Any) -> Tokenizer:
-    """Like `get_tokenizer`, for a model that is no spec."""
+    """Like `get_tokenizer`, for a model that is known not to be a spec."""
     parse_special = options.pop("parse_special", None)
     source = read_source(model, Options.from_keywords(options))
-    return Tokenizer(source, engine=_resolved(engine), parse_special=parse_special)
+    return Tokenizer(source, engine=_resolve_engine(engine), parse_special=parse_special)
 
 
 def load_tokenizer(model: str, **options: Any) -> Tokenizer:
-    """Loads a tokenizer for the string being built, once however many of its ops name it."""
+    """Loads a tokenizer in a factory, once for a config string however many of its ops name it.
+
+    Args:
+        model: The model, as for `tfpp.get_tokenizer`.
+        **options: Its options, likewise.
+
+    Returns:
+        A `Tokenizer` for the engine that the pipeline is being built for.
+    """
     tokenizer = load_any_tokenizer(model, **options)
     if not isinstance(tokenizer, Tokenizer):
         raise ConfigError(
@@ -60,11 +83,11 @@ def load_tokenizer(model: str, **options: Any) -> Tokenizer:
 
 def load_any_tokenizer(model: str, **options: Any) -> Any:
     """Like `load_tokenizer`, but a spec may give any object with big_vision's protocol."""
-    build = building.current()
+    loaded = current_builder().tokenizers
     key = repr((model, sorted(options.items())))
-    if key not in build.tokenizers:
-        build.tokenizers[key] = get_tokenizer(model, **options)
-    return build.tokenizers[key]
+    if key not in loaded:
+        loaded[key] = get_tokenizer(model, **options)
+    return loaded[key]
 
 
 def call_registered(prefix: str, spec: str, **more: Any) -> Any:
@@ -85,7 +108,7 @@ def call_registered(prefix: str, spec: str, **more: Any) -> Any:
 
 
 def _is_spec(model: Any) -> bool:
-    """A file or folder that exists wins over a spec that is spelt the same."""
+    """Returns whether `model` is a spec. A file or folder of the same name takes precedence."""
     match = _SPEC.fullmatch(model) if isinstance(model, str) else None
     if match is None or os.path.exists(model):
         return False
@@ -93,6 +116,6 @@ def _is_spec(model: Any) -> bool:
     return is_call or TOKENIZER_PREFIX + match["name"] in registries
 
 
-def _resolved(engine: str) -> str:
-    """Inside a factory, "auto" follows the engine of the string being built."""
-    return building.current().engine if engine == "auto" else engine
+def _resolve_engine(engine: str) -> str:
+    """Inside a factory, "auto" means the engine of the config string that is being built."""
+    return engine_name() if engine == "auto" else engine

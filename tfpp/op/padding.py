@@ -1,4 +1,8 @@
-"""Tells tokens from padding: by position where the facts allow, and else by the pad id."""
+"""Tells tokens from padding.
+
+Comparing with the pad id is not enough, because that id may also be a real token. So the ops that
+pad record the positions in a segments feature, and the id is used only where they are not known.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +16,8 @@ from tfpp.graph.tensors import Features, Tensor, flat_values, is_ragged, like, m
 from tfpp.op.facts import Facts
 
 
-def pad_id_is_ambiguous(facts: Facts) -> bool:
-    """Whether the pad id can also be a token, as GPT-2's 0 can, or an EOS that pads."""
+def _is_pad_id_ambiguous(facts: Facts) -> bool:
+    """Returns whether the pad id can also be a real token, as GPT-2's 0 or an EOS that pads can."""
     pad = facts.roles.get("pad", 0)
     others = (*facts.model_roles.items(), *facts.ids)
     has_other_role = any(id_ == pad and role != "pad" for role, id_ in others)
@@ -21,7 +25,10 @@ def pad_id_is_ambiguous(facts: Facts) -> bool:
 
 
 def read_segments(data: Features, facts: Facts, tokens: Tensor) -> Tensor | None:
-    """Returns `facts.segments`, unless an op that declares nothing has made it useless."""
+    """Returns the feature that `facts.segments` names, or None if it is gone or has another shape.
+
+    An op that declares nothing may have dropped it, or changed the length of the tokens alone.
+    """
     if facts.segments not in data:
         return None
     segments = to_tensor(data[str(facts.segments)])
@@ -30,48 +37,81 @@ def read_segments(data: Features, facts: Facts, tokens: Tensor) -> Tensor | None
 
 
 class Padding:
-    """The padding of one key. Make it in the factory, and declare its `reads`."""
+    """Tells the tokens of one feature from its padding, even if the pad id is also a real token.
+
+    Make it in the factory, and add its `reads` to those of the op.
+
+    Args:
+        facts: The facts of the feature, from `facts_of`.
+
+    >>> import tensorflow as tf
+    >>> padding = tfpp.op.Padding(tfpp.op.Facts().with_id("pad", 0))
+    >>> padding.is_token({}, tf.constant([5, 0, 6, 0, 0])).numpy().tolist()
+    [True, True, True, False, False]
+    """
 
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
-        # An id that only pads says as much as positions do, at no cost to the ops before.
-        self.reads = [facts.segments] if pad_id_is_ambiguous(facts) else []
+        # If the pad id is never a real token, the earlier ops need not record the positions.
+        self.reads = [facts.segments] if _is_pad_id_ambiguous(facts) else []
 
     def by_position(self, data: Features, tokens: Tensor) -> Tensor | None:
-        """Returns true on each token and false on padding, or None if only the ids can tell."""
+        """Like `is_token`, but returns None if the positions of the padding are not known.
+
+        Args:
+            data: The op's input.
+            tokens: The feature.
+        """
         if not self._facts.may_be_padded:
             return map_values(lambda values: tf.ones_like(values, tf.bool), tokens)
         segments = read_segments(data, self._facts, tokens) if self.reads else None
         return None if segments is None else map_values(lambda x: tf.cast(x, tf.bool), segments)
 
     def is_token(self, data: Features, tokens: Tensor) -> Tensor:
-        """Like `by_position`. Failing that, padding is a run of the pad id at either end."""
+        """Returns bools in the shape of `tokens`, which are false on padding.
+
+        If its positions are not known, padding is any repetition of the pad id at either end.
+
+        Args:
+            data: The op's input.
+            tokens: The feature.
+        """
         known = self.by_position(data, tokens)
         if known is not None:
             return known
         values, starts, lengths = self.spans(data, tokens)
-        places = count_up(starts, lengths)
-        marks = tf.math.unsorted_segment_sum(tf.ones_like(places), places, tf.size(values))
+        indices = count_up(starts, lengths)
+        marks = tf.math.unsorted_segment_sum(tf.ones_like(indices), indices, tf.size(values))
         return like(tokens, marks > 0)
 
     def spans(self, data: Features, tokens: Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Returns all tokens in a vector, and each row's start and length without its padding."""
+        """Finds the part of each sequence that lies between its padding.
+
+        Args:
+            data: The op's input.
+            tokens: The feature.
+
+        Returns:
+            All items in one vector, and the start and the number of each sequence's tokens in it.
+        """
         facts = self._facts
         values, splits = rows.end_to_end(tokens)
         if not facts.may_be_padded:
             return values, splits[:-1], splits[1:] - splits[:-1]
         known = self.by_position(data, tokens)
-        marks, is_real = (values, self._is_no_pad) if known is None else (known, tf.identity)
+        marks, is_real = (values, self._is_not_pad) if known is None else (known, tf.identity)
         if facts.is_packed and not is_ragged(tokens) and tokens.shape[-1]:
-            starts, lengths = _mostly_full(tf.reshape(marks, [-1, tokens.shape[-1]]), is_real)
+            starts, lengths = _find_spans_in_packed_rows(
+                tf.reshape(marks, [-1, tokens.shape[-1]]), is_real
+            )
         else:
-            starts, lengths = _trimmed(is_real(tf.reshape(flat_values(marks), [-1])), splits)
+            starts, lengths = _find_spans(is_real(tf.reshape(flat_values(marks), [-1])), splits)
         if known is None and ("eos", facts.roles.get("pad")) in facts.ids:
-            # The first of the run is the EOS.
+            # The EOS also pads, so the first of the trailing pad ids is a real token.
             lengths = tf.where(lengths > 0, tf.minimum(lengths + 1, splits[1:] - starts), 0)
         return values, starts, lengths
 
-    def _is_no_pad(self, values: tf.Tensor) -> tf.Tensor:
+    def _is_not_pad(self, values: tf.Tensor) -> tf.Tensor:
         tokenizer, pad = self._facts.tokenizer, self._facts.roles.get("pad")
         if values.dtype != tf.string:
             return tf.cast(values, tf.int32) != (-1 if pad is None else pad)
@@ -79,7 +119,7 @@ class Padding:
         return values != (names[pad] if pad is not None and 0 <= pad < len(names) else "")
 
 
-def _trimmed(is_real: tf.Tensor, splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _find_spans(is_real: tf.Tensor, splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the start and the length of each row's span from its first real item to its last."""
     real = nonzero(is_real)
     ranks = tf.searchsorted(real, splits)
@@ -88,16 +128,15 @@ def _trimmed(is_real: tf.Tensor, splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tenso
     return starts, tf.where(ranks[1:] > ranks[:-1], ends - starts, 0)
 
 
-def _mostly_full(
+def _find_spans_in_packed_rows(
     matrix: tf.Tensor, is_real: Callable[[tf.Tensor], tf.Tensor]
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Like `_trimmed`, but looks inside only the rows that start or end with padding."""
+    """Like `_find_spans`, but looks inside only the rows that start or end with padding."""
     count, width = tf.shape(matrix)[0], matrix.shape[1]
-    short = nonzero(~(is_real(matrix[:, 0]) & is_real(matrix[:, -1])))
-    splits = tf.range(tf.size(short) + 1) * width
-    starts, lengths = _trimmed(tf.reshape(is_real(tf.gather(matrix, short)), [-1]), splits)
+    padded_rows = nonzero(~(is_real(matrix[:, 0]) & is_real(matrix[:, -1])))
+    splits = tf.range(tf.size(padded_rows) + 1) * width
+    starts, lengths = _find_spans(tf.reshape(is_real(tf.gather(matrix, padded_rows)), [-1]), splits)
     skipped = tf.where(lengths > 0, starts - splits[:-1], 0)
-    skipped, missing = (
-        tf.math.unsorted_segment_sum(sizes, short, count) for sizes in (skipped, width - lengths)
-    )
+    skipped = tf.math.unsorted_segment_sum(skipped, padded_rows, count)
+    missing = tf.math.unsorted_segment_sum(width - lengths, padded_rows, count)
     return tf.range(count) * width + skipped, width - missing

@@ -12,9 +12,20 @@ from tfpp_registry.errors import missing_key
 
 
 def read(data: Features, key: str) -> Tensor:
-    """Returns one feature as a dense or ragged tensor."""
+    """Returns one feature as a dense or ragged tensor, converting lists and arrays.
+
+    If the feature is missing, the ConfigError lists the keys that are present.
+
+    Args:
+        data: The op's input.
+        key: The feature.
+
+    >>> tfpp.op.read({"ids": [[1, 2], [3]]}, "ids")
+    <tf.RaggedTensor [[1, 2], [3]]>
+    """
     if key not in data:
-        if isinstance(data.get(parent := str(key).partition("/")[0]), dict):
+        parent = str(key).partition("/")[0]
+        if isinstance(data.get(parent), dict):
             raise ConfigError(f"{key!r} lies inside the dict {parent!r}; put `flatten` first.")
         raise missing_key(key, (name for name in data if not is_hidden(name)))
     if isinstance(data[key], dict):
@@ -23,7 +34,12 @@ def read(data: Features, key: str) -> Tensor:
 
 
 def read_text(data: Features, key: str) -> Tensor:
-    """Returns a string feature of known rank."""
+    """Like `read`, but raises a ConfigError unless the feature holds strings and has a known rank.
+
+    Args:
+        data: The op's input.
+        key: The feature.
+    """
     text = read(data, key)
     if text.dtype != tf.string:
         raise ConfigError(
@@ -35,7 +51,12 @@ def read_text(data: Features, key: str) -> Tensor:
 
 
 def read_tokens(data: Features, key: str) -> Tensor:
-    """Returns a feature whose last axis is a sequence, of ids or of anything else."""
+    """Like `read`, but raises a ConfigError unless each example holds one or more sequences.
+
+    Args:
+        data: The op's input.
+        key: The feature. Its last axis is the sequence, of ids or of anything else.
+    """
     tokens = read(data, key)
     if example_rank(tokens, key) < 1:
         raise ConfigError(
@@ -46,7 +67,12 @@ def read_tokens(data: Features, key: str) -> Tensor:
 
 
 def example_rank(feature: Tensor, key: str) -> int:
-    """Returns the rank of one example's part of a feature, batched or not."""
+    """Returns the rank that a feature has in one example, whether or not the op has a batch.
+
+    Args:
+        feature: The feature, as the op was given it.
+        key: Its key, for error messages.
+    """
     if feature.shape.rank is None:
         raise ConfigError(f"the rank of {key!r} is unknown; fix it with tf.ensure_shape.")
     rank = feature.shape.rank - is_batched()
@@ -56,7 +82,12 @@ def example_rank(feature: Tensor, key: str) -> int:
 
 
 def read_sequences(batch: Features, key: str) -> tf.RaggedTensor:
-    """Returns one sequence for each example. Its items may be tensors of a fixed shape."""
+    """Reads a feature of a batch as a ragged tensor, with exactly one sequence for each example.
+
+    Args:
+        batch: The op's input, which must be a batch, as a `Stage` gets.
+        key: The feature. The items of its sequences may be tensors of a fixed shape.
+    """
     feature: Tensor = read_tokens(batch, key)
     if not is_ragged(feature):
         return tf.RaggedTensor.from_tensor(feature)
@@ -69,7 +100,7 @@ def read_sequences(batch: Features, key: str) -> tf.RaggedTensor:
 
 
 def batch_axis(axis: int, feature: Tensor, key: str) -> int:
-    """Returns the axis of `feature`, counted from 0, that is `axis` of one example."""
+    """Converts an axis of one example, which may be negative, to the axis of `feature` from 0."""
     rank = example_rank(feature, key)
     if type(axis) is not int or not -rank <= axis < rank:
         raise ConfigError(f"{key!r} has rank {rank}, so it has no axis {axis!r}.")

@@ -1,4 +1,4 @@
-"""Decides whether a plan's ops may use the kernel's ops on rows."""
+"""Decides whether a plan is fused: whether one op of the kernel may replace several graph ops."""
 
 from __future__ import annotations
 
@@ -10,22 +10,22 @@ from tfpp.plan.steps import Step
 from tfpp.tokenizers.engines import native
 
 
-def with_kernel(
-    steps: Sequence[Step], engine: str, given: KnownFacts, in_process: bool
-) -> list[Step]:
-    """Returns the steps, each marked with whether it may use the kernel.
+def may_use_kernel(steps: Sequence[Step], engine: str, start: KnownFacts, in_process: bool) -> bool:
+    """Returns whether the steps may use the kernel's ops on rows.
 
-    They may, unless the engine is portable or the graph could then no longer run without tfpp.
-    That matters only for a graph that can leave this process and has no native tokenizer anyway.
-    `given` is what is known of the input.
+    A graph that holds those cannot run without tfpp. So the engine "auto" uses them only if that
+    costs nothing: if the graph stays in this process, or has a native tokenizer anyway.
+
+    Args:
+        steps: The steps of the plan.
+        engine: "auto", "native" or "portable".
+        start: What is known about the input.
+        in_process: Whether the graph stays in this process.
     """
-    facts = [
-        step.known[effect.key]
-        for step in steps
-        for effect in step.op.effects
-        if isinstance(effect, Tokenizes)
-    ]
-    tokenizers = [each.tokenizer for each in [*facts, *given.features.values()] if each.tokenizer]
-    loses_nothing = in_process or any(each.is_native for each in tokenizers)
-    fuses = engine == "native" or (engine == "auto" and loses_nothing and native.is_installed())
-    return [step.replace(is_fused=fuses) for step in steps]
+    if engine != "auto":
+        return engine == "native"
+    facts = list(start.features.values())
+    for step in steps:
+        facts += [step.known[each.key] for each in step.op.effects if isinstance(each, Tokenizes)]
+    has_native_tokenizer = any(each.tokenizer and each.tokenizer.is_native for each in facts)
+    return (in_process or has_native_tokenizer) and native.is_installed()

@@ -1,4 +1,7 @@
-"""Decides which ops can wait: for the batch, or until a host knows which rows are its own."""
+"""Decides which steps can wait: for the batch, or until a host knows which rows are its own.
+
+A step may be put off past a later one only if the two are independent, so results never change.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,15 @@ from tfpp.op.kinds import Expand, Stage
 from tfpp.plan.steps import SEED_KEY, Step
 
 
-def split(steps: Sequence[Step], final_batches: bool) -> tuple[list[Step], list[Step]]:
-    """Returns the steps for each example, and those to run afterwards on each batch.
+def split_at_batching(steps: Sequence[Step], final_batches: bool) -> tuple[list[Step], list[Step]]:
+    """Returns the steps to run on each example, and those to run afterwards on each batch.
 
-    A batchable step waits for the batch unless a later per-example step shares a key with it.
+    A batchable step waits for the batch, unless a later per-example step shares a key with it.
+
+    Args:
+        steps: Steps that keep the number of examples.
+        final_batches: Whether the batches are those that the user gets. If not, a step whose result
+            depends on its batch must take one example at a time.
     """
     per_example: list[Step] = []
     per_batch: list[Step] = []
@@ -26,9 +34,9 @@ def split(steps: Sequence[Step], final_batches: bool) -> tuple[list[Step], list[
 
 
 def halves(steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
-    """Returns the steps that decide which rows there are, and the rest.
+    """Returns the first half of the steps, which decides which rows there are, and the second.
 
-    A step before a filter is among the rest if the filter does not depend on it.
+    A step before a filter goes to the second half if the filter does not depend on it.
     """
     first: list[Step] = []
     second: list[Step] = []
@@ -44,6 +52,10 @@ def halves(steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
 def _are_independent(first: Step, second: Step) -> bool:
     if first.keys is None or second.keys is None:
         return False
-    pairs = ((first, second), (second, first))
-    reseeds = any(SEED_KEY in (one.op.writes or ()) and other.is_random for one, other in pairs)
-    return first.keys.isdisjoint(second.keys) and not reseeds
+    if _sets_seed_for(first, second) or _sets_seed_for(second, first):
+        return False
+    return first.keys.isdisjoint(second.keys)
+
+
+def _sets_seed_for(writer: Step, reader: Step) -> bool:
+    return SEED_KEY in (writer.op.writes or ()) and reader.is_random

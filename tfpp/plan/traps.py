@@ -1,4 +1,4 @@
-"""Finds special tokens that a string is likely to misplace."""
+"""Finds special tokens that a config string is likely to repeat, cut off or put after padding."""
 
 from __future__ import annotations
 
@@ -9,29 +9,32 @@ from tfpp.plan.steps import Step
 
 
 def traps(steps: Sequence[Step]) -> Iterator[str]:
+    """Yields a warning, with the fix, for each such token."""
     for step in steps:
         for effect in step.op.effects:
             history = step.known[effect.key].history
             before = history[: history.index(Event(step.text, effect))]
             if isinstance(effect, Adds):
-                yield from _adding(step, effect, before)
+                yield from _check_adding(step, effect, before)
             elif isinstance(effect, Cuts) and longest(before) > effect.length:
-                yield from _cutting(step, effect, before)
+                yield from _check_cutting(step, effect, before)
 
 
-def _adding(step: Step, adds: Adds, before: Sequence[Event]) -> Iterator[str]:
+def _check_adding(step: Step, adds: Adds, before: Sequence[Event]) -> Iterator[str]:
     side = "left" if adds.at_start else "right"
     padders = [op for op, effect, _ in before if isinstance(effect, Pads) and effect.side == side]
-    there, token_id = _outermost(before, adds.at_start)
+    end_token, token_id = _find_end_token(before, adds.at_start)
     if padders:
-        fix = "Put it before that op."
-        yield f"{step.text} puts its token beyond the padding of {padders[-1]}. {fix}"
-    elif there and token_id is not None and token_id == adds.token_id:
-        yield f"{step.text} repeats {there}. Leave it out."
+        yield (
+            f"{step.text} puts its token beyond the padding of {padders[-1]}. "
+            "Put it before that op."
+        )
+    elif end_token and token_id is not None and token_id == adds.token_id:
+        yield f"{step.text} repeats {end_token}. Leave it out."
 
 
-def _cutting(step: Step, cuts: Cuts, before: Sequence[Event]) -> Iterator[str]:
-    lost, _ = _outermost(before, at_start=cuts.side == "left")
+def _check_cutting(step: Step, cuts: Cuts, before: Sequence[Event]) -> Iterator[str]:
+    lost, _ = _find_end_token(before, at_start=cuts.side == "left")
     if lost and not cuts.keeps_last:
         added = sum(isinstance(event.effect, Adds) for event in before)
         fix = f"Have that op stop at {cuts.length} tokens"
@@ -42,8 +45,8 @@ def _cutting(step: Step, cuts: Cuts, before: Sequence[Event]) -> Iterator[str]:
         yield f"{step.text} cuts off {lost} when a sequence is too long. {fix}."
 
 
-def _outermost(history: Sequence[Event], at_start: bool) -> tuple[str | None, int | None]:
-    """Describes the special token that is certain to stand at one end, and gives its id."""
+def _find_end_token(history: Sequence[Event], at_start: bool) -> tuple[str | None, int | None]:
+    """Returns a description and the id of the special token that is certain to be at one end."""
     found: tuple[str | None, int | None] = None, None
     for index, (op, effect, _) in enumerate(history):
         if isinstance(effect, Tokenizes):

@@ -1,4 +1,4 @@
-"""Between datasets of examples and datasets of batches, with varying lengths ragged."""
+"""Batches, unbatches and rebatches datasets, keeping features of varying length ragged."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpp.graph.batches import map_batches, set_size
+from tfpp.graph.batches import map_batches, set_batch_size
 from tfpp.graph.tensors import Tensor, is_ragged
 
 
 def batch(examples: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
-    # ragged_batch runs a function on every example, which costs more than tokenizing it.
+    """Batches examples. Features whose shape varies become ragged."""
+    # ragged_batch runs a function on every example, which costs more than tokenizing it, so it is
+    # used only where it must be.
     varies = any(
         isinstance(spec, tf.TensorSpec) and not spec.shape.is_fully_defined()
         for spec in tf.nest.flatten(examples.element_spec)
@@ -20,38 +22,39 @@ def batch(examples: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data
 
 
 def unbatch(batches: tf.data.Dataset) -> tf.data.Dataset:
-    def same(*parts: Any) -> Any:
+    """Splits batches into examples, in which the rows of a ragged matrix are dense vectors."""
+
+    def identity(*parts: Any) -> Any:
         return parts if type(batches.element_spec) is tuple else parts[0]
 
     examples = batches.unbatch()
     if _has_ragged(batches):
         # The rows of a ragged batch have a ragged spec until they pass through a function.
-        return examples.map(tf.autograph.experimental.do_not_convert(same))
+        return examples.map(tf.autograph.experimental.do_not_convert(identity))
     return examples
 
 
 def rebatch(batches: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
     """Regroups batches of any sizes by copying slices, with no dataset step for each example."""
     specs = batches.element_spec
-    if all(map(_has_fixed_rows, tf.nest.flatten(specs))):
+    varying = [spec for spec in tf.nest.flatten(specs) if not _has_fixed_rows(spec)]
+    if not varying:
         return batches.rebatch(size, drop_remainder)
-    if not all(
-        _has_fixed_rows(s) or isinstance(s, tf.RaggedTensorSpec) for s in tf.nest.flatten(specs)
-    ):
+    if not all(isinstance(spec, tf.RaggedTensorSpec) for spec in varying):
         return batch(unbatch(batches), size, drop_remainder)
 
-    # tf.data slices only dense tensors, so each row of a ragged one travels as an opaque value.
-    def box(*parts: Any) -> Any:
-        return tf.nest.pack_sequence_as(specs, list(map(_boxed, tf.nest.flatten(parts))))
+    # tf.data slices only dense tensors, so each row of a ragged one is encoded as a variant.
+    def encode(*parts: Any) -> Any:
+        return tf.nest.pack_sequence_as(specs, list(map(_to_variants, tf.nest.flatten(parts))))
 
-    def unbox(*parts: Any) -> Any:
-        features = map(_unboxed, tf.nest.flatten(parts), tf.nest.flatten(specs))
+    def decode(*parts: Any) -> Any:
+        features = map(_from_variants, tf.nest.flatten(parts), tf.nest.flatten(specs))
         result = tf.nest.pack_sequence_as(specs, list(features))
         if drop_remainder:
-            set_size(result, size)
+            set_batch_size(result, size)
         return result
 
-    return map_batches(map_batches(batches, box).rebatch(size, drop_remainder), unbox)
+    return map_batches(map_batches(batches, encode).rebatch(size, drop_remainder), decode)
 
 
 def _has_ragged(dataset: tf.data.Dataset) -> bool:
@@ -63,7 +66,7 @@ def _has_fixed_rows(spec: tf.TypeSpec) -> bool:
     return isinstance(spec, tf.TensorSpec) and spec.shape[1:].is_fully_defined()
 
 
-def _boxed(feature: Tensor) -> tf.Tensor:
+def _to_variants(feature: Tensor) -> tf.Tensor:
     if not is_ragged(feature):
         return feature
     rows = tf.raw_ops.RaggedTensorToVariant(
@@ -75,7 +78,7 @@ def _boxed(feature: Tensor) -> tf.Tensor:
     return rows
 
 
-def _unboxed(rows: tf.Tensor, spec: tf.TypeSpec) -> Tensor:
+def _from_variants(rows: tf.Tensor, spec: tf.TypeSpec) -> Tensor:
     if not isinstance(spec, tf.RaggedTensorSpec):
         return rows
     splits, values = tf.raw_ops.RaggedTensorFromVariant(

@@ -1,4 +1,4 @@
-"""`encode` for Python callers."""
+"""`tfpp.encode`, which runs the `encode` op on Python strings."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.graph.tensors import Tensor
-from tfpp.op.building import Builder, building
+from tfpp.op.building import Builder, use_builder
 from tfpp.ops.encoding import encode as encode_op
 from tfpp.ops.encoding.encoder import check_absent_second
 from tfpp.tokenizers.python_values import refuse_surrogates, to_lists
@@ -27,14 +27,28 @@ def encode(
     engine: str = "auto",
     **options: Any,
 ) -> dict[str, np.ndarray]:
-    """Runs the `encode` op at once, and returns the model's inputs as NumPy arrays.
+    """Makes a model's inputs from text, as calling a transformers tokenizer does.
 
-    `text` and `text_pair` are strings or lists of them, as in a transformers tokenizer's call, and
-    `text` may be a list of pairs. A tuple is read as a list, so ("a", "b") is two texts. `text` may
-    also be a dict, in which `first` and `second` name the texts: "text" and, if present,
-    "text_pair". The options are the op's, with the same defaults.
+    It runs the op `encode` at once, without a dataset.
 
-    Each call reads the model's files; for many calls, pass the result of `get_tokenizer`.
+    Args:
+        model: The model, as for `get_tokenizer`. Each call reads its files, so for many calls pass
+            the `Tokenizer` that `get_tokenizer` returns.
+        text: A string, a list of strings, or a list of pairs. A tuple is read as a list, so
+            ("a", "b") is two texts. It may also be a dict, in which the options `first` and
+            `second` name the texts. Their defaults are "text" and, if present, "text_pair".
+        text_pair: The second string of the pair, or a list of them.
+        engine: "auto", "native" or "portable", as for `get_tokenizer`.
+        **options: The options of the op `encode`, such as `max_length`, with the same defaults.
+
+    Returns:
+        A NumPy array for each of the model's inputs, such as "input_ids" and "attention_mask".
+
+    >>> inputs = tfpp.encode("hf://google-bert/bert-base-uncased", "A cat", "Dogs", max_length=8)
+    >>> inputs["input_ids"].tolist()
+    [101, 1037, 4937, 102, 6077, 102, 0, 0]
+    >>> inputs["token_type_ids"].tolist()
+    [0, 0, 0, 0, 1, 1, 0, 0]
     """
     if isinstance(text, Mapping):
         if text_pair is not None:
@@ -43,12 +57,12 @@ def encode(
     else:
         if text_pair is None and _holds_pairs(text, options.get("is_split_into_words", False)):
             text, text_pair = zip(*text)
-        # For transformers, one string with an empty partner is no pair.
+        # transformers treats a single string whose `text_pair` is empty as one text.
         is_single = text_pair is None or (isinstance(text, str) and text_pair == "")
         given = {"text": text} if is_single else {"text": text, "text_pair": text_pair}
     may_pair = "text_pair" in given or options.get("second_optional")
     options = {"first": "text", "second": "text_pair" if may_pair else None, **options}
-    with building(Builder(engine=engine)):
+    with use_builder(Builder(engine=engine)):
         # Only Python callers have a path object or a Tokenizer, so the op's signature omits them.
         op = encode_op.encode(cast(str, model), **options)
     first, second = options["first"], options["second"]

@@ -1,4 +1,4 @@
-"""From a config string to a SavedModel."""
+"""`export`, which writes a config string as a SavedModel."""
 
 from __future__ import annotations
 
@@ -23,26 +23,37 @@ def export(
     *,
     engine: str = "auto",
 ) -> None:
-    """Writes `pp` as a SavedModel that holds its vocabularies.
+    """Writes the ops of a config string as a SavedModel, which holds their vocabularies.
 
-    `signature` describes a batch, as in `{"text": tf.TensorSpec([None], tf.string)}`. The loaded
-    model can be called with such a dict, and gives what `get_preprocess_fn(pp, batched=True)`
-    gives. Its `serving_default` signature takes and gives dense tensors only: a ragged feature
-    "labels" becomes "labels_values" and "labels_row_splits". Its inputs have plain names:
+    The loaded model can be called with a batch, like `get_preprocess_fn(pp, batched=True)`. Its
+    `serving_default` signature takes and gives only dense tensors, so a ragged feature "labels"
+    becomes "labels_values" and "labels_row_splits". The names of its inputs are restricted, so
     "image/id" becomes "image_id", and "_seed" becomes "seed".
 
-    A process must `import tfpp` before it loads a native export. A portable export needs only
-    TensorFlow, and so suits TensorFlow Serving.
+    Args:
+        pp: The config string. Its ops must keep the number of examples, and call no Python.
+        path: The folder to write.
+        signature: The spec of each input feature, with a leading batch axis.
+        engine: With "native", a process must `import tfpp` before it loads the model. With
+            "portable" it needs only TensorFlow, which suits TensorFlow Serving. "auto" is native
+            if the kernel is installed and the string has a tokenizer.
+
+    >>> import tensorflow as tf
+    >>> pp = "bert_tokenize('hf://google-bert/bert-base-uncased')|pad(3)"
+    >>> tfpp.export(pp, "exported", {"text": tf.TensorSpec([None], tf.string)})
+    >>> model = tf.saved_model.load("exported")
+    >>> model({"text": tf.constant(["A cat"])})["labels"].numpy().tolist()
+    [[1037, 4937, 0]]
     """
-    specs = _checked(signature)
+    specs = _check_signature(signature)
     preprocess = get_preprocess_fn(pp, batched=True, engine=engine)
     call = tf.function(lambda features: preprocess(features), [specs], autograph=False)
     _refuse_python(call.get_concrete_function().graph)
-    inputs = _distinct((_input_name(name), part) for name, part in _named_parts(specs, ""))
+    inputs = _to_dict((_input_name(name), part) for name, part in _flatten_to_dense(specs, ""))
 
     def serve(tensors: Features) -> Features:
         features = {key: _assemble(key, spec, tensors) for key, spec in specs.items()}
-        return _distinct(_named_parts(call(features), ""))
+        return _to_dict(_flatten_to_dense(call(features), ""))
 
     named = {name: tf.TensorSpec.from_spec(spec, name) for name, spec in inputs.items()}
     serving = tf.function(serve, [named], autograph=False).get_concrete_function()
@@ -51,20 +62,20 @@ def export(
     tf.saved_model.save(module, os.fspath(path), signatures={"serving_default": serving})
 
 
-def _checked(signature: Any) -> dict[str, tf.TypeSpec]:
+def _check_signature(signature: Any) -> dict[str, tf.TypeSpec]:
     example = "{'text': tf.TensorSpec([None], tf.string)}"
     if not isinstance(signature, Mapping) or not signature:
         raise ConfigError(f"signature must be a dict such as {example}, not {signature!r}.")
-    nested = {key: _checked(spec) for key, spec in signature.items() if isinstance(spec, Mapping)}
+    specs = dict(signature)
     for key, spec in signature.items():
-        if key in nested:
-            continue
-        if not isinstance(spec, (tf.TensorSpec, tf.RaggedTensorSpec)) or not spec.shape.rank:
+        if isinstance(spec, Mapping):
+            specs[key] = _check_signature(spec)
+        elif not isinstance(spec, (tf.TensorSpec, tf.RaggedTensorSpec)) or not spec.shape.rank:
             raise ConfigError(
                 f"signature[{key!r}] must be a spec with a leading batch axis, as in {example}, "
                 f"not {spec!r}."
             )
-    return {**signature, **nested}
+    return specs
 
 
 def _refuse_python(graph: tf.Graph) -> None:
@@ -83,7 +94,8 @@ def _input_name(name: str) -> str:
     return name if name[:1].isalpha() else f"input_{name}"
 
 
-def _distinct(named_parts: Iterable[tuple[str, Any]]) -> Features:
+def _to_dict(named_parts: Iterable[tuple[str, Any]]) -> Features:
+    """Like `dict`, but a name may not repeat."""
     parts: Features = {}
     for name, part in named_parts:
         if name in parts:
@@ -92,11 +104,11 @@ def _distinct(named_parts: Iterable[tuple[str, Any]]) -> Features:
     return parts
 
 
-def _named_parts(features: Features, prefix: str) -> Iterator[tuple[str, Any]]:
-    """Flattens tensors, or their specs, to dense ones."""
+def _flatten_to_dense(features: Features, prefix: str) -> Iterator[tuple[str, Any]]:
+    """Yields the name and the value of each dense tensor, or spec, that the features consist of."""
     for key, feature in features.items():
         if isinstance(feature, Mapping):
-            yield from _named_parts(dict(feature), f"{prefix}{key}/")
+            yield from _flatten_to_dense(dict(feature), f"{prefix}{key}/")
         else:
             parts = tf.nest.flatten(feature, expand_composites=True)
             yield from zip(_part_names(prefix + key, feature), parts)
@@ -112,6 +124,7 @@ def _part_names(key: str, feature: Any) -> list[str]:
 
 
 def _assemble(key: str, spec: tf.TypeSpec, tensors: Features) -> Any:
+    """Rebuilds one feature from the dense tensors that the serving signature takes."""
     if isinstance(spec, Mapping):
         return {name: _assemble(f"{key}/{name}", part, tensors) for name, part in spec.items()}
     parts = [tensors[_input_name(name)] for name in _part_names(key, spec)]

@@ -1,4 +1,4 @@
-"""Runs built steps over batches that Python supplies, with the results that `apply` gives."""
+"""Runs the steps of a plan on batches that Python supplies, with the results that `apply` gives."""
 
 from __future__ import annotations
 
@@ -9,12 +9,22 @@ import tensorflow as tf
 from tfpp.cores import usable_cores
 from tfpp.graph.tensors import Features
 from tfpp.plan.steps import Step
-from tfpp.run.dataset_builder import DatasetBuilder
-from tfpp_registry import ConfigError
+from tfpp.run.dataset_builder import DatasetBuilder, Holds
 
 
 class FedSteps:
-    """The batches that steps make of other batches. `spec` describes them before any is made."""
+    """Iterates over the batches that some steps make of other batches.
+
+    The ops are traced at once, so a mistake in them is raised here. The attribute `spec` then
+    describes the results, before any batch has been read.
+
+    Args:
+        batches: The input batches, of any sizes.
+        spec: The spec of each of their features.
+        steps: The steps of a plan.
+        batch_size: The number of rows in each result.
+        seed: The seed for random ops.
+    """
 
     def __init__(
         self,
@@ -27,20 +37,14 @@ class FedSteps:
     ) -> None:
         self._batches = batches
         self._failure: Exception | None = None
-        source = tf.data.Dataset.from_generator(self._guarded, output_signature=spec)
-        stream = DatasetBuilder(source, batch_size, seed, host_index=0, holds="uneven batches")
-        try:
-            stream.run_all(steps, final_batches=True, drop_remainder=False)
-        except tf.errors.InvalidArgumentError as error:
-            # This is how tf.data refuses an element with nothing in it.
-            if "Length for attr 'output_" not in error.message:
-                raise
-            raise ConfigError("the ops leave no features. Check those in keep or drop.") from None
+        source = tf.data.Dataset.from_generator(self._read_until_error, output_signature=spec)
+        builder = DatasetBuilder(source, batch_size, seed, host_index=0, holds=Holds.UNEVEN_BATCHES)
+        builder.add_steps(steps, final_batches=True, drop_remainder=False)
 
         options = tf.data.Options()
         # `batches` may itself come from a dataset, which must not wait for the thread it is on.
         options.threading.private_threadpool_size = max(2, usable_cores())
-        self._dataset = stream.batches().with_options(options)
+        self._dataset = builder.as_batches().with_options(options)
         self.spec: Features = self._dataset.element_spec
 
     def __iter__(self) -> Iterator[Features]:
@@ -48,8 +52,8 @@ class FedSteps:
         if self._failure is not None:
             raise self._failure
 
-    def _guarded(self) -> Iterator[Features]:
-        # TensorFlow would bury the error in one of its own, with a traceback for a message.
+    def _read_until_error(self) -> Iterator[Features]:
+        # TensorFlow would wrap the error in one of its own, so it is kept and raised afterwards.
         try:
             yield from self._batches
         except Exception as error:

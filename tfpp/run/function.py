@@ -1,4 +1,4 @@
-"""From a config string to a function of a feature dict."""
+"""`get_preprocess_fn`, which makes a function of a feature dict from a config string."""
 
 from __future__ import annotations
 
@@ -20,17 +20,30 @@ from tfpp_registry import ConfigError
 def get_preprocess_fn(
     pp: str | None, *, batched: bool = False, engine: str = "auto"
 ) -> Callable[[Features], Features]:
-    """Returns the function that `pp` describes: from a feature dict to a new one.
+    """Builds the function that a config string describes, as in big_vision.
 
-    It works eagerly, under `tf.function` and in `Dataset.map`. It takes one example, or with
-    `batched` features that share a leading batch axis. Random ops use the int64 feature `_seed`
-    if there is one, and otherwise TensorFlow's generator. Called inside another op, it takes that
-    op's batch and seeds.
+    The function works eagerly, under `tf.function` and in `Dataset.map`. Its random ops follow the
+    int64 feature `_seed` if there is one, and otherwise TensorFlow's global generator. If another
+    op calls it, it takes that op's batch and seeds. For a whole dataset, `apply` is faster.
+
+    Args:
+        pp: The config string. Its ops must keep the number of examples.
+        batched: Whether the function takes features with a leading batch axis, and not one example.
+        engine: "auto", "native" or "portable", as for `apply`.
+
+    Returns:
+        A function from a feature dict to a new one. It does not change the dict that it is given.
+
+    >>> pp = "bert_tokenize('hf://google-bert/bert-base-uncased')|add_cls|pad(5)"
+    >>> preprocess = tfpp.get_preprocess_fn(pp)
+    >>> preprocess({"text": "The cat sat"})["labels"].numpy().tolist()
+    [101, 1996, 4937, 2938, 0]
     """
     return function_of(build_plan(pp, engine=engine), batched)
 
 
 def function_of(plan: Plan, batched: bool = False) -> Callable[[Features], Features]:
+    """Like `get_preprocess_fn`, for a plan that is already built."""
     for step in plan.steps:
         if step.changes_count:
             raise ConfigError(
@@ -40,25 +53,30 @@ def function_of(plan: Plan, batched: bool = False) -> Callable[[Features], Featu
 
     @tf.autograph.experimental.do_not_convert
     def preprocess(data: Features) -> Features:
-        return handed_on(run_steps(plan.steps, data, _inherited(data, batched)), NeededFeatures())
+        return handed_on(
+            run_steps(plan.steps, data, _inherit_from_caller(data, batched)), NeededFeatures()
+        )
 
     return preprocess
 
 
-def _inherited(data: Features, batched: bool) -> Run:
-    outer = context.current()
+def _inherit_from_caller(data: Features, batched: bool) -> Run:
+    """Takes the batching and the seeds of the op that is calling this pipeline, if one is."""
+    outer = context.current_context()
     if outer.batched and not batched and isinstance(data, Mapping):
-        # The outer op may instead loop over its batch, which it does in another graph.
+        # The outer op passes its batch on, unless it loops over it. A loop shows in features that
+        # are scalars, or in a body that is traced into another graph.
         has_rows = all(getattr(getattr(x, "shape", 0), "rank", 1) for x in tf.nest.flatten(data))
         batched = has_rows and outer.graph is tf.compat.v1.get_default_graph()
-    number = next(outer.nested)
+    number = next(outer.nested_numbers)
 
     def seeds() -> tf.Tensor | None:
         given = outer.seeds()
         if given is None or (outer.batched and not batched):
             return None
         own = child_seeds(given, number)
-        if batched and not outer.batched:  # the parts of one example are the batch here
+        if batched and not outer.batched:
+            # The outer op has one example, and passes its parts as a batch.
             return child_seeds(own, tf.range(context.batch_size()))
         return own
 

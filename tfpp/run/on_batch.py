@@ -1,27 +1,29 @@
-"""Some steps as one pure function of a batch."""
+"""Runs steps of any kind on one batch, as a pure function without dataset stages."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tfpp.graph.batches import size_of, tensors_of
 from tfpp.graph.random import child_seeds
 from tfpp.graph.tensors import Features
-from tfpp.op.kinds import Expand, Filter, Stage, traced
-from tfpp.plan import needs, ordering
+from tfpp.op.autograph import with_autograph
+from tfpp.op.kinds import Expand, Filter, Stage
+from tfpp.plan.needs import needs_before
+from tfpp.plan.ordering import split_at_batching
 from tfpp.plan.plan import Plan
 from tfpp.plan.steps import NeededFeatures, Step
-from tfpp.run import counts
+from tfpp.run.count_changes import finish_expansion, run_filter, start_expansion
 from tfpp.run.steps import Run, entering, handed_on, on_each_example, run_steps
 from tfpp_registry import ConfigError
 
 
 class Batch(NamedTuple):
-    """Some rows, with an int64 seed for each and with where they came from."""
+    """Some rows, with an int64 seed for each and a record of where they came from."""
 
     features: Features
     seeds: tf.Tensor
@@ -39,12 +41,18 @@ def run_batch(plan: Plan, batch: Features, seeds: tf.Tensor) -> Features:
 
     Unlike `apply`, it packs each batch on its own.
     """
-    return handed_on(
-        continue_batch(plan.steps, Batch(tensors_of(batch), seeds)).features, NeededFeatures()
-    )
+    result = continue_batch(plan.steps, Batch(tensors_of(batch), seeds))
+    return handed_on(result.features, NeededFeatures())
 
 
 def continue_batch(steps: Sequence[Step], batch: Batch, *, finds_members: bool = False) -> Batch:
+    """Runs some steps of a plan. The result keeps the hidden features that later steps need.
+
+    Args:
+        steps: Consecutive steps.
+        batch: What the steps before them gave.
+        finds_members: Whether to record the examples in each packed row, as `members`.
+    """
     for changes_count, group in itertools.groupby(steps, lambda step: step.changes_count):
         if changes_count:
             for step in group:
@@ -55,15 +63,15 @@ def continue_batch(steps: Sequence[Step], batch: Batch, *, finds_members: bool =
 
 
 def _run_maps(steps: list[Step], batch: Batch) -> Features:
-    """The ops that take one example share one loop, so that they see what they see under `map`."""
+    """Runs Map steps. Those that take one example share one loop, as they would share one `map`."""
     run, needed = Run(True, lambda: batch.seeds), steps[-1].needs
     leading = list(itertools.takewhile(lambda step: step.op.batchable, steps))
-    looped, trailing = ordering.split(steps[len(leading) :], final_batches=True)
+    looped, trailing = split_at_batching(steps[len(leading) :], final_batches=True)
     features = run_steps(leading, batch.features, run)
     if looped:
 
         def on_one(example: Features, run: Run) -> Features:
-            return handed_on(run_steps(looped, example, run), needs.before(trailing, needed))
+            return handed_on(run_steps(looped, example, run), needs_before(trailing, needed))
 
         features = on_each_example(on_one, features, run)
     return handed_on(run_steps(trailing, features, run), needed)
@@ -72,26 +80,32 @@ def _run_maps(steps: list[Step], batch: Batch) -> Features:
 def _change_count(step: Step, batch: Batch, finds_members: bool) -> Batch:
     run, op = Run(True, lambda: batch.seeds), step.op
     if isinstance(op, Filter):
-        kept, indices = counts.filtered(step, batch.features, run)
+        kept, indices = run_filter(step, batch.features, run)
         left_out = (*batch.left_out, (step.text, tf.size(batch.seeds) - tf.size(indices)))
-        return _taken(batch, indices)._replace(features=kept, left_out=left_out)
+        return _take_rows(batch, indices)._replace(features=kept, left_out=left_out)
     if isinstance(op, Expand):
-        others, new, shared = counts.expansion(step, batch.features, run)
-        batch = _taken(batch, new.owners)
-        rows = counts.expanded(step, others, new, shared)
+        others, new, shared = start_expansion(step, batch.features, run)
+        batch = _take_rows(batch, new.owners)
+        rows = finish_expansion(step, others, new, shared)
         return batch._replace(features=rows, seeds=child_seeds(batch.seeds, new.numbers))
     assert isinstance(op, Stage)
     if op.finish is None:
         raise ConfigError(f"{step.name}: a Stage without finish= runs only under tfpp.apply.")
     members = None
-    with entering(step, dict(batch.features), run) as shown:
-        rows = traced(op.finish)(traced(op.function)(shown))
+    with entering(step, dict(batch.features), run) as visible:
+        rows = with_autograph(op.finish)(with_autograph(op.function)(visible))
         if finds_members and op.members and batch.owners is not None:
-            members = tf.gather(batch.owners, op.members(shown))
+            members = tf.gather(batch.owners, op.members(visible))
     seeds = child_seeds(tf.reduce_sum(batch.seeds), tf.range(size_of(rows)))
     return Batch(rows, seeds, None, members, batch.left_out)
 
 
-def _taken(batch: Batch, indices: tf.Tensor) -> Batch:
-    parts = {name: getattr(batch, name) for name in ("seeds", "owners", "members")}
-    return batch._replace(**{k: tf.gather(v, indices) for k, v in parts.items() if v is not None})
+def _take_rows(batch: Batch, indices: tf.Tensor) -> Batch:
+    """Selects rows in all but the features, which the caller replaces."""
+
+    def take(part: Any) -> Any:
+        return None if part is None else tf.gather(part, indices)
+
+    return batch._replace(
+        seeds=take(batch.seeds), owners=take(batch.owners), members=take(batch.members)
+    )

@@ -19,7 +19,6 @@ from tfpp.op import (
     Map,
     Random,
     Tensor,
-    building,
     facts_of,
     hidden_key,
     is_batched,
@@ -27,6 +26,7 @@ from tfpp.op import (
     read,
     register,
 )
+from tfpp.op.building import current_builder
 from tfpp.op.facts import OTHERS, is_hidden
 from tfpp.op.padding import read_segments
 from tfpp.plan.build import build_plan
@@ -42,48 +42,58 @@ _Branch = Callable[[Features, tf.Tensor], Features]
 
 @register("one_of")
 def one_of(strings: Sequence[str], weights: Sequence[float] | None = None) -> Map:
-    """Applies one of several config strings to each example, chosen at random by `weights`.
+    """Applies one of several config strings to each example, chosen at random.
 
-    `one_of(["span_corrupt", "prefix_split"], [3, 1])` corrupts three examples in four. The strings
-    must all leave the same features, and keep the number of examples. "" does nothing.
+    For example, `one_of(["span_corrupt", "prefix_split"], [3, 1])` corrupts three examples in four,
+    and splits the fourth. The strings must all leave the same features, and must keep the number of
+    examples.
+
+    Args:
+        strings: The config strings to choose from. An empty one leaves the example as it is.
+        weights: How often each string is chosen, relative to the others. They are equal by default.
     """
     if not isinstance(strings, (list, tuple)) or {type(pp) for pp in strings} != {str}:
         raise ConfigError(f"strings must be a list of config strings, not {strings!r}.")
-    bounds = _bounds([1] * len(strings) if weights is None else weights, len(strings))
+    bounds = _choice_bounds([1] * len(strings) if weights is None else weights, len(strings))
     random = Random()
-    plans = [_nested_plan(pp) for pp in strings]
-    facts, segments = _merged_facts(plans)
-    plans = [plan.with_steps([*plan.steps, _segments_step(plan, segments)]) for plan in plans]
-    whole = _declarations(plans, set(segments.values()))
-    is_declared, changed = whole.writes is not None, {*(whole.writes or ()), *whole.carries}
+    plans = [_build_nested_plan(pp) for pp in strings]
+    facts, segments = _merge_facts(plans)
+    plans = [plan.with_steps([*plan.steps, _copy_segments(plan, segments)]) for plan in plans]
+    op = _merge_declarations(plans, list(segments.values()))
+
+    def is_returned(key: str) -> bool:
+        is_changed = key in (op.writes or ()) or key in op.carries
+        if is_hidden(key):
+            return is_changed and is_needed(key)
+        return is_changed or op.writes is None
 
     def run(plan: Plan, data: Features, seeds: tf.Tensor) -> Features:
         result = run_steps(plan.steps, data, Run(is_batched(), lambda: seeds))
-        wanted = (key for key in result if key in changed or not (is_declared or is_hidden(key)))
-        return tensors_of({k: result[k] for k in wanted if not is_hidden(k) or is_needed(k)})
+        return tensors_of({key: result[key] for key in result if is_returned(key)})
 
     def choose(data: Features) -> Features:
         choices = tf.reduce_sum(tf.cast(random.uniform()[..., None] >= bounds, tf.int32), -1)
         seeds = tf.bitcast(random.seeds(), tf.int64)
         # The nested ops get seeds of their own, which `_seed` would override.
         given = [key for key in data if key != SEED_KEY]
-        names = [key for key in given if whole.reads is None or key in whole.reads]
-        # Some feature must tell the strings how many examples they have.
+        names = [key for key in given if op.reads is None or key in op.reads]
+        # Even strings that read nothing need one feature, to know how many examples they have.
         inputs = tensors_of({key: data[key] for key in names or given[:1]})
         branches = [functools.partial(run, plan) for plan in plans]
-        result = (_in_batch if is_batched() else _alone)(branches, inputs, choices, seeds)
-        return (
-            {**result, SEED_KEY: data[SEED_KEY]} if SEED_KEY in data and not is_declared else result
-        )
+        run_chosen = _run_on_batch if is_batched() else _run_on_example
+        result = run_chosen(branches, inputs, choices, seeds)
+        if op.writes is None and SEED_KEY in data:
+            result = {**result, SEED_KEY: data[SEED_KEY]}
+        return result
 
-    return whole.replace(function=choose, facts=facts)
+    return op.replace(function=choose, facts=facts)
 
 
-def _declarations(plans: Sequence[Plan], segments: set[str]) -> Map:
+def _merge_declarations(plans: Sequence[Plan], segments: Sequence[str]) -> Map:
     """Returns an op that declares whatever any of the plans may read, write and drop."""
     ops = [step.op for plan in plans for step in plan.steps]
     token_keys = {plan.known.token_key for plan in plans}
-    unknown = Map(
+    undeclared = Map(
         dict,
         writes=None,
         carries=dict.fromkeys(segments),
@@ -92,28 +102,31 @@ def _declarations(plans: Sequence[Plan], segments: set[str]) -> Map:
         token_key=token_keys.pop() if len(token_keys) == 1 else None,
         hidden_reads=[key for plan in plans for key in plan.needs.named if is_hidden(key)],
     )
-    keeps = [[step.op.keeps for step in plan.steps if step.op.keeps is not None] for plan in plans]
+    keeps = [_list_keeps(plan) for plan in plans]
     keep_alike = all(keys == keeps[0] for keys in keeps)
     if not keep_alike or any(op.reads is None or op.writes is None for op in ops):
-        return unknown
+        return undeclared
     written = {str(key) for op in ops for key in op.writes or () if not is_hidden(key)}
-    changed = {
-        key for op in ops for key in (*op.carries, *op.drops) if not is_hidden(key)
-    } | written
-    dropped = {key for key in changed if all(_drops(plan, key) for plan in plans)}
-    # A feature that only some plans write comes from the input for the others.
-    named = {*changed, *(key for op in ops for key in (*(op.reads or ()), *op.carries.values()))}
-    return unknown.replace(
-        reads=[key for key in named if key and any(plan.needs(key) for plan in plans)],
+    changed = written | {key for op in ops for key in (*op.carries, *op.drops)}
+    changed = {key for key in changed if not is_hidden(key)}
+    dropped = {key for key in changed if all(_is_dropped(key, plan) for plan in plans)}
+    read = {key for op in ops for key in (*(op.reads or ()), *op.carries.values())}
+    return undeclared.replace(
+        # A feature that only some plans write comes from the input for the others.
+        reads={key for key in read | changed if key and any(plan.needs(key) for plan in plans)},
         writes=written - dropped,
-        carries=dict.fromkeys((changed - written - dropped) | segments),
+        carries=dict.fromkeys([*sorted(changed - written - dropped), *segments]),
         drops=dropped,
-        keeps=set.intersection(*map(set, keeps[0])) if keeps[0] else None,
+        keeps=set.intersection(*keeps[0]) if keeps[0] else None,
     )
 
 
-def _bounds(weights: Any, count: int) -> list[float]:
-    """Returns where each string's share of the numbers from 0 to 1 ends, but for the last."""
+def _list_keeps(plan: Plan) -> list[set[str]]:
+    return [set(step.op.keeps) for step in plan.steps if step.op.keeps is not None]
+
+
+def _choice_bounds(weights: Any, count: int) -> list[float]:
+    """Divides the range from 0 to 1 by the weights, and returns the bounds between the parts."""
     is_list = isinstance(weights, (list, tuple)) and len(weights) == count
     if not (is_list and all(type(w) in (int, float) and 0 <= w < math.inf for w in weights)):
         raise ConfigError(f"weights must be {count} numbers, none negative, not {weights!r}.")
@@ -122,26 +135,30 @@ def _bounds(weights: Any, count: int) -> list[float]:
     return [total / sum(weights) for total in itertools.accumulate(weights[:-1])]
 
 
-def _nested_plan(pp: str) -> Plan:
-    outer = building.current()
+def _build_nested_plan(pp: str) -> Plan:
+    outer = current_builder()
     plan = build_plan(pp, after=Plan([], outer, outer.known))
-    outer.hidden_keys, outer.random_streams = plan.builder.hidden_keys, plan.builder.random_streams
-    outer.tokenizers.update(plan.builder.tokenizers)
+    outer.join(plan.builder)
     for step in plan.steps:
         if step.changes_count:
             raise ConfigError(f"{step.name} changes the number of examples; put it outside.")
     return plan
 
 
-def _drops(plan: Plan, key: str) -> bool:
+def _is_dropped(key: str, plan: Plan) -> bool:
     for step in reversed(plan.steps):
-        if key in (step.op.writes or ()) or not step.op.passes(key):
-            return key not in (step.op.writes or ())
+        if key in (step.op.writes or ()):
+            return False
+        if not step.op.passes(key):
+            return True
     return False
 
 
-def _merged_facts(plans: Sequence[Plan]) -> tuple[dict[str, Facts], dict[str, str]]:
-    """Returns what holds after any of the plans, and new names for their hidden segment ids."""
+def _merge_facts(plans: Sequence[Plan]) -> tuple[dict[str, Facts], dict[str, str]]:
+    """Returns the facts that hold whichever plan runs, and a segments key for some features.
+
+    Each plan has its own hidden key for the positions of padding, but later ops need one key.
+    """
     facts, segments = {}, {}
     for key in dict.fromkeys(key for plan in plans for key in plan.facts):
         options = [plan.known[key] for plan in plans]
@@ -152,7 +169,7 @@ def _merged_facts(plans: Sequence[Plan]) -> tuple[dict[str, Facts], dict[str, st
             if all(getattr(option, name) == getattr(first, name) for option in options)
         }
         facts[key] = Facts(
-            _common_tokenizer(options),
+            _find_common_tokenizer(options),
             ids=tuple(dict.fromkeys(pair for option in options for pair in option.ids)),
             may_be_padded=any(option.may_be_padded for option in options),
             **shared,
@@ -166,8 +183,8 @@ def _merged_facts(plans: Sequence[Plan]) -> tuple[dict[str, Facts], dict[str, st
     return facts, segments
 
 
-def _common_tokenizer(options: Sequence[Facts]) -> Tokenizer | None:
-    """Returns the one whose vocabulary extends the others', as span_corrupt's may."""
+def _find_common_tokenizer(options: Sequence[Facts]) -> Tokenizer | None:
+    """Returns the tokenizer whose vocabulary extends the others', as that of span_corrupt may."""
     known = [option.tokenizer for option in options if option.tokenizer]
     if len(known) < len(options):
         return None
@@ -177,15 +194,18 @@ def _common_tokenizer(options: Sequence[Facts]) -> Tokenizer | None:
     return largest if is_common else None
 
 
-def _segments_step(plan: Plan, names: Mapping[str, str]) -> Step:
-    """Returns the step that gives a plan's segment ids the names that all the plans share."""
+def _copy_segments(plan: Plan, names: Mapping[str, str]) -> Step:
+    """Returns a step that copies a plan's segments features to the keys that all plans share."""
 
     def copy(data: Features) -> Features:
         result = {}
-        for key, name in ((key, name) for key, name in names.items() if key in data):
+        for key in names:
+            if key not in data:
+                continue
             facts, tokens = plan.known[key], read(data, key)
-            known = read_segments(data, facts, tokens) if facts.segments else filled(tokens, 1)
-            result.update({} if known is None else {name: known})
+            segments = read_segments(data, facts, tokens) if facts.segments else filled(tokens, 1)
+            if segments is not None:
+                result[names[key]] = segments
         return result
 
     reads = [name for key in names for name in (key, plan.known[key].segments)]
@@ -193,28 +213,29 @@ def _segments_step(plan: Plan, names: Mapping[str, str]) -> Step:
     return Step(copying, "one_of", known=plan.known)
 
 
-def _in_batch(
+def _run_on_batch(
     branches: Sequence[_Branch], batch: Features, choices: tf.Tensor, seeds: tf.Tensor
 ) -> Features:
+    """Runs each branch on the examples that chose it, and puts the results back in order."""
     groups = [nonzero(choices == number) for number in range(len(branches))]
     results = [
         branch(take_examples(batch, group), tf.gather(seeds, group))
         for branch, group in zip(branches, groups)
     ]
-    _check_alike(results)
+    _check_same_features(results)
     order = tf.math.invert_permutation(tf.concat(groups, 0))
-    return take_examples(tf.nest.map_structure(_joined, *results), order)
+    return take_examples(tf.nest.map_structure(_concat, *results), order)
 
 
-def _joined(*parts: Tensor) -> Tensor:
-    """Sequences whose length may differ between the strings become ragged."""
+def _concat(*parts: Tensor) -> Tensor:
+    """Joins the branches' results. Sequences whose length may differ between them become ragged."""
     shapes = {tuple(part.shape[1:]) for part in parts}
     if not any(map(is_ragged, parts)) and (len(shapes) > 1 or None in shapes.pop()):
         parts = tuple(tf.RaggedTensor.from_tensor(p, ragged_rank=p.shape.rank - 1) for p in parts)
     return tf.concat(parts, 0)
 
 
-def _alone(
+def _run_on_example(
     branches: Sequence[_Branch], example: Features, choice: tf.Tensor, seed: tf.Tensor
 ) -> Features:
     if tf.executing_eagerly():
@@ -223,10 +244,10 @@ def _alone(
 
     def run(number: int) -> Features:
         results.append(branches[number](example, seed))
-        _check_alike(results)
+        _check_same_features(results)
         return results[-1]
 
-    # An iterator cannot save tf.switch_case if a branch has a check in it.
+    # These are nested conds, because an iterator cannot save a tf.switch_case that holds a check.
     def from_number(number: int) -> Features:
         if number == len(branches) - 1:
             return run(number)
@@ -235,7 +256,7 @@ def _alone(
     return from_number(0)
 
 
-def _check_alike(results: Sequence[Features]) -> None:
+def _check_same_features(results: Sequence[Features]) -> None:
     def kind(result: Features, key: str) -> Any:
         if key not in result:
             return "missing"

@@ -1,7 +1,7 @@
-"""All that `apply` does only so that the iterator checkpoints of 0.1.0 restore.
+"""What `apply` does only so that the iterator checkpoints of 0.1.0 still restore.
 
-A checkpoint names each dataset stage by those that follow it, and holds the elements between them.
-So an element must keep the features that it had in 0.1.0, and can gain no others.
+A checkpoint names each dataset stage by the stages that follow it, and holds the elements between
+them. So an element must keep the features that it had in 0.1.0, and can gain no others.
 """
 
 from __future__ import annotations
@@ -25,71 +25,84 @@ from tfpp.op.facts import is_hidden
 from tfpp.plan.steps import NeededFeatures, Step
 from tfpp.run.steps import handed_on
 
-# For a hidden feature of small numbers: the int32 feature that it rides in, and from which bit.
-Riders = Mapping[str, tuple[str, int]]
+# For each embedded hidden feature: the int32 feature that holds it, and its lowest bit there.
+EmbeddedBits = Mapping[str, tuple[str, int]]
 
-_EARLIER = (
+_LAYOUT_1_WARNING = (
     "This checkpoint has the dataset stages of tfpp 0.1.0, so the iterator goes on with those. "
     "With them ignore_errors drops whole batches, and a checkpoint may not restore if filter_length"
     " left out a whole batch just before. A new iterator has neither fault."
 )
 
 
-def emptying_unneeded(data: Features, needs: NeededFeatures) -> Features:
-    """Like `handed_on`, but a feature that no later op needs stays, and takes next to no memory."""
+def empty_unneeded(data: Features, needs: NeededFeatures) -> Features:
+    """Like `handed_on`, but keeps each unneeded feature, with content that takes little memory."""
     needed = handed_on(data, needs)
     return {
-        key: needed[key] if key in needed else tf.nest.map_structure(_emptied, value)
+        key: needed[key] if key in needed else tf.nest.map_structure(_empty, value)
         for key, value in data.items()
         if key in needed or not is_hidden(key)
     }
 
 
-def _emptied(feature: Any) -> Any:
+def _empty(feature: Any) -> Any:
     if is_ragged(feature) and feature.uniform_row_length is None:
         return ragged(feature.values[:0], tf.zeros_like(feature.row_splits))
     is_text = isinstance(feature, (tf.Tensor, tf.RaggedTensor)) and feature.dtype == tf.string
     return map_values(tf.zeros_like, feature) if is_text else feature
 
 
-def mounted(step: Step, rows: Features) -> tuple[Features, Riders]:
-    """Moves what `windows` knows of each row's neighbours into unused bits of other features."""
-    riders = {}
-    for facts in step.op.facts.values() if step.name == "windows" else ():
-        if found := facts.encoding:
-            riders[found.gaps] = found.prefix + "sequence_ids", 2
-            riders[found.split_words] = found.prefix + "word_ids", 28
-    riders, rows = {key: riders[key] for key in riders if key in rows}, dict(rows)
-    for key, (host, bit) in riders.items():
-        rows[host] = map_values((flat_values(rows.pop(key)) * 2**bit).__add__, rows[host])
-    return rows, riders
+def embed_hidden(step: Step, rows: Features) -> tuple[Features, EmbeddedBits]:
+    """Moves the hidden features of `windows` into unused high bits of two of its other features.
+
+    They hold a small number for each row, about the text that was cut off at its ends.
+    """
+    if step.name != "windows":
+        return rows, {}
+    targets = {}
+    for facts in step.op.facts.values():
+        if encoding := facts.encoding:
+            targets[encoding.gaps] = encoding.prefix + "sequence_ids", 2
+            targets[encoding.split_words] = encoding.prefix + "word_ids", 28
+    embedded = {key: target for key, target in targets.items() if key in rows}
+    rows = dict(rows)
+    for key, (holder, bit) in embedded.items():
+        values = flat_values(rows.pop(key)) * 2**bit + flat_values(rows[holder])
+        rows[holder] = with_flat_values(rows[holder], values)
+    return rows, embedded
 
 
-def restoring_either(iterator: Any, earlier: Callable[[], tf.data.Dataset]) -> None:
-    """Makes an iterator switch to the `earlier` dataset if a checkpoint names that one's stages."""
-    # A cycle would keep the iterator's threads alive until the next collection.
-    same, restore = weakref.proxy(iterator), type(iterator)._restore_from_tensors
+def extract_hidden(data: Features, embedded: EmbeddedBits) -> Features:
+    """Undoes `embed_hidden`."""
+    for key, (holder, bit) in embedded.items():
+        values = flat_values(data[holder])
+        # All the items of a row hold the same number. Their own values start at -1, hence the + 1.
+        sample = values if is_ragged(data[holder]) else values[..., :1]
+        numbers = tf.bitwise.right_shift(sample + 1, bit)
+        data = {
+            **data,
+            key: with_flat_values(data[holder], numbers),
+            holder: with_flat_values(data[holder], values - numbers * 2**bit),
+        }
+    return data
 
-    def restore_either(tensors: Any) -> Any:
+
+def fall_back_to_layout_1(iterator: Any, build_layout_1: Callable[[], tf.data.Dataset]) -> None:
+    """Makes an iterator switch to the stages of 0.1.0 if it is restored from their checkpoint.
+
+    Users call `tf.train.Checkpoint` themselves, and TensorFlow has no public hook into restoring
+    an iterator. So this replaces a private method, on this one iterator.
+    """
+    # A reference cycle would keep the iterator's threads alive until the next garbage collection.
+    proxy, restore = weakref.proxy(iterator), type(iterator)._restore_from_tensors
+
+    def restore_either_layout(tensors: Any) -> Any:
         try:
-            return restore(same, tensors)
+            return restore(proxy, tensors)
         except tf.errors.NotFoundError:
-            same._create_iterator(earlier())
-            restored = restore(same, tensors)
-        warnings.warn(_EARLIER, stacklevel=1)
+            proxy._create_iterator(build_layout_1())
+            restored = restore(proxy, tensors)
+        warnings.warn(_LAYOUT_1_WARNING, stacklevel=1)
         return restored
 
-    iterator._restore_from_tensors = restore_either
-
-
-def dismounted(data: Features, riders: Riders) -> Features:
-    for key, (host, bit) in riders.items():
-        values = flat_values(data[host])
-        # The items of a row all carry the same code.
-        codes = tf.bitwise.right_shift(
-            (values if is_ragged(data[host]) else values[..., :1]) + 1, bit
-        )
-        values -= codes * 2**bit
-        data = {**data, key: with_flat_values(data[host], codes)}
-        data[host] = with_flat_values(data[host], values)
-    return data
+    iterator._restore_from_tensors = restore_either_layout

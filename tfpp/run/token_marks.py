@@ -1,4 +1,8 @@
-"""Which features of a result hold tokens, and which of their positions are padding."""
+"""Finds which features of a result hold tokens, and which of their positions are padding.
+
+Counting tokens needs this, but the hidden features that locate padding never reach a result. So a
+last step is added to the plan, which writes marks: bools that are true on each token.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,7 @@ _MARKS = "_is_token"
 
 
 def marking_tokens(plan: Plan) -> Plan:
-    """Adds a last op that tells the tokens of the result from its padding, for `unmarked`."""
+    """Returns the plan with a last step that writes the marks. `unmarked` takes them out again."""
     keys = [key for key, facts in plan.known.items() if facts.tokenizer] or [plan.known.token_key]
     paddings = {key: Padding(plan.known[key]) for key in keys}
 
@@ -32,31 +36,35 @@ def marking_tokens(plan: Plan) -> Plan:
 
 
 def without_marks(batch: Features) -> Features:
+    """Returns a batch, or its spec, without the marks."""
     return {key: value for key, value in batch.items() if key != _MARKS}
 
 
 def unmarked(batch: Features) -> tuple[Features, dict[str, np.ndarray]]:
-    """Returns the result, and for each token feature a flat array that is false on padding."""
+    """Returns the batch without the marks, and a flat array of marks for each token feature."""
     marks = {key: flat_values(mark).numpy().ravel() for key, mark in batch[_MARKS].items()}
     return without_marks(batch), marks
 
 
 def counted_marks(batch: Features, known: KnownFacts) -> list[Any]:
-    """The marks of a batch's token features, shaped like them, with each token among them once."""
+    """Returns the marks of a batch, shaped like their features, so that each token is in one."""
     return list(counted(batch[_MARKS], known).values())
 
 
 def counted(marks: Mapping[str, Any], known: KnownFacts) -> dict[str, Any]:
-    """Leaves out the targets of masking and aligned features, which are the same tokens again."""
-    followers = {name for key in marks for name in known[key].aligned}
-    marks = {key: marks[key] for key in marks if key not in followers}
-    written = [key for key in known.features if key in marks]
-    firsts = {known[key].masked or key: key for key in reversed(written)}
+    """Returns the marks of the features to count, leaving out those that repeat others' tokens."""
+    aligned = {name for key in marks for name in known[key].aligned}
+    marks = {key: marks[key] for key in marks if key not in aligned}
+    # Masked tokens and their targets share a mask. Only the first of them to be written counts.
+    firsts: dict[str, str] = {}
+    for key, facts in known.items():
+        if key in marks:
+            firsts.setdefault(facts.masked or key, key)
     return {key: marks[key] for key in marks if key in firsts.values() or not firsts}
 
 
 def unknown_id(facts: Facts) -> int | None:
-    """GPT-2's unknown token is also its EOS, and never stands for text; that gives None."""
+    """Returns the id of the unknown token. It is None if that is also the EOS, as in GPT-2."""
     roles = facts.model_roles
     return None if roles.get("unk") == roles.get("eos") else roles.get("unk")
 

@@ -1,4 +1,4 @@
-"""InKeyOutKey: from a function of one tensor to an op on a feature dict."""
+"""Makes an op on a feature dict from a function of one tensor."""
 
 from __future__ import annotations
 
@@ -7,16 +7,21 @@ import inspect
 from typing import Any, Callable
 
 from tfpp_registry.errors import ConfigError, missing_key
-from tfpp_registry.traits import declare, traits_of
+from tfpp_registry.traits import declare, get_traits
 
 
 class InKeyOutKey:
-    """Gives a factory the arguments `key`, `inkey` and `outkey`.
+    """Decorates a factory whose function maps one tensor to another, so that it makes an op.
 
-    The factory's closure maps one feature to another. With `with_data` it also gets the whole
-    feature dict, as `data`.
+    The factory gains three keyword arguments. `inkey` names the feature that the function is given,
+    `outkey` names the feature that holds its result, and `key` sets both.
 
-    >>> @InKeyOutKey(indefault="x", outdefault="x")
+    Args:
+        indefault: The default of `inkey`. With None, the config string must name the feature.
+        outdefault: The default of `outkey`, likewise.
+        with_data: Whether the function also gets the whole feature dict, as the argument `data`.
+
+    >>> @tfpp.InKeyOutKey(indefault="x", outdefault="x")
     ... def scale(factor):
     ...     return lambda x: x * factor
     >>> scale(3, outkey="y")({"x": 2})
@@ -46,12 +51,13 @@ class InKeyOutKey:
             if source is None or target is None:
                 missing = "inkey" if source is None else "outkey"
                 raise ConfigError(f"this op has no default feature; pass key= or {missing}=.")
-            return self._on_dict(factory(*args, **kwargs), source, target)
+            return self._make_op(factory(*args, **kwargs), source, target)
 
-        vars(keyed_factory)["__signature__"] = self._signature(factory)
+        # Error messages and `tfpp ops` list a factory's arguments from its signature.
+        keyed_factory.__signature__ = self._signature(factory)  # type: ignore[attr-defined]
         return keyed_factory
 
-    def _on_dict(
+    def _make_op(
         self, function: Callable[..., Any], source: str, target: str
     ) -> Callable[[dict[str, Any]], dict[str, Any]]:
         def op(data: dict[str, Any]) -> dict[str, Any]:
@@ -63,7 +69,7 @@ class InKeyOutKey:
             return result
 
         keys = None if self.with_data else (source, target)
-        return declare(op, batchable=traits_of(function).batchable, keys=keys)
+        return declare(op, batchable=get_traits(function).batchable, keys=keys)
 
     def _signature(self, factory: Callable[..., Any]) -> inspect.Signature:
         signature = inspect.signature(factory)
