@@ -38,7 +38,7 @@ def test_a_quota_lowers_the_count(tmp_path, monkeypatch, memberships, files, wan
 
 
 # A thread that is started and joined adds to the process's time, but to that of no living thread.
-_TIME_IN_PASSING_THREADS = """
+_SHARE_OF_TIME_IN_ENDED_THREADS = """
 import os, sys, time
 os.sched_getaffinity = lambda _: set(range(int(sys.argv[2])))
 import tensorflow as tf
@@ -48,15 +48,15 @@ tokenizer = tfpp.get_tokenizer(sys.argv[1], lower_case=True)
 texts = tf.constant(["the cat sat on the mat. " * 1000] * 1000)
 tokenizer.to_int_tf_op(texts)
 
-def passing():
+def time_in_ended_threads():
     tasks = os.listdir("/proc/self/task")
     living = sum(int(open(f"/proc/self/task/{task}/schedstat").read().split()[0]) for task in tasks)
     return time.process_time() - living / 1e9
 
-before, start = passing(), time.process_time()
+before, start = time_in_ended_threads(), time.process_time()
 for _ in range(5):
     tokenizer.to_int_tf_op(texts)
-print((passing() - before) / (time.process_time() - start))
+print((time_in_ended_threads() - before) / (time.process_time() - start))
 """
 
 
@@ -64,6 +64,6 @@ print((passing() - before) / (time.process_time() - start))
 @pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="needs Linux")
 @pytest.mark.parametrize("count", [1, 4])
 def test_the_kernel_starts_threads_only_for_usable_cores(tiny_vocab, count):
-    command = [sys.executable, "-c", _TIME_IN_PASSING_THREADS, tiny_vocab, str(count)]
+    command = [sys.executable, "-c", _SHARE_OF_TIME_IN_ENDED_THREADS, tiny_vocab, str(count)]
     share = float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     assert (share > 0.2) == (count > 1)

@@ -25,6 +25,7 @@ def run_python(*arguments, cwd):
 
 
 def start_command(*arguments, cwd):
+    """Starts the tfpp command, and returns its process."""
     return subprocess.Popen(
         [sys.executable, "-m", "tfpp", *arguments],
         cwd=cwd,

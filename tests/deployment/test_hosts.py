@@ -1,5 +1,6 @@
 """Several hosts' input pipelines, on logical CPU devices."""
 
+import itertools
 import json
 
 import numpy as np
@@ -56,12 +57,13 @@ def test_replicas_get_their_own_examples_and_masks(tmp_path):
 
 def test_seed_and_host_index_do_not_trade_places():
     examples = tf.data.Dataset.from_tensors({"labels": tf.range(10, 110)}).repeat(8)
-    masks = [
-        next(tfpp.apply(examples, PP, batch_size=8, seed=seed, host_index=host).as_numpy_iterator())
-        for seed in range(2)
-        for host in range(2)
-    ]
-    assert len(np.unique(np.concatenate([batch["mlm_mask"] for batch in masks]), axis=0)) == 32
+    masks = set()
+    for seed, host in itertools.product(range(2), range(2)):
+        batches = tfpp.apply(
+            examples, PP, batch_size=8, seed=seed, host_index=host, engine="native"
+        )
+        masks.update(row.tobytes() for row in next(batches.as_numpy_iterator())["mlm_mask"])
+    assert len(masks) == 32
 
 
 if __name__ == "__main__":

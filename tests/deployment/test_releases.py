@@ -12,8 +12,6 @@ from tests.deployment import layouts, released
 
 RELEASES = ["0.1.0", "0.2.0"]
 
-each_engine = pytest.mark.parametrize("engine", ["native", "portable"])
-
 
 @pytest.fixture(scope="module", params=RELEASES)
 def release(request, tmp_path_factory):
@@ -22,7 +20,7 @@ def release(request, tmp_path_factory):
     return folder
 
 
-@each_engine
+@pytest.mark.parametrize("engine", ["native", pytest.param("portable", marks=pytest.mark.slow)])
 def test_the_export_loads(release, engine):
     serve = tf.saved_model.load(str(release / engine)).signatures["serving_default"]
     assert support.plain(serve(text=tf.constant(["the cats", ""]))) == {
@@ -33,7 +31,7 @@ def test_the_export_loads(release, engine):
 
 
 @pytest.mark.slow
-@each_engine
+@pytest.mark.parametrize("engine", ["native", "portable"])
 def test_the_checkpoint_continues(release, engine, tmp_path):
     iterator = released.training_iterator(tmp_path, engine)
     tf.train.Checkpoint(iterator=iterator).read(str(release / "checkpoint")).assert_consumed()

@@ -87,14 +87,14 @@ def features(row):
     }
 
 
-# These have each kind of example, each pad id, and counts with and without packing.
-USUAL_SEEDS = (0, 1, 2, 3, 4, 11)
+def marks_for(seed):
+    """The default seeds have each kind of example. The slow ones add the portable engine."""
+    if seed in (1, 3, 5):
+        return ()
+    return pytest.mark.slow if seed in (0, 2, 4, 11) else pytest.mark.exhaustive
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [pytest.param(n, marks=() if n in USUAL_SEEDS else pytest.mark.exhaustive) for n in range(12)],
-)
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=marks_for(n)) for n in range(12)])
 def test_chain(seed):
     rng = random.Random(seed)
     pad_id, kind = (0, EOS)[seed % 2], ("flat", "nested", "counts")[seed % 3]
@@ -133,11 +133,12 @@ def test_chain(seed):
     dataset = tf.data.Dataset.from_tensor_slices(columns).map(lambda example: example)
 
     with tfpp.temporary_ops(looks=lambda: tfpp.batchable(lambda data: data)):
-        # The kernel's ops trace far faster, so graph ops take few turns.
+        # The kernel's ops trace far faster, so only a few seeds use graph ops.
         engine = "portable" if seed in (2, 6, 7) else "native"
         assert list(map(plain, tfpp.apply(dataset, pp, engine=engine))) == expected, pp
         if kind != "counts":
-            function = tfpp.get_preprocess_fn(
-                pp, engine="portable" if seed in (0, 10) else "native"
-            )
-            assert list(map(plain, dataset.map(function))) == expected, pp
+            engine = "portable" if seed in (0, 10) else "native"
+            function = tfpp.get_preprocess_fn(pp, engine=engine)
+            # The default seeds run the function eagerly, which saves tracing it.
+            results = dataset.map(function) if marks_for(seed) else map(function, dataset)
+            assert list(map(plain, results)) == expected, pp

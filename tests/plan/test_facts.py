@@ -1,34 +1,53 @@
 """What one op knows about the features that another wrote."""
 
 import contextlib
+import functools
 import re
 
 import pytest
 import tensorflow as tf
 
 import tfpp
-from tests import support
+from tests import support, three_ways
 from tests.support import plain, run
-from tests.three_ways import batched, dataset_of, results
+from tests.three_ways import dataset_of, results
 from tfpp import ConfigError, Registry, op
 from tfpp.graph import runs
+from tfpp.graph.tensors import to_tensor
 from tfpp.plan.build import build_plan
 from tfpp.run.on_batch import run_batch
 
 MASK = "mask_tokens(0.5, mask_id=1, vocab_size=99)"
+PICK = "choice(inkey='labels', outkey='pick')"
 BANGS = [64, 0, 275, 0, 269, 0]  # "a! b! c!" for GPT-2, whose "!" is 0
 
+# Facts are the same for both engines, and the kernel's ops trace far faster.
+batched = functools.partial(three_ways.batched, engine="native")
 
-def gpt2(more):
-    return batched(f"bpe_tokenize({support.gpt2()!r})|{more}", dataset_of(text=["a! b! c!"]))
+
+def run_on_batch(pp, **columns):
+    """Runs any ops eagerly on one batch, as the loader does. That saves tracing them."""
+    batch = {key: to_tensor(column) for key, column in columns.items()}
+    seeds = tf.range(len(next(iter(columns.values()))), dtype=tf.int64)
+    return plain(run_batch(build_plan(pp, engine="native"), batch, seeds))
+
+
+@functools.cache
+def gpt2_op():
+    return Registry.lookup(f"preprocess_ops.bpe_tokenize({support.gpt2()!r})")()
+
+
+def gpt2(more, texts=("a! b! c!",)):
+    with tfpp.temporary_ops(gpt2=gpt2_op):
+        return run_on_batch(f"gpt2|{more}", text=texts)
 
 
 @pytest.mark.parametrize(
     "ops", ["copy('labels', 'inputs')|pack(6)", "pack(6)", "pack(6)|keep('inputs')"]
 )
-def test_features_that_pack_takes_along_shift_by_segment(ops):
+def test_every_packed_feature_is_shifted_within_its_segments(ops):
     rows = [[5, 6, 7], [8, 9]]
-    result = batched(f"{ops}|shift_right(1, key='inputs')", dataset_of(labels=rows, inputs=rows))
+    result = run_on_batch(f"{ops}|shift_right(1, key='inputs')", labels=rows, inputs=rows)
     assert result["inputs"] == [[1, 5, 6, 1, 8, 0]]
 
 
@@ -50,24 +69,23 @@ def test_the_pad_id_is_also_a_token(ops):
     ],
 )
 def test_padding_is_not_packed(tiny_vocab, padded, fixed):
-    texts, bare = dataset_of(text=["a", "cat sat on"]), "add_special_tokens=False"
+    bare = "add_special_tokens=False"
     with pytest.raises(ConfigError, match=r"pack: .* is padded already.*truncate.*padding=False"):
         build_plan(f"{padded}|pack(5)".format(tiny_vocab, bare))
-    rows = batched(f"{fixed}|pack(5)".format(tiny_vocab, bare), texts)
+    rows = run_on_batch(f"{fixed}|pack(5)".format(tiny_vocab, bare), text=["a", "cat sat on"])
     assert rows["segment_ids"] == [[1, 2, 2, 0, 0]]
 
 
 @pytest.mark.parametrize("padding", ["pad(8, 0)", "pad(8, 50256, side='left')"])
 def test_padding_does_not_count_for_a_length(padding):
-    texts = dataset_of(text=["a!", "a! b!", "a! b! c!"])
-    pp = f"bpe_tokenize({support.gpt2()!r})|{padding}|filter_length(4, 5)"
-    assert batched(pp, texts)["text"] == [b"a! b!"]
+    result = gpt2(f"{padding}|filter_length(4, 5)", ["a!", "a! b!", "a! b! c!"])
+    assert result["text"] == [b"a! b!"]
 
 
 @pytest.mark.parametrize(("pad_id", "width"), [(0, 4), (-1, 3)])
 def test_packed_rows_lose_their_padding_at_either_end(pad_id, width):
     padding = f"pack(3, pad_value={pad_id})|keep('labels')|pad({width}, {pad_id}, side='left')"
-    result = batched(f"{padding}|prefix_split(0)", dataset_of(labels=[[0, 5, 0], [6, 0]]))
+    result = run_on_batch(f"{padding}|prefix_split(0)", labels=[[0, 5, 0], [6, 0]])
     assert result["inputs"] == [[0, 5], [6]]
 
 
@@ -85,7 +103,7 @@ def test_labels_are_filled_with_their_ignored_value(tiny_vocab, ops):
         f"encode({tiny_vocab!r}, is_split_into_words=True, return_word_ids=True, padding=False)"
     )
     pp = f"{encode}|word_labels|keep('labels')|{ops}"
-    result = batched(pp, dataset_of(text=[["cats"]], tags=[[4]]))
+    result = run_on_batch(pp, text=[["cats"]], tags=[[4]])
     assert result["labels"] == [[-100, 4, 4, -100, -100, -100]]
 
 
@@ -165,7 +183,7 @@ def test_aligned_items_may_be_pairs(tiny_vocab):
         ),
     ],
 )
-def test_an_aligned_feature_goes_on_following(ops, wanted):
+def test_an_aligned_feature_stays_aligned(ops, wanted):
     assert run(f"{ops}|add_bos(1)|pad(4)", labels=[5, 6], w=[1, 2])["w"] == wanted
 
 
@@ -231,17 +249,24 @@ def test_a_factory_may_build_on_a_tokenizer_op(tiny_vocab):
 @pytest.mark.parametrize(
     "nested",
     [
-        lambda: tfpp.get_preprocess_fn("prefix_split"),
-        lambda: tfpp.batchable(tfpp.get_preprocess_fn("prefix_split")),
-        lambda: lambda data: tfpp.get_preprocess_fn("prefix_split")(data),
+        lambda: tfpp.get_preprocess_fn("draw"),
+        lambda: tfpp.batchable(tfpp.get_preprocess_fn("draw")),
+        lambda: lambda data: tfpp.get_preprocess_fn("draw")(data),
     ],
+    ids=["per example", "batchable", "built while traced"],
 )
 def test_a_nested_pipeline_follows_the_seed(nested):
-    dataset = dataset_of(labels=[list(range(5, 45))] * 3)
-    with tfpp.temporary_ops(nested=nested):
-        runs = [batched("nested", dataset, size, seed=s) for size, s in [(3, 0), (2, 0), (3, 1)]]
-    first, again, other = (result["inputs"] for result in runs)
-    assert first == again != other and first[0] != first[1]
+    def draw():
+        random = op.Random()
+        return op.Map(lambda _: {"x": random.uniform()}, [], ["x"], batchable=True)
+
+    dataset = tf.data.Dataset.from_tensors({"x": 0.0}).repeat(3)
+    with tfpp.temporary_ops(nested=nested, draw=draw):
+        first, again, other = (
+            batched("nested", dataset, batch_size, seed=seed)["x"]
+            for batch_size, seed in [(3, 0), (2, 0), (3, 1)]
+        )
+    assert first == again and len({*first, *other}) == 6
 
 
 @pytest.mark.parametrize(
@@ -254,12 +279,11 @@ def test_a_nested_pipeline_follows_the_seed(nested):
     ],
 )
 def test_random_ops_follow_the_latest_seed_feature(ops):
-    rows = [list(range(5, 45))] * 2
+    rows = tf.constant([list(range(1000))] * 2)
     with tfpp.temporary_ops(own=lambda: lambda data: data):
-        result = batched(f"{ops}|prefix_split", dataset_of(labels=rows, id=[7, 8]), seed=5)
-    assert result["inputs"] == [
-        run("prefix_split", labels=rows[0], _seed=s)["inputs"] for s in (7, 8)
-    ]
+        result = batched(f"{ops}|{PICK}", dataset_of(labels=rows, id=[7, 8]), seed=5)
+    assert result["pick"] == [run(PICK, labels=rows[0], _seed=seed)["pick"] for seed in (7, 8)]
+    assert result["pick"][0] != result["pick"][1]
     assert not any(key.startswith("_tfpp") for key in result)
 
 
@@ -280,24 +304,29 @@ def test_padded_lists_of_texts_take_another_token(tiny_vocab):
 )
 def test_a_value_that_does_not_fit_is_an_error(ops):
     with pytest.raises(ConfigError, match=r"does not fit uint16.*cast\('int64'\)"):
-        batched(f"cast('uint16')|{ops}", dataset_of(labels=[[5]]))
-    assert batched(f"cast('uint16')|cast('int64')|{ops}", dataset_of(labels=[[5]]))
+        run_on_batch(f"cast('uint16')|{ops}", labels=[[5], []])
+    assert run_on_batch(f"cast('uint16')|cast('int64')|{ops}", labels=[[5], []])
 
 
 @pytest.mark.parametrize(
-    "ops", [MASK, "pack(9)", "windows(2)", "encode(V)", "span_corrupt(sentinel_id=9)"]
+    "ops",
+    [
+        MASK,
+        "pack(9)",
+        "windows(2)",
+        "span_corrupt(sentinel_id=9)",
+        pytest.param("encode(V)", marks=pytest.mark.slow),
+    ],
 )
 def test_too_many_tokens_are_refused(tiny_vocab, ops, monkeypatch):
-    monkeypatch.setattr(runs, "_MOST_ITEMS", 5)
+    monkeypatch.setattr(runs, "_MAX_ITEMS", 5)
+    plan = build_plan(ops.replace("(V)", f"({tiny_vocab!r})"), engine="portable")
+    batch = {"labels": tf.ragged.constant([[5, 6, 7]] * 2), "text": ["a cat sat"] * 2}
     with pytest.raises(tf.errors.InvalidArgumentError, match="Lower the batch size"):
-        pp, columns = ops.replace("(V)", f"({tiny_vocab!r})"), {"text": ["a cat sat"] * 2}
-        batch = {"labels": tf.ragged.constant([[5, 6, 7]] * 2), **columns}
-        if ops.startswith(("pack", "windows")):
-            batched(pp, dataset_of(**batch), engine="portable")
-        else:
-            tfpp.get_preprocess_fn(pp, batched=True, engine="portable")(batch)
+        run_batch(plan, batch, tf.zeros([2], tf.int64))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ops", "wanted"),
     [
@@ -315,7 +344,8 @@ def test_ops_run_in_a_tf1_graph(ops, wanted):
 def test_windows_do_not_copy_a_text_that_nothing_needs(tiny_vocab):
     seen = []
 
-    def look(data):  # it declares that it reads nothing, so that it sees what is left
+    # This op declares that it reads nothing, so it sees what is left of an unneeded feature.
+    def look(data):
         tf.numpy_function(seen.extend, [data["text"]], [])
         return {}
 
@@ -371,28 +401,43 @@ def test_a_function_that_moves_tokens_sees_one_example():
 
 
 def test_pack_keeps_a_value_for_each_segment():
-    dataset = dataset_of(labels=[[5], [6, 6], [7], [8]], id=["a", "b", "c", "d"], w=[1, 2, 3, 4])
-    result = batched(
-        "pack(5, max_segments=3, per_segment=['id', 'w'], pad_value={'w': -1})", dataset
-    )
+    columns = {"labels": [[5], [6, 6], [7], [8]], "id": ["a", "b", "c", "d"], "w": [1, 2, 3, 4]}
+    pp = "pack(5, max_segments=3, per_segment=['id', 'w'], pad_value={'w': -1})"
+    result = batched(pp, dataset_of(**columns))
     assert result["labels"] == [[5, 6, 6, 7, 0], [8, 0, 0, 0, 0]]
     assert result["id"] == [[b"a", b"b", b"c"], [b"d", b"", b""]]
     assert result["w"] == [[1, 2, 3], [4, -1, -1]]
-    assert batched("pack(2, split=True, per_segment=['w'])", dataset)["w"] == [[1, 2], [2, 3], [4]]
+    result = batched("pack(2, split=True, per_segment=['w'])", dataset_of(**columns))
+    assert result["w"] == [[1, 2], [2, 3], [4]]
 
 
-@pytest.mark.parametrize("ops", ["pack(4)", "pack(4, split=True)"])
-def test_a_block_gives_the_rows_of_apply(ops):
-    rows = tf.ragged.constant([[5, 6, 7, 8, 9], [3], [4, 4]])
-    pp = f"filter_length(2)|windows(3)|{ops}|shift_right(1)"
-    plan, seeds = build_plan(pp), tf.range(3, dtype=tf.int64)
+@pytest.mark.parametrize(
+    ("ops", "wanted"),
+    [
+        # The windows are [5, 6, 7], [8, 9] and [4, 4]. Each segment then starts with a 1.
+        ("pack(4)", [[1, 5, 6, 0], [1, 8, 1, 4]]),
+        ("pack(4, split=True)", [[1, 5, 6, 1], [1, 1, 4, 0]]),
+    ],
+)
+def test_ops_of_every_kind_run_as_one_function_of_a_batch(ops, wanted):
+    rows, seeds = tf.ragged.constant([[5, 6, 7, 8, 9], [3], [4, 4]]), tf.range(3, dtype=tf.int64)
+    plan = build_plan(f"filter_length(2)|windows(3)|{ops}|shift_right(1)", engine="native")
     specs = tf.RaggedTensorSpec([None, None], tf.int32), tf.TensorSpec([None], tf.int64)
-    block = tf.function(lambda ids, seeds: run_batch(plan, {"labels": ids}, seeds), specs)
-    assert plain(block(rows, seeds)["labels"]) == batched(pp, dataset_of(labels=rows))["labels"]
-    assert plain(block(rows[:0], seeds[:0])["labels"]) == []
+    function = tf.function(
+        lambda ids, seeds: run_batch(plan, {"labels": ids}, seeds), specs, autograph=False
+    )
+    assert plain(function(rows, seeds)["labels"]) == wanted
+    assert plain(function(rows[:0], seeds[:0])["labels"]) == []
 
 
-MASK_WITH_PLACES = "mask_tokens(0.3, max_predictions=2)"
+@pytest.mark.parametrize("collection", [list, set])
+def test_the_order_of_facts_does_not_depend_on_the_hash_seed(collection):
+    keys = list("abcdefghijklmnop")
+    with tfpp.temporary_ops(many=lambda: op.Map(dict, writes=collection(keys))):
+        assert list(build_plan("many").facts) == keys
+
+
+MASK_WITH_INDICES = "mask_tokens(0.3, max_predictions=2)"
 ENCODE = (
     "encode({vocab!r}, padding=False, return_offsets_mapping=True, return_sequence_ids=True)"
     "|align('input_ids', offset_mapping=0, sequence_ids=-1)"
@@ -406,11 +451,11 @@ ENCODE = (
 @pytest.mark.parametrize(
     ("start", "locate", "key"),
     [
-        ("bert_tokenize({vocab!r})", MASK_WITH_PLACES, "masked_lm_positions"),
+        ("bert_tokenize({vocab!r})", MASK_WITH_INDICES, "masked_lm_positions"),
         (ENCODE, "answer_span", "start_positions"),
     ],
 )
-def test_places_that_a_later_op_outdates_are_refused(tiny_vocab, start, locate, key, move):
+def test_indices_that_a_later_op_outdates_are_refused(tiny_vocab, start, locate, key, move):
     start = start.format(vocab=tiny_vocab)
     name = locate.partition("(")[0]
     with pytest.raises(ConfigError, match=f"'{key}' holds places.*Put {name} after"):
@@ -419,8 +464,8 @@ def test_places_that_a_later_op_outdates_are_refused(tiny_vocab, start, locate, 
     build_plan(f"{start}|{locate}|{move}|keep('labels', 'input_ids')")
 
 
-def test_places_stay_right_when_tokens_are_only_appended(tiny_vocab):
-    start = f"bert_tokenize({tiny_vocab!r})|truncate(6)|{MASK_WITH_PLACES}"
+def test_indices_stay_right_when_tokens_are_only_appended(tiny_vocab):
+    start = f"bert_tokenize({tiny_vocab!r})|truncate(6)|{MASK_WITH_INDICES}"
     start += "|drop('mlm_mask', 'mlm_targets')"
     build_plan(f"{start}|add_sep|pad(8)|pad(8, side='left')")
     with pytest.raises(ConfigError, match="holds places"):

@@ -1,3 +1,5 @@
+"""`get_preprocess_fn` and `apply`: where they run, what they leave alone, and their errors."""
+
 import concurrent.futures
 import copy
 import os
@@ -53,6 +55,7 @@ def test_reads_no_file_once_built(tiny_vocab, monkeypatch):
         assert labels(texts_dataset(TEXTS).map(preprocess)) == labels(applied) == IDS
 
 
+@pytest.mark.slow
 def test_builds_and_runs_from_several_threads():
     from tests.zoo import BY_NAME, texts
 
@@ -64,9 +67,8 @@ def test_builds_and_runs_from_several_threads():
     names = ["gpt2", "bert-base-uncased", "t5-small"] * 3
     with concurrent.futures.ThreadPoolExecutor(len(names)) as pool:
         for name, (sample, results) in zip(names, pool.map(check, names)):
-            assert (
-                results == [[[1, *ids] for ids in BY_NAME[name].oracle.encode(sample, False)]] * 5
-            )
+            expected = [[1, *ids] for ids in BY_NAME[name].oracle.encode(sample, False)]
+            assert results == [expected] * 5
 
 
 def test_many_parallel_calls_keep_ids_right():
@@ -81,7 +83,7 @@ def test_many_parallel_calls_keep_ids_right():
 
 
 def test_callers_dict_is_never_changed():
-    def vandal():
+    def in_place():
         def op(data):
             data["nested"]["x"] = data.pop("y")
             return data
@@ -90,8 +92,8 @@ def test_callers_dict_is_never_changed():
 
     data = {"nested": {"x": 1}, "y": 2}
     before = copy.deepcopy(data)
-    with tfpp.temporary_ops(vandal=vandal):
-        assert tfpp.get_preprocess_fn("vandal")(data) == {"nested": {"x": 2}}
+    with tfpp.temporary_ops(in_place=in_place):
+        assert tfpp.get_preprocess_fn("in_place")(data) == {"nested": {"x": 2}}
     assert data == before
     assert tfpp.get_preprocess_fn("")(data) is not data
 
@@ -129,6 +131,12 @@ def test_wrong_features_name_the_op(tiny_vocab, traced, pp, data, message):
 def test_a_dataset_of_strings_is_told_what_to_do():
     with pytest.raises(ConfigError, match="dict of features"):
         tfpp.apply(tf.data.Dataset.from_tensor_slices(TEXTS), "keep('text')")
+
+
+@pytest.mark.parametrize("pp", ["keep('x')", "drop('text')|own"])
+def test_ops_that_leave_no_features_are_a_config_error(pp):
+    with tfpp.temporary_ops(own=lambda: dict), pytest.raises(ConfigError, match="no features"):
+        tfpp.apply(texts_dataset(TEXTS), pp, batch_size=2)
 
 
 @tfpp.InKeyOutKey("labels", "labels")

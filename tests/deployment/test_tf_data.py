@@ -1,6 +1,7 @@
 """Each example arrives exactly once, whatever users do around `apply`'s dataset."""
 
 import collections
+import functools
 import itertools
 
 import pytest
@@ -25,14 +26,16 @@ STRINGS = {
 }
 
 
-def usually(*names):
-    """Runs a test on these strings, and on the others too under `-m exhaustive`."""
-    cases = [pytest.param(n, marks=() if n in names else pytest.mark.exhaustive) for n in STRINGS]
+def on_strings(*names, slow=()):
+    """Runs a test on these strings. It runs on the others only under `-m exhaustive`."""
+    marks = dict.fromkeys(STRINGS, pytest.mark.exhaustive)
+    marks.update(dict.fromkeys(names, ()), **dict.fromkeys(slow, pytest.mark.slow))
+    cases = [pytest.param(name, marks=mark) for name, mark in marks.items()]
     return pytest.mark.parametrize("name", cases)
 
 
-each_string = usually(*STRINGS)
-each_kind = usually("random", "filter", "windows", "pack")
+each_string = on_strings(*STRINGS)
+each_kind = on_strings("random", "filter", "windows", "pack")
 
 
 def example(line):
@@ -49,12 +52,15 @@ def files(tmp_path_factory):
 
 
 def applied(name, lines, **options):
-    return tfpp.apply(lines.map(example), STRINGS[name][0], batch_size=2, **options)
+    # The dataset stages are the same for both engines, and the kernel's ops trace far faster.
+    pp = STRINGS[name][0]
+    return tfpp.apply(lines.map(example), pp, batch_size=2, engine="native", **options)
 
 
 @pytest.fixture(scope="module")
 def batches(files):
-    return {name: applied(name, tf.data.TextLineDataset(files)) for name in STRINGS}
+    """Returns a function from a string's name to its dataset, which is built only once."""
+    return functools.cache(lambda name: applied(name, tf.data.TextLineDataset(files)))
 
 
 def tokens(*datasets):
@@ -74,17 +80,21 @@ def auto_sharded(dataset, policy):
 
 
 @each_kind
-@pytest.mark.parametrize("policy", [POLICIES.AUTO, POLICIES.FILE, POLICIES.DATA])
+@pytest.mark.parametrize(
+    "policy", ["AUTO", *(pytest.param(name, marks=pytest.mark.slow) for name in ("FILE", "DATA"))]
+)
 def test_auto_sharding(batches, name, policy):
-    if (name, policy) == ("pack", POLICIES.FILE):  # TensorFlow looks for files through no `scan`
+    policy = POLICIES[policy]
+    # TensorFlow does not look for files behind the `scan` that `pack` uses.
+    if (name, policy) == ("pack", POLICIES.FILE):
         with pytest.raises(tf.errors.NotFoundError, match="shardable source"):
-            auto_sharded(batches[name], policy)
+            auto_sharded(batches(name), policy)
     else:
-        assert tokens(*auto_sharded(batches[name], policy)) == expected(name)
+        assert tokens(*auto_sharded(batches(name), policy)) == expected(name)
 
 
 def test_sharding_by_file_reads_only_those_files(batches):
-    first, _ = auto_sharded(batches["random"], POLICIES.AUTO)
+    first, _ = auto_sharded(batches("random"), POLICIES.AUTO)
     assert tokens(first) == expected("random", [*NUMBERS[0::4], *NUMBERS[2::4]])
 
 
@@ -103,7 +113,7 @@ def service():
 
 @pytest.mark.slow
 @pytest.mark.listens
-@usually("random", "pack")
+@on_strings("random", "pack")
 @pytest.mark.parametrize("policy", ["FILE", "DATA", "FILE_OR_DATA", "HINT", "DYNAMIC"])
 def test_the_service(files, service, name, policy):
     lines = tf.data.Dataset.from_tensor_slices(files).flat_map(tf.data.TextLineDataset)
@@ -117,14 +127,14 @@ def test_the_service(files, service, name, policy):
         assert tokens(served) == expected(name)
 
 
-@usually("random", "windows")
+@on_strings("random", "windows")
 def test_shard_cache_and_sampling(batches, name):
-    halves = [batches[name].shard(2, index) for index in range(2)]
+    halves = [batches(name).shard(2, index) for index in range(2)]
     cached = tf.data.Dataset.sample_from_datasets(halves, seed=0).cache()
     assert tokens(cached) == tokens(cached) == expected(name)
 
 
-@usually("random", "split")
+@on_strings("random", slow=["split"])
 def test_inside_interleave(files, name):
     shards = tf.data.Dataset.from_tensor_slices(files).enumerate()
     mixed = shards.interleave(
@@ -133,7 +143,7 @@ def test_inside_interleave(files, name):
     assert tokens(mixed) == expected(name)
 
 
-@pytest.mark.parametrize("argument", ["seed", "host_index"])
+@pytest.mark.parametrize("argument", ["seed", pytest.param("host_index", marks=pytest.mark.slow)])
 def test_a_tensor_seeds_as_its_value_does(argument):
     def picks(value):
         same = tf.data.Dataset.from_tensors({"labels": tf.range(10_000)})
@@ -144,7 +154,7 @@ def test_a_tensor_seeds_as_its_value_does(argument):
     assert traced[0] != traced[1]
 
 
-@usually("random", "windows")
+@on_strings("random", slow=["windows"])
 def test_ignore_errors_loses_only_the_bad_examples(name):
     lines = tf.data.Dataset.from_tensor_slices(
         [*map(str, NUMBERS[:5]), "x", *map(str, NUMBERS[5:])]
@@ -154,7 +164,8 @@ def test_ignore_errors_loses_only_the_bad_examples(name):
     )
     known = [str(number) for number in NUMBERS if number not in (11, 14, 15, 16)]
     pp = f"label_to_index({known}, key='kind')|{STRINGS[name][0]}"
-    result = list(tfpp.apply(examples, pp, batch_size=2).prefetch(1).ignore_errors())
+    dataset = tfpp.apply(examples, pp, batch_size=2, engine="native")
+    result = list(dataset.prefetch(1).ignore_errors())
     assert tokens(result) == expected(name, map(int, known))
     assert {len(plain(batch["labels"])) for batch in result[:-1]} == {2}
 
@@ -180,7 +191,7 @@ def test_tuples(name, batch_size):
     assert tokens(x for x, _ in result) == expected(name, range(10, 14))
 
 
-@usually("random", "filter")
+@on_strings("random", "filter")
 def test_cardinality(name):
     examples = tf.data.Dataset.range(10, 15).map(lambda n: example(tf.as_string(n)))
     result = tfpp.apply(examples, STRINGS[name][0])
@@ -191,11 +202,13 @@ def test_cardinality(name):
 
 
 def restores_at_every_step(dataset, path, steps):
+    """Checks that restoring changes no element, and returns the elements."""
     whole = list(map(plain, itertools.islice(dataset, steps)))
     iterator, other = iter(dataset), iter(dataset)
     for wanted in whole:
         tf.train.Checkpoint(iterator=iterator).write(str(path))
-        iterator, other = other, iterator  # which is a step behind
+        # The other iterator is a step behind, so only restoring can bring it to this point.
+        iterator, other = other, iterator
         tf.train.Checkpoint(iterator=iterator).read(str(path))
         assert plain(next(iterator)) == wanted
     return whole
@@ -204,7 +217,7 @@ def restores_at_every_step(dataset, path, steps):
 @pytest.mark.slow
 @each_string
 def test_restore_at_every_step(batches, name, tmp_path):
-    assert tokens(restores_at_every_step(batches[name], tmp_path / "c", 99)) == expected(name)
+    assert tokens(restores_at_every_step(batches(name), tmp_path / "c", 99)) == expected(name)
 
 
 @pytest.mark.parametrize("batch_size", [None, 2])
@@ -224,6 +237,7 @@ def test_symbolic_checkpoints(name, tmp_path):
     assert tokens(result) == expected(name, NUMBERS[:6])
 
 
+@pytest.mark.slow
 def test_records_as_the_source(tmp_path):
     from tfpp.cli.main import main
 
