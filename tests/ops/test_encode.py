@@ -4,15 +4,16 @@ import functools
 import itertools
 import json
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
 import tensorflow as tf
 import tokenizers
-import transformers
 
 import tfpp
 from tests import support
+from tests.ops.support import transformers_tokenizer
 from tests.support import plain, run
 from tests.zoo import made, oracles
 from tests.zoo.texts import random_texts
@@ -38,17 +39,12 @@ IDS = {"return_word_ids": True, "return_sequence_ids": True}
 PADDED = {"max_length": 16, "padding": "max_length", "truncation": True}
 REPOS = [
     "google-bert/bert-base-uncased",
-    "sentence-transformers/all-mpnet-base-v2",
+    pytest.param("sentence-transformers/all-mpnet-base-v2", marks=pytest.mark.exhaustive),
     "FacebookAI/roberta-base",
     "openai-community/gpt2",
-    "answerdotai/ModernBERT-base",
+    pytest.param("answerdotai/ModernBERT-base", marks=pytest.mark.exhaustive),
     "google-t5/t5-small",
 ]
-
-
-@functools.cache
-def reference(folder, **options):
-    return transformers.AutoTokenizer.from_pretrained(folder, **options)
 
 
 @functools.cache
@@ -58,8 +54,8 @@ def loaded(folder):
 
 def call(tokenizer, *texts, truncation_side="right", **options):
     """transformers' result, with word and sequence ids as tfpp spells them."""
-    tokenizer.truncation_side = truncation_side
-    result = tokenizer(*texts, **EVERYTHING, **options)
+    with mock.patch.object(tokenizer, "truncation_side", truncation_side):
+        result = tokenizer(*texts, **EVERYTHING, **options)
     features = json.loads(json.dumps(dict(result)))
     for name in ("word_ids", "sequence_ids"):
         rows = [getattr(result, name)(row) for row in range(len(result["input_ids"]))]
@@ -76,7 +72,7 @@ def encode(model, *texts, **options):
 def test_every_family_equals_transformers(repo):
     folder = support.hub(repo)
     padding = {"pad_token": "<|endoftext|>"} if "gpt2" in repo else {}
-    oracle = reference(folder, **padding)
+    oracle = transformers_tokenizer(folder, **padding)
     firsts, seconds = FIRSTS + random_texts(40, seed=1), SECONDS + random_texts(40, seed=2)
     if "t5" in repo:  # see test_offsets_count_the_characters_that_t5_deletes
         firsts, seconds = ([text.lstrip(CONTROLS) for text in texts] for texts in (firsts, seconds))
@@ -108,7 +104,7 @@ def test_every_family_equals_transformers(repo):
     ids=str,
 )
 def test_options_equal_transformers(options):
-    expected = call(reference(support.bert()), FIRSTS, SECONDS, **options)
+    expected = call(transformers_tokenizer(support.bert()), FIRSTS, SECONDS, **options)
     assert encode(loaded(support.bert()), FIRSTS, SECONDS, **options) == expected
 
 
@@ -117,7 +113,7 @@ def test_a_pair_shares_its_room_as_in_transformers(max_length):
     lengths = itertools.product(range(10), repeat=2)
     firsts, seconds = map(list, zip(*(("a " * m, "b " * n) for m, n in lengths)))
     options = {**PADDED, "max_length": max_length}
-    expected = call(reference(support.bert()), firsts, seconds, **options)
+    expected = call(transformers_tokenizer(support.bert()), firsts, seconds, **options)
     assert encode(loaded(support.bert()), firsts, seconds, **options) == expected
 
 
@@ -125,7 +121,9 @@ def test_a_pair_shares_its_room_as_in_transformers(max_length):
 def test_lists_of_words_equal_transformers(model):
     firsts = [text.split() for text in FIRSTS]
     seconds = [["New York", "", "isn't"], *(text.split() for text in SECONDS[1:])]
-    oracle = reference(model(), **({"add_prefix_space": True} if model is support.roberta else {}))
+    oracle = transformers_tokenizer(
+        model(), **({"add_prefix_space": True} if model is support.roberta else {})
+    )
     options = {**PADDED, "is_split_into_words": True}
     for texts in [(firsts,), (firsts, seconds)]:
         assert encode(model(), *texts, **options) == call(oracle, *texts, **options)
@@ -170,7 +168,7 @@ def test_bare_files_need_no_folder(tiny_vocab):
     }
     assert tfpp.encode(tiny_vocab, "The", lower_case=False)["input_ids"][1] == 1
     spiece = support.hub("google-t5/t5-small", "spiece.model")
-    expected = reference(support.t5())(FIRSTS[0], FIRSTS[5], **PADDED)["input_ids"]
+    expected = transformers_tokenizer(support.t5())(FIRSTS[0], FIRSTS[5], **PADDED)["input_ids"]
     assert tfpp.encode(spiece, FIRSTS[0], FIRSTS[5], **PADDED)["input_ids"].tolist() == expected
 
 
@@ -199,7 +197,7 @@ def test_a_prefix_keeps_two_encodings_apart(tiny_vocab):
 def test_offsets_key_gives_the_same_offsets():
     model = support.roberta()
     offsets = run(f"bpe_tokenize({model!r}, offsets_key='o', parse_special=True)", text=FIRSTS)["o"]
-    expected = call(reference(model), FIRSTS, add_special_tokens=False)
+    expected = call(transformers_tokenizer(model), FIRSTS, add_special_tokens=False)
     assert offsets == expected["offset_mapping"]
 
 
@@ -274,7 +272,7 @@ def test_windows_equal_overflowing_tokens(model, is_pair, side):
     )
     (result,) = map(plain, batches)
     expected = call(
-        reference(model()),
+        transformers_tokenizer(model()),
         *([questions, contexts] if is_pair else [contexts]),
         **{**PADDED, "truncation": "only_second" if is_pair else True},
         stride=3,
@@ -317,3 +315,17 @@ def test_windows_refuse_a_stride_that_cannot_advance(tiny_vocab):
     assert rows[0] == [2, 12, 3, 6, 6, 6, 6, 3] and len(rows) == 3
     with pytest.raises(tfpp.ConfigError, match=r"Use tfpp\.apply"):
         tfpp.get_preprocess_fn("windows(8)")
+
+
+def test_windows_say_that_truncation_does_not_apply(tiny_vocab):
+    pairs = tf.data.Dataset.from_tensors({"q": "a", "text": "cat"})
+    pp = f"windows(8, model={tiny_vocab!r}, first='q', second='text', truncation='only_second')"
+    with pytest.raises(tfpp.ConfigError, match=r"truncation= does not apply.*Leave it out"):
+        tfpp.apply(pairs, pp)
+
+
+@pytest.mark.parametrize("names", [["zebra", "apple", "mango"], ["mango", "zebra", "apple"]])
+def test_of_several_unknown_options_the_first_is_named(tiny_vocab, names):
+    options = ", ".join(f"{name}=1" for name in names)
+    with pytest.raises(tfpp.ConfigError, match=f"no option {names[0]!r}"):
+        tfpp.get_preprocess_fn(f"encode({tiny_vocab!r}, {options})")

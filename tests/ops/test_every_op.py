@@ -1,5 +1,10 @@
-"""`apply` gives what `map` then `batch` gives, for every registered op."""
+"""Every registered op gives the same result for an example however it is run.
 
+The ways are alone and in a batch, eagerly and under `map` or `apply`. The other files in this
+folder tie one of them to an oracle or to written-out values.
+"""
+
+import functools
 import importlib
 import pkgutil
 import re
@@ -10,8 +15,8 @@ import tensorflow as tf
 import tfpp
 from tests import support
 from tests.ops import cases
+from tests.ops.support import split_batch, stack_rows
 from tests.support import plain
-from tfpp.plan.build import build_plan
 from tfpp_registry.language import parse
 from tfpp_registry.registry import OP_PREFIX, names_under
 
@@ -28,58 +33,85 @@ def config_of(case):
     return re.sub(models, lambda match: repr(getattr(support, match[1])()), case.pp)
 
 
-def examples_of(case):
-    dataset = tf.data.Dataset.from_tensor_slices(case.features())
-    return dataset.enumerate().map(lambda index, data: {**data, "_seed": index})
+@functools.cache
+def batch_of(case):
+    features = case.features()
+    count = tf.nest.flatten(features)[0].shape[0]
+    return {**features, "_seed": tf.range(count, dtype=tf.int64)}
+
+
+def dataset_of(case):
+    # `map` turns the rows of a ragged tensor into dense vectors, as a real dataset has them.
+    return tf.data.Dataset.from_tensor_slices(batch_of(case)).map(lambda example: example)
+
+
+@functools.cache
+def results_of_single_examples(case):
+    preprocess = tfpp.get_preprocess_fn(config_of(case))
+    return [plain(preprocess(example)) for example in split_batch(batch_of(case))]
+
+
+def uses(case, *ops):
+    return any(name in ops for name in op_names(case))
+
+
+def op_names(case):
+    return [call.name for call in parse(re.sub(r"\{\w+\}", "0", case.pp))]
+
+
+def changes_count(case):
+    return uses(case, "explode", "filter_length", "filter_loss", "pack", "windows")
+
+
+def as_params(chosen, mark=()):
+    """Gives `mark` to the cases that do not ask to be run through tf.data by default."""
+    return [
+        pytest.param(case, id=case.pp[:70], marks=() if case.is_traced_by_default else mark)
+        for case in chosen
+    ]
 
 
 def test_every_op_is_enrolled():
-    enrolled = {call.name for case in CASES for call in parse(re.sub(r"\{\w+\}", "0", case.pp))}
-    assert set(BUILT_IN_OPS) <= enrolled
+    assert set(BUILT_IN_OPS) <= {name for case in CASES for name in op_names(case)}
 
 
-def name_of(case):
-    return case.pp[:70]
+# Compiling a chat template takes seconds, and tests/chat runs those ops in each way too.
+QUICK = [case for case in CASES if not changes_count(case) and not uses(case, "chat", "preference")]
 
 
-def one_at_a_time(pp, examples):
-    """Returns the dataset of the expected examples, and their values."""
-    if any(step.changes_count for step in build_plan(pp).steps):
-        # No function of one example can do these, so `apply` is compared with itself.
+@pytest.mark.parametrize("case", as_params(QUICK))
+def test_a_batch_gives_what_its_examples_give_alone(case):
+    preprocess = tfpp.get_preprocess_fn(config_of(case), batched=True)
+    assert plain(preprocess(batch_of(case))) == stack_rows(results_of_single_examples(case))
+
+
+@functools.cache
+def one_at_a_time(case):
+    """Returns a dataset that runs the ops on one example at a time, and its expected rows."""
+    pp, examples = config_of(case), dataset_of(case)
+    if changes_count(case):
+        # No function of one example can do these, so they are compared across batch sizes.
         expected = tfpp.apply(examples, pp, batch_size=1).unbatch().map(lambda data: data)
         return expected, list(map(plain, expected))
-    preprocess = tfpp.get_preprocess_fn(pp)
-    return examples.map(preprocess), [plain(preprocess(data)) for data in examples]
+    return examples.map(tfpp.get_preprocess_fn(pp)), results_of_single_examples(case)
 
 
-@pytest.mark.parametrize("case", CASES, ids=name_of)
+@pytest.mark.parametrize("case", as_params(CASES, pytest.mark.slow))
 def test_apply_equals_map_then_batch(case):
-    pp, examples = config_of(case), examples_of(case)
-    expected, rows = one_at_a_time(pp, examples)
-    batches = tfpp.apply(examples, pp, batch_size=3)
-    assert list(map(plain, batches)) == [stacked(rows[n : n + 3]) for n in range(0, len(rows), 3)]
+    expected, rows = one_at_a_time(case)
+    batches = tfpp.apply(dataset_of(case), config_of(case), batch_size=3)
+    assert list(map(plain, batches)) == [
+        stack_rows(rows[n : n + 3]) for n in range(0, len(rows), 3)
+    ]
     assert shapes(batches) == shapes(expected.ragged_batch(3))
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        pytest.param(case, marks=pytest.mark.exhaustive if index % 10 else (), id=name_of(case))
-        for index, case in enumerate(CASES)
-    ],
-)
+@pytest.mark.parametrize("case", as_params(CASES, pytest.mark.exhaustive))
 def test_apply_without_a_batch_size_equals_map(case):
-    pp, examples = config_of(case), examples_of(case)
-    expected, rows = one_at_a_time(pp, examples)
-    one_by_one = tfpp.apply(examples, pp)
+    expected, rows = one_at_a_time(case)
+    one_by_one = tfpp.apply(dataset_of(case), config_of(case))
     assert list(map(plain, one_by_one)) == list(map(plain, expected)) == rows
     assert shapes(one_by_one) == shapes(expected)
-
-
-def stacked(rows):
-    if not isinstance(rows[0], dict):
-        return rows
-    return {key: stacked([row[key] for row in rows]) for key in rows[0]}
 
 
 def shapes(dataset):

@@ -10,8 +10,8 @@ import tokenizers
 
 import tfpp
 from tests import support
+from tests.ops.support import run_batch, run_both_ways, seeded
 from tests.support import plain, run
-from tests.three_ways import batched, dataset_of, results
 from tests.zoo import made, t5_model
 from tests.zoo.texts import CODE_POINTS, random_texts, sweep
 
@@ -42,7 +42,7 @@ def test_framing(eos, bos):
         f"|tokenize({n}, {eos!r}, {path!r}, False, True, 7, {bos}, outkey='tokenize{n}')"
         for n in lengths
     )
-    columns = results(pp, text=TEXTS)
+    columns = run_both_ways(pp, text=TEXTS)
     assert columns["whole"] == framed
     for n in lengths:
         expected = [fitted(ids, n, 7, eos == "sticky") for ids in framed]
@@ -64,11 +64,11 @@ def test_tokenize_folds_ascii_only_unless_asked():
 
 def test_tokenize_takes_one_text_or_all():
     cat, dog = processor(t5_model()).encode(["cat", "dog"], add_eos=True)
-    dataset = dataset_of(text=[["cat", "dog"], []] * 20)
-    sampled = batched(f"tokenize(2, 'yes', {t5_model()!r})", dataset)["labels"]
+    columns = seeded(40, text=[["cat", "dog"], []])
+    sampled = run_batch(f"tokenize(2, 'yes', {t5_model()!r})", **columns)["labels"]
     assert set(map(tuple, sampled[::2])) == {tuple(cat), tuple(dog)}
     assert sampled[1::2] == [[1, 0]] * 20
-    every = batched(f"tokenize(2, 'yes', {t5_model()!r}, sample_if_multi=False)", dataset)
+    every = run_batch(f"tokenize(2, 'yes', {t5_model()!r}, sample_if_multi=False)", **columns)
     assert every["labels"][:2] == [[cat, dog], []]
 
 
@@ -110,14 +110,17 @@ def test_bert_tokenize_with_max_len_equals_tf_text():
     texts += random_texts(1500, seed=0) + sweep(CODE_POINTS[:0x3100:3], per_text=8)
     oracle = tensorflow_text.BertTokenizer(vocabulary, token_out_type=tf.int32, lower_case=True)
     expected = plain(oracle.tokenize(texts).merge_dims(1, 2))
-    actual = batched(f"bert_tokenize({vocabulary!r}, 48)", support.texts_dataset(texts))["labels"]
+    actual = run_batch(f"bert_tokenize({vocabulary!r}, 48)", text=texts)["labels"]
     for text, ids, row in zip(texts, expected, actual):
         assert row == fitted([101, *ids], 48, 0, False), ascii(text)
 
 
 def test_bert_tokenize_with_max_len_takes_one_text(tiny_vocab):
-    dataset = dataset_of(text=[["cat", "a dog ran"], []] * 20)
-    sampled = batched(f"bert_tokenize({tiny_vocab!r}, 3)", dataset)["labels"]
+    columns = seeded(40, text=[["cat", "a dog ran"], []])
+    sampled = run_batch(f"bert_tokenize({tiny_vocab!r}, 3)", **columns)["labels"]
     assert set(map(tuple, sampled[::2])) == {(2, 6, 0), (2, 12, 13)}
-    first = batched(f"bert_tokenize({tiny_vocab!r}, 3, False)", dataset)["labels"]
+    first = run_batch(f"bert_tokenize({tiny_vocab!r}, 3, False)", **columns)["labels"]
     assert first == [[2, 6, 0], [2, 0, 0]] * 20
+    one_example = f"bert_tokenize({tiny_vocab!r}, 4, sample_if_multi=False)"
+    assert run(one_example, text=["the cat sat on", "a"])["labels"] == [2, 5, 6, 7]
+    assert run(one_example, text=tf.zeros([0], tf.string))["labels"] == [2, 0, 0, 0]

@@ -1,6 +1,7 @@
 """next_token, fim, prefix_split and one_of. Each result must give back what it was made from."""
 
 import collections
+import itertools
 import random
 
 import pytest
@@ -9,6 +10,7 @@ import tokenizers
 
 import tfpp
 from tests import support
+from tests.ops.support import run_batch, run_both_ways, seeded
 from tests.three_ways import batched, dataset_of, results
 
 FIM = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
@@ -21,19 +23,8 @@ CODE = [
 ]
 
 
-def seeded(count, **columns):
-    repeated = {key: (values * count)[:count] for key, values in columns.items()}
-    return {**repeated, "_seed": tf.range(count, dtype=tf.int64)}
-
-
-def at_once(pp, **columns):
-    """Runs the ops eagerly on one batch. tests/ops/test_every_op.py compares the other ways."""
-    batch = {k: v if tf.is_tensor(v) else tf.ragged.constant(v) for k, v in columns.items()}
-    return support.plain(tfpp.get_preprocess_fn(pp, batched=True)(batch))
-
-
 def test_next_token_shifts_sequences_of_any_length():
-    assert results("next_token", labels=[[5, 6, 7], [0, 0], [9], []]) == {
+    assert run_both_ways("next_token", labels=[[5, 6, 7], [0, 0], [9], []]) == {
         "inputs": [[5, 6], [0], [], []],
         "targets": [[6, 7], [0], [], []],
         "loss_mask": [[1, 1], [1], [], []],
@@ -44,7 +35,7 @@ def test_next_token_shifts_sequences_of_any_length():
     "side, mask", [("right", [[1, 1, 0, 0], [0] * 4]), ("left", [[0, 0, 1, 1], [0] * 4])]
 )
 def test_next_token_knows_padding_by_position(side, mask):
-    result = at_once(f"pad(5, side={side!r}, mask_key='m')|next_token", labels=[[0, 6, 0], [7]])
+    result = run_batch(f"pad(5, side={side!r}, mask_key='m')|next_token", labels=[[0, 6, 0], [7]])
     assert result["loss_mask"] == mask
     assert result["m"][0] == ([1, 1, 1, 0] if side == "right" else [0, 0, 1, 1])
 
@@ -55,18 +46,22 @@ def test_next_token_after_pack_predicts_each_token_from_the_one_before_it(split,
     documents = [[next(numbers) for _ in range(rng.randrange(1, 9))] for _ in range(60)]
     masks = [[int(token % 3 > 0) for token in document] for document in documents]
     dataset = dataset_of(labels=documents, loss_mask=masks)
-    packed = batched(f"pack(9, split={split})", dataset)
     result = batched(f"{align}pack(9, split={split})|next_token", dataset)
     assert set(result) == {"inputs", "targets", "loss_mask", "segment_ids", "positions"}
-    for key, name in [("inputs", "labels"), ("segment_ids",) * 2, ("positions",) * 2]:
-        assert result[key] == [row[:-1] for row in packed[name]]
+    starts_row = {row[0] for row in result["inputs"]}
+    starts_segment = starts_row | {document[0] for document in documents}
+    for tokens, segment_ids, positions in zip(
+        result["inputs"], result["segment_ids"], result["positions"]
+    ):
+        starts = [token in starts_segment for token, id_ in zip(tokens, segment_ids) if id_]
+        assert segment_ids[: len(starts)] == list(itertools.accumulate(starts))
+        assert [position == 0 for position in positions[: len(starts)]] == starts
     pairs = [
         (before, after)
         for row in zip(result["inputs"], result["targets"], result["loss_mask"])
         for before, after, counts in zip(*row)
         if counts
     ]
-    starts_row = {row[0] for row in packed["labels"]}
     expected = [t for d in documents for t in d[1:] if t % 3 and t not in starts_row]
     assert sorted(pairs) == [(token - 1, token) for token in expected]
 
@@ -82,7 +77,7 @@ def test_next_token_takes_rows_that_were_packed_elsewhere_and_keeps_weights():
 
 def test_what_next_token_writes_is_padded_and_packed_together():
     dataset = dataset_of(labels=[[5, 6, 7], [8, 9]])
-    assert batched("next_token|pad(3)", dataset) == {
+    assert run_batch("next_token|pad(3)", labels=[[5, 6, 7], [8, 9]]) == {
         "inputs": [[5, 6, 0], [8, 0, 0]],
         "targets": [[6, 7, 0], [9, 0, 0]],
         "loss_mask": [[1, 1, 0], [1, 0, 0]],
@@ -110,7 +105,7 @@ def test_maxtext_style():
         "targets_segmentation": [[0, 1, 2, 2, 0, 0]],
         "targets_position": [[0, 1, 2, 0, 1, 0]],
     }
-    padded = at_once("pad(4)|next_token(style='maxtext')", labels=[[5, 6, 7]])
+    padded = run_batch("pad(4)|next_token(style='maxtext')", labels=[[5, 6, 7]])
     assert padded["targets_segmentation"] == [[1, 1, 0, 0]]
     assert padded["inputs_position"] == padded["targets_position"] == [[0, 1, 2, 0]]
 
@@ -137,7 +132,7 @@ def test_fim_cuts_at_characters_and_tokenizes_each_part(tokenize):
     oracle = tokenizers.Tokenizer.from_file(f"{support.gpt2()}/tokenizer.json")
     oracle.encode_special_tokens = True
     pp = f"{tokenize}|add_eos|fim(1, 0)"
-    result = at_once(pp, **seeded(100, text=CODE))
+    result = run_batch(pp, **seeded(100, text=CODE))
     cuts = collections.defaultdict(set)
     for text, row in zip(result["text"], result["labels"]):
         assert row[-1] == 50256
@@ -155,7 +150,7 @@ def test_fim_adds_no_spaces_with_sentencepiece(name):
     oracle = tokenizers.Tokenizer.from_file(f"{support.model('phi-3-mini')}/tokenizer.json")
     pp = f"sp_tokenize({support.model(name)!r})|add_bos|fim(1, tokens=[40000, 40001, 40002])"
     texts = [text.replace("</s>", "") for text in CODE]
-    result = at_once(pp, **seeded(100, text=texts))
+    result = run_batch(pp, **seeded(100, text=texts))
     for text, row in zip(result["text"], result["labels"]):
         prefix, suffix, middle = fim_parts(row[1:], 40000, 40001, 40002)
         assert row[0] == 1 and oracle.decode(prefix + middle + suffix) == text.decode()
@@ -163,7 +158,7 @@ def test_fim_adds_no_spaces_with_sentencepiece(name):
 
 def test_fim_keeps_to_its_rates(tokenize):
     pp = f"{tokenize}|fim(0.6, 0.25)"
-    rows = at_once(pp, **seeded(2000, text=[CODE[4] * 20]))["labels"]
+    rows = run_batch(pp, **seeded(2000, text=[CODE[4] * 20]))["labels"]
     plain = support.run(tokenize, text=CODE[4] * 20)["labels"]
     kinds = collections.Counter("none" if r == plain else r[:2] == [50257, 50258] for r in rows)
     assert [kinds[kind] / 2000 for kind in ("none", True, False)] == pytest.approx(
@@ -173,7 +168,7 @@ def test_fim_keeps_to_its_rates(tokenize):
 
 def test_fim_leaves_documents_with_no_text_or_a_special_token_inside():
     pp = f"bpe_tokenize({support.gpt2()!r}, parse_special=True)|fim(1, tokens=[1, 2, 3])"
-    result = at_once(pp, **seeded(3, text=["", "<|endoftext|>", "a<|endoftext|>b"]))
+    result = run_batch(pp, **seeded(3, text=["", "<|endoftext|>", "a<|endoftext|>b"]))
     assert result["labels"] == [[], [50256], [64, 50256, 65]]
 
 
@@ -213,7 +208,7 @@ def test_mistakes_fail_when_the_pipeline_is_built(pp, message):
 @pytest.mark.parametrize("share, lengths", [(1, {1, 2, 3, 4, 5, 6}), (0.5, {1, 2, 3})])
 def test_prefix_split(before, share, lengths):
     rows = [[0, 2, 3, 4, 5, 6, 0], [8, 9], [7], []]
-    result = at_once(f"{before}prefix_split({share})", **seeded(160, labels=rows))
+    result = run_batch(f"{before}prefix_split({share})", **seeded(160, labels=rows))
     assert [a + b for a, b in zip(result["inputs"], result["targets"])] == rows * 40
     assert set(map(len, result["targets"][::4])) == lengths
     assert result["targets"][1:4] == [[9], [7], []]
@@ -221,20 +216,20 @@ def test_prefix_split(before, share, lengths):
 
 def test_one_of_follows_the_weights_and_the_seeds():
     pp = "one_of(['add_token(1)', '', 'add_token(2)|truncate(2)', 'add_token(3)'], [1, 2, 1, 0])"
-    result = at_once(pp, **seeded(20_000, labels=[[7, 8]], other=[1, 2]))
+    result = run_batch(pp, **seeded(20_000, labels=[[7, 8]], other=[1, 2]))
     shares = collections.Counter(map(tuple, result["labels"]))
     assert {row: count / 20_000 for row, count in shares.items()} == pytest.approx(
         {(1, 7, 8): 0.25, (7, 8): 0.5, (2, 7): 0.25}, abs=0.01
     )
     assert result["other"] == [1, 2] * 10_000
-    assert results(pp, **seeded(20, labels=[[7, 8]]))["labels"] == result["labels"][:20]
+    assert run_both_ways(pp, **seeded(20, labels=[[7, 8]]))["labels"] == result["labels"][:20]
 
 
 def test_ul2_examples_give_back_their_text():
     modes = {32100: "span_corrupt(0.15, 3)", 32101: "span_corrupt(0.5, 8)", 32102: "prefix_split"}
     strings = [f"{pp}|add_token({mode}, key='inputs')" for mode, pp in modes.items()]
     pp = f"sp_tokenize({support.t5()!r})|one_of({strings})|add_eos(key='targets')"
-    result = at_once(pp, **seeded(30, text=["The quick brown fox jumps over the lazy dog. " * 4]))
+    result = run_batch(pp, **seeded(30, text=["The quick brown fox jumps over the lazy dog. " * 4]))
     assert len({tuple(row) for row in result["inputs"]}) > 20
     assert {row[0] for row in result["inputs"]} == set(modes)
     for labels, (mode, *inputs), targets in zip(
@@ -253,10 +248,10 @@ def test_ul2_examples_give_back_their_text():
 
 def test_one_of_passes_on_padding_and_aligned_features():
     pp = "align('labels', loss_mask=0)|one_of(['pad(4)', 'pad(4, side=\"left\")'])|next_token"
-    result = results(pp, **seeded(12, labels=[[0, 5, 0]], loss_mask=[[1, 1, 1]]))
+    result = run_both_ways(pp, **seeded(12, labels=[[0, 5, 0]], loss_mask=[[1, 1, 1]]))
     assert set(map(tuple, result["loss_mask"])) == {(1, 1, 0), (0, 1, 1)}
     strings = ["next_token|keep('loss_mask', 'other')"] * 2
-    result = at_once(f"pad(4)|one_of({strings})", **seeded(2, labels=[[0, 5, 0]], other=[1, 2]))
+    result = run_batch(f"pad(4)|one_of({strings})", **seeded(2, labels=[[0, 5, 0]], other=[1, 2]))
     assert result == {"loss_mask": [[1, 1, 0]] * 2, "other": [1, 2]}
 
 
@@ -282,7 +277,7 @@ def test_one_of_needs_the_same_features_from_each_string():
 
 @pytest.mark.parametrize("style", ["", "('maxtext')"])
 def test_next_token_keeps_padding_of_minus_100_out_of_the_inputs(style):
-    result = results(f"pad(4, -100)|next_token{style}", labels=[[5, 6]])
+    result = run_both_ways(f"pad(4, -100)|next_token{style}", labels=[[5, 6]])
     assert result["inputs"] == [[5, 6, 0, 0] if style else [5, 6, 0]]
 
 
@@ -294,7 +289,8 @@ def test_one_of_takes_strings_that_read_nothing():
 def test_padding_from_before_one_of_reaches_a_plain_function_and_beyond():
     pp = f"pad(4)|one_of({['own|prefix_split(0)'] * 2})"
     with tfpp.temporary_ops(own=lambda: lambda data: data):
-        result = results(pp, labels=[[5, 6, 0]])
+        result = batched(pp, dataset_of(labels=[[5, 6, 0]]))
+        assert run_both_ways(pp, labels=[[5, 6, 0]]) == result
     assert (result["inputs"], result["targets"]) == ([[5, 6]], [[0]])
 
 

@@ -93,11 +93,20 @@ def test_no_example_is_lost_or_cut_and_the_batch_size_does_not_matter():
     assert plain(packed(dataset(labels=sequences), "pack(16, buffer_rows=7)", 3)) == plain(rows)
 
 
-@pytest.mark.parametrize("lengths", [[4, 4, 4, 4], [3, 4], [0, 0], [1]])
-def test_the_tail_is_kept_wherever_the_buffer_ends(lengths):
-    sequences = numbered(lengths)
-    rows = tfpp.apply(dataset(labels=sequences), "pack(4, buffer_rows=1)")
-    assert [id_ for row in rows for id_ in plain(row["labels"]) if id_] == plain(sequences.values)
+def test_the_tail_is_kept_wherever_the_buffer_ends():
+    # The variable lets one pipeline serve all the inputs.
+    lengths = tf.Variable([0], shape=[None])
+
+    def read_examples(_):
+        tokens = tf.range(tf.reduce_sum(lengths)) + 1
+        examples = dataset(labels=tf.RaggedTensor.from_row_lengths(tokens, lengths))
+        return examples.map(lambda example: example)
+
+    rows = tfpp.apply(tf.data.Dataset.range(1).flat_map(read_examples), "pack(4, buffer_rows=1)")
+    for sizes in [[4, 4, 4, 4], [3, 4], [0, 0], [1]]:
+        lengths.assign(sizes)
+        ids = [id_ for row in rows for id_ in plain(row["labels"]) if id_]
+        assert ids == list(range(1, sum(sizes) + 1))
 
 
 def test_split_joins_in_order_and_pads_only_the_last_row():
@@ -146,9 +155,8 @@ def test_shift_right_stays_within_segments():
 @pytest.mark.parametrize(
     "pp",
     [
-        "filter_length(2)|pack(16, buffer_rows=5)|mask_tokens(mask_id=1, vocab_size=9999)",
+        "filter_length(2)|windows(4, 1)|pack(16, buffer_rows=5)|mask_tokens(mask_id=1, vocab_size=9999)",
         "pack(16, split=True)",
-        "windows(4, 1)",
     ],
 )
 def test_an_iterator_resumes_from_a_checkpoint(pp, tmp_path):

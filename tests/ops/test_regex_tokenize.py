@@ -1,3 +1,5 @@
+"""`regex_tokenize` against Python's `re`."""
+
 import re
 
 import pytest

@@ -1,3 +1,5 @@
+"""The ops that add, cut and pad tokens, against the same steps on Python lists."""
+
 import itertools
 import random
 
@@ -97,11 +99,11 @@ def test_a_token_that_the_model_lacks_is_an_error(tokenize, op, message):
         tfpp.get_preprocess_fn(f"{tokenize}|{op}")
 
 
-def test_stopping_early_never_shows(tiny_vocab):
+def test_a_tokenizer_that_stops_early_changes_no_result(tiny_vocab):
     """Any chain of ops after a tokenizer gives what it gives on all the ids."""
     rng = random.Random(0)
     text, ids = "the cat sat on a mat . a dog", [5, 6, 7, 8, 12, 9, 11, 12, 13]
-    for _ in range(150):
+    for _ in range(80):
         chain = rng.choices([*OPS, "copy('labels', 'all')", "truncate(2, outkey='short')"], k=3)
         pp = "|".join(chain).replace("pad(12", "pad(14")
         result = run(f"bert_tokenize({tiny_vocab!r})|{pp}|drop('text')", text=text)

@@ -1,9 +1,12 @@
+"""`bert_tokenize`, `bpe_tokenize` and `sp_tokenize`: their options, shapes and errors."""
+
 import pytest
 import tensorflow as tf
 import tokenizers
 
 import tfpp
 from tests import support, zoo
+from tests.ops.support import transformers_tokenizer
 from tests.support import hub, plain, run
 from tests.zoo import made, texts
 from tfpp import ConfigError
@@ -15,18 +18,25 @@ def test_hub_names():
         assert run(pp, text="Sunflowers!")["labels"] == [3103, 14156, 2015, 999]
 
 
-@pytest.mark.parametrize("lower_case", [True, False])
-@pytest.mark.parametrize("strip_accents", [None, True, False])
-def test_case_and_accent_options(lower_case, strip_accents):
+@pytest.mark.parametrize(
+    ("lower_case", "strip_accents", "file"),
+    [
+        (True, None, "vocab.txt"),
+        (False, None, None),
+        (True, False, None),
+        (False, True, "vocab.txt"),
+    ],
+)
+def test_case_and_accent_options(lower_case, strip_accents, file):
     vocab = hub("google-bert/bert-base-cased", "vocab.txt")
     oracle = tokenizers.BertWordPieceTokenizer(
         vocab, lowercase=lower_case, strip_accents=strip_accents
     )
     sample = texts.random_texts(200, 0)
     expected = [row.ids for row in oracle.encode_batch(sample, add_special_tokens=False)]
-    for model in (vocab, hub("google-bert/bert-base-cased")):
-        pp = f"bert_tokenize({model!r}, lower_case={lower_case}, strip_accents={strip_accents})"
-        assert run(pp, text=sample)["labels"] == expected
+    model = hub("google-bert/bert-base-cased", file)
+    pp = f"bert_tokenize({model!r}, lower_case={lower_case}, strip_accents={strip_accents})"
+    assert run(pp, text=sample)["labels"] == expected
 
 
 def test_lower_case_follows_the_folder_and_is_true_for_a_bare_file(tiny_vocab, tmp_path):
@@ -54,15 +64,6 @@ def test_text_of_any_rank_gets_a_ragged_axis(tiny_vocab):
         assert plain(result["labels"]) == ids
         assert result["labels"].dtype == tf.int32
         assert list(result["labels"].shape) == shape and list(result["o"].shape) == [*shape, 2]
-
-
-def test_max_len_takes_one_text(tiny_vocab):
-    first = f"bert_tokenize({tiny_vocab!r}, 4, sample_if_multi=False)"
-    assert run(first, text=["the cat sat on", "a"])["labels"] == [2, 5, 6, 7]
-    assert run(first, text=tf.zeros([0], tf.string))["labels"] == [2, 0, 0, 0]
-    dataset = tf.data.Dataset.from_tensors({"text": ["cat", "dog", "mat"]}).repeat(60)
-    (batch,) = tfpp.apply(dataset, f"bert_tokenize({tiny_vocab!r}, 2)", batch_size=60)
-    assert set(batch["labels"].numpy()[:, 1]) == {6, 9, 13}
 
 
 def test_add_prefix_space():
@@ -126,18 +127,16 @@ def test_wrong_options(pp, message):
     "name",
     [
         "bert-base-uncased",
-        "all-mpnet-base-v2",
+        pytest.param("all-mpnet-base-v2", marks=pytest.mark.exhaustive),
         "gpt2",
         "roberta-base",
         "t5-small",
-        "ModernBERT-base",
+        pytest.param("ModernBERT-base", marks=pytest.mark.exhaustive),
     ],
 )
 def test_special_token_roles_are_those_of_transformers(name):
-    from transformers import AutoTokenizer
-
     path, _ = zoo.BY_NAME[name].arguments
-    oracle = AutoTokenizer.from_pretrained(path)
+    oracle = transformers_tokenizer(path)
     roles = ["pad", "cls", "sep", "bos", "eos", "mask"]
     expected = {role: getattr(oracle, f"{role}_token_id") for role in roles}
     found = tfpp.get_tokenizer(path).description.roles

@@ -25,7 +25,11 @@ CASES = [
         "bert_tokenize({bert}, offsets_key='at')|align('labels', at=0)|truncate(3, 'left')",
         text_lists,
     ),
-    Case("bpe_tokenize({roberta})|add_bos|add_eos|mask_tokens(max_predictions=3)", text_lists),
+    Case(
+        "bpe_tokenize({roberta})|add_bos|add_eos|mask_tokens(max_predictions=3)",
+        text_lists,
+        is_traced_by_default=True,
+    ),
     Case("bpe_tokenize({gpt2})|copy('labels', 'all')|pad(5, 0, side='left')|drop('text')"),
     Case("sp_tokenize({t5})|pad(4, sticky_end=True)|keep('labels')"),
     Case("truncate(6)|add_cls(1)|pad(9)|mask_tokens(0.4, mask_id=4, vocab_size=50)", dense_ids),

@@ -1,4 +1,4 @@
-"""big_vision's ops that need no tokenizer and no image. Expected values follow its behaviour."""
+"""The ops on texts and features that need no tokenizer. Expected values follow big_vision's."""
 
 import collections
 import itertools
@@ -9,8 +9,9 @@ import pytest
 import tensorflow as tf
 
 import tfpp
+from tests.ops.support import batch_of, run_batch, run_both_ways, seeded
 from tests.support import plain, run
-from tests.three_ways import batched, dataset_of, results
+from tests.three_ways import results
 
 TABLE = [
     ("lower", {"text": ["ÉCOLE Σ", ""]}, "text", ["École Σ".encode(), b""]),
@@ -80,6 +81,12 @@ TABLE = [
 
 @pytest.mark.parametrize(("pp", "columns", "key", "expected"), TABLE, ids=[row[0] for row in TABLE])
 def test_results(pp, columns, key, expected):
+    assert run_both_ways(pp, **columns)[key] == expected
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("pp", "columns", "key", "expected"), TABLE, ids=[row[0] for row in TABLE])
+def test_results_under_map_and_apply(pp, columns, key, expected):
     assert results(pp, **columns)[key] == expected
 
 
@@ -87,7 +94,7 @@ def test_majority_takes_the_first_of_the_most_frequent():
     rng = random.Random(0)
     lists = [[rng.choice("abc") for _ in range(rng.randint(1, 7))] for _ in range(200)]
     expected = [collections.Counter(items).most_common(1)[0][0].encode() for items in lists]
-    assert batched("majority(key='a')", dataset_of(a=lists))["a"] == expected
+    assert run_batch("majority(key='a')", a=lists)["a"] == expected
     assert run("majority(key='a')", a=[3, 1, 1, 3])["a"] == 3
 
 
@@ -105,12 +112,11 @@ def test_nested_features():
 
 def test_choice_is_uniform_aligned_and_in_order():
     count = 3000
-    dataset = dataset_of(a=[[0, 1, 2, 3]], b=[[10, 11, 12, 13]]).cache().repeat(count)
     pp = (
         "choice(inkey=['a', 'b'], outkey='one_{key}')|choice([0, 2], inkey='a', outkey='some')"
         "|choice(9, fewer_ok=True, inkey='a', outkey='all')|choice(2, key=['a', 'b'])"
     )
-    columns = batched(pp, dataset)
+    columns = run_batch(pp, **seeded(count, a=[[0, 1, 2, 3]], b=[[10, 11, 12, 13]]))
 
     def assert_uniform(values, possible):
         counts = collections.Counter(values)
@@ -124,18 +130,13 @@ def test_choice_is_uniform_aligned_and_in_order():
     assert columns["all"] == [[0, 1, 2, 3]] * count
     assert np.array_equal(np.add(columns["a"], 10), columns["b"])
     assert np.array_equal(np.add(columns["one_a"], 10), columns["one_b"])
-    start = {key: column[:200] for key, column in columns.items()}
-    assert batched(pp, dataset.take(200), batch_size=77) == start
-    assert batched(pp, dataset.take(200), seed=1)["a"] != start["a"]
 
 
 @pytest.mark.parametrize("ids", [[5, -6], ["five", "six"]])
 def test_choice_no_replacement_uses_every_entry_before_it_repeats(ids):
-    examples = dataset_of(a=[[0, 1, 2], [0, 1, 2, 3, 4]], _id=ids)
-    epochs = tf.data.Dataset.range(30).flat_map(
-        lambda epoch: examples.map(lambda example: {**example, "_epoch": epoch})
-    )
-    chosen = batched("choice_no_replacement(key='a')", epochs, batch_size=7)["a"]
+    epochs = [epoch for epoch in range(30) for _ in ids]
+    columns = {"a": [[0, 1, 2], [0, 1, 2, 3, 4]] * 30, "_id": ids * 30, "_epoch": epochs}
+    chosen = run_batch("choice_no_replacement(key='a')", **columns)["a"]
     for own, size in [(chosen[::2], 3), (chosen[1::2], 5)]:
         rounds = np.reshape(own, [-1, size]).tolist()
         assert all(sorted(entries) == list(range(size)) for entries in rounds)
@@ -143,7 +144,7 @@ def test_choice_no_replacement_uses_every_entry_before_it_repeats(ids):
 
 
 def test_choice_no_replacement_without_epochs_is_a_random_choice():
-    chosen = batched("choice_no_replacement(key='a')", dataset_of(a=[[0, 1, 2]] * 60))["a"]
+    chosen = run_batch("choice_no_replacement(key='a')", **seeded(60, a=[[0, 1, 2]]))["a"]
     assert set(chosen) == {0, 1, 2}
 
 
@@ -246,6 +247,8 @@ def test_wrong_features_fail_when_traced(pp, message):
     ],
 )
 def test_a_faulty_example_never_borrows_from_its_neighbour(pp, message):
-    dataset = dataset_of(a=[[], [1, 2]], b=[[1], [2, 3, 4]], c=[[1, 2, 3], [4]], i=[1, 0])
+    batch = batch_of(a=[[], [1, 2]], b=[[1], [2, 3, 4]], c=[[1, 2, 3], [4]], i=[1, 0])
+    # Only in a graph can an op run before the check that it should wait for.
+    preprocess = tf.function(tfpp.get_preprocess_fn(pp, batched=True), autograph=False)
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
-        batched(pp, dataset)
+        preprocess(batch)
