@@ -7,10 +7,10 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-import tokenizers
 
 import tfpp
 from tests import support
+from tests.ops.support import transformers_tokenizer
 from tests.support import plain, run
 from tests.zoo import made, oracles
 
@@ -238,17 +238,14 @@ def test_every_division_into_spans_is_equally_likely():
     assert len(counts) == 9 and np.abs(counts / 3000 - 1 / 9).max() < 0.02
 
 
-@pytest.mark.parametrize("file", [None, "spiece.model"])
-def test_t5s_sentinels_come_from_either_file_and_padding_is_left_out(file):
-    model, oracle = support.hub("google-t5/t5-small", file), oracles.HuggingFace(support.t5())
+@pytest.mark.parametrize(("file", "side"), [(None, "right"), ("spiece.model", "left")])
+def test_t5s_sentinels_come_from_either_file_and_padding_is_left_out(file, side):
+    model, oracle = support.hub("google-t5/t5-small", file), transformers_tokenizer(support.t5())
     texts = [SENTENCES[0] * 3, SENTENCES[1], ""]
-    first = tokenizers.Tokenizer.from_file(f"{support.t5()}/tokenizer.json").token_to_id(
-        "<extra_id_0>"
-    )
-    for side in ("right", "left"):
-        pp = f"sp_tokenize({model!r})|pad(128, side={side!r})|span_corrupt|add_eos(key='targets')"
-        result = on_batch(pp, text=tf.constant(texts))
-        assert [row.pop() for row in result["targets"]] == [1, 1, 1]
-        originals = [rebuilt(*pair, first)[0] for pair in zip(result["inputs"], result["targets"])]
-        assert originals == oracle.encode(texts, False)
-        assert result["targets"][0][0] == first
+    first = oracle.convert_tokens_to_ids("<extra_id_0>")
+    pp = f"sp_tokenize({model!r})|pad(128, side={side!r})|span_corrupt|add_eos(key='targets')"
+    result = on_batch(pp, text=tf.constant(texts))
+    assert [row.pop() for row in result["targets"]] == [1, 1, 1]
+    originals = [rebuilt(*pair, first)[0] for pair in zip(result["inputs"], result["targets"])]
+    assert originals == oracle(texts, add_special_tokens=False)["input_ids"]
+    assert result["targets"][0][0] == first

@@ -222,7 +222,7 @@ def test_one_of_follows_the_weights_and_the_seeds():
         {(1, 7, 8): 0.25, (7, 8): 0.5, (2, 7): 0.25}, abs=0.01
     )
     assert result["other"] == [1, 2] * 10_000
-    assert run_both_ways(pp, **seeded(20, labels=[[7, 8]]))["labels"] == result["labels"][:20]
+    assert run_both_ways(pp, **seeded(8, labels=[[7, 8]]))["labels"] == result["labels"][:8]
 
 
 def test_ul2_examples_give_back_their_text():

@@ -78,7 +78,9 @@ def test_first_fit_equals_placing_examples_one_by_one(capacities):
         assert plain(place(*sizes.T.astype(np.int32))) == list(map(names.index, in_order))
 
 
-@pytest.mark.parametrize(("length", "longest"), [(128, 32), (2048, 20)])
+@pytest.mark.parametrize(
+    ("length", "longest"), [(128, 32), pytest.param(2048, 20, marks=pytest.mark.exhaustive)]
+)
 def test_short_examples_fill_the_rows(length, longest):
     sequences = numbered(np.random.default_rng(1).integers(1, longest, 12000))
     rows = packed(dataset(labels=sequences), f"pack({length})")
@@ -155,7 +157,8 @@ def test_shift_right_stays_within_segments():
 @pytest.mark.parametrize(
     "pp",
     [
-        "filter_length(2)|windows(4, 1)|pack(16, buffer_rows=5)|mask_tokens(mask_id=1, vocab_size=9999)",
+        "filter_length(2)|windows(4, 1)|pack(16, buffer_rows=5)"
+        "|mask_tokens(mask_id=1, vocab_size=9999)",
         "pack(16, split=True)",
     ],
 )

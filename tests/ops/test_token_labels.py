@@ -14,7 +14,9 @@ CONTEXT = "Zoë's café in 東京 opened on 3 May 1998,  and it serves crêpes u
 SPANS = "return_offsets_mapping=True, return_sequence_ids=True"
 
 
-@pytest.mark.parametrize("model", [support.bert, support.roberta])
+@pytest.mark.parametrize(
+    "model", [support.bert, pytest.param(support.roberta, marks=pytest.mark.exhaustive)]
+)
 def test_answer_span_finds_each_answer_in_the_windows_that_hold_it(model):
     words = list(re.finditer(r"\w+", CONTEXT))
     spans = [(a.start(), b.end()) for i, a in enumerate(words) for b in words[i : i + 3]]

@@ -141,9 +141,8 @@ class Encoder:
                 owners, _ = owners_and_places(rows.lengths(ids))
                 word_ids = ids.with_values(tf.gather(count_up(0, counts), owners))
         offsets, word_ids = (None if part is None else part.values for part in (offsets, word_ids))
-        return TokenSpans(
-            splits[:-1], splits[1:] - splits[:-1], ids.values, offsets, word_ids
-        ), outline
+        spans = TokenSpans(splits[:-1], splits[1:] - splits[:-1], ids.values, offsets, word_ids)
+        return spans, outline
 
     def read_all(self, data: Features, limits: list[int | None]) -> tuple[list[TokenSpans], Tensor]:
         """Tokenizes the one text or the pair.

@@ -21,7 +21,7 @@ from tfpp.ops.examples.first_fit import first_fit, stable_order
 from tfpp.ops.examples.packed_images import PackedImages
 from tfpp.ops.examples.segments import Segments, count_rows
 from tfpp.ops.examples.token_stream import (
-    TokenStream,
+    StreamPiece,
     WholeExamples,
     empty_stream,
     join_examples,
@@ -65,7 +65,7 @@ class Packer:
     per_segment: tuple[str, ...]
     images: PackedImages | None
 
-    def join(self, batch: Features) -> TokenStream:
+    def join(self, batch: Features) -> StreamPiece:
         sequences = self._read_sequences(batch)
         sizes = [self._check_sizes(group, sequences) for group in self.groups]
         return join_examples(sequences, sizes, {key: read(batch, key) for key in self.per_segment})
@@ -79,13 +79,13 @@ class Packer:
         buffers = chunks.scan(empty_stream(chunks.element_spec), step)
         return map_batches(buffers, self.fit_rows)
 
-    def pack_stream(self, stream: TokenStream) -> Features:
+    def pack_stream(self, stream: StreamPiece) -> Features:
         """Turns one result of `join` into rows, as the loader needs."""
         if self.split:
             return self.cut_rows(stream)
         return self.fit_rows(take_whole_examples(empty_stream(stream), stream)[1])
 
-    def cut_rows(self, chunk: TokenStream) -> Features:
+    def cut_rows(self, chunk: StreamPiece) -> Features:
         (group,), (marks,) = self.groups, chunk.marks
         count, length = tf.size(marks), group.length
         # A segment begins with each example and with each row.

@@ -17,7 +17,7 @@ from tfpp.graph.tensors import gather_spans
 from tfpp.ops.examples.segments import append_filler
 
 
-class TokenStream(NamedTuple):
+class StreamPiece(NamedTuple):
     """A piece of the stream. Each example takes as many places as its longest sequence has."""
 
     values: dict[str, tf.Tensor]
@@ -37,7 +37,7 @@ def join_examples(
     sequences: Mapping[str, tf.RaggedTensor],
     sizes: Sequence[tf.Tensor],
     per_example: Mapping[str, tf.Tensor],
-) -> TokenStream:
+) -> StreamPiece:
     """Lays a batch of examples end to end. An example with no tokens takes no place.
 
     Args:
@@ -58,7 +58,7 @@ def join_examples(
     present = tf.where(spans)
     starts = tf.gather(splits, present)
     marks = [tf.scatter_nd(starts, tf.gather_nd(size, present) + 1, [splits[-1]]) for size in sizes]
-    return TokenStream(values, tuple(marks))
+    return StreamPiece(values, tuple(marks))
 
 
 def _widen(sequences: tf.RaggedTensor, spans: tf.Tensor) -> tf.Tensor:
@@ -68,12 +68,12 @@ def _widen(sequences: tf.RaggedTensor, spans: tf.Tensor) -> tf.Tensor:
     return gather_spans(values, starts, starts + spans).values
 
 
-def empty_stream(like: Any) -> TokenStream:
+def empty_stream(like: Any) -> StreamPiece:
     """Returns an empty piece with the features of `like`, which is a piece or its spec."""
     return tf.nest.map_structure(lambda part: tf.zeros([0, *part.shape[1:]], part.dtype), like)
 
 
-def take_whole_examples(held: TokenStream, chunk: TokenStream) -> tuple[TokenStream, WholeExamples]:
+def take_whole_examples(held: StreamPiece, chunk: StreamPiece) -> tuple[StreamPiece, WholeExamples]:
     """Joins two pieces, and holds back a last example that goes on in the next chunk.
 
     This is a step of `Dataset.scan`. The stream ends with a whole example, so nothing is held back
@@ -95,5 +95,5 @@ def take_whole_examples(held: TokenStream, chunk: TokenStream) -> tuple[TokenStr
         tf.concat([old[end:], new[tf.nn.relu(end - held_size) :]], 0)
         for old, new in zip(held.marks, chunk.marks)
     ]
-    rest = TokenStream({key: joined[end:] for key, joined in values.items()}, tuple(rest_marks))
+    rest = StreamPiece({key: joined[end:] for key, joined in values.items()}, tuple(rest_marks))
     return rest, WholeExamples(values, starts[:count], tuple(size[:count] for size in sizes))

@@ -30,7 +30,8 @@ def keep(*keys: str) -> Map:
         out: {"labels": [5, 6]}
 
     Args:
-        *keys: The features to keep. As in big_vision, a name that is absent is not an error.
+        *keys: The features to keep. As in big_vision, a name that is absent is not an error, so
+            look at a batch to be sure that a misspelt feature has not gone missing.
     """
     _check_names(keys)
     return Map(lambda _: {}, reads=(), keeps=keys, batchable=True)

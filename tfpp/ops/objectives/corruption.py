@@ -65,7 +65,7 @@ def span_corrupt(
     Args:
         noise_density: The share of the tokens to drop. Their number is rounded.
         mean_span_length: The mean length of a dropped span. The number of spans is rounded.
-        model: Names the tokenizer, if no tokenizer op wrote the tokens. See docs/tokenizers.md.
+        model: The tokenizer, by default the one that wrote the tokens. See docs/tokenizers.md.
         sentinel_id: The first of 100 sentinel ids that count down. By default the sentinels are the
             model's `<extra_id_0>` and so on. A bare .model file gets T5's 100 after its own pieces.
     """

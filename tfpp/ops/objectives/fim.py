@@ -77,7 +77,7 @@ def fim(
         tokens: PRE, SUF and MID as ids or tokens, in a list or in a dict with the keys "prefix",
             "suffix" and "middle". By default they are the model's own: those spelt like
             `<|fim_prefix|>`, `<fim_prefix>` or `<fim-prefix>`, or Code Llama's or DeepSeek's.
-        model: Names the tokenizer, if no tokenizer op wrote the tokens. See docs/tokenizers.md.
+        model: The tokenizer, by default the one that wrote the tokens. See docs/tokenizers.md.
     """
     check_fraction("rate", rate)
     check_fraction("spm_rate", spm_rate)

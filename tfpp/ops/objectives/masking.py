@@ -82,7 +82,7 @@ def mask_tokens(
         random_rate: The probability that it becomes a random ordinary token. The rest stay as they
             are.
         mask_bos: Allows the BOS token, or BERT's [CLS], to be chosen too.
-        model: Names the tokenizer, if no tokenizer op wrote the tokens. See docs/tokenizers.md.
+        model: The tokenizer, by default the one that wrote the tokens. See docs/tokenizers.md.
         mask_id, vocab_size: The mask token's id and the number of ids. Without a tokenizer, both
             must be given.
         pad_id, bos_id, special_ids: Further ids that count as special, beside the tokenizer's and

@@ -41,7 +41,7 @@ def add_token(
     Args:
         token: An id, or a token as the vocabulary spells it.
         begin: Adds it at the start. If False, it is added at the end.
-        model: Names the tokenizer, if no tokenizer op wrote the tokens. See docs/tokenizers.md.
+        model: The tokenizer, by default the one that wrote the tokens. See docs/tokenizers.md.
     """
     check_flags(begin=begin)
     if token is None:
@@ -70,7 +70,7 @@ def add_bos(
 
     Args:
         token: An id or a token to add instead of the model's own.
-        model: Names the tokenizer, if no tokenizer op wrote the tokens. See docs/tokenizers.md.
+        model: The tokenizer, by default the one that wrote the tokens. See docs/tokenizers.md.
     """
     keys = token_keys(key, inkey, outkey, model)
     tokenizer = keys.own.tokenizer
@@ -98,7 +98,7 @@ def add_eos(
 
     Args:
         token: An id or a token to add instead of the model's own.
-        model: Names the tokenizer, if no tokenizer op wrote the tokens. See docs/tokenizers.md.
+        model: The tokenizer, by default the one that wrote the tokens. See docs/tokenizers.md.
     """
     keys = token_keys(key, inkey, outkey, model)
     return _add_op(keys, token, "eos", "the EOS token", begin=False)
@@ -123,7 +123,7 @@ def add_cls(
 
     Args:
         token: An id or a token to add instead of the model's own.
-        model: Names the tokenizer, if no tokenizer op wrote the tokens. See docs/tokenizers.md.
+        model: The tokenizer, by default the one that wrote the tokens. See docs/tokenizers.md.
     """
     keys = token_keys(key, inkey, outkey, model)
     return _add_op(keys, token, "cls", "the classification token", begin=True)
@@ -148,7 +148,7 @@ def add_sep(
 
     Args:
         token: An id or a token to add instead of the model's own.
-        model: Names the tokenizer, if no tokenizer op wrote the tokens. See docs/tokenizers.md.
+        model: The tokenizer, by default the one that wrote the tokens. See docs/tokenizers.md.
     """
     keys = token_keys(key, inkey, outkey, model)
     return _add_op(keys, token, "sep", "the separator", begin=False)

@@ -101,7 +101,7 @@ def pad(
         truncate: Cuts the end off a longer sequence. If False, a longer sequence is an error.
         sticky_end: Keeps the last token, such as an EOS, when a sequence is cut.
         mask_key: If given, a feature of this name is written: 1 on tokens and 0 on padding.
-        model: Names the tokenizer, if no tokenizer op wrote the tokens. See docs/tokenizers.md.
+        model: The tokenizer, by default the one that wrote the tokens. See docs/tokenizers.md.
     """
     check_choice("side", side, SIDES)
     check_flags(truncate=truncate, sticky_end=sticky_end)

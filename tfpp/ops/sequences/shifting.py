@@ -57,7 +57,7 @@ def shift_right(
         token: The start token, as an id or a string. By default it is the first that the model has
             of `decoder_start_token_id`, a BOS token and a pad token. With no tokenizer it is 0.
         segment_key: The feature with the segment ids, for rows that were packed outside tfpp.
-        model: Names the tokenizer, if no tokenizer op wrote the tokens. See docs/tokenizers.md.
+        model: The tokenizer, by default the one that wrote the tokens. See docs/tokenizers.md.
     """
     keys = token_keys(key, inkey, outkey, model)
     facts, tokenizer = keys.own, keys.own.tokenizer

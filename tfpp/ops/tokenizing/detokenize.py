@@ -47,7 +47,7 @@ def detokenize(
         out: {"text": "Hello world"}
 
     Args:
-        model: Names the tokenizer, if no tokenizer op wrote the tokens. See docs/tokenizers.md.
+        model: The tokenizer, by default the one that wrote the tokens. See docs/tokenizers.md.
         skip_special: Leaves out special tokens, such as [CLS] and padding.
         pattern, special_tokens, add_prefix_space: Change the tokenizer. See docs/tokenizers.md.
         pad_token, unk_token, cls_token, sep_token, bos_token, eos_token, mask_token: Give a token
