@@ -1,6 +1,7 @@
 """Writes tfpp/tokenizers/patterns/classes.json by asking each regex engine about every code point.
 
-Run this after changing a pinned oracle: `python tools/generate_pattern_classes.py`.
+Run `python tools/generate_pattern_classes.py` after changing the pinned version of tokenizers or
+tiktoken.
 """
 
 from __future__ import annotations
@@ -37,19 +38,22 @@ def bounds(text: str) -> list[int]:
     return np.flatnonzero(np.diff(mask, prepend=False)).tolist()
 
 
-def oniguruma(pattern: str, text: str) -> str:
+def match_in_oniguruma(pattern: str, text: str) -> str:
     return normalizers.Replace(Regex(f"(?:(?!{pattern})(?m:.))+"), "").normalize_str(text)
 
 
-def fancy_regex(pattern: str, text: str) -> str:
+def match_in_fancy_regex(pattern: str, text: str) -> str:
     ranks = {bytes([byte]): byte for byte in range(256)}
     encoding = tiktoken.Encoding("", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
     # tiktoken drops whatever its pattern does not match.
     return encoding.decode(encoding.encode(text))
 
 
-def classes(matching: Callable[[str, str], str]) -> dict[str, list[int]]:
-    found = {name: matching(rf"\p{{{name}}}", EVERYTHING) for name in ("C", "Cn", "Co")}
+def find_classes(keep_matches: Callable[[str, str], str]) -> dict[str, list[int]]:
+    """Returns each named class, given a function that keeps only a pattern's matches in a text."""
+    found = {name: keep_matches(rf"\p{{{name}}}", EVERYTHING) for name in ("C", "Cn", "Co")}
+    # Skipping unassigned and private characters saves most of the time. Those set aside for emoji
+    # stay, since some classes have them.
     unused = {*found["Cn"], *found["Co"]} - set(regex.findall(r"\p{ExtPict}", EVERYTHING))
     used = "".join(char for char in EVERYTHING if char not in unused or "\U0001f000" <= char < "𠀀")
     patterns = {name: rf"\p{{{name}}}" for name in PROPERTIES}
@@ -58,15 +62,18 @@ def classes(matching: Callable[[str, str], str]) -> dict[str, list[int]]:
     patterns.update({name: name for name in (r"\s", r"\d", r"\w", r"[\w]", r"\h")})
     for name, pattern in patterns.items():
         with contextlib.suppress(ValueError):  # tiktoken lacks some names
-            found[name] = matching(pattern, used)
+            found[name] = keep_matches(pattern, used)
     return {name.lower().replace("_", ""): bounds(text) for name, text in found.items()}
 
 
 def main() -> None:
     tables = {
         f"{syntax} {name}": table
-        for syntax, matching in [("tokenizers", oniguruma), ("tiktoken", fancy_regex)]
-        for name, table in classes(matching).items()
+        for syntax, keep_matches in [
+            ("tokenizers", match_in_oniguruma),
+            ("tiktoken", match_in_fancy_regex),
+        ]
+        for name, table in find_classes(keep_matches).items()
     }
     # The pre-tokenizer Whitespace has a third engine. After "a", a word character joins it.
     split = pre_tokenizers.Whitespace().pre_tokenize_str

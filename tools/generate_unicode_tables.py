@@ -1,7 +1,8 @@
-"""Writes tfpp/tokenizers/unicode_tables.json by asking each oracle about every code point.
+"""Writes tfpp/tokenizers/description/unicode_tables.json.
 
-The oracles follow several versions of Unicode, none of them necessarily the user's Python's.
-Run this after changing a pinned oracle: `python tools/generate_unicode_tables.py`.
+The libraries that tfpp must agree with follow several versions of Unicode, none of them necessarily
+that of the user's Python. So each library is asked about every code point. Run `python
+tools/generate_unicode_tables.py` after changing the pinned version of one of them.
 """
 
 from __future__ import annotations
@@ -20,6 +21,8 @@ from huggingface_hub import hf_hub_download
 from tensorflow_text.python.ops.bert_tokenizer import BasicTokenizer
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
+from tfpp.tokenizers.description.unicode import Ranges, ranges_of
+
 OUTPUT = pathlib.Path(__file__).parent.parent / "tfpp/tokenizers/description/unicode_tables.json"
 CHARS = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
 EVERYTHING = "".join(CHARS)
@@ -32,19 +35,8 @@ PATTERN_CLASSES = {
 }
 
 
-def ranges(chars: Iterable[str]) -> list[int]:
-    """Returns first, last, first, last, ... of each run of code points."""
-    bounds: list[int] = []
-    for code in sorted(set(map(ord, chars))):
-        if bounds and bounds[-1] == code - 1:
-            bounds[-1] = code
-        else:
-            bounds += [code, code]
-    return bounds
-
-
-def where(test: Callable[[str], object]) -> list[int]:
-    return ranges(filter(test, CHARS))
+def chars_where(test: Callable[[str], object]) -> Ranges:
+    return ranges_of(filter(test, CHARS))
 
 
 def is_hangul_syllable(char: str) -> bool:
@@ -58,11 +50,11 @@ def changes(results: Iterable[str]) -> dict[str, str]:
 
 
 def combining_classes(nfd: Callable[[str], str]) -> list[int]:
-    """Unicode never changes a class, so Python's holds for each mark that the oracle knows."""
+    """Unicode never changes a class, so Python's holds for each mark that the library knows."""
     table = []
     for char in CHARS:
         if unicodedata.combining(char) and nfd(char) == char:
-            # A mark that the oracle does not know keeps the two around it from swapping.
+            # A mark that the library does not know keeps the two around it from swapping.
             probe = f"\u0345{char}\u0334"
             if nfd(probe) != probe:
                 table += [ord(char), unicodedata.combining(char)]
@@ -88,8 +80,8 @@ def bert_step(**enabled: bool) -> Callable[[str], str]:
 
 
 def hugging_face_tables() -> dict[str, Any]:
-    def splits_into(count: int, splitter: Any) -> list[int]:
-        return where(lambda char: len(splitter.pre_tokenize_str(f"a{char}a")) == count)
+    def splits_into(count: int, splitter: Any) -> Ranges:
+        return chars_where(lambda char: len(splitter.pre_tokenize_str(f"a{char}a")) == count)
 
     nfd = normalizers.NFD().normalize_str
     clean, chinese = bert_step(clean_text=True), bert_step(handle_chinese_chars=True)
@@ -99,12 +91,12 @@ def hugging_face_tables() -> dict[str, Any]:
     tables = {
         "whitespace": splits_into(2, pre_tokenizers.WhitespaceSplit()),
         "digits": splits_into(3, pre_tokenizers.Digits()),
-        "word_chars": where(lambda char: 1 not in single_word.encode(f"<w>{char}").ids),
+        "word_chars": chars_where(lambda char: 1 not in single_word.encode(f"<w>{char}").ids),
         "bert_punctuation": splits_into(3, pre_tokenizers.BertPreTokenizer()),
-        "bert_controls": where(lambda char: not clean(char)),
-        "bert_chinese": where(lambda char: chinese(char) != char),
-        "bert_accents": where(lambda char: nfd(char) == char and not strip(char)),
-        "marks": where(lambda char: not normalizers.StripAccents().normalize_str(char)),
+        "bert_controls": chars_where(lambda char: not clean(char)),
+        "bert_chinese": chars_where(lambda char: chinese(char) != char),
+        "bert_accents": chars_where(lambda char: nfd(char) == char and not strip(char)),
+        "marks": chars_where(lambda char: not normalizers.StripAccents().normalize_str(char)),
         "lowercase": changes(map(normalizers.Lowercase().normalize_str, CHARS)),
         "nfd": changes(map(nfd, CHARS)),
         "nfkd": changes(map(normalizers.NFKD().normalize_str, CHARS)),
@@ -113,7 +105,7 @@ def hugging_face_tables() -> dict[str, Any]:
     }
     for name, pattern in PATTERN_CLASSES.items():
         rest = normalizers.Replace(Regex(pattern), "").normalize_str(EVERYTHING)
-        tables[f"tokenizers_{name}"] = ranges(set(CHARS) - set(rest))
+        tables[f"tokenizers_{name}"] = ranges_of(set(CHARS) - set(rest))
     return tables
 
 
@@ -130,9 +122,11 @@ def grapheme_tables() -> dict[str, Any]:
         "linkers": r"\p{InCB=Linker}",
     }
     return {
-        "grapheme_extenders": where(lambda c: normalize(f"{cluster}{c}").startswith("a\u0301")),
-        "grapheme_prepends": where(lambda c: normalize(f"{c}{cluster}").endswith("a\u0301")),
-        **{f"grapheme_{k}": ranges(regex.findall(p, EVERYTHING)) for k, p in properties.items()},
+        "grapheme_extenders": chars_where(
+            lambda c: normalize(f"{cluster}{c}").startswith("a\u0301")
+        ),
+        "grapheme_prepends": chars_where(lambda c: normalize(f"{c}{cluster}").endswith("a\u0301")),
+        **{f"grapheme_{k}": ranges_of(regex.findall(p, EVERYTHING)) for k, p in properties.items()},
     }
 
 
@@ -144,7 +138,7 @@ def tiktoken_tables() -> dict[str, Any]:
             name, pat_str=pattern, mergeable_ranks=ranks, special_tokens={}
         )
         # tiktoken drops whatever its pattern does not match.
-        tables[f"tiktoken_{name}"] = ranges(encoding.decode(encoding.encode(EVERYTHING)))
+        tables[f"tiktoken_{name}"] = ranges_of(encoding.decode(encoding.encode(EVERYTHING)))
     return tables
 
 
@@ -152,9 +146,9 @@ def tf_text_tables() -> dict[str, Any]:
     def texts(tensor: tf.Tensor) -> list[str]:
         return [item.decode() for item in tensor.numpy()]
 
-    def matching(pattern: str) -> list[int]:
+    def matching(pattern: str) -> Ranges:
         matches = tf.strings.regex_full_match(CHARS, pattern).numpy()
-        return ranges(char for char, match in zip(CHARS, matches) if match)
+        return ranges_of(char for char, match in zip(CHARS, matches) if match)
 
     def nfd(text: Any) -> tf.Tensor:
         return tensorflow_text.normalize_utf8(text, "NFD")
@@ -163,11 +157,11 @@ def tf_text_tables() -> dict[str, Any]:
     counts = BasicTokenizer().tokenize([f"a{c}a" for c in CHARS]).row_lengths()
     return {
         "tf_text_fold": {old: new for old, new in folded.items() if new},
-        "tf_text_ignored": ranges(old for old, new in folded.items() if not new),
+        "tf_text_ignored": ranges_of(old for old, new in folded.items() if not new),
         "tf_text_combining": combining_classes(lambda text: texts(nfd([text]))[0]),
         "tf_text_accents": matching(r"\p{Mn}"),
         "tf_text_spaces": matching(r"\p{Cc}|\p{Cf}|\s"),
-        "tf_text_isolated": ranges(c for c, count in zip(CHARS, counts.numpy()) if count == 3),
+        "tf_text_isolated": ranges_of(c for c, count in zip(CHARS, counts.numpy()) if count == 3),
     }
 
 

@@ -1,8 +1,9 @@
-"""Writes tfpp/tokenizers/transformers_classes.json: the tokenizer classes that transformers has.
+"""Writes tfpp/tokenizers/formats/transformers_classes.json, a list of transformers' classes.
 
 Usage: python tools/list_transformers_classes.py PYTHON_WITH_TRANSFORMERS_4
 
-Run it with transformers 5. Version 4 needs sentencepiece beside it, and no mistral-common.
+Run it with transformers 5. It runs itself under the other Python too, which needs sentencepiece,
+and must not have mistral-common.
 """
 
 from __future__ import annotations
@@ -17,15 +18,13 @@ from typing import Any
 TARGET = pathlib.Path(__file__).parent.parent / "tfpp/tokenizers/formats/transformers_classes.json"
 
 
-def short(name: str) -> str:
-    return (
-        "PreTrained"
-        if name == "TokenizersBackend"
-        else re.sub("(Tokenizer(Fast)?|Backend)$", "", name)
-    )
+def shorten_name(name: str) -> str:
+    name = "PreTrained" if name == "TokenizersBackend" else name
+    return re.sub("(Tokenizer(Fast)?|Backend)$", "", name)
 
 
 def survey() -> dict[str, Any]:
+    """Returns what the installed version of transformers says of its tokenizer classes."""
     import transformers
     from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES
 
@@ -38,15 +37,15 @@ def survey() -> dict[str, Any]:
                 continue
         except ImportError:
             continue
-        classes.add(short(name))
+        classes.add(shorten_name(name))
         if issubclass(kind, transformers.PreTrainedTokenizerFast):
-            fast.add(short(name))
+            fast.add(shorten_name(name))
         if kind.padding_side == "left":
-            left.add(short(name))
+            left.add(shorten_name(name))
     types = {}
     for model_type, entry in TOKENIZER_MAPPING_NAMES.items():
         if best := (entry[0] or entry[1] if isinstance(entry, tuple) else entry):
-            types[model_type] = short(best)
+            types[model_type] = shorten_name(best)
     return {"classes": [*classes], "fast": [*fast], "left": [*left], "types": types}
 
 

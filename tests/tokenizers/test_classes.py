@@ -35,11 +35,20 @@ def ids(model, text, **options):
     return tfpp.encode(model, text, padding=False, **options)["input_ids"].tolist()
 
 
+# One class for each kind of vocabulary, and those whose files are small.
+DEFAULT = ["Bert", "GPT2", "T5", "Camembert", "DebertaV2", "Gemma"]
+
+
+def marks(name):
+    if name in folders.KIN:  # They share their rules with a class that is compared anyway.
+        return pytest.mark.exhaustive
+    return () if name in DEFAULT else pytest.mark.slow
+
+
 @pytest.mark.parametrize(
     "name",
     [
-        # The kin share their row with a class that is compared anyway.
-        pytest.param(name, marks=[pytest.mark.exhaustive] * (name in folders.KIN))
+        pytest.param(name, marks=marks(name))
         for name in [*folders.REAL, *folders.ASSEMBLED]
         if name != "MT5"  # Only version 4 loads that folder.
     ],
@@ -56,7 +65,7 @@ def test_equals_transformers(name):
     assert ours == theirs
 
 
-def test_every_row_has_a_folder():
+def test_every_supported_class_has_a_folder():
     assert {name.split("-")[0] for name in [*folders.REAL, *folders.ASSEMBLED]} == {
         *transformers_classes.CLASSES
     }
@@ -71,7 +80,7 @@ def test_the_list_has_every_class_and_model_type():
             assert transformers_classes.declared_name({"model_type": model_type}) in KNOWN
 
 
-def test_every_other_class_is_refused_with_a_way_out(tiny_vocab):
+def test_every_other_class_is_refused_with_a_fix(tiny_vocab):
     for name in KNOWN.keys() - transformers_classes.CLASSES.keys():
         path = folders.make({"vocab.txt": tiny_vocab}, tokenizer_class=f"{name}TokenizerFast")
         way_out = "save_pretrained" if KNOWN[name]["saves_json"] else "tokenize with transformers"
@@ -128,6 +137,7 @@ def test_known_ids(name, text, expected):
     assert ids(folders.folder(name), text) == expected
 
 
+@pytest.mark.slow
 def test_xlm_r_from_its_model_alone(tmp_path):
     name = "sentencepiece.bpe.model"
     tfpp.get_tokenizer(folders.make(folders.of("FacebookAI/xlm-roberta-base", name))).save(tmp_path)
@@ -136,7 +146,9 @@ def test_xlm_r_from_its_model_alone(tmp_path):
         tfpp.get_tokenizer(folders.make({name: made.small_unigram()}))
 
 
-@pytest.mark.parametrize("engine", ["native", "portable"])
+@pytest.mark.parametrize(
+    "engine", ["native", pytest.param("portable", marks=pytest.mark.exhaustive)]
+)
 @pytest.mark.parametrize(
     ("settings", "pieces"),
     [
@@ -157,7 +169,7 @@ def test_where_llama_puts_a_space(settings, pieces, engine):
 @pytest.mark.parametrize(
     "engine", ["native", pytest.param("portable", marks=pytest.mark.exhaustive)]
 )
-def test_sentinels_of_a_bare_model_are_seqios(engine):
+def test_sentinels_of_a_bare_model_equal_those_of_seqio(engine):
     t5 = tfpp.get_tokenizer(zoo.t5_model(), extra_ids=100, parse_special=True, engine=engine)
     assert t5.to_int("The <extra_id_0>. Tea") == [37, 32099, 5, 8250]
     proto = oracles.ModelProto.FromString(pathlib.Path(zoo.t5_model()).read_bytes())
@@ -207,10 +219,10 @@ def test_a_tokenizer_that_was_stored_without_lower_case_still_opens(tmp_path):
             assert tokenizer.to_int("Hello World") == FOLDED
 
 
-# Settings beside a tokenizer.json.
+# The settings in the folder of a tokenizer.json.
 
 NEW = {"content": "<end>", "special": True, "normalized": False}
-BESIDE = {
+FOLDER_SETTINGS = {
     "decoder": {"added_tokens_decoder": {"15": NEW}, "eos_token": "<end>"},
     "additional": {"additional_special_tokens": ["<end>", "<two>"]},
     "role": {"eos_token": "<end>", "pad_token": "<two>"},
@@ -228,18 +240,24 @@ def json_folder(folder, tiny_vocab, edit=lambda backend: None, **settings):
     return folders.make({"tokenizer.json": folder / "tokenizer.json"}, **settings)
 
 
-@pytest.mark.parametrize("name", BESIDE)
-def test_settings_beside_a_tokenizer_json(name, tmp_path, tiny_vocab):
-    path = json_folder(tmp_path, tiny_vocab, tokenizer_class="BertTokenizer", **BESIDE[name])
+@pytest.mark.parametrize("name", FOLDER_SETTINGS)
+def test_settings_apply_to_a_tokenizer_json(name, tmp_path, tiny_vocab):
+    path = json_folder(
+        tmp_path, tiny_vocab, tokenizer_class="BertTokenizer", **FOLDER_SETTINGS[name]
+    )
     if name.endswith(".json"):
         pathlib.Path(path, name).write_text('{"<end>": 16, "Dogs": 15}')
     sample = ["The cat<end> a <end> <two> dogs"]
     assert folders.tfpp_results(path, sample) == reference.transformers_results(path, sample)
 
 
-def test_a_role_that_is_null_is_absent():
-    qwen = tfpp.get_tokenizer(folders.folder("Qwen2"))
-    assert (qwen.bos_token, qwen.unk_token, qwen.eos_token) == (None, None, 151645)
+def test_a_role_that_is_null_is_absent(tmp_path):
+    (tmp_path / "vocab.json").write_text('{"Ġ": 0, "<|endoftext|>": 1}', "utf-8")
+    (tmp_path / "merges.txt").write_text("#version: 0.2\n")
+    files = {path.name: path for path in tmp_path.iterdir()}
+    path = folders.make(files, tokenizer_class="Qwen2Tokenizer", unk_token=None)
+    qwen = tfpp.get_tokenizer(path)
+    assert (qwen.bos_token, qwen.unk_token, qwen.eos_token) == (None, None, 1)
 
 
 def test_sides_that_the_file_stores(tmp_path, tiny_vocab):

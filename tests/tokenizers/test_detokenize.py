@@ -367,6 +367,7 @@ def test_mistakes(tiny_vocab):
         run(f"detokenize({tiny_vocab!r})", labels=["cat", "zebra"])
 
 
+@pytest.mark.slow
 def test_real_documents():
     documents = support.corpus("documents")[:10] + support.corpus("multilingual")[:100]
     for name in ("biogpt", "mistral.model"):

@@ -1,4 +1,4 @@
-"""Inputs on which tokenizers go wrong, and the places where tfpp leaves an oracle on purpose."""
+"""Inputs on which tokenizers go wrong, and cases where tfpp differs from an oracle on purpose."""
 
 import pytest
 import tensorflow as tf
@@ -11,8 +11,8 @@ from tests.zoo import compare, texts
 
 FAMILIES = [
     "bert-base-uncased",
-    "gpt2",
-    "t5-small",
+    pytest.param("gpt2", marks=pytest.mark.slow),
+    pytest.param("t5-small", marks=pytest.mark.slow),
     "t5.model",
     "small-bpe.model",
     "small-o200k.tiktoken",
@@ -38,13 +38,14 @@ FAMILIES = [
         ("gpt2", "left\0right side", [9464, 188, 3506, 1735]),
         ("gpt2", "२०२६", [24231, 101, 24231, 99, 24231, 101, 24231, 105]),
         ("gpt2", "a<|endoftext|>b", [64, 27, 91, 437, 1659, 5239, 91, 29, 65]),
-        ("xlm-roberta-base", "green tea", [50997, 26156]),
+        pytest.param("xlm-roberta-base", "green tea", [50997, 26156], marks=pytest.mark.slow),
     ],
 )
 def test_known_traps(name, text, ids):
     assert compare.ids_of(zoo.BY_NAME[name], [text]) == [ids]
 
 
+@pytest.mark.slow
 def test_shared_cases():
     for case in texts.hard_cases():
         model = zoo.BY_NAME[case["model"].split("/")[1]]
@@ -67,7 +68,7 @@ def test_huge_words(name):
 def test_a_text_past_the_limit_is_refused(tiny_vocab):
     preprocess = tfpp.get_preprocess_fn(f"bert_tokenize({tiny_vocab!r})")
     with pytest.raises(tf.errors.InvalidArgumentError, match="limit of 64 MiB"):
-        preprocess({"text": b"a" * (2**26 + 1)})
+        preprocess({"text": tf.constant(b"a" * (2**26 + 1))})
     assert list(preprocess({"text": "cat"})["labels"]) == [6]
 
 

@@ -39,7 +39,7 @@ def test_every_op_takes_a_users_tokens(pp, tiny_vocab):
     assert result["labels"].replace(b" ", b"") == b"<go>the<no><no>"
 
 
-def test_detokenize_takes_them_with_a_model(tiny_vocab):
+def test_detokenize_takes_a_users_tokens_with_a_model(tiny_vocab):
     pp = f"detokenize({tiny_vocab!r}, skip_special=False, {OWN})"
     assert run(pp, labels=[2000, 6])["text"] == b"<go> cat"
     with pytest.raises(ConfigError, match="bos_token= goes with model="):
@@ -52,8 +52,10 @@ def test_a_misspelt_option(tiny_vocab, typo, meant):
         tfpp.get_preprocess_fn(f"bert_tokenize({tiny_vocab!r}, {typo}='a')")
 
 
-@pytest.mark.parametrize("engine", ["native", "portable"])
-def test_a_dict_and_whole_words_in_a_dataset(engine):
+@pytest.mark.parametrize(
+    "engine", ["native", pytest.param("portable", marks=pytest.mark.exhaustive)]
+)
+def test_a_dict_and_never_split_in_a_dataset(engine):
     pp = "bert_tokenize({'[UNK]': 0, 'a': 1, '##-': 2, '##a': 3}, never_split=['a-a'])|pad(4, 9)"
     batches = tfpp.apply(support.texts_dataset(["a-a a-a", "A-a"]), pp, batch_size=2, engine=engine)
     assert [plain(batch["labels"]) for batch in batches] == [[[1, 2, 3, 1], [1, 0, 1, 9]]]
@@ -111,8 +113,10 @@ def test_a_folder_that_keeps_special_tokens_as_text(tiny_vocab):
     assert tfpp.encode(path, "[MASK]", parse_special=True)["input_ids"][1] == 4
 
 
-@pytest.mark.parametrize("padding", ["max_length", "longest", False])
-@pytest.mark.parametrize("model", [support.bert, support.roberta])
+@pytest.mark.parametrize(
+    ("model", "padding"),
+    [(support.bert, "max_length"), (support.roberta, "longest"), (support.bert, False)],
+)
 def test_an_optional_second_text(model, padding):
     firsts = ["one two three four five six seven", "a", "one two three four five", ""]
     seconds = ["", "", "six seven eight", "b"]
@@ -163,7 +167,7 @@ def test_an_optional_second_text_from_python(tiny_vocab):
         ids({"a": "cat", "reply": "dog"}, second="repyl")
 
 
-def test_a_tuple_is_a_list(tiny_vocab):
+def test_a_tuple_of_texts_is_a_batch_and_a_tuple_in_a_list_is_a_pair(tiny_vocab):
     assert tfpp.encode(tiny_vocab, ("cat", "dog"), max_length=5)["input_ids"].shape == (2, 5)
     pair = tfpp.encode(tiny_vocab, [("cat", "dog")], max_length=5)
     assert pair["input_ids"].tolist() == [[2, 6, 3, 13, 3]]

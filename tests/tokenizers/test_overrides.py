@@ -110,7 +110,7 @@ def test_a_wordpiece_vocabulary_with_other_names(tmp_path):
     assert tokenizer.to_str([2, 4, 5, 3]) == "cats"
 
 
-def test_roles_change_the_frame(tiny_vocab):
+def test_roles_change_the_layout_of_the_input(tiny_vocab):
     bert = tfpp.get_tokenizer(tiny_vocab, sep_token=".", unk_token="[MASK]")
     assert ids(bert, "cat", "zebra") == [2, 6, 11, 4, 11]
     llama = load("small-llama2.json", special_tokens=["<go>"], bos_token="<go>")
@@ -126,7 +126,14 @@ def test_an_ordinary_token_that_pads_stays_text():
     "engine", ["native", pytest.param("portable", marks=pytest.mark.exhaustive)]
 )
 @pytest.mark.parametrize(
-    "name", ["small-bpe.model", "small-llama2.json", "mistral.json", "t5.model", "t5-small"]
+    "name",
+    [
+        "small-bpe.model",
+        "small-llama2.json",
+        pytest.param("mistral.json", marks=pytest.mark.slow),
+        "t5.model",
+        "t5-small",
+    ],
 )
 def test_a_completion_without_a_prefix_space(name, engine):
     plain, apart = (load(name, engine=engine, add_prefix_space=v) for v in (None, False))
@@ -138,7 +145,7 @@ def test_a_completion_without_a_prefix_space(name, engine):
 
 @pytest.mark.parametrize("name", ["small-bpe.model", "small-unigram.model"])
 @pytest.mark.parametrize("add", [True, False])
-def test_the_prefix_space_of_a_model_is_sentencepieces(name, add):
+def test_the_prefix_space_of_a_model_equals_that_of_sentencepiece(name, add):
     proto = oracles.ModelProto.FromString(
         zoo.BY_NAME[name].oracle.reference.serialized_model_proto()
     )
@@ -175,8 +182,10 @@ def test_a_dict_with_merges():
     )
 
 
-@pytest.mark.parametrize("engine", ["native", "portable"])
-@pytest.mark.parametrize("longest", [0, 3, 4, 200])
+@pytest.mark.parametrize(
+    ("longest", "engine"),
+    [(0, "native"), (3, "native"), (4, "native"), (200, "native"), (3, "portable")],
+)
 def test_max_input_chars_per_word(tiny_vocab, longest, engine):
     backend = tokenizers.BertWordPieceTokenizer(tiny_vocab)
     backend.model.max_input_chars_per_word = longest

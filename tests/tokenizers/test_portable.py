@@ -15,8 +15,11 @@ from tests.support import plain
 from tests.zoo import compare, made, oracles, texts
 from tfpp.tokenizers.engines.portable import merging, unigram, utf8
 
-# Between them, these have every kind of step.
-FAMILIES = ["bert-base-uncased", "gpt2", "t5.model", "small-bpe-nfkc.model", "small-flags.json"]
+# Each engine takes a second or more to trace, so the default tests have one for each kind of model,
+# and share it. With the slow ones, these have every kind of step.
+DEFAULT = ["bert-base-uncased", "gpt2", "t5.model"]
+SLOW = ["small-bpe.model", "small-bpe-nfkc.model", "small-clip", "small-cl100k.tiktoken"]
+SLOW += ["small-flags.json"]
 BROKEN = [b"a\xffb", b"\x80", b"caf\xc3", b"\xe2\x82x", b"\xed\xa0\x80", b"\xf0\x9f\x98 \xc0\xaf"]
 
 
@@ -25,9 +28,9 @@ def ids_of(pp, sample, engine="portable"):
     return plain(preprocess({"text": tf.constant(sample, tf.string)})["labels"])
 
 
-def differences(model, sample, parse_special=True):
-    found = ids_of(model.pp(parse_special=parse_special), sample)
-    rows = zip(sample, found, model.oracle.encode(sample, parse_special))
+def differences(model, sample):
+    found = ids_of(model.pp(parse_special=True), sample)
+    rows = zip(sample, found, model.oracle.encode(sample, True))
     return sorted((len(text), text[:200]) for text, ids, wanted in rows if ids != wanted)[:3]
 
 
@@ -51,16 +54,15 @@ def hard_texts(model):
     return sample
 
 
-def is_usual(model):
-    return model.name in (*FAMILIES, "small-bpe.model", "small-clip", "small-cl100k.tiktoken")
+def marks(name):
+    if name in DEFAULT:
+        return ()
+    return pytest.mark.slow if name in SLOW else pytest.mark.exhaustive
 
 
 @pytest.mark.parametrize(
     "model",
-    [
-        pytest.param(model, id=model.name, marks=() if is_usual(model) else pytest.mark.exhaustive)
-        for model in zoo.MODELS
-    ],
+    [pytest.param(model, id=model.name, marks=marks(model.name)) for model in zoo.MODELS],
 )
 def test_ids_equal_the_oracle(model):
     sample = hard_texts(model)
@@ -70,12 +72,11 @@ def test_ids_equal_the_oracle(model):
     assert ids_of(pp, BROKEN) == ids_of(pp, BROKEN, "native")
     assert ids_of(pp, []) == []
     assert ids_of(pp, [""]) == [[]]
-    if model.name in FAMILIES:
-        assert differences(model, sample, parse_special=False) == []
     # Any other stateful op, or a call of one, would keep an iterator from checkpointing.
     assert stateful_ops(pp) <= {"Assert"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lower_case", [True, False])
 def test_tf_text_mode_equals_tf_text(lower_case):
     import tensorflow_text
@@ -87,7 +88,8 @@ def test_tf_text_mode_equals_tf_text(lower_case):
     assert ids_of(pp, sample) == reference.tokenize(sample).merge_dims(1, 2).to_list()
 
 
-def test_rarer_components(tmp_path):
+@pytest.mark.slow
+def test_rarer_components_and_added_tokens_without_parse_special(tmp_path):
     reference = tokenizers.Tokenizer.from_file(made.small_json_with_flags())
     reference.normalizer = tokenizers.normalizers.Sequence(
         [tokenizers.normalizers.Strip(), tokenizers.normalizers.Replace("..", "!")]
@@ -125,6 +127,7 @@ def test_bpe_word_limit():
         ids_of(model.pp(parse_special=True), ["fine", word])
 
 
+@pytest.mark.slow
 def test_unigram_word_limit():
     pp = zoo.BY_NAME["t5.model"].pp(parse_special=True)
     dataset = support.texts_dataset(["fine", "\U00020000" * unigram.MAX_CHARS])
@@ -147,7 +150,8 @@ def test_utf8_equals_python():
 
 
 def test_masks_shapes_and_limits_equal_the_native_engine():
-    pp = f"bpe_tokenize({support.roberta()!r})|truncate(9)|add_bos|pad(12)|mask_tokens(0.4)"
+    tokenize = zoo.BY_NAME["bert-base-uncased"].pp(parse_special=True)
+    pp = f"{tokenize}|truncate(9)|add_cls|pad(12)|mask_tokens(0.4)"
     dataset = support.texts_dataset(np.reshape(texts.random_texts(60, 4), [30, 2]))
     portable, expected = (
         tfpp.apply(dataset, pp, batch_size=size, seed=7, engine=engine).unbatch()

@@ -11,7 +11,7 @@ from tests.tokenizers import released
 
 
 @pytest.mark.parametrize(("version", "count"), [("0.1.0", 6), ("0.2.0", 8)])
-def test_they_load_and_save_again(version, count, tmp_path):
+def test_released_tokenizers_load_and_save_again(version, count, tmp_path):
     shutil.unpack_archive(released.ARCHIVES / f"{version}.zip", tmp_path)
     pickles = sorted(tmp_path.glob("*.pickle"))
     assert len(pickles) == count

@@ -61,11 +61,15 @@ def test_stop_at_eos(llama, reference):
     rows = [[1, *cat, 2, *dog, 2], [2, *cat], dog]
     assert llama.to_str(rows) == ["the cat", "", "a dög"]
     assert llama.to_str(rows, stop_at_eos=False) == reference.decode(rows)
+    padded = [1, *cat, 2, -100]
+    assert llama.to_str(padded, skip_special=False) == "<s> the cat"
+    with pytest.raises(tfpp.ConfigError, match="no token with the id -100 "):
+        llama.to_str(padded, skip_special=False, stop_at_eos=False)
     # Repeated calls switch from single ops to a traced function.
-    for _ in range(5):
-        assert llama.to_str([1, *cat, 2, -100], skip_special=False) == "<s> the cat"
-        with pytest.raises(tfpp.ConfigError, match="no token with the id -100 "):
-            llama.to_str([1, *cat, 2, -100], skip_special=False, stop_at_eos=False)
+    for _ in range(3):
+        assert llama.to_str_tf_op(padded, skip_special=False) == b"<s> the cat"
+        with pytest.raises(tf.errors.InvalidArgumentError, match="no token with the id -100 "):
+            llama.to_str_tf_op(padded, skip_special=False, stop_at_eos=False)
 
 
 def test_an_eos_that_starts_a_text_does_not_end_it():
@@ -200,7 +204,7 @@ def test_a_saved_option_can_be_switched_off(tiny_vocab, tmp_path):
     assert tfpp.get_tokenizer(tmp_path / "saved", parse_special=False).to_int("[MASK]") == [1] * 3
 
 
-def test_saves_merges_named_outright(tmp_path):
+def test_saves_merges_that_an_option_names(tmp_path):
     model = zoo.BY_NAME["small-clip"]
     path, options = model.arguments
     tfpp.get_tokenizer(path, **options).save(tmp_path)

@@ -1,3 +1,5 @@
+"""Tokenizers named by a spec, such as "sp('spiece.model', tokensets=['loc'])"."""
+
 import inspect
 import shutil
 

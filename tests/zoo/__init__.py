@@ -1,6 +1,7 @@
-"""The table of models. One row enrols a model in every parity test, and in the exactness report.
+"""The table of models that the tests compare with their oracles.
 
-archive.py has the large ones, which get fewer tests.
+An oracle is the library that a model's files were made for. One row here enrols a model in every
+parity test, and in the exactness report. archive.py has the large models, which get fewer tests.
 """
 
 import dataclasses
@@ -149,7 +150,14 @@ _ALIKE = """
     xlm-roberta-base roberta-base-vocab.json t5.model siglip.model xlm-r.model spm_example.model
     cl100k.tiktoken o200k.tiktoken clip-merges-alone biogpt-whitespace
 """.split()
-PARAMS = [
-    pytest.param(model, id=model.name, marks=[pytest.mark.exhaustive] * (model.name in _ALIKE))
-    for model in MODELS
-]
+# The default tests take these real models and all the small ones. The rest are slow tests.
+_DEFAULT = ("bert-base-uncased", "gpt2", "t5-small")
+
+
+def _marks(name):
+    if name in _ALIKE:
+        return pytest.mark.exhaustive
+    return () if name in _DEFAULT or name.startswith("small-") else pytest.mark.slow
+
+
+PARAMS = [pytest.param(model, id=model.name, marks=_marks(model.name)) for model in MODELS]

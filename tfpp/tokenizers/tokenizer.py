@@ -14,9 +14,9 @@ import tensorflow as tf
 from tfpp.graph import rows
 from tfpp.graph.lookup import StringTable
 from tfpp.graph.tensors import Tensor, constant, flat_values, map_values, nest_like, ragged
-from tfpp.tokenizers.decoding.detokenizer import Detokenizer, unassigned_ids, unknown_id
+from tfpp.tokenizers.decoding.detokenizer import Detokenizer, unassigned_ids, unknown_id_error
 from tfpp.tokenizers.decoding.in_python import PythonDecoder
-from tfpp.tokenizers.decoding.unknown_text import with_unknown_text
+from tfpp.tokenizers.decoding.unknown_text import restore_unknown_text
 from tfpp.tokenizers.engines.base import Engine
 from tfpp.tokenizers.engines.choose import engine_for, is_native
 from tfpp.tokenizers.engines.never_split import NeverSplitEngine
@@ -296,7 +296,7 @@ class Tokenizer:
         def look_up(value: Any) -> str:
             id_ = operator.index(value)
             if not 0 <= id_ < self.vocab_size or id_ in self._unassigned:
-                raise unknown_id(self.source.name, self.vocab_size, id_)
+                raise unknown_id_error(self.source.name, self.vocab_size, id_)
             return self.description.tokens[id_]
 
         return map_nested(look_up, to_lists(idx))
@@ -437,7 +437,7 @@ class Tokenizer:
         if unknown_as_text:
             strings, model = tf.gather(self._tokens, tokens.ids), self.description.model
             tokens = tokens._replace(
-                ids=with_unknown_text(strings, tokens, flat_values(text), model)
+                ids=restore_unknown_text(strings, tokens, flat_values(text), model)
             )
 
         def nest_like_text(values: tf.Tensor | None) -> Tensor | None:

@@ -1,9 +1,13 @@
-"""Hugging Face prints an added token that is flagged `normalized` in its normalized form."""
+"""Normalizes added tokens in Python, since Hugging Face decodes them to their normalized form.
+
+That holds only for tokens with the flag `normalized`.
+"""
 
 from __future__ import annotations
 
 import re
 import unicodedata
+from typing import Any
 
 import sentencepiece
 
@@ -15,7 +19,7 @@ from tfpp.tokenizers.patterns import running
 
 
 def printed_tokens(description: Description) -> list[str]:
-    """Returns, by id, the tokens that Hugging Face hands to its decoder."""
+    """Returns each id's token as Hugging Face passes it to its decoder."""
     added = [token for token in description.added_tokens if token.normalized]
     texts = [token.text for token in added]
     for step in description.normalizers if added else ():
@@ -30,16 +34,15 @@ def _normalize(texts: list[str], step: steps.Normalizer) -> list[str]:
     if isinstance(step, steps.MapChars):
         changes = dict(zip(step.sources, step.targets))
         removed, spaced = _one_of(step.removed), _one_of(step.spaced)
-        return [
-            re.sub(spaced, r" \g<0> ", re.sub(removed, "", t)).translate(changes) for t in texts
-        ]
+        texts = [re.sub(removed, "", text) for text in texts]
+        return [re.sub(spaced, r" \g<0> ", text).translate(changes) for text in texts]
     if isinstance(step, steps.NormalForm):
         # Only the compatibility forms change a no-break space.
         if 0xA0 in step.sources:
-            return [
-                unicodedata.normalize("NFKC" if step.compositions else "NFKD", t) for t in texts
-            ]
-        return [unicodedata.normalize("NFC" if step.compositions else "NFD", t) for t in texts]
+            form: Any = "NFKC" if step.compositions else "NFKD"
+        else:
+            form = "NFC" if step.compositions else "NFD"
+        return [unicodedata.normalize(form, text) for text in texts]
     if isinstance(step, steps.ReplaceText):
         return [text.replace(step.old, step.new) for text in texts]
     if isinstance(step, steps.ReplaceRuns):
@@ -64,6 +67,7 @@ def _normalize(texts: list[str], step: steps.Normalizer) -> list[str]:
 
 
 def _one_of(ranges: Ranges) -> str:
+    """Returns a pattern for Python's `re` that matches one character out of a set."""
     bounds = zip(ranges[::2], ranges[1::2])
     members = "".join(rf"\U{first:08x}-\U{last:08x}" for first, last in bounds)
     return f"[{members}]" if members else r"[^\s\S]"

@@ -1,4 +1,4 @@
-"""Pieces such as <0xE2>, which stand for one byte and may not add up to UTF-8."""
+"""Checks that byte pieces such as <0xE2>, which each stand for one byte, add up to UTF-8."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.graph.tensors import constant
-from tfpp.tokenizers.decoding.ragged_rows import is_first, shifted
+from tfpp.tokenizers.decoding.ragged_rows import is_first, shift
 
 _NOT_A_BYTE = 256
 # Well-formed UTF-8: a range of first bytes, the character's length, the range of its second byte.
@@ -26,10 +26,10 @@ _FORMS = (
 
 
 class ByteFallback:
-    """Finds the byte pieces that an oracle prints as U+FFFD.
+    """Finds the byte pieces that the reference decodes as U+FFFD.
 
-    sentencepiece replaces each byte that is part of no character. Hugging Face then replaces the
-    `whole_run` of byte pieces around it, good characters included.
+    sentencepiece replaces each byte that is part of no character. Hugging Face replaces the whole
+    run of byte pieces around such a byte, good characters included, and `whole_run` asks for that.
     """
 
     def __init__(self, byte_of_id: Mapping[int, int], vocab_size: int, *, whole_run: bool) -> None:
@@ -43,24 +43,25 @@ class ByteFallback:
         self._whole_run = whole_run
 
     def is_invalid(self, ids: tf.RaggedTensor) -> tf.Tensor:
+        """Returns, for each of the flat ids, whether it must be replaced."""
         values = tf.gather(self._values, ids.values)
         is_byte, starts_row = values < _NOT_A_BYTE, is_first(ids)
         # No character continues into the next row.
         following = tf.where(starts_row, _NOT_A_BYTE, values)
         continues = (following >= 0x80) & (following <= 0xBF)
-        second = shifted(following, -1, _NOT_A_BYTE)
+        second = shift(following, -1, _NOT_A_BYTE)
         lengths = tf.gather(self._lengths, values)
         is_whole = (
             (second >= tf.gather(self._lowest, values))
             & (second <= tf.gather(self._highest, values))
-            & ((lengths < 3) | shifted(continues, -2, False))
-            & ((lengths < 4) | shifted(continues, -3, False))
+            & ((lengths < 3) | shift(continues, -2, False))
+            & ((lengths < 4) | shift(continues, -3, False))
         )
         # Characters cannot overlap, so each is found without knowing where the last one ended.
         lengths = tf.where(is_whole, lengths, 0)
         invalid = is_byte & (lengths < 1)
         for distance in (1, 2, 3):
-            invalid &= shifted(lengths, distance, 0) <= distance
+            invalid &= shift(lengths, distance, 0) <= distance
         if not self._whole_run:
             return invalid
         runs = tf.cumsum(tf.cast(starts_row | ~is_byte, tf.int32))

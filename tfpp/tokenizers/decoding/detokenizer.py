@@ -1,4 +1,4 @@
-"""Turns a Spelling into graph ops."""
+"""Decodes ids with graph ops, by applying a `Spelling`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tfpp.graph.checks import require
 from tfpp.graph.tensors import Tensor, as_rows, constant, ragged
 from tfpp.tokenizers.decoding import moses, ragged_rows
 from tfpp.tokenizers.decoding.byte_fallback import ByteFallback
-from tfpp.tokenizers.decoding.spelling import spelling_of
+from tfpp.tokenizers.decoding.spelling import make_spelling
 from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.description.description import Description
 from tfpp_registry import ConfigError
@@ -22,8 +22,10 @@ _Decode = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 class Detokenizer:
+    """A function from ids to texts. `name` is the model's, for the error about an unknown id."""
+
     def __init__(self, description: Description, name: str, *, skip_special: bool) -> None:
-        spelling = spelling_of(description, skip_special=skip_special)
+        spelling = make_spelling(description, skip_special=skip_special)
         self._name = name
         self._size = len(description.tokens)
         # One table holds the ordinary pieces, any for the start or the end, and U+FFFD.
@@ -31,31 +33,32 @@ class Detokenizer:
         self._pieces = constant([*spelling.pieces, *edge_pieces, "\ufffd"], tf.string)
         self._replacement_index = self._size + len(edge_pieces)
         self._has_last_pieces = spelling.last_pieces is not None
-        self._ends_start = self._all_but(spelling.blank) if spelling.first_pieces else None
-        self._is_kept = self._all_but(spelling.skipped) if spelling.skipped else None
-        self._is_known = self._all_but([*unassigned_ids(description), self._size])
+        self._is_not_blank = self._mask_except(spelling.blank) if spelling.first_pieces else None
+        self._is_kept = self._mask_except(spelling.skipped) if spelling.skipped else None
+        self._is_known = self._mask_except([*unassigned_ids(description), self._size])
         self._bytes = None
         if spelling.byte_of_id:
             whole_run = spelling.bad_byte_spoils_run
             self._bytes = ByteFallback(spelling.byte_of_id, self._size, whole_run=whole_run)
         self._rewrites, self._uses_moses = spelling.rewrites, spelling.moses
-        self._eos, self._eos_may_start = ending(description)
+        self._eos, self._eos_may_start = find_eos(description)
         self._functions: dict[bool, _Decode] = {}
         self._eager_calls = 0
 
     def __call__(self, ids: Tensor, *, stop_at_eos: bool = False) -> Tensor:
         """Returns a text for each sequence along the last axis, dense or ragged."""
         matrix, restore = as_rows(ids)
-        rows = ragged_rows.as_ragged(matrix)
-        # Run op by op, a call takes 20 ms and a trace 200, so only a caller who returns gets one.
+        rows = ragged_rows.to_ragged(matrix)
+        # An eager call takes 20 ms op by op, and tracing takes 200 ms. So the function is traced
+        # only for a caller who keeps calling it.
         self._eager_calls += tf.executing_eagerly()
         is_loop = tf.executing_eagerly() and self._eager_calls > 3
-        decode = self._traced(stop_at_eos) if is_loop else self._decoder(stop_at_eos)
+        decode = self._traced_decoder(stop_at_eos) if is_loop else self._decoder(stop_at_eos)
         texts = decode(tf.cast(rows.values, tf.int64), rows.row_splits)
         texts.set_shape(matrix.shape[:1])
         return restore(texts)
 
-    def _traced(self, stop_at_eos: bool) -> _Decode:
+    def _traced_decoder(self, stop_at_eos: bool) -> _Decode:
         if stop_at_eos not in self._functions:
             function = tf.function(self._decoder(stop_at_eos), autograph=False)
             vector = tf.TensorSpec([None], tf.int64)
@@ -67,8 +70,8 @@ class Detokenizer:
 
     def _decode(self, rows: tf.RaggedTensor, stop_at_eos: bool) -> tf.Tensor:
         if stop_at_eos and self._eos is not None:
-            rows = self._before_eos(rows)
-        rows = rows.with_values(self._checked(rows.values))
+            rows = self._cut_at_eos(rows)
+        rows = rows.with_values(self._check_ids(rows.values))
         if self._is_kept is not None:
             rows = ragged_rows.select(rows, tf.gather(self._is_kept, rows.values))
         texts = ragged_rows.join(rows, tf.gather(self._pieces, self._piece_indices(rows)))
@@ -76,31 +79,32 @@ class Detokenizer:
             texts = tf.strings.regex_replace(texts, pattern, replacement)
         return moses.detokenize(texts) if self._uses_moses else texts
 
-    def _all_but(self, ids: Collection[int]) -> tf.Tensor:
+    def _mask_except(self, ids: Collection[int]) -> tf.Tensor:
         table = np.ones(self._size + 1, bool)
         table[list(ids)] = False
         return constant(table)
 
-    def _before_eos(self, rows: tf.RaggedTensor) -> tf.RaggedTensor:
+    def _cut_at_eos(self, rows: tf.RaggedTensor) -> tf.RaggedTensor:
         stops = tf.equal(rows.values, self._eos)
         if self._eos_may_start:
             stops &= ~ragged_rows.is_first(rows)
         return ragged_rows.select(rows, tf.equal(ragged_rows.count_before(rows, stops), 0) & ~stops)
 
-    def _checked(self, ids: tf.Tensor) -> tf.Tensor:
+    def _check_ids(self, ids: tf.Tensor) -> tf.Tensor:
         in_range = (ids >= 0) & (ids < self._size)
         is_known = tf.gather(self._is_known, tf.where(in_range, ids, self._size))
-        unknown = tf.gather(ids, ragged_rows.positions(~is_known)[:1])
+        unknown = tf.gather(ids, ragged_rows.indices_where(~is_known)[:1])
         before, after = _unknown_id_message(self._name, self._size)
         return require(tf.size(unknown) < 1, [before, tf.reduce_sum(unknown), after], ids)
 
     def _piece_indices(self, rows: tf.RaggedTensor) -> tf.Tensor:
+        """Returns the index in the table of pieces for each id, which depends on its position."""
         indices = ids = rows.values
-        if self._ends_start is not None:
-            earlier = ragged_rows.count_before(rows, tf.gather(self._ends_start, ids))
+        if self._is_not_blank is not None:
+            earlier = ragged_rows.count_before(rows, tf.gather(self._is_not_blank, ids))
             indices = tf.where(earlier > 0, ids, ids + self._size)
         elif self._has_last_pieces:
-            is_last = ragged_rows.shifted(ragged_rows.is_first(rows), -1, True)
+            is_last = ragged_rows.shift(ragged_rows.is_first(rows), -1, True)
             indices = tf.where(is_last, ids + self._size, ids)
         if self._bytes is not None:
             replacement = tf.constant(self._replacement_index, tf.int64)
@@ -108,7 +112,7 @@ class Detokenizer:
         return indices
 
 
-def ending(description: Description) -> tuple[int | None, bool]:
+def find_eos(description: Description) -> tuple[int | None, bool]:
     """Returns the eos id, and whether it also starts texts, as GPT-2's and BioGPT's does."""
     eos = description.roles.get("eos")
     return eos, eos in (description.roles.get("bos"), description.layout.single[0].content)
@@ -122,7 +126,8 @@ def unassigned_ids(description: Description) -> list[int]:
     return [id_ for id_, token in enumerate(description.tokens) if not token]
 
 
-def unknown_id(name: str, size: int, id_: int) -> ConfigError:
+def unknown_id_error(name: str, size: int, id_: int) -> ConfigError:
+    """Returns the error for an id that the model `name`, which has `size` ids, lacks."""
     return ConfigError(str(id_).join(_unknown_id_message(name, size)))
 
 

@@ -1,4 +1,4 @@
-"""English Moses detokenization, equal to sacremoses'."""
+"""Joins English words into text with graph ops, exactly as sacremoses' detokenizer does."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfpp.tokenizers.decoding.ragged_rows import (
+    indices_where,
     is_first,
     join,
-    positions,
     row_ids,
-    shifted,
+    shift,
     split_at_spaces,
 )
 from tfpp.tokenizers.description.moses import import_sacremoses
@@ -54,7 +54,7 @@ def _patterns() -> _Patterns:
 
 
 def detokenize(texts: tf.Tensor) -> tf.Tensor:
-    """Takes texts whose words are separated by single spaces."""
+    """Removes the spaces that Moses put around punctuation. Words must be separated by spaces."""
     texts = tf.strings.join([" ", texts, " "])
     for pattern, replacement in _ESCAPES.items():
         texts = tf.strings.regex_replace(texts, pattern, replacement)
@@ -67,7 +67,7 @@ def detokenize(texts: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.strings.regex_full_match(distinct, pattern), kinds)
 
     def follows(pattern: str) -> tf.Tensor:
-        return shifted(matches(pattern), 1, False) & ~starts_text
+        return shift(matches(pattern), 1, False) & ~starts_text
 
     is_quote = matches(_QUOTE)
     opens_quote = _opens_quote(words, is_quote, may_be_possessive=matches("'") & follows(".*s"))
@@ -77,7 +77,7 @@ def detokenize(texts: tf.Tensor) -> tf.Tensor:
         | (matches(f"{patterns.cjk}.*") & follows(f".*{patterns.cjk}"))
     )
     joins_next = matches(patterns.opening) | opens_quote
-    is_joined = starts_text | joins_previous | shifted(joins_next, 1, False)
+    is_joined = starts_text | joins_previous | shift(joins_next, 1, False)
     return join(words, tf.strings.join([tf.where(is_joined, "", " "), words.values]))
 
 
@@ -88,19 +88,19 @@ def _opens_quote(
 
     An apostrophe after an "s" closes a quote or is a possessive, so either way the turns restart.
     """
-    places = positions(is_quote)
-    marks = tf.strings.regex_replace(tf.gather(words.values, places), "^[„“]+$", '"')
+    indices = indices_where(is_quote)
+    marks = tf.strings.regex_replace(tf.gather(words.values, indices), "^[„“]+$", '"')
     kinds = tf.unique(marks).idx
     order = tf.argsort(kinds, stable=True)
-    places, kinds = tf.gather(places, order), tf.gather(kinds, order)
-    owners = tf.gather(row_ids(words), places)
-    never_opens = tf.gather(may_be_possessive, places)
+    indices, kinds = tf.gather(indices, order), tf.gather(kinds, order)
+    owners = tf.gather(row_ids(words), indices)
+    never_opens = tf.gather(may_be_possessive, indices)
     restarts = (
-        tf.not_equal(kinds, shifted(kinds, 1, -1))
-        | tf.not_equal(owners, shifted(owners, 1, -1))
-        | shifted(never_opens, 1, False)
+        tf.not_equal(kinds, shift(kinds, 1, -1))
+        | tf.not_equal(owners, shift(owners, 1, -1))
+        | shift(never_opens, 1, False)
     )
-    latest_restart = tf.gather(positions(restarts), tf.cumsum(tf.cast(restarts, tf.int32)) - 1)
-    turns = tf.range(tf.size(places, tf.int64)) - latest_restart
+    latest_restart = tf.gather(indices_where(restarts), tf.cumsum(tf.cast(restarts, tf.int32)) - 1)
+    turns = tf.range(tf.size(indices, tf.int64)) - latest_restart
     opens = tf.cast(tf.equal(turns % 2, 0) & ~never_opens, tf.int32)
-    return tf.math.unsorted_segment_sum(opens, places, tf.size(is_quote)) > 0
+    return tf.math.unsorted_segment_sum(opens, indices, tf.size(is_quote)) > 0

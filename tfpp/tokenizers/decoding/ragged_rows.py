@@ -7,7 +7,8 @@ import tensorflow as tf
 from tfpp.graph.tensors import Tensor, dimension, is_ragged, ragged
 
 
-def as_ragged(matrix: Tensor) -> tf.RaggedTensor:
+def to_ragged(matrix: Tensor) -> tf.RaggedTensor:
+    """Returns a dense or ragged matrix as a ragged one with int64 row splits."""
     if is_ragged(matrix):
         return ragged(matrix.values, tf.cast(matrix.row_splits, tf.int64))
     count, width = (tf.cast(dimension(matrix, axis), tf.int64) for axis in (0, 1))
@@ -21,8 +22,8 @@ def row_ids(rows: tf.RaggedTensor) -> tf.Tensor:
     return tf.cumsum(tf.math.unsorted_segment_sum(tf.ones_like(ends), ends, size + 1))[:-1]
 
 
-def shifted(values: tf.Tensor, steps: int, fill: int | bool) -> tf.Tensor:
-    """Returns the value `steps` places earlier, or later if negative, with `fill` past the ends."""
+def shift(values: tf.Tensor, steps: int, fill: int | bool) -> tf.Tensor:
+    """Returns the value `steps` before each, or after it if negative, with `fill` past the ends."""
     padding = tf.constant([fill] * abs(steps), values.dtype)
     if steps > 0:
         return tf.concat([padding, values], 0)[:-steps]
@@ -31,8 +32,8 @@ def shifted(values: tf.Tensor, steps: int, fill: int | bool) -> tf.Tensor:
 
 def is_first(rows: tf.RaggedTensor) -> tf.Tensor:
     """Marks the first value of each row."""
-    owners = row_ids(rows)
-    return tf.not_equal(owners, shifted(owners, 1, -1))
+    rows_of_values = row_ids(rows)
+    return tf.not_equal(rows_of_values, shift(rows_of_values, 1, -1))
 
 
 def count_before(rows: tf.RaggedTensor, marked: tf.Tensor) -> tf.Tensor:
@@ -42,11 +43,12 @@ def count_before(rows: tf.RaggedTensor, marked: tf.Tensor) -> tf.Tensor:
 
 
 def select(rows: tf.RaggedTensor, kept: tf.Tensor) -> tf.RaggedTensor:
-    values = tf.gather(rows.values, positions(kept))
+    """Keeps the values that are marked in the flat mask `kept`."""
+    values = tf.gather(rows.values, indices_where(kept))
     return ragged(values, tf.gather(_running_totals(kept), rows.row_splits))
 
 
-def positions(marked: tf.Tensor) -> tf.Tensor:
+def indices_where(marked: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tf.where(marked), [-1])
 
 

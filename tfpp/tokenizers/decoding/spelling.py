@@ -1,4 +1,8 @@
-"""What each id contributes to a text, worked out once for each kind of decoder."""
+"""Works out what each id adds to a text, for each kind of decoder.
+
+Most of a decoder's work depends on one token alone, so it is done here once for the whole
+vocabulary. Decoding is then a lookup, a join and a few regular expressions.
+"""
 
 from __future__ import annotations
 
@@ -33,26 +37,39 @@ _WORDPIECE_CLEANUP = (
 
 @dataclass(frozen=True)
 class Spelling:
-    """A text is the pieces of its ids, joined and then rewritten."""
+    """How to decode: a text is the pieces of its ids, joined and then rewritten.
 
-    pieces: Pieces  # by id
-    skipped: Set[int]  # removed before anything else
-    first_pieces: Pieces | None = None  # in place of `pieces` at the start of a text
-    blank: Set[int] = frozenset()  # ids after which the text is still at its start
+    Attributes:
+        pieces: What each id adds to the text.
+        skipped: The ids that are removed before anything else.
+        first_pieces: Replaces `pieces` at the start of a text, if that differs.
+        blank: The ids after which the text still counts as being at its start.
+        last_pieces: Replaces `pieces` for the last id, if that differs.
+        byte_of_id: The byte that each fallback piece stands for.
+        bad_byte_spoils_run: Whether one invalid byte turns its whole run of bytes into U+FFFD.
+        rewrites: RE2 patterns with their replacements, to apply to the joined text in order.
+        moses: Whether Moses detokenizes the text at the end.
+    """
+
+    pieces: Pieces
+    skipped: Set[int]
+    first_pieces: Pieces | None = None
+    blank: Set[int] = frozenset()
     last_pieces: Pieces | None = None
     byte_of_id: Mapping[int, int] = field(default_factory=dict)
     bad_byte_spoils_run: bool = False
-    rewrites: Sequence[tuple[str, str]] = ()  # an RE2 pattern and its replacement
+    rewrites: Sequence[tuple[str, str]] = ()
     moses: bool = False
 
 
-def spelling_of(description: Description, *, skip_special: bool) -> Spelling:
+def make_spelling(description: Description, *, skip_special: bool) -> Spelling:
+    """Returns the spelling for a tokenizer, or raises a ConfigError if tfpp cannot decode it."""
     decoder = description.decoder
     skipped = {id_ for id_, token in enumerate(description.tokens) if not token}
     if skip_special:
         skipped |= description.special_ids
     if isinstance(decoder, decoders.SentencePieceDecoder):
-        return _sentencepiece(description, decoder, skipped)
+        return _spell_sentencepiece(description, decoder, skipped)
     if isinstance(decoder, decoders.WordEndDecoder):
         ending = decoder.end_of_word
         return Spelling(
@@ -66,50 +83,49 @@ def spelling_of(description: Description, *, skip_special: bool) -> Spelling:
     if isinstance(decoder, decoders.SpaceDecoder):
         return Spelling([f" {token}" for token in tokens], skipped, first_pieces=tokens)
     if isinstance(decoder, decoders.WordPieceDecoder):
-        return _wordpiece(tokens, decoder, skipped)
+        return _spell_wordpiece(tokens, decoder, skipped)
     if isinstance(decoder, decoders.ByteLevelDecoder):
         # An added token need not be spelt in the alphabet of bytes.
         pieces = [byte_level.to_bytes(token) or token.encode() for token in tokens]
         ending = re.escape(decoder.end_of_word)
         return Spelling(pieces, skipped, rewrites=[(ending, " "), _STRIP] if ending else [])
     if isinstance(decoder, decoders.MetaspaceDecoder):
-        first = _replaced(tokens, decoder.marker, "") if decoder.strips_first else None
-        return Spelling(_replaced(tokens, decoder.marker, " "), skipped, first_pieces=first)
+        first = _replace_in_all(tokens, decoder.marker, "") if decoder.strips_first else None
+        return Spelling(_replace_in_all(tokens, decoder.marker, " "), skipped, first_pieces=first)
     if isinstance(decoder, decoders.SuffixDecoder):
-        last = _replaced(tokens, decoder.suffix, "")
-        return Spelling(_replaced(tokens, decoder.suffix, " "), skipped, last_pieces=last)
+        last = _replace_in_all(tokens, decoder.suffix, "")
+        return Spelling(_replace_in_all(tokens, decoder.suffix, " "), skipped, last_pieces=last)
     if isinstance(decoder, decoders.ChainDecoder):
-        return _chain(tokens, decoder, skipped)
+        return _spell_chain(tokens, decoder, skipped)
     if isinstance(decoder, decoders.UnknownDecoder):
         raise ConfigError(
             f"this tokenizer's decoder is {decoder.name}, which tfpp cannot apply. "
             "Decode its ids with the tokenizers package."
         )
-    return _byte_fallback(tokens, decoder, skipped)
+    return _spell_byte_fallback(tokens, decoder, skipped)
 
 
-def _replaced(tokens: Sequence[str], old: str, new: str) -> list[str]:
+def _replace_in_all(tokens: Sequence[str], old: str, new: str) -> list[str]:
     return [token.replace(old, new) for token in tokens]
 
 
-def _wordpiece(
+def _spell_wordpiece(
     tokens: list[str], decoder: decoders.WordPieceDecoder, skipped: Set[int]
 ) -> Spelling:
     prefix = decoder.prefix
     later = [token[len(prefix) :] if token.startswith(prefix) else f" {token}" for token in tokens]
     for old, new in _WORDPIECE_CLEANUP if decoder.cleanup else ():
-        later, tokens = _replaced(later, old, new), _replaced(tokens, old, new)
+        later, tokens = _replace_in_all(later, old, new), _replace_in_all(tokens, old, new)
     return Spelling(later, skipped, first_pieces=tokens)
 
 
-def _byte_fallback(
+def _spell_byte_fallback(
     tokens: list[str], decoder: decoders.ByteFallbackDecoder, skipped: Set[int]
 ) -> Spelling:
-    found = enumerate(map(_BYTE_PIECE.fullmatch, tokens))
-    byte_of_id = {id_: int(match[1], 16) for id_, match in found if match}
+    byte_of_id = _find_byte_pieces(tokens)
     count = decoder.stripped_spaces
     return Spelling(
-        _with_bytes(_replaced(tokens, decoder.marker, " "), byte_of_id),
+        _with_bytes(_replace_in_all(tokens, decoder.marker, " "), byte_of_id),
         skipped,
         byte_of_id=byte_of_id,
         bad_byte_spoils_run=True,
@@ -117,8 +133,8 @@ def _byte_fallback(
     )
 
 
-def _chain(tokens: list[str], decoder: decoders.ChainDecoder, skipped: Set[int]) -> Spelling:
-    def edited(token: str, is_first: bool) -> str:
+def _spell_chain(tokens: list[str], decoder: decoders.ChainDecoder, skipped: Set[int]) -> Spelling:
+    def apply_edits(token: str, is_first: bool) -> str:
         for edit in decoder.token_edits:
             if isinstance(edit, decoders.ReplaceEdit):
                 token = token.replace(edit.old, edit.in_first if is_first else edit.new)
@@ -127,26 +143,26 @@ def _chain(tokens: list[str], decoder: decoders.ChainDecoder, skipped: Set[int])
                 token = token[: max(len(token) - edit.trailing, len(token.rstrip(edit.char)))]
         return token
 
-    later, first = ([edited(token, is_first) for token in tokens] for is_first in (False, True))
-    found = enumerate(map(_BYTE_PIECE.fullmatch, later if decoder.byte_fallback else ()))
-    byte_of_id = {id_: int(match[1], 16) for id_, match in found if match}
+    later = [apply_edits(token, is_first=False) for token in tokens]
+    first = [apply_edits(token, is_first=True) for token in tokens]
+    byte_of_id = _find_byte_pieces(later) if decoder.byte_fallback else {}
     return Spelling(
         _with_bytes(later, byte_of_id),
         skipped,
         first_pieces=_with_bytes(first, byte_of_id) if first != later else None,
         byte_of_id=byte_of_id,
         bad_byte_spoils_run=True,
-        rewrites=[rewrite for edit in decoder.text_edits for rewrite in _rewrites(edit)],
+        rewrites=[rewrite for edit in decoder.text_edits for rewrite in _to_rewrites(edit)],
     )
 
 
-def _rewrites(edit: decoders.Edit) -> list[tuple[str, str]]:
+def _to_rewrites(edit: decoders.Edit) -> list[tuple[str, str]]:
     if isinstance(edit, decoders.ReplaceEdit):
         return [(re.escape(edit.old), edit.in_first.replace("\\", "\\\\"))]
     return [(f"^{re.escape(edit.char)}{{1,{edit.leading}}}", "")] if edit.leading else []
 
 
-def _sentencepiece(
+def _spell_sentencepiece(
     description: Description, decoder: decoders.SentencePieceDecoder, skipped: Set[int]
 ) -> Spelling:
     if decoder.has_denormalizer:
@@ -165,19 +181,25 @@ def _sentencepiece(
     for id_ in hidden:
         tokens[id_] = ""
     strips = decoder.add_dummy_prefix or decoder.remove_extra_whitespaces
-    later = _replaced(tokens, MARKER, " ")
-    first = [text[strips and token.startswith(MARKER) :] for token, text in zip(tokens, later)]
+    later = _replace_in_all(tokens, MARKER, " ")
+    first = [token.removeprefix(MARKER) if strips else token for token in tokens]
+    first = _replace_in_all(first, MARKER, " ")
     later[unk_id] = first[unk_id] = decoder.unk_surface
     # Without remove_extra_whitespaces only one space goes, so a lone marker ends the start.
-    shown = first if decoder.remove_extra_whitespaces else later
+    start_pieces = first if decoder.remove_extra_whitespaces else later
     byte_of_id = {id_: byte for byte, id_ in enumerate(decoder.byte_ids) if id_ != NO_ID}
     return Spelling(
         _with_bytes(later, byte_of_id),
         skipped=frozenset(),
         first_pieces=_with_bytes(first, byte_of_id) if strips else None,
-        blank={id_ for id_, text in enumerate(shown) if not text},
+        blank={id_ for id_, text in enumerate(start_pieces) if not text},
         byte_of_id=byte_of_id,
     )
+
+
+def _find_byte_pieces(tokens: Sequence[str]) -> dict[int, int]:
+    matches = enumerate(map(_BYTE_PIECE.fullmatch, tokens))
+    return {id_: int(match[1], 16) for id_, match in matches if match}
 
 
 def _with_bytes(pieces: Sequence[str], byte_of_id: Mapping[int, int]) -> Pieces:

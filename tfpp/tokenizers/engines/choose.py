@@ -1,4 +1,4 @@
-"""Picks the engine for a tokenizer."""
+"""Picks the engine for a tokenizer, by the name "native", "portable" or "auto"."""
 
 from __future__ import annotations
 
@@ -22,28 +22,31 @@ _BUILDERS: dict[str, Callable[[Description], Engine]] = {
 }
 ENGINES = ("auto", *_BUILDERS)
 
+# An engine is freed with its description, so it must hold no reference to that.
 _engines: weakref.WeakKeyDictionary[Description, dict[str, Engine]] = weakref.WeakKeyDictionary()
 
 
 def check_engine(name: str) -> None:
+    """Raises a ConfigError unless `name` is one of `ENGINES`."""
     if name not in ENGINES:
         raise ConfigError(f"engine must be one of {ENGINES}, not {name!r}.")
 
 
 def is_native(name: str) -> bool:
+    """Returns whether an engine's name means the native engine on this machine."""
     return _resolve(name) == "native"
 
 
 def check_offsets(name: str) -> None:
-    """Lets an op that will ask for offsets or word ids fail while it is built."""
+    """Raises a ConfigError if an engine cannot give offsets, so that an op fails when built."""
     if _resolve(name) == "portable":
         raise unsupported_error(OFFSETS)
 
 
 def engine_for(description: Description, name: str) -> Engine:
-    """Returns the engine, shared by all users of `description`. It must not refer back to it."""
+    """Returns the engine of that name for `description`, building it only the first time."""
     name = _resolve(name)
-    # In a TF1-style graph its constants would belong to that graph alone.
+    # In a TF1-style graph, an engine's constants would belong to that graph alone.
     is_shared = tf.compat.v1.executing_eagerly_outside_functions()
     built = _engines.setdefault(description, {}) if is_shared else {}
     if name not in built:

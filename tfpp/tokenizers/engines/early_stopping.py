@@ -1,8 +1,14 @@
-"""Whether a tokenizer may stop early, once a later `truncate` or `pad` has enough."""
+"""Decides whether the kernel may skip the end of a long text, once it has enough tokens.
+
+When a later `truncate` or `pad` keeps only the first tokens, the kernel cuts the text at a space
+between two ASCII letters, and tokenizes only the start. That is safe only if no step lets the text
+after the cut change the ids before it, which this module checks step by step.
+"""
 
 from __future__ import annotations
 
 import string
+from collections.abc import Collection, Iterable, Iterator
 
 from tfpp.tokenizers.description import byte_level, steps, unicode
 from tfpp.tokenizers.description.description import Description
@@ -10,9 +16,10 @@ from tfpp.tokenizers.patterns import running
 
 
 def can_cut_at_spaces(description: Description) -> bool:
-    """Whether the ids of "a", in any text "a b" of ASCII letters at the cut, start its ids.
+    """Whether the ids of "a" always start those of "a b", given ASCII letters around the space.
 
-    When in doubt the answer is no, which costs only time. The kernel checks precompiled maps.
+    Where that is unclear the answer is no, which costs only time. The kernel itself checks
+    SentencePiece's precompiled maps.
     """
     literals = [token.text for token in description.added_tokens]
     space = " "  # what the space at the cut has become
@@ -43,6 +50,7 @@ def can_cut_at_spaces(description: Description) -> bool:
 
 
 def _may_join_words(step: steps.Normalizer) -> bool:
+    """Whether a normalizer may remove the space, or change it or the letters around it."""
     if isinstance(step, steps.ReplaceRegex):
         return True
     if isinstance(step, steps.ReplaceRuns):
@@ -56,12 +64,14 @@ def _may_join_words(step: steps.Normalizer) -> bool:
 
 
 def _may_see_past(splitter: steps.Splitter, space: str) -> bool:
+    """Whether what follows the space may change how a splitter cuts the text before it."""
     if isinstance(splitter, steps.SplitRegex):
-        return not _stops_at(splitter, space)
+        return not _always_stops_at(splitter, space)
     return isinstance(splitter, steps.SplitPattern) and space not in (" ", steps.MARKER)
 
 
 def _cuts_before(splitter: steps.Splitter, space: str) -> bool:
+    """Whether a splitter always ends a word just before the space."""
     if isinstance(splitter, steps.SplitChars):
         # Runs of isolated characters stay whole, so only one side of the cut may be in them.
         letters = any(unicode.contains(splitter.isolated, char) for char in string.ascii_letters)
@@ -73,7 +83,7 @@ def _cuts_before(splitter: steps.Splitter, space: str) -> bool:
         # No match crosses the cut, so one ends there, or one starts there.
         sides = (string.ascii_letters, _first_unit(splitter, space))
         return splitter.behavior in ("Isolated", "Removed") and any(
-            _always_match(splitter.automaton, chars) for chars in sides
+            _always_matches(splitter.automaton, chars) for chars in sides
         )
     if isinstance(splitter, steps.Metaspace):
         return splitter.split and space == splitter.marker
@@ -84,28 +94,36 @@ def _cuts_before(splitter: steps.Splitter, space: str) -> bool:
 
 
 def _first_unit(splitter: steps.SplitRegex, space: str) -> str:
+    """Returns the first thing that an automaton sees of `space`: a character, or a byte."""
     return chr(space.encode()[0]) if splitter.on_bytes else space
 
 
-def _stops_at(splitter: steps.SplitRegex, space: str) -> bool:
-    """Whether every search takes `space` after a letter as it would the end of the text."""
+def _always_stops_at(splitter: steps.SplitRegex, space: str) -> bool:
+    """Whether every search treats `space` after a letter as it would the end of the text."""
     automaton = splitter.automaton
     classes = range(len(automaton.starts))
-    if any(running.move(automaton, s, c)[1] for s in set(automaton.starts) for c in classes):
-        return False  # It has empty matches.
+    has_empty_matches = any(ends for _, ends in _moves(automaton, set(automaton.starts), classes))
+    if has_empty_matches:
+        return False
     letters = {running.class_of(automaton, letter) for letter in string.ascii_letters}
     states = range(len(automaton.transitions) // len(classes))
     cut = running.class_of(automaton, _first_unit(splitter, space))
-    return all(
-        running.move(automaton, state, cut)
-        == (0, running.move(automaton, state, running.EDGE_CLASS)[1])
-        for state in {running.move(automaton, s, c)[0] for s in states for c in letters}
-    )
+    for state in {state for state, _ in _moves(automaton, states, letters)}:
+        _, matches_at_end = running.move(automaton, state, running.EDGE_CLASS)
+        if running.move(automaton, state, cut) != (0, matches_at_end):
+            return False
+    return True
 
 
-def _always_match(automaton: steps.Automaton, chars: str) -> bool:
+def _always_matches(automaton: steps.Automaton, chars: str) -> bool:
     """Whether a match starts at each of these characters, whatever stands around it."""
     classes = {running.class_of(automaton, char) for char in chars}
-    states = {running.move(automaton, s, c)[0] for s in set(automaton.starts) for c in classes}
-    following = range(len(automaton.starts))
-    return all(running.move(automaton, state, c)[1] for state in states for c in following)
+    states = {state for state, _ in _moves(automaton, set(automaton.starts), classes)}
+    return all(ends for _, ends in _moves(automaton, states, range(len(automaton.starts))))
+
+
+def _moves(
+    automaton: steps.Automaton, states: Iterable[int], classes: Collection[int]
+) -> Iterator[tuple[int, int]]:
+    """Yields the next state, and whether a match ends, for each state with each class."""
+    return (running.move(automaton, state, class_) for state in states for class_ in classes)

@@ -1,8 +1,8 @@
-"""`never_split` words that the vocabulary lacks.
+"""Handles the words of the `never_split` option that the vocabulary lacks.
 
 As in torchtext, such a word skips the normalizers and the splitters, and WordPiece cuts it as it is
-written. The engine finds it as an added token with an id past the vocabulary, for which its pieces
-are then put in.
+written. The real engine finds it as an added token with an id past the vocabulary. That id is then
+replaced by the word's pieces, which are worked out beforehand.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ from tfpp_registry import ConfigError
 
 
 class NeverSplitEngine:
+    """An `Engine` that wraps the native or the portable one."""
+
     def __init__(self, description: Description, engine: str) -> None:
         self._first_id = first_id = len(description.tokens)
         words = description.never_split
@@ -27,15 +29,16 @@ class NeverSplitEngine:
             AddedToken(word, id_, special=False, single_word=True)
             for id_, word in enumerate(words, first_id)
         )
+        # The engine is shared for as long as this description lives.
         self._description = dataclasses.replace(
             description,
             tokens=(*description.tokens, *words),
             added_tokens=(*description.added_tokens, *added),
         )
         self._engine = engine_for(self._description, engine)
-        # Row 0 stands for any ordinary token. Each piece is its id, and its distances from the
-        # word's start and end.
-        rows = [[(0, 0, 0)], *(_pieces(word, description) for word in words)]
+        # Row 0 stands for any ordinary token, and each other row holds a word's pieces. A piece is
+        # its id, and what to add to the word's start and end to get its own offsets.
+        rows = [[(0, 0, 0)], *(_word_pieces(word, description) for word in words)]
         self._counts = constant([len(row) for row in rows], tf.int64)
         self._pieces = constant([piece for row in rows for piece in row], tf.int32)
 
@@ -47,22 +50,22 @@ class NeverSplitEngine:
         )
         rows = tf.maximum(found.ids - self._first_id + 1, 0)
         ends = tf.gather(tf.cumsum(self._counts), rows)
-        places = tf.ragged.range(ends - tf.gather(self._counts, rows), ends)
-        splits = tf.gather(places.row_splits, found.row_splits)
-        kept = ragged(tf.range(tf.size(places.values, tf.int64)), splits)
+        piece_indices = tf.ragged.range(ends - tf.gather(self._counts, rows), ends)
+        splits = tf.gather(piece_indices.row_splits, found.row_splits)
+        kept = ragged(tf.range(tf.size(piece_indices.values, tf.int64)), splits)
         kept = kept if limit is None else kept[:, :limit]
-        owners = tf.gather(places.value_rowids(), kept.values)
-        pieces = tf.gather(self._pieces, tf.gather(places.values, kept.values))
-        ids = tf.gather(found.ids, owners)
+        token_indices = tf.gather(piece_indices.value_rowids(), kept.values)
+        pieces = tf.gather(self._pieces, tf.gather(piece_indices.values, kept.values))
+        ids = tf.gather(found.ids, token_indices)
         ids = tf.where(ids < self._first_id, ids, pieces[:, 0])
         row_splits = tf.ensure_shape(kept.row_splits, found.row_splits.shape)
         if not with_offsets:
             return Tokens(ids, row_splits)
-        offsets = tf.gather(found.offsets, owners) + pieces[:, 1:]
-        return Tokens(ids, row_splits, offsets, tf.gather(found.word_ids, owners))
+        offsets = tf.gather(found.offsets, token_indices) + pieces[:, 1:]
+        return Tokens(ids, row_splits, offsets, tf.gather(found.word_ids, token_indices))
 
 
-def _pieces(word: str, description: Description) -> list[tuple[int, int, int]]:
+def _word_pieces(word: str, description: Description) -> list[tuple[int, int, int]]:
     model, ids = description.model, description.ids
     assert isinstance(model, steps.WordPiece)
     pieces, start = [], 0

@@ -1,4 +1,4 @@
-"""The tokenizer constant that graphs store and the kernel reads.
+"""Serializes a description as the constant that graphs store and the kernel reads.
 
 This is a released format, laid out in tfpp/kernel/base/stored.h. The class and field names of the
 description's steps are part of it.
@@ -17,13 +17,14 @@ import numpy as np
 from tfpp.tokenizers.description import steps, unicode
 from tfpp.tokenizers.description.description import Description
 from tfpp.tokenizers.engines.early_stopping import can_cut_at_spaces
-from tfpp.tokenizers.patterns.building import compiled_equal
+from tfpp.tokenizers.patterns.building import compile_known_pattern
 
 MAGIC = b"TFPP"
 VERSION = 2
 
 
 def serialize(description: Description) -> bytes:
+    """Returns a header and then named fields, for all that the kernel needs to encode."""
     added = description.added_tokens
     fields = [
         *_step_fields("model", description.model),
@@ -42,12 +43,14 @@ def serialize(description: Description) -> bytes:
         ("trim_offsets", description.trim_offsets),
         ("trim_keeps_first_space", description.trim_keeps_first_space),
     ]
-    body = b"".join(_sized(name.encode()) + _sized(_payload(value)) for name, value in fields)
-    return MAGIC + struct.pack("<II", _version(description), zlib.crc32(body)) + body
+    body = b"".join(
+        _with_length(name.encode()) + _with_length(_encode_value(value)) for name, value in fields
+    )
+    return MAGIC + struct.pack("<II", _oldest_version(description), zlib.crc32(body)) + body
 
 
-def _version(description: Description) -> int:
-    """The oldest version that can say it all, so that older kernels still run what they can."""
+def _oldest_version(description: Description) -> int:
+    """Returns the oldest version that can hold the tokenizer, so that older kernels can run it."""
     model, newer = description.model, (steps.ReplaceRegex, steps.SplitRegex, steps.SpellBytes)
     if any(isinstance(step, newer) for step in (*description.normalizers, *description.splitters)):
         return 2
@@ -63,14 +66,17 @@ def _list_fields(prefix: str, items: tuple[Any, ...]) -> Iterator[tuple[str, Any
 
 def _step_fields(prefix: str, step: Any) -> Iterator[tuple[str, Any]]:
     yield f"{prefix}.kind", type(step).__name__
-    if isinstance(step, steps.SplitPattern) and (compiled := compiled_equal(step)):
+    if isinstance(step, steps.SplitPattern) and (compiled := compile_known_pattern(step)):
         yield from _step_fields(f"{prefix}.compiled", compiled)
     for field in dataclasses.fields(step):
         name, value = f"{prefix}.{field.name}", getattr(step, field.name)
-        yield from _step_fields(name, value) if dataclasses.is_dataclass(value) else [(name, value)]
+        if dataclasses.is_dataclass(value):
+            yield from _step_fields(name, value)
+        else:
+            yield name, value
 
 
-def _payload(value: Any) -> bytes:
+def _encode_value(value: Any) -> bytes:
     if isinstance(value, (str, bytes)):
         return _utf8(value)
     items = value if isinstance(value, tuple) else (value,)
@@ -84,5 +90,5 @@ def _utf8(text: str | bytes) -> bytes:
     return text.encode() if isinstance(text, str) else text
 
 
-def _sized(data: bytes) -> bytes:
+def _with_length(data: bytes) -> bytes:
     return struct.pack("<I", len(data)) + data

@@ -1,4 +1,7 @@
-"""The normalizers, post-processors and decoders of a tokenizer.json."""
+"""Reads the normalizers, post-processors and decoders of a tokenizer.json.
+
+A *spec* is the JSON object of one such component. Its "type" is Hugging Face's name for it.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from tfpp.tokenizers.formats import special_tokens
 from tfpp.tokenizers.patterns.compiler import compile_tree
 from tfpp.tokenizers.patterns.parser import parse
 from tfpp.tokenizers.patterns.tree import PatternError
-from tfpp.tokenizers.sources.tokenizer_source import Options
+from tfpp.tokenizers.sources.options import Options
 
 Json = dict[str, Any]
 
@@ -26,10 +29,11 @@ _NMT_SPACES = "\t\n\f\r\u1680\u200b\u200c\u200d\u200e\u200f\u2028\u2029\u2581\uf
 
 
 class UnsupportedError(Exception):
-    """Names a component that tfpp does not know."""
+    """A component that tfpp does not know. The message names it, as a noun phrase."""
 
 
 def flatten(spec: Json | None, list_key: str) -> Iterator[Json]:
+    """Yields a component, or the members of a Sequence, which lists them under `list_key`."""
     if spec is not None and spec["type"] == "Sequence":
         for item in spec[list_key]:
             yield from flatten(item, list_key)
@@ -37,31 +41,33 @@ def flatten(spec: Json | None, list_key: str) -> Iterator[Json]:
         yield spec
 
 
-def syntax_of(spec: Json) -> str:
-    """The dialect of a component's regex. Only version 2.0 of the format has a choice."""
+def regex_syntax(spec: Json) -> str:
+    """Returns the dialect of a component's regex. Only version 2.0 of the format has a choice."""
     return spec.get("syntax", "tokenizers")
 
 
 @contextlib.contextmanager
-def naming_pattern(kind: str, spec: Json) -> Iterator[None]:
+def report_bad_pattern(kind: str, spec: Json) -> Iterator[None]:
+    """Turns a PatternError into an UnsupportedError that quotes the component's pattern."""
     try:
         yield
     except PatternError as error:
-        shown = "".join(f" pattern {text!r:.200}" for text in spec.get("pattern", {}).values())
-        raise UnsupportedError(f"the {kind}{shown} with {error}") from None
+        quoted = "".join(f" pattern {text!r:.200}" for text in spec.get("pattern", {}).values())
+        raise UnsupportedError(f"the {kind}{quoted} with {error}") from None
 
 
-def normalizers(spec: Json | None, options: Options) -> tuple[steps.Normalizer, ...]:
+def read_normalizers(spec: Json | None, options: Options) -> tuple[steps.Normalizer, ...]:
+    """Returns the steps of a normalizer, with the user's `lower_case` and `strip_accents`."""
     specs = list(flatten(spec, "normalizers"))
     overrides = {"lowercase": options.lower_case, "strip_accents": options.strip_accents}
     overrides = {name: value for name, value in overrides.items() if value is not None}
     is_bert = [item["type"] for item in specs] == ["BertNormalizer"]
     if overrides and not is_bert:
         raise UnsupportedError("a normalizer other than BERT's with lower_case or strip_accents")
-    return tuple(step for item in specs for step in _normalizer({**item, **overrides}))
+    return tuple(step for item in specs for step in _read_normalizer({**item, **overrides}))
 
 
-def _normalizer(spec: Json) -> tuple[steps.Normalizer, ...]:
+def _read_normalizer(spec: Json) -> tuple[steps.Normalizer, ...]:
     kind = spec["type"]
     if kind == "BertNormalizer":
         return common_steps.bert_normalizers(
@@ -82,18 +88,20 @@ def _normalizer(spec: Json) -> tuple[steps.Normalizer, ...]:
     if kind == "Prepend":
         return (steps.Prepend(str(spec["prepend"])),)
     if kind == "Replace":
-        with naming_pattern(kind, spec):
-            return (_replace(spec["pattern"], str(spec["content"]), syntax_of(spec)),)
+        with report_bad_pattern(kind, spec):
+            return (_read_replace(spec["pattern"], str(spec["content"]), regex_syntax(spec)),)
     if kind == "Nmt":
         return (common_steps.map_chars(dict.fromkeys(_NMT_SPACES, " "), _NMT_REMOVED),)
     if kind == "Precompiled":
         names = [field.name for field in dataclasses.fields(steps.GraphemeCharsmap)][1:]
         charsmap = base64.b64decode(spec["precompiled_charsmap"] or "")
-        return (steps.GraphemeCharsmap(charsmap, *(unicode.table(f"grapheme_{n}") for n in names)),)
+        classes = [unicode.table(f"grapheme_{name}") for name in names]
+        return (steps.GraphemeCharsmap(charsmap, *classes),)
     raise UnsupportedError(f"the normalizer {kind}")
 
 
-def _replace(pattern: Json, new: str, syntax: str) -> steps.Normalizer:
+def _read_replace(pattern: Json, new: str, syntax: str) -> steps.Normalizer:
+    """Uses a simpler step than a regex where it can, since both engines run those."""
     if pattern.get("String"):
         return steps.ReplaceText(str(pattern["String"]), new)
     regex = pattern.get("Regex", "")
@@ -107,10 +115,11 @@ def _replace(pattern: Json, new: str, syntax: str) -> steps.Normalizer:
 
 
 def prepend_scheme(spec: Json) -> str:
+    """Returns a Metaspace's "always", "first" or "never". Older files have `add_prefix_space`."""
     return spec.get("prepend_scheme", "always") if spec.get("add_prefix_space", True) else "never"
 
 
-def post_processor(spec: Json | None) -> dict[str, Any]:
+def read_post_processor(spec: Json | None) -> dict[str, Any]:
     """Returns the Description fields that the post-processor decides."""
     fields: dict[str, Any] = {}
     for item in flatten(spec, "processors"):
@@ -118,7 +127,9 @@ def post_processor(spec: Json | None) -> dict[str, Any]:
         if kind != "ByteLevel" and "layout" in fields:
             raise UnsupportedError("two post-processors that add tokens")
         if kind == "TemplateProcessing":
-            slots = (_template(item[key], item["special_tokens"]) for key in ("single", "pair"))
+            slots = (
+                _read_template(item[key], item["special_tokens"]) for key in ("single", "pair")
+            )
             fields["layout"] = InputLayout(*slots)
         elif kind == "BertProcessing":
             fields["layout"] = special_tokens.bert_layout(item["cls"][1], item["sep"][1])
@@ -131,7 +142,7 @@ def post_processor(spec: Json | None) -> dict[str, Any]:
     return fields
 
 
-def _template(entries: list[Json], special: Json) -> tuple[Slot, ...]:
+def _read_template(entries: list[Json], special: Json) -> tuple[Slot, ...]:
     slots: list[Slot] = []
     for entry in entries:
         ((kind, item),) = entry.items()
@@ -142,7 +153,8 @@ def _template(entries: list[Json], special: Json) -> tuple[Slot, ...]:
     return tuple(slots)
 
 
-def decoder(spec: Json | None, end_of_word: str | None) -> decoders.Decoder:
+def read_decoder(spec: Json | None, end_of_word: str | None) -> decoders.Decoder:
+    """Returns the decoder. `end_of_word` is the model's suffix for a word's last piece, if any."""
     specs = list(flatten(spec, "decoders"))
     kinds = [item["type"] for item in specs]
     if not specs:
@@ -161,15 +173,16 @@ def decoder(spec: Json | None, end_of_word: str | None) -> decoders.Decoder:
         marker = first["pattern"].get("String")
         if marker and first["content"] == strip["content"] == " " and not strip["stop"]:
             return decoders.ByteFallbackDecoder(marker, strip["start"])
-    return _chain(specs) or decoders.UnknownDecoder(" + ".join(kinds))
+    return _read_chain(specs) or decoders.UnknownDecoder(" + ".join(kinds))
 
 
-def _chain(specs: list[Json]) -> decoders.ChainDecoder | None:
+def _read_chain(specs: list[Json]) -> decoders.ChainDecoder | None:
+    """Returns a sequence of decoders as edits, or None if it cannot be written as such."""
     token_edits: list[decoders.Edit] = []
     text_edits: list[decoders.Edit] = []
     has_bytes = is_fused = False
     for spec in specs:
-        kind, edit = spec["type"], _edit(spec)
+        kind, edit = spec["type"], _read_edit(spec)
         if kind == "Fuse":
             is_fused = True
         elif kind == "ByteFallback" and not (has_bytes or is_fused):
@@ -189,13 +202,12 @@ def _chain(specs: list[Json]) -> decoders.ChainDecoder | None:
     return decoders.ChainDecoder(tuple(token_edits), has_bytes, tuple(text_edits))
 
 
-def _edit(spec: Json) -> decoders.Edit | None:
+def _read_edit(spec: Json) -> decoders.Edit | None:
     if spec["type"] == "Replace" and spec["pattern"].get("String"):
         return decoders.ReplaceEdit(spec["pattern"]["String"], spec["content"], spec["content"])
     if spec["type"] == "Metaspace":
-        return decoders.ReplaceEdit(
-            spec["replacement"], " ", " " * (prepend_scheme(spec) == "never")
-        )
+        in_first = " " if prepend_scheme(spec) == "never" else ""
+        return decoders.ReplaceEdit(spec["replacement"], " ", in_first)
     if spec["type"] == "Strip":
         return decoders.StripEdit(spec["content"], int(spec["start"]), int(spec["stop"]))
     return None

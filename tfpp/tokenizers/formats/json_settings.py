@@ -1,4 +1,7 @@
-"""The settings beside a tokenizer.json that count: those that transformers 4 and 5 both honour."""
+"""Applies a folder's settings to the tokenizer.json in it.
+
+Only those settings count that transformers 4 and 5 both honour.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ from typing import Any
 from tfpp.tokenizers.formats import special_tokens, transformers_classes
 from tfpp.tokenizers.sources.settings import Settings
 
+# Each setting of the folder, with the field of BertNormalizer that it overrides.
 _BERT_NORMALIZER = {
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
@@ -14,31 +18,23 @@ _BERT_NORMALIZER = {
 }
 
 
-def applied(content: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    """Returns the file's content as the folder's settings change it."""
-    content = {
-        **content,
-        "added_tokens": _added_tokens(content.get("added_tokens") or [], settings),
-    }
-    row = transformers_classes.CLASSES.get(transformers_classes.declared_name(settings) or "")
+def apply_settings(content: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """Returns the content of a tokenizer.json as the folder's settings change it."""
+    added_tokens = _merge_added_tokens(content.get("added_tokens") or [], settings)
+    content = {**content, "added_tokens": added_tokens}
+    declared = transformers_classes.CLASSES.get(transformers_classes.declared_name(settings) or "")
+    format = declared.format if declared else None
     normalizer, splitter = content.get("normalizer") or {}, content.get("pre_tokenizer") or {}
-    if (
-        row
-        and row.format == transformers_classes.WORDPIECE
-        and normalizer.get("type") == "BertNormalizer"
-    ):
+    if format == transformers_classes.WORDPIECE and normalizer.get("type") == "BertNormalizer":
         changes = {new: settings[old] for old, new in _BERT_NORMALIZER.items() if old in settings}
         content["normalizer"] = {**normalizer, **changes}
-    prefix = settings.get("add_prefix_space")
-    is_gpt2 = (
-        row and row.format == transformers_classes.MERGES and splitter.get("type") == "ByteLevel"
-    )
-    if is_gpt2 and prefix is not None:
-        content["pre_tokenizer"] = {**splitter, "add_prefix_space": prefix}
+    is_gpt2 = format == transformers_classes.MERGES and splitter.get("type") == "ByteLevel"
+    if is_gpt2 and settings.get("add_prefix_space") is not None:
+        content["pre_tokenizer"] = {**splitter, "add_prefix_space": settings["add_prefix_space"]}
     return content
 
 
-def stored_settings(content: dict[str, Any]) -> dict[str, Any]:
+def extract_settings(content: dict[str, Any]) -> dict[str, Any]:
     """Returns the file's roles, padding and truncation, as a tokenizer_config.json names them."""
     padding, truncation = content.get("padding") or {}, content.get("truncation") or {}
     settings = {
@@ -50,8 +46,8 @@ def stored_settings(content: dict[str, Any]) -> dict[str, Any]:
     return {**{key: value for key, value in settings.items() if value}, **roles}
 
 
-def _added_tokens(own: list[dict[str, Any]], settings: Settings) -> list[dict[str, Any]]:
-    """New tokens come last, and so get the next ids."""
+def _merge_added_tokens(own: list[dict[str, Any]], settings: Settings) -> list[dict[str, Any]]:
+    """Returns the file's added tokens and then the folder's new ones, which so get the next ids."""
     entries = {entry["content"]: entry for entry in own}
     for _, entry in special_tokens.numbered_entries(settings):
         if "added_tokens_decoder" in settings or entry["content"] not in entries:

@@ -1,4 +1,4 @@
-"""The pre-tokenizers of a tokenizer.json."""
+"""Reads the pre-tokenizers of a tokenizer.json, which tfpp calls splitters."""
 
 from __future__ import annotations
 
@@ -9,41 +9,44 @@ from tfpp.tokenizers.formats.json_components import (
     Json,
     UnsupportedError,
     flatten,
-    naming_pattern,
     prepend_scheme,
-    syntax_of,
+    regex_syntax,
+    report_bad_pattern,
 )
 from tfpp.tokenizers.patterns import building, char_sets
 from tfpp.tokenizers.patterns.parser import parse
 from tfpp.tokenizers.patterns.tree import Chars, Node, Repeat, Series
 
 
-def splitters(
+def read_splitters(
     spec: Json | None, normalizers: Sequence[steps.Normalizer], *, model_takes_bytes: bool
 ) -> tuple[tuple[steps.Splitter, ...], bool]:
-    """Returns the splitters, and whether the model then sees bytes."""
+    """Returns the splitters, and whether the model then gets bytes rather than characters.
+
+    Hugging Face's ByteLevel spells each byte as a character. It is faster to keep the bytes, which
+    is possible if the model can take them and the later steps only cut the text.
+    """
     specs = list(flatten(spec, "pretokenizers"))
-    if specs and _never_splits(specs[0], normalizers):
+    if specs and _has_no_effect(specs[0], normalizers):
         del specs[0]
     kinds = [item["type"] for item in specs]
     first_on_bytes = kinds.index("ByteLevel") + 1 if "ByteLevel" in kinds else len(kinds)
-    # Bytes can stay bytes if what follows only cuts them.
     rewrites_later = {"ByteLevel", "Metaspace"}.intersection(kinds[first_on_bytes:])
     keeps_bytes = "ByteLevel" in kinds and model_takes_bytes and not rewrites_later
     result: list[steps.Splitter] = []
     for index, item in enumerate(specs):
         is_first_only = item["type"] == "Metaspace" and prepend_scheme(item) == "first"
-        # What these insert shifts the start of the text.
+        # These two insert characters, after which it is unclear where the text starts.
         if is_first_only and (before := {"ByteLevel", "Metaspace"}.intersection(kinds[:index])):
             raise UnsupportedError(f"Metaspace with prepend_scheme='first' after {min(before)}")
-        result += _splitter(item, on_bytes=keeps_bytes and index >= first_on_bytes)
+        result += _read_splitter(item, on_bytes=keeps_bytes and index >= first_on_bytes)
         if item["type"] == "ByteLevel" and not keeps_bytes:
             result.append(steps.SpellBytes())
     return tuple(result), keeps_bytes
 
 
-def _never_splits(spec: Json, normalizers: Sequence[steps.Normalizer]) -> bool:
-    """Gemma splits at spaces, once it has replaced them all."""
+def _has_no_effect(spec: Json, normalizers: Sequence[steps.Normalizer]) -> bool:
+    """Recognises Gemma's split at spaces, which comes after its normalizer has replaced them."""
     return (
         list(normalizers[-1:]) == [steps.ReplaceText(" ", steps.MARKER)]
         and spec["type"] == "Split"
@@ -52,7 +55,7 @@ def _never_splits(spec: Json, normalizers: Sequence[steps.Normalizer]) -> bool:
     )
 
 
-def _splitter(spec: Json, *, on_bytes: bool) -> Iterator[steps.Splitter]:
+def _read_splitter(spec: Json, *, on_bytes: bool) -> Iterator[steps.Splitter]:
     kind = spec["type"]
     if kind == "Metaspace":
         marker = str(spec["replacement"])
@@ -72,27 +75,27 @@ def _splitter(spec: Json, *, on_bytes: bool) -> Iterator[steps.Splitter]:
         word = char_sets.to_ranges(_word_chars())
         yield steps.SplitChars(unicode.table("whitespace"), word, keep_runs=True)
     elif kind == "Split":
-        with naming_pattern("Split", spec):
-            yield _split(spec, on_bytes)
+        with report_bad_pattern("Split", spec):
+            yield _read_split(spec, on_bytes)
     else:
-        with naming_pattern(kind, spec):
-            for tree, behavior in _as_patterns(spec):
+        with report_bad_pattern(kind, spec):
+            for tree, behavior in _to_patterns(spec):
                 yield building.tree_splitter(tree, behavior, on_bytes=on_bytes)
 
 
-def _split(spec: Json, on_bytes: bool) -> steps.Splitter:
+def _read_split(spec: Json, on_bytes: bool) -> steps.Splitter:
     behavior, invert = str(spec["behavior"]), bool(spec["invert"])
     if "String" in spec["pattern"]:
         tree = _literal(spec["pattern"]["String"])
     elif on_bytes:
-        tree = parse(spec["pattern"]["Regex"], syntax_of(spec))
+        tree = parse(spec["pattern"]["Regex"], regex_syntax(spec))
     else:
-        return building.splitter(spec["pattern"]["Regex"], syntax_of(spec), behavior, invert)
+        return building.splitter(spec["pattern"]["Regex"], regex_syntax(spec), behavior, invert)
     return building.tree_splitter(tree, behavior, invert, on_bytes=on_bytes)
 
 
-def _as_patterns(spec: Json) -> list[tuple[Node, str]]:
-    """Returns the pattern and the behavior of each Split that together do the same."""
+def _to_patterns(spec: Json) -> list[tuple[Node, str]]:
+    """Returns a pre-tokenizer as the Splits that do the same, each a pattern and a behavior."""
     kind, spaces = spec["type"], (_one_of("whitespace"), "Removed")
     if kind == "WhitespaceSplit":
         return [spaces]

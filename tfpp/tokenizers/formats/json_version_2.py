@@ -1,4 +1,4 @@
-"""Respells version 2.0 of tokenizer.json, which tokenizers 1.0 writes, in the terms of version 1.0.
+"""Converts version 2.0 of tokenizer.json, which tokenizers 1.0 writes, to version 1.0.
 
 Version 2.0 takes two pre-tokenizers apart. ByteLevel has become a flag on the model, a Split and
 perhaps the piece normalizer PrefixSpace; Metaspace has become a piece normalizer and a Split. They
@@ -16,33 +16,35 @@ _SPLIT_DEFAULTS = {"behavior": "Isolated", "invert": False}
 _NEVER_REMOVING = ("NFC", "NFD", "NFKC", "NFKD", "Lowercase", "Prepend")
 
 
-def as_version_1(content: Json) -> Json:
+def convert_to_version_1(content: Json) -> Json:
     """Returns the content of a version 2.0 file as the readers of version 1.0 take it."""
     model = dict(content["model"])
     if model.get("type") == "WordPiece" and model["max_input_chars_per_word"] is None:
         model["max_input_chars_per_word"] = 2**31 - 1
     normalizers = [
-        _plain_pattern(spec) for spec in flatten(content.get("normalizer"), "normalizers")
+        _convert_pattern(spec) for spec in flatten(content.get("normalizer"), "normalizers")
     ]
-    splitters = [_splitter(spec) for spec in flatten(content.get("pre_tokenizer"), "pretokenizers")]
+    splitters = [
+        _convert_splitter(spec) for spec in flatten(content.get("pre_tokenizer"), "pretokenizers")
+    ]
     if piece_normalizer := content.get("piece_normalizer"):
-        splitters = _with_piece_normalizer(piece_normalizer, splitters, normalizers)
+        splitters = _add_piece_normalizer(piece_normalizer, splitters, normalizers)
     if model.get("type") == "BPE" and model["byte_level"]:
-        splitters = _with_byte_level(splitters)
+        splitters = _add_byte_level(splitters)
     return {
         **content,
         "model": model,
-        "normalizer": _sequence(normalizers, "normalizers"),
-        "pre_tokenizer": _sequence(splitters, "pretokenizers"),
-        "post_processor": _post_processor(content.get("post_processor")),
+        "normalizer": _to_sequence(normalizers, "normalizers"),
+        "pre_tokenizer": _to_sequence(splitters, "pretokenizers"),
+        "post_processor": _convert_post_processor(content.get("post_processor")),
     }
 
 
-def _sequence(specs: list[Json], list_key: str) -> Json:
+def _to_sequence(specs: list[Json], list_key: str) -> Json:
     return specs[0] if len(specs) == 1 else {"type": "Sequence", list_key: specs}
 
 
-def _plain_pattern(spec: Json) -> Json:
+def _convert_pattern(spec: Json) -> Json:
     """Moves the dialect of a component's regex out of its pattern, to the key "syntax"."""
     regex = spec.get("pattern", {}).get("Regex")
     if regex is None:
@@ -52,9 +54,9 @@ def _plain_pattern(spec: Json) -> Json:
     return {**spec, "pattern": {"Regex": regex["pattern"]}, "syntax": _SYNTAXES[regex["syntax"]]}
 
 
-def _splitter(spec: Json) -> Json:
+def _convert_splitter(spec: Json) -> Json:
     if spec["type"] == "Split":
-        return {**_SPLIT_DEFAULTS, **_plain_pattern(spec)}
+        return {**_SPLIT_DEFAULTS, **_convert_pattern(spec)}
     return {"individual_digits": False, **spec} if spec["type"] == "Digits" else spec
 
 
@@ -63,9 +65,7 @@ def _is_split(spec: Json, pattern: Json, behavior: str) -> bool:
     return all(spec.get(key) == value for key, value in wanted.items())
 
 
-def _with_piece_normalizer(
-    spec: Json, splitters: list[Json], normalizers: list[Json]
-) -> list[Json]:
+def _add_piece_normalizer(spec: Json, splitters: list[Json], normalizers: list[Json]) -> list[Json]:
     if spec["type"] == "PrefixSpace":
         return [{"type": "PrefixSpace"}, *splitters]
     if spec["type"] != "Metaspace":
@@ -73,12 +73,11 @@ def _with_piece_normalizer(
     marker, prepend, spaces = spec["replacement"], spec["prepend"], spec["whitespace_match"]
     splits = bool(splitters) and _is_split(splitters[0], {"String": marker}, "MergedWithNext")
     # Where a normalizer removes the start of a text, only tokenizers 1.0 calls the rest the first.
-    if prepend == "first" and (
-        kinds := {each["type"] for each in normalizers} - {*_NEVER_REMOVING}
-    ):
+    kinds = {normalizer["type"] for normalizer in normalizers}.difference(_NEVER_REMOVING)
+    if prepend == "first" and kinds:
         raise UnsupportedError(f"Metaspace with prepend='first' after the normalizer {min(kinds)}")
     metaspace = {"type": "Metaspace", "replacement": marker, "prepend_scheme": prepend}
-    result = [{**metaspace, "split": splits}, *splitters[splits:]]
+    result = [{**metaspace, "split": splits}, *(splitters[1:] if splits else splitters)]
     if spaces == "only_space":
         return result
     if spaces == "any_unicode" and prepend == "always" and splits:
@@ -89,7 +88,7 @@ def _with_piece_normalizer(
     )
 
 
-def _with_byte_level(splitters: list[Json]) -> list[Json]:
+def _add_byte_level(splitters: list[Json]) -> list[Json]:
     gpt2 = {"Regex": common_steps.PATTERNS["gpt2"]}
     uses_regex = bool(splitters) and _is_split(splitters[-1], gpt2, "Isolated")
     others = splitters[:-1] if uses_regex else splitters
@@ -98,18 +97,18 @@ def _with_byte_level(splitters: list[Json]) -> list[Json]:
     return [byte_level] if adds_space else [*others, byte_level]
 
 
-def _post_processor(spec: Json | None) -> Json | None:
-    """A template now holds its ids in place. Version 1.0 looks them up in a table, by name."""
+def _convert_post_processor(spec: Json | None) -> Json | None:
+    """Moves a template's ids into a table, in which version 1.0 looks them up by name."""
     if spec is None or spec["type"] != "TemplateProcessing":
         return spec
     table: Json = {}
 
-    def entry(piece: Json) -> Json:
+    def convert(piece: Json) -> Json:
         type_id = piece.get("type_id") or 0
         if "seq" in piece:
             return {"Sequence": {"id": piece["seq"], "type_id": type_id}}
         table[str(piece["ids"])] = piece
         return {"SpecialToken": {"id": str(piece["ids"]), "type_id": type_id}}
 
-    templates = {key: [entry(piece) for piece in spec[key]] for key in ("single", "pair")}
+    templates = {key: [convert(piece) for piece in spec[key]] for key in ("single", "pair")}
     return {**spec, **templates, "special_tokens": table}

@@ -1,4 +1,9 @@
-"""A merges file with its vocab.json (GPT-2, RoBERTa, Qwen, CLIP, BioGPT), or alone (CLIP)."""
+"""Reads a merges file with its vocab.json, as of GPT-2, RoBERTa, Qwen, CLIP or BioGPT.
+
+These files do not say how text is cut into words. That is their *style*, which comes from the
+folder's class, the user's `style` option or the tokens themselves. CLIP's merges can also be read
+alone, since its vocabulary follows from them.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +15,7 @@ from tfpp.tokenizers.description.decoders import ByteLevelDecoder, WordEndDecode
 from tfpp.tokenizers.description.description import Description, InputLayout
 from tfpp.tokenizers.formats import special_tokens
 from tfpp.tokenizers.formats.transformers_classes import TokenizerClass
-from tfpp.tokenizers.formats.vocabulary import merge_ids, pieces_of, tokens_by_id
+from tfpp.tokenizers.formats.vocabulary import merge_ids, to_pieces, tokens_by_id
 from tfpp.tokenizers.sources.model_files import ModelFile
 from tfpp.tokenizers.sources.tokenizer_source import TokenizerSource
 from tfpp_registry import ConfigError
@@ -24,7 +29,7 @@ _CLIP_FILE_MERGES, _CLIP_USED_MERGES = 262_144, 48_894
 _Merges = list[tuple[str, str]]
 
 
-def read(source: TokenizerSource, row: TokenizerClass | None) -> Description:
+def read(source: TokenizerSource, tokenizer_class: TokenizerClass | None) -> Description:
     file = source.vocabulary
     if file.text().lstrip().startswith("{") or file.name.endswith(".json"):
         ids = file.json()
@@ -37,11 +42,11 @@ def read(source: TokenizerSource, row: TokenizerClass | None) -> Description:
     else:
         raise file.error("is not a JSON vocabulary. Name the vocabulary first, then the merges.")
     tokens = tokens_by_id(ids, file)
-    style = _style(ids, source, row)
+    style = _choose_style(ids, source, tokenizer_class)
     if source.options.moses is not None and style != "biogpt":
         raise ConfigError(f"moses= applies to BioGPT only, and {source.name} is {style}.")
-    describe = {"gpt2": _gpt2, "qwen": _gpt2, "clip": _clip, "biogpt": _biogpt}[style]
-    return describe(source, row, tokens, ids, merges)
+    describe = {"clip": _describe_clip, "biogpt": _describe_biogpt}.get(style, _describe_gpt2)
+    return describe(source, tokenizer_class, tokens, ids, merges)
 
 
 def _read_merges(file: ModelFile, count: int | None) -> _Merges:
@@ -67,7 +72,8 @@ def _clip_vocabulary(merges: _Merges, source: TokenizerSource) -> dict[str, int]
     ids = {token: id_ for id_, token in enumerate([*tokens, *_CLIP_SPECIAL])}
     ends_words = any(right.endswith(END_OF_WORD) for _, right in merges)
     fits = all(left in ids and right in ids for left, right in merges)
-    if not fits or source.options.style not in ("clip", None if ends_words else "clip"):
+    is_clip = source.options.style == "clip" or (source.options.style is None and ends_words)
+    if not (fits and is_clip):
         raise source.vocabulary.error(
             "holds merges, and only CLIP's ids follow from merges alone. "
             "Use bpe_tokenize with the vocab.json first, then the merges."
@@ -75,14 +81,16 @@ def _clip_vocabulary(merges: _Merges, source: TokenizerSource) -> dict[str, int]
     return ids
 
 
-def _style(ids: Mapping[str, int], source: TokenizerSource, row: TokenizerClass | None) -> str:
+def _choose_style(
+    ids: Mapping[str, int], source: TokenizerSource, tokenizer_class: TokenizerClass | None
+) -> str:
     file, style = source.vocabulary, source.options.style
-    if row is not None:
-        if style not in (None, row.style):
+    if tokenizer_class is not None:
+        if style not in (None, tokenizer_class.style):
             raise file.error(
-                f"is of style {row.style!r}, as its folder declares; leave style= out."
+                f"is of style {tokenizer_class.style!r}, as its folder declares; leave style= out."
             )
-        style = row.style
+        style = tokenizer_class.style
     ends_words = any(token.endswith(END_OF_WORD) for token in ids)
     possible = ("clip", "biogpt") if ends_words else ("gpt2",)
     if style is not None:
@@ -103,53 +111,56 @@ def _style(ids: Mapping[str, int], source: TokenizerSource, row: TokenizerClass 
     )
 
 
-def _gpt2(
+def _describe_gpt2(
     source: TokenizerSource,
-    row: TokenizerClass | None,
+    tokenizer_class: TokenizerClass | None,
     tokens: list[str],
     ids: dict[str, int],
     merges: _Merges,
 ) -> Description:
     # RoBERTa inherited GPT-2's <|endoftext|> as an ordinary token.
     names = (*_FAIRSEQ_SPECIAL, "<mask>", *(() if ids.get("<s>") == 0 else ("<|endoftext|>",)))
-    fields = special_tokens.plain_fields(tokens, ids, names, source, row)
-    is_qwen = row is not None and row.style == "qwen"
-    is_roberta = row.trims_offsets if row else "<s>" in ids and "</s>" in ids
-    if row is None and source.options.style is None and _crosses_gpt2_words(tokens):
+    fields = special_tokens.plain_vocabulary_fields(tokens, ids, names, source, tokenizer_class)
+    is_qwen = tokenizer_class is not None and tokenizer_class.style == "qwen"
+    is_roberta = (
+        tokenizer_class.trims_offsets if tokenizer_class else "<s>" in ids and "</s>" in ids
+    )
+    if tokenizer_class is None and source.options.style is None and _has_non_gpt2_tokens(tokens):
         raise source.vocabulary.error(
             "has tokens such as '(x' that GPT-2's split pattern cannot give, so its model splits "
             "text in another way, as Qwen does. Name the model's folder or its tokenizer.json."
         )
     prefix = (steps.PrefixSpace(),) if fields["settings"].get("add_prefix_space") else ()
+    layout = InputLayout()
+    if is_roberta and tokenizer_class is None:
+        layout = special_tokens.roberta_layout(ids["<s>"], ids["</s>"])
     return Description(
         normalizers=(common_steps.normal_form("NFC"),) if is_qwen else (),
         splitters=(*prefix, common_steps.split_pattern("qwen" if is_qwen else "gpt2")),
         model=_byte_level_model(source, tokens, ids, merges, end_of_word=""),
         decoder=ByteLevelDecoder(),
         ops=("bpe_tokenize",),
-        layout=special_tokens.roberta_layout(ids["<s>"], ids["</s>"])
-        if is_roberta and row is None
-        else InputLayout(),
+        layout=layout,
         trim_offsets=is_roberta,
         trim_keeps_first_space=bool(prefix),
         **fields,
     )
 
 
-def _crosses_gpt2_words(tokens: list[str]) -> bool:
-    return (
-        sum(token[:1] in "(._" and token[1:].isalpha() and token.isascii() for token in tokens) > 99
-    )
+def _has_non_gpt2_tokens(tokens: list[str]) -> bool:
+    """Whether many tokens join punctuation to letters, as "(x" does. GPT-2's pattern parts them."""
+    count = sum(token[:1] in "(._" and token[1:].isalpha() and token.isascii() for token in tokens)
+    return count >= 100
 
 
-def _clip(
+def _describe_clip(
     source: TokenizerSource,
-    row: TokenizerClass | None,
+    tokenizer_class: TokenizerClass | None,
     tokens: list[str],
     ids: dict[str, int],
     merges: _Merges,
 ) -> Description:
-    _require(_CLIP_SPECIAL, ids, source, "CLIP")
+    _require_tokens(_CLIP_SPECIAL, ids, source, "CLIP")
     return Description(
         normalizers=(
             common_steps.normal_form("NFC"),
@@ -162,7 +173,9 @@ def _clip(
         decoder=ByteLevelDecoder(END_OF_WORD),
         ops=("bpe_tokenize",),
         layout=special_tokens.roberta_layout(*(ids[token] for token in _CLIP_SPECIAL)),
-        **special_tokens.plain_fields(tokens, ids, _CLIP_SPECIAL, source, row),
+        **special_tokens.plain_vocabulary_fields(
+            tokens, ids, _CLIP_SPECIAL, source, tokenizer_class
+        ),
     )
 
 
@@ -175,7 +188,7 @@ def _byte_level_model(
     unk_id: int = steps.NO_ID,
 ) -> steps.Bpe:
     return steps.Bpe(
-        pieces_of(tokens, is_byte_level=True),
+        to_pieces(tokens, is_byte_level=True),
         len(tokens),
         merges=merge_ids(merges, ids, source.merges or source.vocabulary),
         byte_level=True,
@@ -184,15 +197,17 @@ def _byte_level_model(
     )
 
 
-def _biogpt(
+def _describe_biogpt(
     source: TokenizerSource,
-    row: TokenizerClass | None,
+    tokenizer_class: TokenizerClass | None,
     tokens: list[str],
     ids: dict[str, int],
     merges: _Merges,
 ) -> Description:
-    _require(("</s>", "<unk>"), ids, source, "BioGPT")
-    fields = special_tokens.plain_fields(tokens, ids, _FAIRSEQ_SPECIAL, source, row)
+    _require_tokens(("</s>", "<unk>"), ids, source, "BioGPT")
+    fields = special_tokens.plain_vocabulary_fields(
+        tokens, ids, _FAIRSEQ_SPECIAL, source, tokenizer_class
+    )
     fields["roles"].setdefault("sep", ids["</s>"])
     # fairseq's dictionary leaves out the pieces that always merged further in training.
     unlisted = {part for left, right in merges for part in (left, right, left + right)} - ids.keys()
@@ -203,7 +218,7 @@ def _biogpt(
         normalizers=(moses.moses_normalizer(),) if use_moses else (),
         splitters=(steps.SplitChars(removed=moses.SPACES),),
         model=steps.Bpe(
-            pieces_of(symbols),
+            to_pieces(symbols),
             len(tokens),
             merges=merge_ids(merges, symbol_ids, source.vocabulary),
             end_of_word=END_OF_WORD,
@@ -217,7 +232,7 @@ def _biogpt(
     )
 
 
-def _require(
+def _require_tokens(
     names: tuple[str, ...], ids: Mapping[str, int], source: TokenizerSource, family: str
 ) -> None:
     for name in names:

@@ -1,4 +1,4 @@
-"""The options that change a tokenizer in the same way, whatever its format."""
+"""Applies the options that change a tokenizer in the same way, whatever its format."""
 
 from __future__ import annotations
 
@@ -13,28 +13,30 @@ from tfpp.tokenizers.sources.tokenizer_source import TokenizerSource
 from tfpp_registry import ConfigError
 
 
-def applied(description: Description, source: TokenizerSource) -> Description:
+def apply_options(description: Description, source: TokenizerSource) -> Description:
+    """Returns a description as the source's options change it."""
     options = source.options
     if options.extra_pieces:
-        description = _with_extra_pieces(description, options.extra_pieces)
+        description = _add_extra_pieces(description, options.extra_pieces)
     if options.special_tokens:
-        description = _with_special_tokens(description, source)
+        description = _add_special_tokens(description, source)
     for role in ROLES:
         if getattr(options, f"{role}_token") is not None:
-            description = _with_role(description, source, role)
+            description = _set_role(description, source, role)
     if isinstance(description.model, steps.WordPiece):
-        description = _with_wordpiece_options(description, description.model, options)
+        description = _apply_wordpiece_options(description, description.model, options)
     if options.add_prefix_space is not None:
-        description = _with_prefix_space(description, options.add_prefix_space)
+        description = _set_prefix_space(description, options.add_prefix_space)
     return description
 
 
-def _with_extra_pieces(description: Description, pieces: tuple[str, ...]) -> Description:
-    """Adds the pieces that a tokenizer.json lacks as `add_tokens` does. A .model has all by now."""
+def _add_extra_pieces(description: Description, pieces: tuple[str, ...]) -> Description:
+    """Adds pieces to a tokenizer.json, as `add_tokens` does. A .model's reader adds its own."""
     known = description.ids
     new = [text for text in dict.fromkeys(pieces) if text not in known]
     new = [text for text in new if text.replace(" ", steps.MARKER) not in known]
-    added = [AddedToken(text, len(description.tokens) + at, False) for at, text in enumerate(new)]
+    first_id = len(description.tokens)
+    added = [AddedToken(text, id_, special=False) for id_, text in enumerate(new, first_id)]
     return replace(
         description,
         tokens=(*description.tokens, *new),
@@ -42,8 +44,8 @@ def _with_extra_pieces(description: Description, pieces: tuple[str, ...]) -> Des
     )
 
 
-def _with_special_tokens(description: Description, source: TokenizerSource) -> Description:
-    """A token without an id keeps the one that it has, or else gets the next."""
+def _add_special_tokens(description: Description, source: TokenizerSource) -> Description:
+    """Applies `special_tokens`. One that is given no id keeps its own, or else gets the next."""
     tokens, ids = list(description.tokens), dict(description.ids)
     added = {token.id: token for token in description.added_tokens}
     new: dict[str, int] = {}
@@ -51,7 +53,7 @@ def _with_special_tokens(description: Description, source: TokenizerSource) -> D
         id_ = ids.get(text, len(tokens)) if wanted is None else wanted
         source.vocabulary.check_size(id_ + 1)
         tokens += [""] * (id_ + 1 - len(tokens))
-        held = tokens[id_]
+        occupant = tokens[id_]
         if ids.get(text, id_) != id_:
             raise ConfigError(
                 f"special_tokens gives {text!r} the id {id_}, but in {source.name} it has "
@@ -59,18 +61,17 @@ def _with_special_tokens(description: Description, source: TokenizerSource) -> D
             )
         # A special token that has no role may be renamed, as Llama 3's reserved ones are meant to.
         is_spare = id_ in description.special_ids and id_ not in description.roles.values()
-        if held not in ("", text) and (held in new or not is_spare):
+        if occupant not in ("", text) and (occupant in new or not is_spare):
             raise ConfigError(
-                f"special_tokens gives {text!r} the id {id_}, which is {held!r} in {source.name}. "
-                f"The first free id is {len(tokens)}."
+                f"special_tokens gives {text!r} the id {id_}, which is {occupant!r} in "
+                f"{source.name}. The first free id is {len(tokens)}."
             )
-        ids.pop(held, None)
+        ids.pop(occupant, None)
         tokens[id_], ids[text], new[text] = text, id_, id_
-        added[id_] = (
-            replace(added[id_], special=True)
-            if held == text and id_ in added
-            else AddedToken(text, id_)
-        )
+        if occupant == text and id_ in added:
+            added[id_] = replace(added[id_], special=True)
+        else:
+            added[id_] = AddedToken(text, id_)
     return replace(
         description,
         tokens=tuple(tokens),
@@ -80,7 +81,8 @@ def _with_special_tokens(description: Description, source: TokenizerSource) -> D
     )
 
 
-def _with_role(description: Description, source: TokenizerSource, role: str) -> Description:
+def _set_role(description: Description, source: TokenizerSource, role: str) -> Description:
+    """Applies an option such as `eos_token`, to the model and the input's layout too."""
     token = getattr(source.options, f"{role}_token")
     id_ = description.ids.get(token) if isinstance(token, str) else token
     if id_ is None or not any(description.tokens[id_ : id_ + 1]):
@@ -93,8 +95,8 @@ def _with_role(description: Description, source: TokenizerSource, role: str) -> 
         changes["added_tokens"] = (*others, AddedToken(description.tokens[id_], id_))
         changes["special_ids"] = description.special_ids | {id_}
     model = description.model
-    is_own_model = isinstance(description.decoder, decoders.SentencePieceDecoder)
-    if role == "unk" and model.unk_id != steps.NO_ID and not is_own_model:
+    is_sentencepiece = isinstance(description.decoder, decoders.SentencePieceDecoder)
+    if role == "unk" and model.unk_id != steps.NO_ID and not is_sentencepiece:
         if id_ >= len(model.pieces):
             raise ConfigError(f"unk_token must be one of the model's own tokens, not {token!r}.")
         changes["model"] = replace(model, unk_id=id_)
@@ -103,25 +105,27 @@ def _with_role(description: Description, source: TokenizerSource, role: str) -> 
     opener, closer = ("cls", "sep") if is_encoder else ("bos", "eos")
     if role in (opener, closer) and role in description.roles:
         ends = description.roles.get(opener), description.roles.get(closer)
-        layouts = (_reframed(slots, *ends, role == opener, id_) for slots in description.layout)
+        layouts = (
+            _replace_in_layout(slots, *ends, role == opener, id_) for slots in description.layout
+        )
         changes["layout"] = InputLayout(*layouts)
     return replace(description, **changes)
 
 
-def _reframed(
+def _replace_in_layout(
     slots: tuple[Slot, ...], opener: int | None, closer: int | None, is_opener: bool, new: int
 ) -> tuple[Slot, ...]:
     """Puts `new` in the place of the token that opens each text, or of the one that closes it."""
     result = []
     for slot, following in zip(slots, (*slots[1:], Slot(0))):
-        # One token may do both.
+        # Where one token both opens and closes, it opens only if a text follows it.
         opens = slot.content == opener and (opener != closer or isinstance(following.content, str))
         is_replaced = opens if is_opener else slot.content == closer and not opens
         result.append(slot._replace(content=new) if is_replaced else slot)
     return tuple(result)
 
 
-def _with_wordpiece_options(
+def _apply_wordpiece_options(
     description: Description, model: steps.WordPiece, options: Options
 ) -> Description:
     if options.never_split:
@@ -151,39 +155,48 @@ def _with_wordpiece_options(
     return description
 
 
-def _with_prefix_space(description: Description, add: bool) -> Description:
-    """A model that drops whitespace, such as BERT, reads the first word like any other already."""
+def _set_prefix_space(description: Description, add: bool) -> Description:
+    """Applies `add_prefix_space`. That changes nothing in a model that drops spaces, like BERT."""
     if description.is_byte_level:
         splitters = description.splitters
         if not add:
             splitters = tuple(step for step in splitters if step != steps.PrefixSpace())
         elif steps.PrefixSpace() not in splitters:
-            # Any later, and each word that an earlier splitter made would get a space.
+            # It must come first, or each word that an earlier splitter made would get a space.
             splitters = (steps.PrefixSpace(), *splitters)
         return replace(description, splitters=splitters, trim_keeps_first_space=add)
-    return _with_first_marker(description, add)
+    return _set_first_marker(description, add)
 
 
-def _with_first_marker(description: Description, add: bool) -> Description:
+def _set_first_marker(description: Description, add: bool) -> Description:
+    """Applies `add_prefix_space` to a model that writes spaces as markers.
+
+    The first marker can come from sentencepiece's normalizer, a Metaspace or a Prepend, and the
+    decoder must remove it again.
+    """
     normalizers, splitters = list(description.normalizers), list(description.splitters)
     decoder = description.decoder
     prepend = steps.Prepend(steps.MARKER)
-    metaspaces = [s for s in splitters if isinstance(s, steps.Metaspace)]
-    own = [step for step in normalizers if isinstance(step, steps.SentencePieceNormalizer)]
+    metaspaces = [step for step in splitters if isinstance(step, steps.Metaspace)]
+    sentencepiece_steps = [
+        step for step in normalizers if isinstance(step, steps.SentencePieceNormalizer)
+    ]
     adds_now = (
         prepend in normalizers
         or any(step.prepend != "never" for step in metaspaces)
-        or any(step.add_dummy_prefix for step in own)
+        or any(step.add_dummy_prefix for step in sentencepiece_steps)
     )
     if add == adds_now:
         return description
-    if own:
-        normalizers[normalizers.index(own[0])] = replace(own[0], add_dummy_prefix=add)
+    if sentencepiece_steps:
+        normalizers[normalizers.index(sentencepiece_steps[0])] = replace(
+            sentencepiece_steps[0], add_dummy_prefix=add
+        )
     if metaspaces:
-        place = splitters.index(metaspaces[0])
-        splitters[place] = replace(metaspaces[0], prepend="always" if add else "never")
+        index = splitters.index(metaspaces[0])
+        splitters[index] = replace(metaspaces[0], prepend="always" if add else "never")
         whitespace = unicode.table("whitespace")
-        if not add and splitters[:place] == [steps.SplitChars(removed=whitespace)]:
+        if not add and splitters[:index] == [steps.SplitChars(removed=whitespace)]:
             # T5's file drops every space and lets each word's prefix stand for it.
             normalizers += [
                 steps.ReplaceRuns(whitespace, 1, " "),

@@ -1,4 +1,7 @@
-"""Which tokens are special, what each is for, and how they frame a model's input."""
+"""Works out which tokens are special, what role each has, and how they frame a model's input.
+
+An *entry* is an added token in Hugging Face's JSON form: a dict of its "content" and its flags.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from tfpp.tokenizers.sources.settings import Settings, listed_tokens, named_toke
 from tfpp.tokenizers.sources.tokenizer_source import TokenizerSource
 from tfpp_registry import ConfigError
 
-# For files that do not say, best first.
+# The tokens that usually have each role, best first, for files that do not say.
 _USUAL_NAMES = {
     "pad": ("[PAD]", "<pad>"),
     "unk": ("[UNK]", "<unk>"),
@@ -29,7 +32,13 @@ _FLAGS = ("special", "normalized", "single_word", "lstrip", "rstrip")
 def find_roles(
     special: Mapping[str, int], ids: Mapping[str, int], settings: Mapping[str, Any]
 ) -> dict[str, int]:
-    """Takes roles from the folder's settings, or else from the names of the `special` tokens."""
+    """Returns the id for each role, from the folder's settings or else from the tokens' names.
+
+    Args:
+        special: The id of each special token.
+        ids: The id of each token that the settings may name.
+        settings: The folder's settings, in which a null removes a role.
+    """
     roles = {}
     for role, names in _USUAL_NAMES.items():
         found = [special[name] for name in names if name in special]
@@ -48,13 +57,13 @@ def find_roles(
     return roles
 
 
-def added_token(entry: Mapping[str, Any], token_id: int) -> AddedToken:
-    """Reads Hugging Face's JSON form of an added token."""
+def read_added_token(entry: Mapping[str, Any], token_id: int) -> AddedToken:
+    """Returns the added token for an entry."""
     return AddedToken(entry["content"], token_id, *(bool(entry.get(flag)) for flag in _FLAGS))
 
 
 def numbered_entries(settings: Settings) -> list[tuple[int, dict[str, Any]]]:
-    """Returns the added tokens to which the folder gives an id, in that order and in JSON form."""
+    """Returns the id and the entry of each added token that the folder numbers, in order of id."""
     special = {entry["content"] for entry in special_entries(settings)}
     entries = [(int(id_), entry) for id_, entry in settings.get("added_tokens_decoder", {}).items()]
     for text, id_ in settings.get("added_tokens", {}).items():
@@ -66,7 +75,7 @@ def numbered_entries(settings: Settings) -> list[tuple[int, dict[str, Any]]]:
 
 
 def special_entries(settings: Settings) -> list[dict[str, Any]]:
-    """Returns the tokens that the folder calls special, in the order in which new ones get ids."""
+    """Returns the entries of the folder's special tokens, in the order that numbers new ones."""
     named = named_tokens(settings)
     first = [f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
     tokens = [named.pop(key) for key in first if key in named]
@@ -76,18 +85,23 @@ def special_entries(settings: Settings) -> list[dict[str, Any]]:
     ]
 
 
-def added_tokens_of(
+def find_added_tokens(
     ids: Mapping[str, int],
     usual_names: Iterable[str],
     settings: Settings,
     next_id: int | None = None,
 ) -> tuple[AddedToken, ...]:
-    """Returns the added tokens of a plain vocabulary: the usual ones, and the folder's.
+    """Returns the added tokens of a plain vocabulary, in order of id.
 
-    With `next_id`, a special token that has no id gets one, as transformers' classes give it.
+    Args:
+        ids: The vocabulary.
+        usual_names: Tokens that are special if the vocabulary has them, besides the folder's.
+        settings: The folder's settings.
+        next_id: If given, special tokens that the vocabulary lacks get ids from here on, as in
+            transformers' classes. Otherwise they are left out.
     """
     tokens = {
-        entry["content"]: added_token(entry, id_) for id_, entry in numbered_entries(settings)
+        entry["content"]: read_added_token(entry, id_) for id_, entry in numbered_entries(settings)
     }
     if next_id is not None:
         next_id = max([next_id, *(token.id + 1 for token in tokens.values())])
@@ -97,26 +111,33 @@ def added_tokens_of(
             continue
         # RoBERTa's mask stands for a word and the space before it.
         entry = {"special": True, "lstrip": text == "<mask>", **entry}
-        tokens[text] = added_token(entry, ids.get(text, next_id or 0))
-        if next_id is not None:
-            next_id += text not in ids
+        tokens[text] = read_added_token(entry, ids.get(text, next_id or 0))
+        if next_id is not None and text not in ids:
+            next_id += 1
     return tuple(sorted(tokens.values(), key=lambda token: token.id))
 
 
-def plain_fields(
+def plain_vocabulary_fields(
     tokens: Sequence[str],
     ids: Mapping[str, int],
     usual_names: Iterable[str],
     source: TokenizerSource,
-    row: TokenizerClass | None,
+    tokenizer_class: TokenizerClass | None,
 ) -> dict[str, Any]:
-    """Returns `special_fields` for a vocab.txt or vocab.json. A class names its own tokens."""
-    settings = row.defaults if row else source.settings()
-    added = added_tokens_of(ids, () if row else usual_names, settings, len(tokens) if row else None)
-    return special_fields(tokens, added, settings, source.vocabulary)
+    """Returns `token_fields` for a vocab.txt or a vocab.json.
+
+    `usual_names` count only without a tokenizer class, since a class names its own tokens.
+    """
+    if tokenizer_class is None:
+        settings: Settings = source.settings()
+        added = find_added_tokens(ids, usual_names, settings)
+    else:
+        settings = tokenizer_class.defaults
+        added = find_added_tokens(ids, (), settings, next_id=len(tokens))
+    return token_fields(tokens, added, settings, source.vocabulary)
 
 
-def special_fields(
+def token_fields(
     tokens: Sequence[str], added: Sequence[AddedToken], settings: Mapping[str, Any], file: ModelFile
 ) -> dict[str, Any]:
     """Returns the Description fields that follow from a vocabulary and its added tokens."""
@@ -140,12 +161,14 @@ def special_fields(
     }
 
 
-def layout_of(single: str, pair: str, description: Description) -> InputLayout:
-    """Reads inputs written as "cls A sep B:1 sep:1": roles, texts or tokens, with any type id.
+def parse_layout(single: str, pair: str, description: Description) -> InputLayout:
+    """Parses the layouts for one text and for a pair, such as "cls A sep B:1 sep:1".
 
-    One that ends in "?" is there if the folder's settings ask for it.
+    Each item is the first text (A), the second (B), a role or a token, with any type id after a
+    colon. An item that ends in "?" is there only if the folder's settings ask for it.
     """
     settings = description.settings
+    # What each optional item stands for, or a false value if it is left out.
     optional: dict[str, Any] = {
         "bos": settings.get("add_bos_token") and "bos" in description.roles and "bos",
         "eos": settings.get("add_eos_token") and "eos" in description.roles and "eos",
@@ -154,7 +177,7 @@ def layout_of(single: str, pair: str, description: Description) -> InputLayout:
         "<|notimestamps|>": not settings.get("predict_timestamps") and "<|notimestamps|>",
     }
 
-    def slots(template: str) -> Iterator[Slot]:
+    def parse_slots(template: str) -> Iterator[Slot]:
         for item in template.split():
             name, _, type_id = item.partition(":")
             name = optional[name[:-1]] if name.endswith("?") else name
@@ -165,19 +188,22 @@ def layout_of(single: str, pair: str, description: Description) -> InputLayout:
                 if id_ is None:
                     raise ConfigError(
                         f"the folder's class frames a text with the token {name}, which its files "
-                        "lack. Mend tokenizer_config.json, or save the model with a tokenizer.json."
+                        "lack. Correct tokenizer_config.json, or save the model with a "
+                        "tokenizer.json."
                     )
                 yield Slot(id_, int(type_id or 0))
 
-    return InputLayout(tuple(slots(single)), tuple(slots(pair)))
+    return InputLayout(tuple(parse_slots(single)), tuple(parse_slots(pair)))
 
 
 def bert_layout(cls: int, sep: int) -> InputLayout:
+    """Returns the layout "cls A sep B:1 sep:1"."""
     single = (Slot(cls), Slot("first"), Slot(sep))
     return InputLayout(single, (*single, Slot("second", 1), Slot(sep, 1)))
 
 
 def roberta_layout(cls: int, sep: int) -> InputLayout:
+    """Returns the layout "cls A sep sep B sep"."""
     single = (Slot(cls), Slot("first"), Slot(sep))
     return InputLayout(single, (*single, Slot(sep), Slot("second"), Slot(sep)))
 
@@ -185,7 +211,7 @@ def roberta_layout(cls: int, sep: int) -> InputLayout:
 def framed_layout(before: int | None, after: int | None, second_type: int) -> InputLayout:
     """Frames each text alike, as Llama (a token before) and T5 (a token after) do."""
 
-    def framed(text: str, type_id: int) -> tuple[Slot, ...]:
+    def frame(text: str, type_id: int) -> tuple[Slot, ...]:
         return tuple(Slot(item, type_id) for item in (before, text, after) if item is not None)
 
-    return InputLayout(framed("first", 0), framed("first", 0) + framed("second", second_type))
+    return InputLayout(frame("first", 0), frame("first", 0) + frame("second", second_type))

@@ -1,4 +1,4 @@
-"""Mistral's Tekken JSON: ranks with their pattern, numbered after a block of special tokens."""
+"""Reads Mistral's tekken.json: ranks with their pattern, numbered after the special tokens."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import base64
 
 from tfpp.tokenizers.description.description import Description
 from tfpp.tokenizers.formats import tiktoken_ranks
-from tfpp.tokenizers.formats.published_ranks import Published
+from tfpp.tokenizers.formats.published_ranks import PublishedEncoding
 from tfpp.tokenizers.sources.tokenizer_source import TokenizerSource
 
-# Files up to version 7 need not list theirs.
+# The special tokens of files up to version 7, which need not list them.
 _EARLY_SPECIAL = (
     "<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] [TOOL_RESULTS] "
     "[/TOOL_RESULTS] [TOOL_CALLS] [IMG] <pad> [IMG_BREAK] [IMG_END] [PREFIX] [MIDDLE] [SUFFIX] "
@@ -35,5 +35,7 @@ def read(source: TokenizerSource) -> Description:
     ranks = {base64.b64decode(entry["token_bytes"]): first_id + entry["rank"] for entry in used}
     if first_id + len(ranks) != size:
         raise file.error(f"has {len(ranks):,} ranks, too few for its {size:,} ids.")
-    known = Published("Tekken", config["pattern"], special, single="bos A", pair="bos A bos:1 B:1")
-    return tiktoken_ranks.describe(source, ranks, known)
+    encoding = PublishedEncoding(
+        "Tekken", config["pattern"], special, single="bos A", pair="bos A bos:1 B:1"
+    )
+    return tiktoken_ranks.describe(source, ranks, encoding)

@@ -1,7 +1,7 @@
-"""What each of transformers' tokenizer classes adds to a vocabulary file.
+"""What each of transformers' tokenizer classes adds to a plain vocabulary.
 
-A tokenizer.json says all this itself. A vocab.txt, a vocab.json or a .model does not, so there the
-class that the folder declares decides, and one without a row here is refused.
+A tokenizer.json states all of its model's rules. A vocab.txt, a vocab.json or a .model does not, so
+the class that the folder declares supplies the rest. A class that is not listed here is refused.
 """
 
 from __future__ import annotations
@@ -28,20 +28,32 @@ _Normalizers = tuple[steps.Normalizer, ...]
 
 @dataclass(frozen=True)
 class TokenizerClass:
+    """The rules that one of transformers' classes has in its code.
+
+    Attributes:
+        format: The kind of vocabulary that it reads.
+        single, pair: The layouts of its input, as `special_tokens.parse_layout` reads them.
+        defaults: Its default settings, which the folder's override.
+        style: For a vocab.json, how text is cut into words.
+        trims_offsets: Whether offsets leave out a token's spaces.
+        cleaning: For a .model, gives the steps that come before the model's own normalizer.
+        leading, dropped: For a .model, the special tokens that replace its first `dropped` pieces,
+            which shifts every id.
+        honours_legacy: Whether the settings `legacy` and `add_prefix_space` apply, as in Llama.
+        unsupported: The settings that tfpp refuses, each with the value that it refuses.
+    """
+
     format: str
-    # The input for one text and for a pair, as `special_tokens.layout_of` reads them.
     single: str
     pair: str
-    defaults: Settings  # under the folder's settings
-    style: str = "gpt2"  # of a vocab.json
+    defaults: Settings
+    style: str = "gpt2"
     trims_offsets: bool = False
-    # For a SentencePiece model: what comes before its own normalizer,
     cleaning: Callable[[Settings], _Normalizers] = lambda _: ()
-    # and the pieces that take the place of its first `dropped`, which shifts every id.
     leading: tuple[str, ...] = ()
     dropped: int = 0
     honours_legacy: bool = False
-    unsupported: Mapping[str, Any] = field(default_factory=dict)  # settings, with their values
+    unsupported: Mapping[str, Any] = field(default_factory=dict)
 
 
 def _tokens(**roles: str | None) -> dict[str, Any]:
@@ -76,7 +88,8 @@ _LIKE_LLAMA = "bos? A eos?", "bos? A eos? bos?:1 B:1 eos?:1"
 _WHISPER_START = "<|startoftranscript|> language? task? <|notimestamps|>?"
 _NOT_USED = ("<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED")
 
-_ROWS = {
+# Each key names the classes that share the same rules, without their "Tokenizer".
+_FAMILIES = {
     "Bert ConvBert DistilBert DPRContextEncoder DPRQuestionEncoder Electra LayoutLM Lxmert "
     "MobileBert SqueezeBert": TokenizerClass(WORDPIECE, *_LIKE_BERT, _BERT_TOKENS),
     "MPNet": TokenizerClass(WORDPIECE, *_LIKE_ROBERTA, {**_ROBERTA_TOKENS, "unk_token": "[UNK]"}),
@@ -168,17 +181,17 @@ _ROWS = {
         },
     ),
 }
-CLASSES = {name: row for names, row in _ROWS.items() for name in names.split()}
+CLASSES = {name: entry for names, entry in _FAMILIES.items() for name in names.split()}
 
-_NEEDS = {
+_REASONS_TO_REFUSE = {
     "BertJapanese": "splits words with MeCab or the like",
     "Marian": "numbers the pieces of two SentencePiece models through a third file",
 }
 
 
 @functools.cache
-def _in_transformers() -> dict[str, dict[str, Any]]:
-    """tools/list_transformers_classes.py writes this file."""
+def _all_classes() -> dict[str, dict[str, Any]]:
+    """Returns every class of transformers, from the file of tools/list_transformers_classes.py."""
     return json.loads(pathlib.Path(__file__).with_name("transformers_classes.json").read_bytes())
 
 
@@ -188,47 +201,50 @@ def declared_name(settings: Settings) -> str | None:
         name = "PreTrained" if name == "TokenizersBackend" else name
         return re.sub("(Tokenizer(Fast)?|Backend)$", "", name)
     model_type = settings.get("model_type")
-    rows = _in_transformers().items()
-    return next((name for name, row in rows if model_type in row["model_types"]), None)
+    entries = _all_classes().items()
+    return next((name for name, entry in entries if model_type in entry["model_types"]), None)
 
 
 def padding_side(settings: Settings) -> str:
     """Returns the side on which the class pads by default, with a tokenizer.json too."""
-    row = _in_transformers().get(declared_name(settings) or "", {})
-    return "left" if row.get("pads_left") else "right"
+    entry = _all_classes().get(declared_name(settings) or "", {})
+    return "left" if entry.get("pads_left") else "right"
 
 
-def class_of(settings: Settings, format: str, model: str) -> TokenizerClass | None:
-    """Returns the row for a plain vocabulary, with the folder's settings among its defaults.
+def find_class(settings: Settings, format: str, model: str) -> TokenizerClass | None:
+    """Returns the rules for a plain vocabulary, with the folder's settings over their defaults.
 
-    None means that the folder declares no class of transformers', or one for other files.
+    The result is None if the folder declares no class that transformers has, or one that reads
+    another `format`. A class whose rules tfpp lacks raises a ConfigError that names `model`.
     """
     name = declared_name(settings)
-    if name not in _in_transformers():
+    if name not in _all_classes():
         return None
     if name not in CLASSES:
-        raise _refusal(model, name, _NEEDS.get(name, "has rules that its files do not state"))
-    row = CLASSES[name]
-    for key, value in row.unsupported.items():
+        raise _unsupported_class_error(
+            model, name, _REASONS_TO_REFUSE.get(name, "has rules that its files do not state")
+        )
+    entry = CLASSES[name]
+    for key, value in entry.unsupported.items():
         if settings.get(key) == value:
-            raise _refusal(model, name, f"is set to {key}={value}")
-    if row.format != format:
+            raise _unsupported_class_error(model, name, f"is set to {key}={value}")
+    if entry.format != format:
         return None
-    return dataclasses.replace(row, defaults={**row.defaults, **settings})
+    return dataclasses.replace(entry, defaults={**entry.defaults, **settings})
 
 
-def _refusal(model: str, name: str, cause: str) -> ConfigError:
-    if _in_transformers()[name]["saves_json"]:
-        way_out = (
+def _unsupported_class_error(model: str, name: str, cause: str) -> ConfigError:
+    if _all_classes()[name]["saves_json"]:
+        fix = (
             "Save it with a tokenizer.json, which states its rules, and name that folder: "
             "transformers.AutoTokenizer.from_pretrained(model).save_pretrained(folder)."
         )
     else:
-        way_out = (
+        fix = (
             "It has no tokenizer.json form either, so tokenize with transformers beforehand and "
             "give tfpp the ids."
         )
     return ConfigError(
         f"{model} is for transformers' {name}Tokenizer, which {cause}; tfpp cannot give its ids "
-        f"from these files. {way_out}"
+        f"from these files. {fix}"
     )

@@ -1,4 +1,4 @@
-"""From a token-to-id mapping and a list of merges to the tables of a model."""
+"""Turns a vocabulary and a list of merges into the tables that a model step holds."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tfpp.tokenizers.sources.model_files import ModelFile
 
 
 def tokens_by_id(ids: Mapping[str, int], file: ModelFile) -> list[str]:
-    """Inverts a vocabulary. An id that no token has gets ""."""
+    """Checks a vocabulary, and returns each id's token, or "" for an id that no token has."""
     if not ids:
         raise file.error("must map each token to an id, but has no token.")
     for token, id_ in ids.items():
@@ -29,14 +29,18 @@ def tokens_by_id(ids: Mapping[str, int], file: ModelFile) -> list[str]:
     return tokens
 
 
-def pieces_of(tokens: Iterable[str], *, is_byte_level: bool = False) -> tuple[bytes, ...]:
+def to_pieces(tokens: Iterable[str], *, is_byte_level: bool = False) -> tuple[bytes, ...]:
+    """Returns the bytes of text that each token matches."""
     return tuple(map(byte_level.to_bytes if is_byte_level else str.encode, tokens))
 
 
 def merge_ids(
     merges: Iterable[Sequence[str]], ids: Mapping[str, int], file: ModelFile, prefix: str = ""
 ) -> tuple[int, ...]:
-    """Returns left, right, merged, ... for each merge. A right part loses its `prefix`."""
+    """Returns the ids of the left, right and merged token of each merge, as one flat tuple.
+
+    A right token loses its `prefix`, such as "##", when it merges.
+    """
     result: list[int] = []
     for left, right in merges:
         try:

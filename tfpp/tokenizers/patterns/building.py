@@ -1,4 +1,4 @@
-"""From a pattern to the step that runs it fastest."""
+"""Turns a split pattern into the step that runs it fastest."""
 
 from __future__ import annotations
 
@@ -21,10 +21,13 @@ _R50K = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+
 def splitter(
     pattern: str, syntax: str = "tokenizers", behavior: str = "Removed", invert: bool = True
 ) -> steps.Splitter:
-    """Returns the step for a pattern of "tokenizers" or "tiktoken", or raises PatternError.
+    """Returns the step for a split pattern, or raises a PatternError.
 
-    By default the matches are the words and all else is dropped, as in tiktoken. `behavior` and
-    `invert` are those of Hugging Face's Split.
+    Args:
+        pattern: The regular expression.
+        syntax: The library that it was written for, "tokenizers" or "tiktoken".
+        behavior, invert: As in Hugging Face's Split. By default the matches are the words and all
+            else is dropped, as in tiktoken.
     """
     names = {regex: name for name, regex in common_steps.PATTERNS.items()}
     if syntax == "tiktoken":
@@ -34,17 +37,18 @@ def splitter(
         del names[common_steps.PATTERNS["cl100k"]]
     if name := names.get(pattern):
         matches_everything = not name.startswith("clip")
-        if (behavior, invert) == ("Removed", True) or (
-            behavior == "Isolated" and matches_everything
-        ):
+        keeps_only_matches = behavior == "Removed" and invert
+        if keeps_only_matches or (behavior == "Isolated" and matches_everything):
             return common_steps.split_pattern(name, syntax)
     return tree_splitter(parse(pattern, syntax), behavior, invert)
 
 
 @functools.cache
-def compiled_equal(step: steps.SplitPattern) -> steps.Splitter | None:
-    """Returns a known pattern as tables, if the kernel runs those faster than its scanner."""
-    for syntax in ("tiktoken", "tokenizers") if step.name != "gpt2" else ():
+def compile_known_pattern(step: steps.SplitPattern) -> steps.Splitter | None:
+    """Returns a well-known pattern as an automaton, if the kernel runs that faster."""
+    if step.name == "gpt2":
+        return None
+    for syntax in ("tiktoken", "tokenizers"):
         if step == common_steps.split_pattern(step.name, syntax):
             return tree_splitter(parse(common_steps.PATTERNS[step.name], syntax), "Removed", True)
     return None
@@ -53,7 +57,10 @@ def compiled_equal(step: steps.SplitPattern) -> steps.Splitter | None:
 def tree_splitter(
     tree: Node, behavior: str, invert: bool = False, *, on_bytes: bool = False
 ) -> steps.Splitter:
-    """With `on_bytes`, the pattern sees each byte as ByteLevel's character for it."""
+    """Returns the step for a parsed pattern. A single set of characters needs no automaton.
+
+    With `on_bytes`, the step runs on bytes, and the pattern sees GPT-2's character for each.
+    """
     if behavior not in BEHAVIORS:
         raise PatternError(f"the behavior {behavior!r}")
     if isinstance(tree, Chars) and not on_bytes and char_sets.EDGE not in tree.chars:

@@ -13,7 +13,8 @@ from typing import Any
 
 from tfpp.tokenizers.description.unicode import Ranges
 
-# The start and the end of each run of code points, flat and ascending.
+# The start and the end of each run of code points, flat and ascending. Unlike in `Ranges`, the end
+# is not part of the run, which makes a complement simple.
 CharSet = tuple[int, ...]
 
 INVALID = 0x110000  # a byte that starts no character; only negated classes have it
@@ -21,10 +22,12 @@ EDGE = INVALID + 1  # what stands before and after the text
 
 
 def between(first: int, last: int) -> CharSet:
+    """Returns the set from `first` to `last`, both included."""
     return first, last + 1
 
 
 def only(code: int) -> CharSet:
+    """Returns the set of one character."""
     return between(code, code)
 
 
@@ -39,6 +42,7 @@ def union(sets: Iterable[CharSet]) -> CharSet:
 
 
 def complement(chars: CharSet, *, with_edge: bool = False) -> CharSet:
+    """Returns all other characters, and `EDGE` too if asked."""
     return tuple(sorted({0, EDGE + with_edge}.symmetric_difference(chars)))
 
 

@@ -1,4 +1,4 @@
-"""A parsed pattern."""
+"""The nodes of a parsed pattern."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from tfpp.tokenizers.patterns.char_sets import CharSet
 
 
 class PatternError(ValueError):
-    """Names what a pattern has that tfpp cannot compile, as a noun phrase."""
+    """A pattern that tfpp cannot compile. The message names the obstacle, as a noun phrase."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Look:
 
 @dataclass(frozen=True)
 class Series:
+    """Each part, one after another."""
+
     parts: tuple[Node, ...]
 
 
@@ -41,6 +43,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Repeat:
+    """`body`, from `least` to `most` times. None means no limit, and `lazy` prefers fewer."""
+
     body: Node
     least: int
     most: int | None
@@ -51,6 +55,7 @@ Node = Union[Chars, Look, Series, Choice, Repeat]
 
 
 def may_be_empty(node: Node) -> bool:
+    """Returns whether a node can match without taking a character."""
     if isinstance(node, Series):
         return all(map(may_be_empty, node.parts))
     if isinstance(node, Choice):

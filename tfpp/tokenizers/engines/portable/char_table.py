@@ -1,4 +1,4 @@
-"""A value for each code point."""
+"""A lookup table with a value for each code point."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ CODE_POINTS = 0x110000
 _BLOCK = 256
 
 
-def mask_of(chars: Ranges) -> np.ndarray:
+def to_mask(chars: Ranges) -> np.ndarray:
     """Returns a bool for each code point."""
     mask = np.zeros(CODE_POINTS, bool)
     for first, last in zip(chars[::2], chars[1::2]):
@@ -24,10 +24,10 @@ def mask_of(chars: Ranges) -> np.ndarray:
 
 
 class CharTable:
-    """Stores equal blocks of code points once, which keeps graphs small."""
+    """Maps each item of a stream to its value. Equal blocks are stored once, to save space."""
 
-    def __init__(self, values: np.ndarray, for_markers: Any) -> None:
-        rows = np.concatenate([np.full(_BLOCK, for_markers, values.dtype), values])
+    def __init__(self, values: np.ndarray, for_boundaries: Any) -> None:
+        rows = np.concatenate([np.full(_BLOCK, for_boundaries, values.dtype), values])
         blocks: dict[bytes, int] = {}
         numbers = [
             blocks.setdefault(row.tobytes(), len(blocks)) for row in rows.reshape(-1, _BLOCK)
@@ -42,11 +42,12 @@ class CharTable:
 
 
 def char_set(chars: Ranges) -> CharTable:
-    return CharTable(mask_of(chars), False)
+    """Returns a table that tells whether each item is one of these characters."""
+    return CharTable(to_mask(chars), False)
 
 
 def char_numbers(pairs: Iterable[tuple[int, int]], default: int = -1) -> CharTable:
-    """Makes a table of (code point, int32) pairs. Markers too get the default."""
+    """Returns a table of (code point, int32) pairs. All other items get the default."""
     values = np.full(CODE_POINTS, default, np.int32)
     for code, value in pairs:
         values[code] = value

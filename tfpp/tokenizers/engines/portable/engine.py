@@ -1,4 +1,4 @@
-"""Puts the steps of a tokenizer together."""
+"""Chains the steps of a description into one graph function."""
 
 from __future__ import annotations
 
@@ -17,30 +17,40 @@ from tfpp.tokenizers.engines.portable.added_tokens import AddedTokens
 from tfpp.tokenizers.engines.portable.bpe import BpeEncoder
 from tfpp.tokenizers.engines.portable.normalizers import NORMALIZERS
 from tfpp.tokenizers.engines.portable.splitters import SPLITTERS
-from tfpp.tokenizers.engines.portable.stream import BREAK, ROW, Step, places, select, token_marker
-from tfpp.tokenizers.engines.portable.unigram import Unigram
+from tfpp.tokenizers.engines.portable.stream import (
+    TEXT_BREAK,
+    WORD_BREAK,
+    StreamFunction,
+    indices_where,
+    select,
+    token_boundary,
+)
+from tfpp.tokenizers.engines.portable.unigram import UnigramEncoder
 from tfpp.tokenizers.engines.portable.unsupported import OFFSETS, unsupported_error
-from tfpp.tokenizers.engines.portable.wordpiece import WordPiece
-from tfpp.tokenizers.engines.portable.words import spans
+from tfpp.tokenizers.engines.portable.wordpiece import WordPieceEncoder
+from tfpp.tokenizers.engines.portable.words import find_spans
 
-# A model turns a stream of words into one of ids, and tells whether they kept its `limit`.
-_MODELS: dict[type, Callable[[Any], Any]] = {
-    steps.WordPiece: WordPiece,
+# An encoder turns a stream of words into one of ids. It also returns whether all the words were
+# within the limit that its `length_limit` describes.
+_ENCODERS: dict[type, Callable[[Any], Any]] = {
+    steps.WordPiece: WordPieceEncoder,
     steps.Bpe: BpeEncoder,
-    steps.Unigram: Unigram,
+    steps.Unigram: UnigramEncoder,
 }
 
 
 class PortableEngine:
+    """An `Engine` that raises a ConfigError for a description with a step that it lacks."""
+
     def __init__(self, description: Description) -> None:
-        _refuse_what_it_lacks(description)
+        _refuse_unsupported_steps(description)
         model, added = description.model, description.added_tokens
         self._keeps_bytes = isinstance(model, steps.Bpe) and model.byte_level
         self._normalizers = [NORMALIZERS[type(step)](step) for step in description.normalizers]
         self._splitters = [SPLITTERS[type(step)](step) for step in description.splitters]
-        self._model = _MODELS[type(model)](model)
+        self._model = _ENCODERS[type(model)](model)
         self._raw_tokens = AddedTokens({t.text: t for t in added if not t.normalized})
-        self._normalized_tokens = AddedTokens(self._by_normal_form(added))
+        self._normalized_tokens = AddedTokens(self._key_by_normalized_text(added))
         # One trace serves every pipeline, and spares eager callers hundreds of single ops.
         self._encode = tf.function(self._encode_texts, autograph=False)
 
@@ -52,11 +62,12 @@ class PortableEngine:
         encode = self._encode.get_concrete_function(tf.TensorSpec([None], tf.string), parse_special)
         with tf.device("CPU"):
             ids, row_splits, is_within_limit = encode(tf.reshape(texts, [-1]))
-            # An Assert inside the function would make the call stateful, and fail checkpoints.
-            if self._model.limit:
+            # The check is out here because an Assert inside the function would make the call
+            # stateful, and then an iterator could not be checkpointed.
+            if self._model.length_limit:
                 message = (
-                    f"A text is past the limit of tfpp's portable engine: {self._model.limit}. "
-                    "Use engine='native', or put spaces in the text."
+                    "A text is past the limit of tfpp's portable engine: "
+                    f"{self._model.length_limit}. Use engine='native', or put spaces in the text."
                 )
                 row_splits = require(is_within_limit, [message], row_splits)
                 with tf.control_dependencies([row_splits]):
@@ -72,27 +83,30 @@ class PortableEngine:
 
     def _encode_texts(self, texts: tf.Tensor, parse_special: bool) -> tuple[tf.Tensor, ...]:
         stream = utf8.decode(texts, keep_invalid=self._keeps_bytes)
-        stream = _run(self._normalizers, self._raw_tokens(stream, parse_special))
-        stream = _run(self._splitters, self._normalized_tokens(stream, parse_special))
+        stream = _run_steps(self._normalizers, self._raw_tokens(stream, parse_special))
+        stream = _run_steps(self._splitters, self._normalized_tokens(stream, parse_special))
         stream, is_within_limit = self._model(stream)
-        (stream,) = select(tf.not_equal(stream, BREAK), stream)
-        rows = places(tf.equal(stream, ROW))
-        (ids,) = select(tf.not_equal(stream, ROW), stream)
+        (stream,) = select(tf.not_equal(stream, WORD_BREAK), stream)
+        rows = indices_where(tf.equal(stream, TEXT_BREAK))
+        (ids,) = select(tf.not_equal(stream, TEXT_BREAK), stream)
         row_splits = tf.cast(rows - tf.range(tf.size(rows)), tf.int64)
-        return tf.where(ids < 0, token_marker(ids), ids), row_splits, is_within_limit
+        return tf.where(ids < 0, token_boundary(ids), ids), row_splits, is_within_limit
 
-    def _by_normal_form(self, added: Sequence[AddedToken]) -> dict[str, AddedToken]:
+    def _key_by_normalized_text(self, added: Sequence[AddedToken]) -> dict[str, AddedToken]:
+        """Returns the tokens that are found after normalizing, keyed by their normalized text."""
         tokens = [token for token in added if token.normalized]
         if not tokens or not self._normalizers:
             return {token.text: token for token in tokens}
         with tf.init_scope():
-            stream = _run(self._normalizers, utf8.decode(tf.constant([t.text for t in tokens])))
-            codes, (starts, ends) = stream.numpy(), spans(stream)
+            stream = _run_steps(
+                self._normalizers, utf8.decode(tf.constant([t.text for t in tokens]))
+            )
+            codes, (starts, ends) = stream.numpy(), find_spans(stream)
             texts = ["".join(map(chr, codes[a:b])) for a, b in zip(starts.numpy(), ends.numpy())]
         return dict(zip(texts, tokens))
 
 
-def _refuse_what_it_lacks(description: Description) -> None:
+def _refuse_unsupported_steps(description: Description) -> None:
     for index, step in enumerate((*description.normalizers, *description.splitters)):
         if isinstance(step, (steps.ReplaceRegex, steps.SplitRegex)):
             kind = "Split" if isinstance(step, steps.SplitRegex) else "Replace"
@@ -108,7 +122,7 @@ def _refuse_what_it_lacks(description: Description) -> None:
         raise unsupported_error("a model without an unknown token")
 
 
-def _run(functions: Sequence[Step], stream: tf.Tensor) -> tf.Tensor:
+def _run_steps(functions: Sequence[StreamFunction], stream: tf.Tensor) -> tf.Tensor:
     for function in functions:
         stream = function(stream)
     return stream

@@ -1,4 +1,4 @@
-"""English Moses tokenization, as regular expressions over the texts of a stream."""
+"""Tokenizes English as Moses does, by regular expressions over the texts of a stream."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import tensorflow as tf
 from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.description.re2 import class_members, literal
 from tfpp.tokenizers.engines.portable import utf8
-from tfpp.tokenizers.engines.portable.stream import as_strings
-from tfpp.tokenizers.engines.portable.words import Words, spans
+from tfpp.tokenizers.engines.portable.stream import to_strings
+from tfpp.tokenizers.engines.portable.words import Words, find_spans
 
 # Hides a full stop that stays with its word. Control characters are removed before it is used.
 _KEPT_STOP = "\x01"
@@ -24,7 +24,9 @@ _ESCAPES = {
 }
 
 
-class Moses:
+class MosesNormalizer:
+    """Runs a `steps.Moses`."""
+
     def __init__(self, step: steps.Moses) -> None:
         self._rules = [*_spacing_rules(step), *_full_stop_rules(step)]
         self._rules += [(literal(char), escape) for char, escape in _ESCAPES.items()]
@@ -32,7 +34,7 @@ class Moses:
     def __call__(self, stream: tf.Tensor) -> tf.Tensor:
         segments = Words(stream)
         data = utf8.encode(segments.distinct)
-        texts = as_strings(tf.cast(data, tf.uint8), *spans(data))
+        texts = to_strings(tf.cast(data, tf.uint8), *find_spans(data))
         for pattern, rewrite in self._rules:
             texts = tf.strings.regex_replace(texts, pattern, rewrite)
         return segments.replaced_by(utf8.decode(texts))

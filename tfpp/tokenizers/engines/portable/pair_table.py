@@ -1,4 +1,4 @@
-"""A table keyed by pairs of numbers."""
+"""A lookup table that is keyed by pairs of numbers."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ _WIDTH = 2**32
 
 
 class PairTable:
-    """Finds the row of a pair. Row 0 stands for every other pair; of repeats, the last counts."""
+    """Finds the row of each pair, with which values can be gathered from a `column`.
+
+    Row 0 stands for every pair that is not listed. If a pair is listed twice, the last one counts.
+    """
 
     def __init__(self, firsts: np.ndarray, seconds: np.ndarray) -> None:
         keys = firsts.astype(np.int64) * _WIDTH + seconds
@@ -21,7 +24,7 @@ class PairTable:
         self._keys = constant(np.concatenate([[tf.int64.min], keys[self._order]]))
 
     def column(self, values: np.ndarray, default: Any) -> tf.Tensor:
-        """Arranges one value for each pair by row."""
+        """Returns a vector by row, given a value for each listed pair and a default for row 0."""
         return constant(np.insert(values[self._order], 0, default))
 
     def find(self, firsts: tf.Tensor, seconds: tf.Tensor) -> tf.Tensor:

@@ -1,4 +1,8 @@
-"""SentencePiece's precompiled character map, as sentencepiece and as Hugging Face apply it."""
+"""Applies the character map of a SentencePiece model, as sentencepiece or Hugging Face does.
+
+The map is a set of rules that each replace some characters, stored in the .model file as a
+ready-made trie. The two libraries choose among its rules in different ways.
+"""
 
 from __future__ import annotations
 
@@ -8,20 +12,20 @@ import tensorflow as tf
 from tfpp.graph.tensors import constant
 from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.engines.portable import utf8
-from tfpp.tokenizers.engines.portable.char_table import CODE_POINTS, CharTable, mask_of
+from tfpp.tokenizers.engines.portable.char_table import CODE_POINTS, CharTable, to_mask
 from tfpp.tokenizers.engines.portable.split_patterns import match_ends
 from tfpp.tokenizers.engines.portable.stream import (
-    BREAK,
+    WORD_BREAK,
     Replacements,
+    find_runs,
     insert,
     previous,
     put,
     ranges,
     replace,
-    runs,
     select,
 )
-from tfpp.tokenizers.engines.portable.trie import Matches, Trie, longest, walk, without_overlaps
+from tfpp.tokenizers.engines.portable.trie import Matches, Trie, drop_overlaps, keep_longest, walk
 from tfpp.tokenizers.engines.portable.unsupported import unsupported_error
 from tfpp_registry import ConfigError
 
@@ -30,8 +34,8 @@ _SPACE = ord(" ")
 _REMOVED = "\ud800"
 
 
-class _Charsmap:
-    """A double-array trie over bytes, followed by its replacements, each ending in NUL."""
+class _PrecompiledMap:
+    """Reads the map: a double-array trie over bytes, then the replacements, each ending in NUL."""
 
     def __init__(self, charsmap: bytes) -> None:
         size = int.from_bytes(charsmap[:4], "little")
@@ -39,6 +43,7 @@ class _Charsmap:
             units = np.frombuffer(charsmap, "<u4", size // 4, 4).astype(np.int64)
             *texts, _ = charsmap[4 + size :].split(b"\0")
             self.replacements = [text.decode() for text in texts]
+            # These are the bit fields of a unit in darts-clone, the library that writes the trie.
             bases = np.arange(len(units)) ^ ((units >> 10) << ((units & 0x200) >> 6))
             is_inner = units < 2**31
             (leaves,) = np.nonzero(is_inner & (units & 0x100 > 0))
@@ -53,7 +58,7 @@ class _Charsmap:
         self._values = constant(values)
 
     def all_matches(self, stream: tf.Tensor) -> Matches:
-        """Returns every match at every place, shorter ones first."""
+        """Returns every match of a rule at every position, shorter ones first."""
         data = utf8.encode(stream)
         # UTF-8 has no byte 0xFF, so nothing matches it. NUL would lead to unused units.
         data = tf.where(data > 0, data, 0xFF)
@@ -71,11 +76,13 @@ class _Charsmap:
         return tf.where(tf.equal(tf.gather(self._labels, nodes), byte), nodes, -1)
 
 
-class SentencePieceNormalizer:
+class SentencePieceMapper:
+    """Runs a `steps.SentencePieceNormalizer`, in which the longest rule wins."""
+
     def __init__(self, step: steps.SentencePieceNormalizer) -> None:
         self._step = step
         self._space = ord(steps.MARKER) if step.escape_whitespaces else _SPACE
-        self._charsmap = _Charsmap(step.charsmap) if step.charsmap else None
+        self._charsmap = _PrecompiledMap(step.charsmap) if step.charsmap else None
         texts = self._charsmap.replacements if self._charsmap else []
         protected = [piece.decode() for piece in step.protected]
         if step.remove_extra_whitespaces and any("  " in text for text in texts + protected):
@@ -91,9 +98,9 @@ class SentencePieceNormalizer:
         if step.remove_extra_whitespaces:
             stream = _trim(stream, _SPACE, left=True)
         if step.add_dummy_prefix:
-            starts, ends = runs(stream >= 0)
-            # A suffix is not extra whitespace, so a marker holds its place until the end.
-            dummy = (ends, [BREAK]) if step.whitespace_as_suffix else (starts, [_SPACE])
+            starts, ends = find_runs(stream >= 0)
+            # A suffix is not extra whitespace, so a boundary holds its place until the end.
+            dummy = (ends, [WORD_BREAK]) if step.whitespace_as_suffix else (starts, [_SPACE])
             stream = insert(stream, *dummy)
         (stream,) = select(tf.not_equal(stream, ord(_REMOVED)), stream)
         if step.remove_extra_whitespaces:
@@ -104,7 +111,7 @@ class SentencePieceNormalizer:
         stream = tf.where(tf.equal(stream, _SPACE), self._space, stream)
         if step.remove_extra_whitespaces:
             stream = _trim(stream, self._space, left=False)
-        return tf.where(tf.equal(stream, BREAK), self._space, stream)
+        return tf.where(tf.equal(stream, WORD_BREAK), self._space, stream)
 
     def _apply_map(self, stream: tf.Tensor) -> tf.Tensor:
         if self._charsmap is None:
@@ -114,12 +121,13 @@ class SentencePieceNormalizer:
             # Coming last, these win over any rule that starts at the same place.
             pairs = zip(found, self._protected.all_matches(stream))
             found = Matches(*(tf.concat(pair, 0) for pair in pairs))
-        found = without_overlaps(longest(found, tf.size(stream)))
+        found = drop_overlaps(keep_longest(found, tf.size(stream)))
         return self._replacements.splice(stream, *found)
 
 
 def _trim(stream: tf.Tensor, code: int, *, left: bool) -> tf.Tensor:
-    starts, ends = runs(tf.equal(stream, code))
+    """Removes any run of one character from the left or the right end of each stretch of text."""
+    starts, ends = find_runs(tf.equal(stream, code))
     starts, ends = select(tf.gather(stream, starts - 1 if left else ends) < 0, starts, ends)
     return replace(stream, starts, ends, [])
 
@@ -151,16 +159,20 @@ def _grapheme_classes(step: steps.GraphemeCharsmap) -> np.ndarray:
         ("T", (0x11A8, 0x11FF, 0xD7CB, 0xD7FB)),
         ("X", (0xAC00, 0xD7A3)),
     ]:
-        classes[mask_of(chars)] = ord(name)
+        classes[to_mask(chars)] = ord(name)
     classes[0xAC00:0xD7A4:28] = ord("W")  # the syllables that have no final consonant
     return classes
 
 
-class GraphemeCharsmap:
-    """A short cluster is replaced whole by the rule for its shortest prefix that has one."""
+class GraphemeMapper:
+    """Runs a `steps.GraphemeCharsmap`.
+
+    A short grapheme cluster is replaced whole, by the rule for its shortest prefix that has one. In
+    a longer cluster, each character is replaced on its own.
+    """
 
     def __init__(self, step: steps.GraphemeCharsmap) -> None:
-        self._charsmap = _Charsmap(step.charsmap) if step.charsmap else None
+        self._charsmap = _PrecompiledMap(step.charsmap) if step.charsmap else None
         self._replacements = Replacements(self._charsmap.replacements if self._charsmap else [])
         self._classes = CharTable(_grapheme_classes(step), ord("#"))
 
@@ -172,10 +184,11 @@ class GraphemeCharsmap:
         starts = tf.concat([[0], ends[:-1]], 0)
         offsets = tf.cumsum(tf.concat([[0], utf8.sizes(stream)], 0))
         is_short = tf.gather(offsets, ends) - tf.gather(offsets, starts) < _SHORT_CLUSTER_BYTES
+        # Where a rule that starts at each position would end: with the cluster, or the character.
         reach = put(tf.range(1, size + 1), *select(is_short, starts, ends))
 
         found = self._charsmap.all_matches(stream)
-        shortest = longest(Matches(*(field[::-1] for field in found)), size)
+        shortest = keep_longest(Matches(*(field[::-1] for field in found)), size)
         ends = tf.gather(reach, shortest.starts)
         found = shortest._replace(ends=ends).where(shortest.ends <= ends)
         is_inside = put(tf.zeros([size], tf.bool), ranges(found.starts + 1, found.ends), True)

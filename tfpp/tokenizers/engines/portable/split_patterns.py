@@ -1,12 +1,14 @@
-"""The known split patterns, run by RE2 on one ASCII symbol for each character.
+"""Runs the well-known split patterns with TensorFlow's regex engine, RE2.
 
-The symbols carry the oracle's own Unicode classes, and what RE2 cannot look ahead for:
+RE2 cannot look ahead, and its Unicode classes differ from the reference's. So each character is
+first mapped to one ASCII symbol, which says all that a pattern needs to know of it, and the
+patterns are rewritten over those symbols:
 
     a  A  b     a lower-case letter, an upper-case one, and one of neither case
     m  0  !     a mark, a number, and any other character
     _  n  w     a space, a line break, and other whitespace
     -  N  W     the same three, as the last whitespace before another character
-    #           a marker
+    #           a boundary
 
 The characters that a pattern spells out stand for themselves.
 """
@@ -18,14 +20,14 @@ import tensorflow as tf
 
 from tfpp.graph.tensors import constant
 from tfpp.tokenizers.description import steps
-from tfpp.tokenizers.engines.portable.char_table import CODE_POINTS, CharTable, mask_of
+from tfpp.tokenizers.engines.portable.char_table import CODE_POINTS, CharTable, to_mask
 from tfpp.tokenizers.engines.portable.stream import (
-    BREAK,
-    as_strings,
+    WORD_BREAK,
     following,
+    indices_where,
     insert,
-    places,
     put,
+    to_strings,
 )
 from tfpp.tokenizers.engines.portable.trie import Trie
 
@@ -68,47 +70,49 @@ _CLIP_SPECIAL = ("<|startoftext|>", "<|endoftext|>")
 
 def match_ends(symbols: tf.Tensor, pattern: str) -> tf.Tensor:
     """Returns where each match ends in a vector of ASCII symbols."""
-    text = as_strings(symbols, tf.constant(0), tf.size(symbols))
+    text = to_strings(symbols, tf.constant(0), tf.size(symbols))
     marked = tf.strings.regex_replace(text, pattern, rf"\0{_SEPARATOR}")
-    separators = places(tf.equal(tf.io.decode_raw(marked, tf.uint8), ord(_SEPARATOR)))
+    separators = indices_where(tf.equal(tf.io.decode_raw(marked, tf.uint8), ord(_SEPARATOR)))
     return separators - tf.range(tf.size(separators))
 
 
-class SplitPattern:
+class PatternSplitter:
+    """Runs a `steps.SplitPattern`."""
+
     def __init__(self, step: steps.SplitPattern) -> None:
         self._name = step.name
         self._symbols = CharTable(_symbols(step), ord("#"))
         every = np.arange(256, dtype=np.uint8).tobytes()
         self._as_last = constant(list(every.translate(bytes.maketrans(b"_nw", b"-NW"))), tf.uint8)
         self._is_space = constant([symbol in b"_nw" for symbol in every])
-        self._is_solid = constant([symbol not in b"_nw#" for symbol in every])
+        self._is_non_space = constant([symbol not in b"_nw#" for symbol in every])
         self._special = Trie(dict.fromkeys(_CLIP_SPECIAL, 0)) if step.name == "clip" else None
 
     def __call__(self, stream: tf.Tensor) -> tf.Tensor:
         symbols = self._symbols(stream)
         index = tf.cast(symbols, tf.int32)
         if self._name.startswith("clip"):
-            stream = tf.where(tf.gather(self._is_space, index), BREAK, stream)
+            stream = tf.where(tf.gather(self._is_space, index), WORD_BREAK, stream)
         else:
-            is_last = following(tf.gather(self._is_solid, index))
+            is_last = following(tf.gather(self._is_non_space, index))
             symbols = tf.where(is_last, tf.gather(self._as_last, index), symbols)
         if self._special is not None:
             starts, ends, _ = self._special.all_matches(stream)
             symbols = put(put(symbols, starts, ord("<")), ends - 1, ord(">"))
         ends = match_ends(symbols, _PATTERNS[self._name])
-        return insert(stream, ends, [BREAK])
+        return insert(stream, ends, [WORD_BREAK])
 
 
 def _symbols(step: steps.SplitPattern) -> np.ndarray:
-    letters, upper, lower = map(mask_of, (step.letters, step.upper, step.lower))
+    letters, upper, lower = map(to_mask, (step.letters, step.upper, step.lower))
     symbols = np.full(CODE_POINTS, ord("!"), np.uint8)
     for symbol, mask in [
         ("m", upper & lower),
         ("b", letters),
         ("a", letters & lower & ~upper),
         ("A", letters & upper & ~lower),
-        ("0", mask_of(step.numbers)),
-        ("w", mask_of(step.spaces)),
+        ("0", to_mask(step.numbers)),
+        ("w", to_mask(step.spaces)),
     ]:
         symbols[mask] = ord(symbol)
     for char, symbol in {**dict(zip(_SPELLED, _SPELLED)), **_RENAMED}.items():

@@ -1,7 +1,13 @@
 """The stream: a whole batch as one int32 vector, which each step turns into another.
 
-Its items are code points, bytes or ids. Negative items are markers, which steps pass along and
-never match across. A stream starts and ends with a marker, so every other item has two neighbours.
+Its items are code points, bytes or ids. Negative items are *boundaries*, which steps pass along and
+never match across. The texts "a b" and "c", once split into words, are this stream:
+
+    TEXT_BREAK  97  WORD_BREAK  98  TEXT_BREAK  99  TEXT_BREAK
+
+A stream starts and ends with a boundary, so every other item has two neighbours. A token that is
+finished early, such as an added token, is also held as a boundary, so that later steps skip it. A
+*span* is the items from a start up to, but not including, an end.
 """
 
 from __future__ import annotations
@@ -14,20 +20,20 @@ import tensorflow as tf
 
 from tfpp.graph.tensors import constant
 
-ROW = -1  # before each text, and after the last
-BREAK = -2  # between words
+TEXT_BREAK = -1  # before each text, and after the last
+WORD_BREAK = -2  # between words
 _FIRST_TOKEN = -3
-GONE = -(2**31)  # holds the place of an item that has become part of the one before it
+ABSORBED = -(2**31)  # replaces an item that has become part of the one before it
 
-Step = Callable[[tf.Tensor], tf.Tensor]
+StreamFunction = Callable[[tf.Tensor], tf.Tensor]
 
 
-def token_marker(ids: Any) -> Any:
-    """Returns the marker for a finished token. It also turns such a marker back into its id."""
+def token_boundary(ids: Any) -> Any:
+    """Returns the boundary that holds a finished token, or the id that such a boundary holds."""
     return _FIRST_TOKEN - ids
 
 
-def places(mask: tf.Tensor) -> tf.Tensor:
+def indices_where(mask: tf.Tensor) -> tf.Tensor:
     """Returns the int32 indices at which a vector is true."""
     return tf.cast(tf.reshape(tf.where(mask), [-1]), tf.int32)
 
@@ -46,16 +52,18 @@ def put(vector: tf.Tensor, where: tf.Tensor, values: Any) -> tf.Tensor:
 
 
 def previous(vector: tf.Tensor) -> tf.Tensor:
+    """Returns the item before each one. The first item gets the last."""
     return tf.roll(vector, 1, 0)
 
 
 def following(vector: tf.Tensor) -> tf.Tensor:
+    """Returns the item after each one. The last item gets the first."""
     return tf.roll(vector, -1, 0)
 
 
-def runs(mask: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def find_runs(mask: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the start and end of each run of true items. The last item must be false."""
-    edges = tf.reshape(places(tf.not_equal(mask, previous(mask))), [-1, 2])
+    edges = tf.reshape(indices_where(tf.not_equal(mask, previous(mask))), [-1, 2])
     starts, ends = tf.unstack(edges, axis=1)
     return starts, ends
 
@@ -101,6 +109,7 @@ def replace_each(
 
 
 def insert(stream: tf.Tensor, before: tf.Tensor, items: Sequence[int] | np.ndarray) -> tf.Tensor:
+    """Inserts the same items before each of these indices."""
     return replace(stream, before, before, items)
 
 
@@ -109,7 +118,7 @@ def code_points(text: str) -> np.ndarray:
 
 
 class Replacements:
-    """Numbered texts, to put in the place of spans."""
+    """A numbered list of texts, which can replace spans of a stream."""
 
     def __init__(self, texts: Sequence[str]) -> None:
         self._codes = constant(code_points("".join(texts)))
@@ -118,13 +127,14 @@ class Replacements:
     def splice(
         self, stream: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor, numbers: tf.Tensor
     ) -> tf.Tensor:
+        """Replaces each span with the text that has its number."""
         first, last = tf.gather(self._bounds, numbers), tf.gather(self._bounds, numbers + 1)
         return splice(stream, starts, ends, self._codes, first, last)
 
 
-def as_strings(vector: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
-    """Returns the memory of each span as a string: the reverse of `decode_raw`."""
-    # No op does this outright, but a serialized tensor ends with its memory.
+def to_strings(vector: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+    """Returns the memory of each span as a string, which is the reverse of `decode_raw`."""
+    # No op does this directly, but a serialized tensor ends with its memory.
     serialized, width = tf.io.serialize_tensor(vector), vector.dtype.size
     header = tf.strings.length(serialized) - tf.size(vector) * width
     return tf.strings.substr(serialized, header + starts * width, (ends - starts) * width)
@@ -139,6 +149,6 @@ def loop(condition: Callable[..., Any], body: Callable[..., Any], *state: Any) -
     return tf.while_loop(condition, body, state, tuple(shapes), parallel_iterations=1)
 
 
-def any_left(vector: tf.Tensor, *_: Any) -> tf.Tensor:
+def has_items_left(vector: tf.Tensor, *_: Any) -> tf.Tensor:
     """The condition of a loop that runs until its first vector is empty."""
     return tf.size(vector) > 0

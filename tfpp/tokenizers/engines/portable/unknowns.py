@@ -1,4 +1,4 @@
-"""What becomes of characters that a model has no piece for."""
+"""Handles the characters that a BPE or unigram model has no piece for."""
 
 from __future__ import annotations
 
@@ -9,13 +9,21 @@ import tensorflow as tf
 from tfpp.graph.tensors import constant
 from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.engines.portable import utf8
-from tfpp.tokenizers.engines.portable.stream import GONE, places, previous, select, splice
+from tfpp.tokenizers.engines.portable.stream import (
+    ABSORBED,
+    indices_where,
+    previous,
+    select,
+    splice,
+)
 from tfpp.tokenizers.engines.portable.unsupported import unsupported_error
 
 _NEVER_IN_UTF8 = (0xC0, 0xC1, *range(0xF5, 0x100))
 
 
-class Unknowns:
+class UnknownChars:
+    """Turns each into its fallback bytes if the model has those, or else into the unknown token."""
+
     def __init__(
         self, unk_id: int, fuse: bool, byte_ids: Sequence[int], pieces: Sequence[bytes]
     ) -> None:
@@ -26,12 +34,12 @@ class Unknowns:
         self._byte_ids = constant(byte_ids, tf.int32) if byte_ids else None
 
     def finish(self, ids: tf.Tensor, is_unknown: tf.Tensor, stream: tf.Tensor) -> tf.Tensor:
-        """Returns a stream of ids, given an id or GONE for each item of `stream`."""
-        ids, is_unknown, stream = select(tf.not_equal(ids, GONE), ids, is_unknown, stream)
+        """Returns a stream of ids, given an id or ABSORBED for each item of `stream`."""
+        ids, is_unknown, stream = select(tf.not_equal(ids, ABSORBED), ids, is_unknown, stream)
         if self._byte_ids is None:
             ids = tf.where(is_unknown, self._unk_id, ids)
             return select(~(is_unknown & previous(is_unknown)), ids)[0] if self._fuse else ids
-        unknown = places(is_unknown)
+        unknown = indices_where(is_unknown)
         chars = tf.gather(stream, unknown)
         ends = tf.cumsum(utf8.sizes(chars))
         byte_ids = tf.gather(self._byte_ids, utf8.encode(chars))

@@ -8,6 +8,7 @@ OFFSETS = "offsets or word ids"
 
 
 def unsupported_error(what: str) -> ConfigError:
+    """Returns the error to raise. `what` is a noun phrase."""
     return ConfigError(
         f"the portable engine does not support {what}. Use engine='native', which needs tfpp's "
         "C++ kernel."

@@ -1,27 +1,36 @@
-"""Between strings, bytes and code points.
+"""Converts between strings, streams of code points and streams of bytes.
 
 TensorFlow's own Unicode ops cannot keep invalid bytes, which byte-level models need. Here each
-becomes a lone surrogate and returns as the same byte, like Python's "surrogateescape".
+becomes a lone surrogate and returns as the same byte, as with Python's "surrogateescape".
 """
 
 from __future__ import annotations
 
 import tensorflow as tf
 
-from tfpp.tokenizers.engines.portable.stream import GONE, ROW, places, put, ranges, select, splice
+from tfpp.tokenizers.engines.portable.stream import (
+    ABSORBED,
+    TEXT_BREAK,
+    indices_where,
+    put,
+    ranges,
+    select,
+    splice,
+)
 
 _ESCAPE = 0xDC00
-# By first byte. These rule out overlong forms, surrogates, and codes past Unicode's last.
+# The range of a character's second byte, by its first. These rule out overlong forms, surrogates,
+# and codes past Unicode's last.
 _LOWEST_SECOND = [{0xE0: 0xA0, 0xF0: 0x90}.get(lead, 0x80) for lead in range(256)]
 _HIGHEST_SECOND = [{0xED: 0x9F, 0xF4: 0x8F}.get(lead, 0xBF) for lead in range(256)]
 
 
 def decode(texts: tf.Tensor, *, keep_invalid: bool = True) -> tf.Tensor:
-    """Returns the stream of a vector of strings. If not kept, invalid bytes read as U+FFFD."""
+    """Returns the code points of a vector of strings. Invalid bytes are escaped, or are U+FFFD."""
     joined = tf.strings.reduce_join(tf.concat([[""], texts, [""]], 0), separator=" ")
     data = tf.cast(tf.io.decode_raw(joined, tf.uint8), tf.int32)
-    data = put(data, tf.cumsum(tf.concat([[0], tf.strings.length(texts) + 1], 0)), ROW)
-    leads = places((data >= 0xC2) & (data <= 0xF4))
+    data = put(data, tf.cumsum(tf.concat([[0], tf.strings.length(texts) + 1], 0)), TEXT_BREAK)
+    leads = indices_where((data >= 0xC2) & (data <= 0xF4))
     lead = tf.gather(data, leads)
     wanted = _count_reached(lead, [0xE0, 0xF0]) + 1
     code, taken = lead % tf.gather([0, 32, 16, 8], wanted), tf.zeros_like(leads)
@@ -38,13 +47,13 @@ def decode(texts: tf.Tensor, *, keep_invalid: bool = True) -> tf.Tensor:
         stream = put(tf.where(data >= 0x80, data + _ESCAPE, data), leads, code)
     else:
         stream = put(tf.where(data >= 0x80, 0xFFFD, data), *select(is_whole, leads, code))
-    stream = put(stream, ranges(leads + 1, leads + 1 + taken), GONE)
-    return select(tf.not_equal(stream, GONE), stream)[0]
+    stream = put(stream, ranges(leads + 1, leads + 1 + taken), ABSORBED)
+    return select(tf.not_equal(stream, ABSORBED), stream)[0]
 
 
 def encode(stream: tf.Tensor) -> tf.Tensor:
     """Turns a stream of code points into one of bytes."""
-    wide = places(stream >= 0x80)
+    wide = indices_where(stream >= 0x80)
     code = tf.gather(stream, wide)
     count = sizes(code)
     # Each character's bytes, aligned to the right of a row of four.
@@ -57,7 +66,7 @@ def encode(stream: tf.Tensor) -> tf.Tensor:
 
 
 def sizes(stream: tf.Tensor) -> tf.Tensor:
-    """Returns how many items `encode` makes of each."""
+    """Returns how many bytes `encode` makes of each item. A boundary counts as one."""
     return tf.where(_is_escape(stream), 1, _count_reached(stream, [0x80, 0x800, 0x10000]) + 1)
 
 

@@ -1,4 +1,4 @@
-"""WordPiece: the longest piece at every place, then the path from each word's start."""
+"""The WordPiece model, which finds the longest piece at every position and then chains them."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ import tensorflow as tf
 
 from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.engines.portable import utf8
-from tfpp.tokenizers.engines.portable.stream import BREAK, insert, places, put, select
-from tfpp.tokenizers.engines.portable.trie import Trie, longest, reachable
+from tfpp.tokenizers.engines.portable.stream import WORD_BREAK, indices_where, insert, put, select
+from tfpp.tokenizers.engines.portable.trie import Trie, keep_longest, mark_paths
 from tfpp.tokenizers.engines.portable.words import Words, word_numbers
 
-# Takes the place of the BREAK before a word, so that one trie holds both kinds of piece.
+# Takes the place of the WORD_BREAK before a word, so that one trie holds both kinds of piece.
 _WORD_START = "\ud800"
 
 
-class WordPiece:
-    limit = None
+class WordPieceEncoder:
+    length_limit = None
 
     def __init__(self, model: steps.WordPiece) -> None:
         entries = {}
@@ -32,11 +32,13 @@ class WordPiece:
         return words.replaced_by(self._encode(words.distinct)), tf.constant(True)
 
     def _encode(self, words: tf.Tensor) -> tf.Tensor:
-        size, breaks, numbers = tf.size(words), places(words < 0), word_numbers(words)
-        found = longest(self._trie.all_matches(put(words, breaks[:-1], ord(_WORD_START))), size)
+        size, breaks, numbers = tf.size(words), indices_where(words < 0), word_numbers(words)
+        found = keep_longest(
+            self._trie.all_matches(put(words, breaks[:-1], ord(_WORD_START))), size
+        )
         ids = put(tf.fill([size], -1), found.starts, found.values)
         ends = tf.where(tf.gather(words, found.ends) < 0, size, found.ends)
-        on_path = reachable(put(tf.fill([size], size), found.starts, ends), breaks[:-1])
+        on_path = mark_paths(put(tf.fill([size], size), found.starts, ends), breaks[:-1])
 
         counts = utf8.sizes(words) if self._model.counts_bytes else tf.ones_like(words)
         is_unknown = tf.math.segment_sum(counts, numbers) - 1 > self._model.max_word_length
@@ -45,6 +47,6 @@ class WordPiece:
         ids, numbers = select(
             (words < 0) | (on_path & ~tf.gather(is_unknown, numbers)), ids, numbers
         )
-        # The last item stands for the final BREAK, which is no word.
+        # The last item stands for the final WORD_BREAK, which is no word.
         firsts = tf.searchsorted(numbers, tf.range(tf.size(breaks)))
-        return insert(ids, firsts, [BREAK])[:-1]
+        return insert(ids, firsts, [WORD_BREAK])[:-1]
