@@ -109,7 +109,8 @@ def test_the_first_gpt_loads_as_advised(tmp_path):
 
 
 def test_a_refused_class_loads_as_advised(tmp_path):
-    path = folders.make(folders.gpt2(), tokenizer_class="GPTNeoXTokenizer")
+    files = dict(zip(("vocab.json", "merges.txt"), made.small_clip()))
+    path = folders.make(files, tokenizer_class="GPTNeoXTokenizer")
     with pytest.raises(ConfigError, match="save_pretrained"):
         tfpp.get_tokenizer(path)
     theirs = transformers.AutoTokenizer.from_pretrained(path)
@@ -128,8 +129,8 @@ def test_a_class_that_transformers_lacks_loads_with_a_warning(key):
 @pytest.mark.parametrize(
     ("name", "text", "expected"),
     [
-        ("XLNet", "café", [10925, 4, 3]),
-        ("GPT2-opt", "Green tea", [2, 19247, 6845]),
+        pytest.param("XLNet", "café", [10925, 4, 3], marks=pytest.mark.slow),
+        pytest.param("GPT2-opt", "Green tea", [2, 19247, 6845], marks=pytest.mark.slow),
         ("T5", "The <extra_id_0>. Tea", [37, 32099, 3, 5, 8250, 1]),
     ],
 )

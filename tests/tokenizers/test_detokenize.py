@@ -75,7 +75,11 @@ def assert_decodes_like(tokenizer, rows, skip_special, decode):
         assert text == decode(ids), tokenizer.to_piece(ids)
 
 
-@pytest.mark.parametrize("model", zoo.PARAMS)
+# These decode just as small-cl100k.tiktoken and gpt2 do.
+SAME_DECODER = ("small-o200k.tiktoken", "small-llama3.json")
+
+
+@pytest.mark.parametrize("model", [param for param in zoo.PARAMS if param.id not in SAME_DECODER])
 def test_equals_the_oracle(model):
     tokenizer, oracle = load(model), model.oracle
     added = [*oracle.special_tokens, *oracle.other_added_tokens]
@@ -255,6 +259,12 @@ def test_clip_json_ends_words_as_transformers_does():
     assert tfpp.get_tokenizer(path).to_str(ids) == "a b"
 
 
+@pytest.fixture(scope="module")
+def detokenize(tmp_path_factory):
+    vocabulary = support.write_tiny_vocab(tmp_path_factory.mktemp("vocabulary"))
+    return tfpp.get_preprocess_fn(f"detokenize({vocabulary!r})")
+
+
 # In support.TINY_TOKENS, 5 is "the", 6 "cat", 7 "sat" and 10 "##s".
 @pytest.mark.parametrize(
     ("ids", "expected"),
@@ -272,13 +282,24 @@ def test_clip_json_ends_words_as_transformers_does():
         (tf.constant([[b"cat", b"##s"], [b"[CLS]", b"a"]]), [b"cats", b"a"]),
     ],
 )
-def test_any_shape(tiny_vocab, ids, expected):
-    preprocess = tfpp.get_preprocess_fn(f"detokenize({tiny_vocab!r})")
-    assert plain(preprocess({"labels": ids}))["text"] == expected
+def test_any_shape(detokenize, ids, expected):
+    assert plain(detokenize({"labels": ids}))["text"] == expected
+
+
+@pytest.mark.parametrize(
+    ("ids", "expected"),
+    [
+        (tf.constant([10, 6], tf.uint8), b"##s cat"),
+        (tf.constant([[[b"the", b"cat"]], [[b"[PAD]", b"sat"]]]), [[b"the cat"], [b"sat"]]),
+        (tf.ragged.constant([[[5], []], [], [[6, 7]]]), [[b"the", b""], [], [b"cat sat"]]),
+        (tf.ragged.constant([[[5, 6]], []], ragged_rank=1), [[b"the cat"], []]),
+    ],
+)
+def test_shapes_that_are_unknown_when_traced(detokenize, ids, expected):
     spec = tf.type_spec_from_value(ids)
     if isinstance(ids, tf.Tensor):
         spec = tf.TensorSpec([None] * ids.shape.rank, ids.dtype)
-    traced = tf.function(preprocess, input_signature=[{"labels": spec}])
+    traced = tf.function(detokenize, input_signature=[{"labels": spec}], autograph=False)
     assert plain(traced({"labels": ids}))["text"] == expected
 
 
@@ -334,16 +355,18 @@ def test_keys(tiny_vocab):
     assert run(f"{tokenize}|detokenize|truncate(1)", text="a dog")["text"] == b"a dog"
 
 
-@pytest.mark.parametrize("bad", [-1, -100, 15, 2**32 + 5])
-def test_unknown_id_is_named(tiny_vocab, bad):
-    message = f"vocab.txt has no token with the id {bad} "
-    dataset = tf.data.Dataset.from_tensors({"labels": tf.constant([5, bad, 99], tf.int64)})
-    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
-        list(dataset.map(tfpp.get_preprocess_fn(f"detokenize({tiny_vocab!r})")))
+def test_unknown_id_is_named(tiny_vocab, detokenize):
+    ids = [-1, -100, 15, 2**32 + 5]
+    labels = tf.constant([[5, bad, 99] for bad in ids], tf.int64)
+    examples = iter(tf.data.Dataset.from_tensor_slices({"labels": labels}).map(detokenize))
     tokenizer = tfpp.get_tokenizer(tiny_vocab)
-    for convert in (tokenizer.to_str, tokenizer.to_piece):
-        with pytest.raises(tfpp.ConfigError, match=message):
-            convert([5, bad])
+    for bad in ids:
+        message = f"vocab.txt has no token with the id {bad} "
+        with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+            next(examples)
+        for convert in (tokenizer.to_str, tokenizer.to_piece):
+            with pytest.raises(tfpp.ConfigError, match=message):
+                convert([5, bad])
 
 
 def test_gaps_among_the_ids(tmp_path):

@@ -15,7 +15,7 @@ HUB_MODELS = [
     "FacebookAI/roberta-base",
     "google-bert/bert-base-uncased",
     "google-t5/t5-small",
-    "google/flan-t5-small",
+    pytest.param("google/flan-t5-small", marks=pytest.mark.exhaustive),
     "HuggingFaceTB/SmolLM2-135M-Instruct",
 ]
 ARCHIVED = ["gemma-3", "llama-3.1", "qwen-3", "deepseek-v3", "gpt-oss", "mistral-nemo"]

@@ -115,7 +115,12 @@ def test_a_folder_that_keeps_special_tokens_as_text(tiny_vocab):
 
 @pytest.mark.parametrize(
     ("model", "padding"),
-    [(support.bert, "max_length"), (support.roberta, "longest"), (support.bert, False)],
+    [
+        (support.bert, "max_length"),
+        (support.bert, "longest"),
+        (support.bert, False),
+        pytest.param(support.roberta, "longest", marks=pytest.mark.exhaustive),
+    ],
 )
 def test_an_optional_second_text(model, padding):
     firsts = ["one two three four five six seven", "a", "one two three four five", ""]
@@ -173,7 +178,7 @@ def test_a_tuple_of_texts_is_a_batch_and_a_tuple_in_a_list_is_a_pair(tiny_vocab)
     assert pair["input_ids"].tolist() == [[2, 6, 3, 13, 3]]
 
 
-def test_torchtexts_roberta_recipe(tmp_path):
+def test_the_roberta_recipe_of_torchtext(tmp_path):
     """fairseq's dictionary lists GPT-2's ids as strings, in the order of RoBERTa's."""
     gpt2, roberta = (
         oracles.HuggingFace(path()).backend for path in (support.gpt2, support.roberta)

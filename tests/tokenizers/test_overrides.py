@@ -194,7 +194,9 @@ def test_max_input_chars_per_word(tiny_vocab, longest, engine):
     assert tokenizer.to_int(text) == backend.encode(text, add_special_tokens=False).ids
 
 
-@pytest.mark.parametrize("engine", ["native", "portable"])
+@pytest.mark.parametrize(
+    "engine", ["native", pytest.param("portable", marks=pytest.mark.exhaustive)]
+)
 def test_never_split_words_outside_the_vocabulary(engine):
     """As in torchtext, WordPiece gets such a word with its capitals and punctuation."""
     vocabulary = {token: id_ for id_, token in enumerate("[UNK] e - mail ##- ##mail a".split())}

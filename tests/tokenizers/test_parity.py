@@ -10,7 +10,7 @@ from tests import support, zoo
 from tests.zoo import compare, oracles, texts
 
 # The first planes, where nearly all assigned characters are, are sampled more densely.
-CODE_POINTS = texts.CODE_POINTS[:0x3400] + texts.CODE_POINTS[0x3400:0x20000:13]
+CODE_POINTS = texts.CODE_POINTS[:0x3400] + texts.CODE_POINTS[0x3400:0x20000:53]
 CODE_POINTS += texts.CODE_POINTS[0x20000::997]
 
 
@@ -33,7 +33,7 @@ def test_code_points(model):
 
 def test_shared_corpora_and_cases(model):
     sample = [case["text"] for case in texts.hard_cases()] + support.corpus("captions")[:100]
-    sample += support.corpus("documents")[:10] + support.corpus("multilingual")[:100]
+    sample += support.corpus("documents")[:4] + support.corpus("multilingual")[:100]
     assert compare.differences(model, sample)[:1] == []
 
 

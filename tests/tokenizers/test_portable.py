@@ -149,6 +149,15 @@ def test_utf8_equals_python():
     assert plain(utf8.encode(codes)) == stream(sample)
 
 
+def test_a_matrix_of_texts_that_is_truncated():
+    model, sample = zoo.BY_NAME["bert-base-uncased"], texts.random_texts(60, 4)
+    expected = [ids[:9] for ids in model.oracle.encode(sample, True)]
+    pairs = list(zip(sample[::2], sample[1::2]))
+    found = ids_of(f"{model.pp(parse_special=True)}|truncate(9)", pairs)
+    assert found == list(map(list, zip(expected[::2], expected[1::2])))
+
+
+@pytest.mark.exhaustive
 def test_masks_shapes_and_limits_equal_the_native_engine():
     tokenize = zoo.BY_NAME["bert-base-uncased"].pp(parse_special=True)
     pp = f"{tokenize}|truncate(9)|add_cls|pad(12)|mask_tokens(0.4)"

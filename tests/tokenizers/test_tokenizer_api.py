@@ -90,12 +90,10 @@ def test_tf_ops_in_a_dataset(reference):
     samples = [b"the cat", b"", b"a  b"]
     expected = {"ids": reference.encode(samples, add_bos=True, add_eos=True), "text": samples}
     dataset = tf.data.Dataset.from_tensor_slices(samples)
-    for batches in (
-        dataset.map(there_and_back).ragged_batch(3),
-        dataset.batch(3).map(there_and_back),
-    ):
-        assert batches.element_spec["ids"].dtype == tf.int32
-        assert list(map(plain, batches)) == [expected]
+    singles, batches = dataset.map(there_and_back), dataset.batch(3).map(there_and_back)
+    assert singles.element_spec["ids"].dtype == batches.element_spec["ids"].dtype == tf.int32
+    assert [(plain(one["ids"]), one["text"]) for one in singles] == list(zip(*expected.values()))
+    assert list(map(plain, batches)) == [expected]
     # big_vision's ops call the Python methods while they are traced.
     traced = tf.function(lambda: tf.constant(tokenizer.to_int("the cat")))
     assert plain(traced()) == reference.encode("the cat")

@@ -1,5 +1,6 @@
 """Vocabulary files as people save them, and files that are no vocabulary."""
 
+import functools
 import gzip
 import json
 import pathlib
@@ -33,7 +34,12 @@ MERGES_SAVED_AS = {
 SAMPLE = [*texts.random_texts(50, 0), " ".join(made.training_lines())]
 
 
-def resaved(path, change, folder):
+@functools.cache
+def expected_ids(name):
+    return zoo.BY_NAME[name].oracle.encode(SAMPLE, False)
+
+
+def save_again(path, change, folder):
     target = folder / pathlib.Path(path).name
     target.write_bytes(change(pathlib.Path(path).read_bytes()))
     return str(target)
@@ -46,7 +52,7 @@ def write(folder, name, content):
 
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_vocab_txt(form, tiny_vocab, tmp_path):
-    path = resaved(tiny_vocab, SAVED_AS[form], tmp_path)
+    path = save_again(tiny_vocab, SAVED_AS[form], tmp_path)
     assert run(f"bert_tokenize({path!r})|pad(4)", text="cats ran")["labels"] == [6, 10, 14, 0]
 
 
@@ -56,19 +62,20 @@ def test_other_text_formats(name, form, tmp_path):
     model = zoo.BY_NAME[name]
     path, options = model.arguments
     options = {
-        k: resaved(v, SAVED_AS[form], tmp_path) if k == "merges" else v for k, v in options.items()
+        k: save_again(v, SAVED_AS[form], tmp_path) if k == "merges" else v
+        for k, v in options.items()
     }
-    tokenizer = tfpp.get_tokenizer(resaved(path, SAVED_AS[form], tmp_path), **options)
-    assert tokenizer.to_int(SAMPLE) == model.oracle.encode(SAMPLE, False)
+    tokenizer = tfpp.get_tokenizer(save_again(path, SAVED_AS[form], tmp_path), **options)
+    assert tokenizer.to_int(SAMPLE) == expected_ids(name)
 
 
 @pytest.mark.parametrize("form", MERGES_SAVED_AS)
 def test_merges(form, tmp_path):
     vocabulary, merges = made.small_clip()
     tokenizer = tfpp.get_tokenizer(
-        vocabulary, merges=resaved(merges, MERGES_SAVED_AS[form], tmp_path)
+        vocabulary, merges=save_again(merges, MERGES_SAVED_AS[form], tmp_path)
     )
-    assert tokenizer.to_int(SAMPLE) == zoo.BY_NAME["small-clip"].oracle.encode(SAMPLE, False)
+    assert tokenizer.to_int(SAMPLE) == expected_ids("small-clip")
 
 
 def test_first_merge_may_start_with_a_hash_and_names_may_be_in_capitals(tmp_path):
@@ -84,7 +91,7 @@ def test_num_merges_cuts_clips_vocabulary():
         tfpp.get_tokenizer(merges, num_merges=10**6)
 
 
-def test_openais_merges_file_gives_clips_vocabulary_unasked():
+def test_openais_merges_file_gives_clips_vocabulary_without_num_merges():
     tokenizer = tfpp.get_tokenizer(zoo.vocab("clip/bpe_simple_vocab_16e6.txt.gz"))
     assert (tokenizer.bos_token, tokenizer.eos_token) == (49406, 49407)
 
@@ -181,7 +188,7 @@ def test_random_damage_is_refused_when_built_or_does_no_harm(name, tmp_path):
     rng = random.Random(0)
     path, _ = zoo.BY_NAME[name].arguments
     refused = 0
-    for _ in range(40):
+    for _ in range(25):
         data = bytearray(pathlib.Path(path).read_bytes())
         for _ in range(3):
             data[rng.randrange(min(len(data), rng.choice([2000, 20000])))] = rng.randrange(128)

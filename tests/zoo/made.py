@@ -25,17 +25,18 @@ from tests.zoo import oracles
 
 _FOLDER = tempfile.TemporaryDirectory()
 _NUMBERS = itertools.count()
-_ABROAD = "Größe naïve café — Москва и море, 東京の天気, नमस्ते दुनिया, 한국어 😀 12345 it's"
+_OTHER_SCRIPTS = "Größe naïve café — Москва и море, 東京の天気, नमस्ते दुनिया, 한국어 😀 12345 it's"
 _LLAMA3 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 
 
+@functools.cache
 def training_lines():
     """Python's built-in help text, which every installation has, and some other scripts."""
     lines = [line for line in "".join(topics.values()).splitlines() if line.strip()]
-    return lines[:3000] + [_ABROAD] * 20
+    return lines[:3000] + [_OTHER_SCRIPTS] * 20
 
 
 def _write(name, content):
@@ -45,10 +46,10 @@ def _write(name, content):
     return str(path)
 
 
-def small_sentencepiece(**options):
+def small_sentencepiece(line_count=None, **options):
     prefix = _write("small", "")
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(training_lines()),
+        sentence_iterator=iter(training_lines()[-(line_count or 0) :]),
         model_prefix=prefix,
         vocab_size=900,
         minloglevel=2,
@@ -88,7 +89,8 @@ def small_unigram():
 
 @functools.cache
 def small_suffix_unigram():
-    return small_sentencepiece(treat_whitespace_as_suffix=True, split_by_whitespace=False)
+    # Training is slow without words to split at, so this one gets fewer lines.
+    return small_sentencepiece(600, treat_whitespace_as_suffix=True, split_by_whitespace=False)
 
 
 def _train_bpe(pre_tokenizer, lines, **options):

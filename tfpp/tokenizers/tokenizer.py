@@ -397,8 +397,6 @@ class Tokenizer:
             f"which starts with {start}. {fix}"
         )
 
-    bos_doubt = bos_warning
-
     def token_id(self, token: str) -> int:
         """Returns the id of a token, or raises a ConfigError if the vocabulary lacks it.
 

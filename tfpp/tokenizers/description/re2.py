@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import tensorflow as tf
-
-from tfpp.graph.tensors import ragged
 from tfpp.tokenizers.description.unicode import Ranges
 
 
@@ -22,12 +19,3 @@ def class_members(ranges: Ranges) -> str:
 def literal(text: str) -> str:
     """Returns the pattern that matches exactly `text`."""
     return "".join(rf"\x{{{ord(char):x}}}" for char in text)
-
-
-def split_at_spaces(texts: tf.Tensor) -> tf.RaggedTensor:
-    """Returns the words of each text. Only U+0020 separates them, and none is empty."""
-    indices, words, _ = tf.raw_ops.StringSplit(input=texts, delimiter=" ", skip_empty=True)
-    rows = tf.range(tf.size(texts, tf.int64) + 1)
-    row_splits = tf.searchsorted(indices[:, 0], rows, out_type=tf.int64)
-    row_splits.set_shape([None if texts.shape[0] is None else texts.shape[0] + 1])
-    return ragged(words, row_splits)

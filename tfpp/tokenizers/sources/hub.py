@@ -17,10 +17,10 @@ import posixpath
 import re
 import threading
 import urllib.parse
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Callable, NamedTuple, Optional
 
-from tfpp.tokenizers.sources.bundles import current_access, recording
+from tfpp.tokenizers.sources.bundles import current_access
 from tfpp_registry import ConfigError
 
 PREFIX = "hf://"
@@ -40,12 +40,6 @@ _listing_lock = threading.Lock()
 class _Listing(NamedTuple):
     commit: str
     paths: list[str]
-
-
-@contextlib.contextmanager
-def recording_commits() -> Iterator[dict[str, str]]:
-    with recording() as recorder:
-        yield recorder.commits
 
 
 def download(model: str, choose_files: FileChooser) -> str:
