@@ -1,7 +1,11 @@
+"""Where the commands find their input: in the config's data, in named files, or in a pipe."""
+
 import os
 import sys
 
 import pytest
+
+from tests.cli.marks import slow
 
 CONFIG = """
 def get_config():
@@ -16,36 +20,53 @@ def get_config():
 
 @pytest.fixture
 def config(write, tiny_vocab):
-    write("a.txt", "the cat\ndog\n"), write("b.dat", [{"body": "a dog ran", "meta": None}])
+    write("a.txt", "the cat\ndog\n")
+    write("b.dat", [{"body": "a dog ran", "meta": None}])
     return f"--config={write('config.py', CONFIG)}"
 
 
-def test_each_command_needs_only_the_config(command, config):
+def test_run_writes_each_source_of_the_config(command, config):
     rows = [row["labels"] for row in command("run", config).examples]
     assert rows == [[5, 6, 0], [13, 0, 0], [12, 13, 14]]
-    for name in ("show", "check"):
-        first, second = command(name, config).out.split("== b ==")
-        assert "body" in second and "body" not in first
+
+
+@pytest.mark.parametrize("name", ["check", slow("show")])
+def test_a_report_has_a_part_for_each_source(command, config, name):
+    first, second = command(name, config).out.split("== b ==")
+    assert "body" in second and "body" not in first
+
+
+def test_stats_gives_each_sources_tokens_and_epochs(command, config):
     stats = command("stats", config, "--steps=10").out
     assert "a  75.0% of the rows, 45 tokens, 15.00 epochs of 3 tokens" in stats
     assert "b  25.0% of the rows, 30 tokens, 10.00 epochs of 3 tokens" in stats
 
 
-def test_named_or_piped_input_comes_before_the_configs(command, config, write, monkeypatch):
-    assert command("run", config, write("c.txt", "mat")).examples == [{"labels": [9, 0, 0]}]
+@pytest.fixture
+def config_without_ops(write):
+    content = "def get_config(): return {'input': {'data': 'a.txt', 'pp': ''}}"
+    write("a.txt", "the cat")
+    return f"--config={write('config.py', content)}"
+
+
+def test_named_or_piped_input_comes_before_the_configs(
+    command, config_without_ops, write, monkeypatch
+):
+    assert command("run", config_without_ops, write("c.txt", "mat")).examples == [{"text": "mat"}]
     reading, writing = os.pipe()
-    os.write(writing, b'{"text": "on"}\n'), os.close(writing)
+    os.write(writing, b'{"text": "on"}\n')
+    os.close(writing)
     with open(reading) as pipe:
         monkeypatch.setattr(sys, "stdin", pipe)
-        assert command("run", config).examples == [{"labels": [8, 0, 0]}]
+        assert command("run", config_without_ops).examples == [{"text": "on"}]
 
 
-def test_an_idle_pipe_is_not_waited_for_in_silence(command, config, monkeypatch):
+def test_an_idle_pipe_is_passed_over_with_a_note(command, config_without_ops, monkeypatch):
     reading, writing = os.pipe()
     with open(reading) as pipe, open(writing, "w"):
         monkeypatch.setattr(sys, "stdin", pipe)
-        result = command("run", config)
-    assert len(result.examples) == 3
+        result = command("run", config_without_ops)
+    assert result.examples == [{"text": "the cat"}]
     assert "the pipe is empty" in result.err
 
 

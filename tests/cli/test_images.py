@@ -7,6 +7,7 @@ from PIL import Image
 
 import tfpp
 from tests import config_cases, support
+from tests.cli.marks import exhaustive, slow
 from tests.images.files import every_kind, model_folder, picture, saved
 from tfpp.cli import image_grid
 from tfpp.data.schema.columns import columns_of
@@ -23,34 +24,34 @@ def photos(write):
     )
 
 
-def test_show_describes_an_image_in_a_line(command, photos):
-    out = command("show", "--pp", f"{READ}|decode|value_range(0, 1)", photos).out
-    size = len(every_kind()["JPEG turned 6"])
+def test_show_describes_and_draws_each_example_after_each_op(command, photos, tmp_path):
+    arguments = ["show", "--pp", f"{READ}|decode", photos, "--examples", 2, "-o", "grid.svg"]
+    out, size = command(*arguments).out, len(every_kind()["JPEG turned 6"])
     assert f"<JPEG of 37 × 53, EXIF orientation 6, {size:,} bytes>" in out
     assert "image  uint8[37, 53, 3]\n    from 0 to 255, with a mean of 1" in out
-    assert "image  float32[37, 53, 3]\n    from 0 to 1, with a mean of 0.5" in out
-    assert len(out.splitlines()) < 25
+    assert len(out.splitlines()) < 40
 
-
-def test_show_draws_each_example_after_each_op(command, photos, write, tmp_path):
-    arguments = ["show", "--pp", f"{READ}|decode|resize(24)", photos, "--examples", 2, "-o"]
-    assert command(*arguments, "grid.png").status == 0
-    assert Image.open(tmp_path / "grid.png").width > 500
-    assert "pass --overwrite" in command(*arguments, "grid.png").error
-
-    assert command(*arguments, "grid.svg").status == 0
     drawn = (tmp_path / "grid.svg").read_text()
-    assert drawn.count("<image ") == drawn.count("Two $cats$") == 6
-    assert drawn.count("image: 24 × 24") == 2 and "resize(24)" in drawn
-    assert "nothing to draw" in command("show", "--pp", "lower", photos, "-o", "no.png").error
+    assert drawn.count("<image ") == drawn.count("Two $cats$") == 4
+    assert drawn.count("image: 40 × 30") == 2 and "<!-- decode -->" in drawn
+    assert "pass --overwrite" in command(*arguments).error
+    assert "nothing to draw" in command("show", "--pp=", photos, "-o", "no.png").error
+
+
+@pytest.mark.exhaustive
+def test_show_draws_floats_as_a_png(command, photos, tmp_path):
+    pp = f"{READ}|decode|resize(24)|value_range(0, 1)"
+    out = command("show", "--pp", pp, photos, "-o", "grid.png").out
+    assert "image  float32[24, 24, 3]\n    from 0" in out
+    assert Image.open(tmp_path / "grid.png").width > 600
 
 
 @pytest.mark.parametrize(
     ("class_name", "settings"),
     [
-        ("ViT", {"size": [56, 84]}),
-        ("Siglip2", {"patch_size": 14, "max_num_patches": 24}),
-        ("Qwen2VL", {"image_mean": 0.5, "image_std": 0.5}),
+        exhaustive("ViT", {"size": [56, 84]}),
+        slow("Siglip2", {"patch_size": 14, "max_num_patches": 24}),
+        slow("Qwen2VL", {"image_mean": 0.5, "image_std": 0.5}),
         (None, {}),
     ],
 )
@@ -59,12 +60,12 @@ def test_patches_are_drawn_as_the_image_that_they_came_from(class_name, settings
     pp = pp if class_name else "decode|patchify(14)"
     image = picture(56, 84)
     batch = tfpp.get_preprocess_fn(pp, batched=True)({"image": tf.constant([saved(image)])})
-    (panel,) = image_grid.panels_of(columns_of(batch), KnownFacts(), {})
+    (panel,) = image_grid.make_panels(columns_of(batch), KnownFacts(), {})
     ((drawn,),) = panel.images.values()
     assert np.abs(drawn * 255 - image).max() < 0.01
 
 
-@pytest.mark.parametrize("op", ["decode|resize(20)|value_range(0, 1)", "process_image('.')"])
+@pytest.mark.parametrize("op", ["decode|resize(20)|value_range(0, 1)", slow("process_image('.')")])
 def test_stats_counts_formats_sizes_and_failures(op, command, write, tmp_path):
     model_folder(tmp_path, "ViT", image_mean=0, image_std=1)
     files = [saved(picture(20 + 10 * n, 30), "JPEG" if n % 3 else "PNG") for n in range(6)]
@@ -89,16 +90,16 @@ def test_stats_counts_formats_sizes_and_failures(op, command, write, tmp_path):
     ("pp", "warns"),
     [
         ("decode|resize(8)|value_range|vgg_value_range", True),
-        ("decode|value_range(0, 1)|resize(8)|flip_lr|value_range(-1, 1)", True),
-        ("process_image('.', outkey='image', channels_last=True)|clip_value_range", True),
+        slow("decode|value_range(0, 1)|resize(8)|flip_lr|value_range(-1, 1)", True),
+        slow("process_image('.', outkey='image', channels_last=True)|clip_value_range", True),
         ("decode|resize(8)|value_range(0, 1)|value_range(-1, 1, 0, 1)", False),
-        ("decode|resize(8)|value_range(0, 1)|vgg_value_range(0.5, 0.25)", False),
-        ("decode|resize(8)|value_range(0, 255)|vgg_value_range", False),
+        slow("decode|resize(8)|value_range(0, 1)|vgg_value_range(0.5, 0.25)", False),
+        slow("decode|resize(8)|value_range(0, 255)|vgg_value_range", False),
     ],
 )
 def test_check_notices_a_second_normalization(pp, warns, command, tmp_path):
     model_folder(tmp_path, "ViT")
-    result = command("check", "--strict", "--pp", pp)
+    result = command("check", "--strict", "--pp", pp, "--fields=image")
     assert ("is normalized already" in result.err, result.status) == (warns, int(warns))
 
 

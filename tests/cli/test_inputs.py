@@ -1,3 +1,5 @@
+"""How the command reads files: their formats and dialects, and what it says about bad ones."""
+
 import gzip
 import io
 import os
@@ -7,11 +9,17 @@ import fsspec
 import pytest
 import tensorflow as tf
 
+from tfpp.cli import input_flags, pipeline_flags
+from tfpp.cli.commands import run
 from tfpp.data.formats import lines
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.loading.sequential import SequentialInput
 from tfpp.data.schema import from_values as values
+from tfpp.data.schema.columns import columns_of
+from tfpp.data.schema.fields import fields_of
 from tfpp.data.sources.source import Source
+from tfpp.data.writing.output import OutputFiles
+from tfpp.plan.build import build_plan
 
 ROWS = [{"text": 'a, "b"\nc', "label": "1"}, {"text": "é; d", "label": "0"}]
 CSV = 'text,label\n"a, ""b""\nc",1\né; d,0\n'
@@ -32,7 +40,22 @@ RESAVES = {
 
 
 @pytest.fixture
-def read(command, write):
+def read(command, write, monkeypatch):
+    """Runs `tfpp run` on one file, but prints what it reads without passing it through tf.data.
+
+    Building a dataset would be most of the time of these tests, which have no ops.
+    """
+
+    def print_examples(flags):
+        (source,) = input_flags.choose_sources(flags, pipeline_flags.read(flags))
+        with (
+            input_flags.open_input(source, build_plan(""), 256) as batches,
+            OutputFiles("-").writing(fields_of(batches.spec)) as print_batch,
+        ):
+            for batch in batches:
+                print_batch(columns_of(batch))
+
+    monkeypatch.setattr(run, "main", print_examples)
     return lambda name, content, *flags: command("run", "--pp=", write(name, content), *flags)
 
 
@@ -74,7 +97,7 @@ def test_spreadsheet_dialects(read, content):
 
 @pytest.mark.parametrize("title", ["Reviews\n\n", "Reviews,\nMarch,\n,\n", '"Reviews, all"\n'])
 @pytest.mark.parametrize("column", ["text", "body"])
-def test_a_title_above_the_header_is_skipped_aloud(read, title, column):
+def test_a_title_above_the_header_is_skipped_with_a_warning(read, title, column):
     result = read("a.csv", f"{title}{column},n\nx,1\ny,2\n")
     assert result.examples == [{column: "x", "n": "1"}, {column: "y", "n": "2"}]
     assert "a.csv, line 1: 'Reviews" in result.err
@@ -106,7 +129,7 @@ def test_tables(read, content, flags, expected):
     assert read("a.csv", content, *flags).examples == expected
 
 
-def test_empty_cells_and_totals_are_read_aloud(read):
+def test_empty_cells_and_totals_are_read_with_a_warning(read):
     result = read("a.csv", "text,n\n,1.0\n,2\nTotal,3\n", "--fields=text,n:int32")
     assert [example["n"] for example in result.examples] == [1, 2, 3]
     assert result.err.count("warning") == 2
@@ -154,7 +177,7 @@ def test_fields_selects_and_converts(read):
 GOOD = '{"text": "a", "n": 1, "m": {"k": [1]}}\n'
 
 
-@pytest.mark.parametrize("good_lines", [1, 1500], ids=["while learning types", "later"])
+@pytest.mark.parametrize("good_lines", [1, 1500], ids=["while inferring types", "later"])
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -176,11 +199,17 @@ GOOD = '{"text": "a", "n": 1, "m": {"k": [1]}}\n'
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_a_bad_line_is_named(read, tmp_path, line, cause, good_lines):
+def test_a_bad_line_is_named(read, line, cause, good_lines):
     content = GOOD.encode() * good_lines + (line if isinstance(line, bytes) else line.encode())
-    error = read("a.jsonl", content, "--output=out.jsonl").error
+    error = read("a.jsonl", content).error
     assert f"a.jsonl, line {good_lines + 1}: " in error
     assert cause in error
+
+
+def test_a_bad_line_late_in_the_input_leaves_no_output(command, write, tmp_path):
+    write("a.jsonl", GOOD * 1500 + GOOD[:-5])
+    error = command("run", "--pp=", "a.jsonl", "--output=out.jsonl").error
+    assert "a.jsonl, line 1501: this is not JSON" in error
     assert [path.name for path in tmp_path.iterdir()] == ["a.jsonl"]
 
 
@@ -234,12 +263,9 @@ def test_limits_on_size(read, monkeypatch):
 
 
 def test_globs_and_several_files_are_read_in_order(command, write):
-    (
-        write("b.txt", "b\n"),
-        write("a.txt", "a\n"),
-        write("empty.txt", ""),
-        write("[c].csv", "text\nc"),
-    )
+    files = {"b.txt": "b\n", "a.txt": "a\n", "empty.txt": "", "[c].csv": "text\nc"}
+    for name, content in files.items():
+        write(name, content)
     result = command("run", "--pp=", "--input=*.txt", "[c].csv")
     assert [example["text"] for example in result.examples] == ["a", "b", "c"]
     assert "no file matches *.tsv" in command("run", "--pp=", "*.tsv").error

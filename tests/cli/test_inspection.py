@@ -1,3 +1,5 @@
+"""The commands that inspect a pipeline: `show`, `stats`, `check` and `ops`."""
+
 import re
 import struct
 import sys
@@ -6,6 +8,7 @@ import pytest
 
 import tfpp
 from tests import support
+from tests.cli.marks import exhaustive, slow
 from tfpp_registry.registry import OP_PREFIX, names_under
 
 BERT = "bert_tokenize('vocab.txt')"
@@ -32,13 +35,16 @@ def test_show_colours_tokens_and_never_obeys_the_text(command, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.delenv("NO_COLOR", raising=False)
-    pp = f"{BERT}|truncate(2)|add_cls|pad(4)|mask_tokens(mask_rate=1, random_rate=0)"
-    shown = command("show", "--pp", pp, "--text", "cat zebra [red]:smile:[/] \x1b[2J\u202e").out
+    pp = "encode('vocab.txt', 6)|mask_tokens(mask_rate=1, random_rate=0)"
+    shown = command(
+        "show", "--pp", pp, "--text", "cat zebra [red]:smile:[/] \x1b[2J\u202e", "--text", "cat"
+    ).out
     assert '"cat zebra [red]:smile:[/] \\x1b[2J\\u202e"' in shown
     for code, token in [("1;36", "[CLS]"), ("1;35", "[MASK]"), ("1;31", "[UNK]"), ("2", "[PAD]")]:
         assert f"\x1b[{code}m{token}\x1b[0m" in shown
 
 
+@pytest.mark.slow
 def test_show_follows_ops_that_change_the_examples(command, write):
     write("a.txt", "the cat\na dog ran\nsat\nmat\n")
     pp = f"{BERT}|filter_length(min=2)|pack(5, split=True)|filter_length(max=1)"
@@ -67,12 +73,12 @@ def stats(command, pp, *arguments):
     "pp",
     [
         f"{BERT}|truncate(90)|add_cls|add_sep|pad(92)|mask_tokens",
-        f"{BERT}|slow|add_cls|add_sep|pad(92, sticky_end=True)",
-        "encode('vocab.txt', 92)",
+        slow(f"{BERT}|per_example|add_cls|add_sep|pad(92, sticky_end=True)"),
+        slow("encode('vocab.txt', 92)"),
     ],
 )
 def test_stats(command, write, pp):
-    with tfpp.temporary_ops(slow=lambda: lambda data: data):
+    with tfpp.temporary_ops(per_example=lambda: lambda data: data):
         found = stats(command, pp, write("a.txt", LADDER), "--batch_size=32")
     assert found["Tokens"] == "5,050, or 50.5 an example"
     assert found["Lengths"] == "min=1  p50=50  p90=90  p95=95  p99=99  max=100"
@@ -82,30 +88,47 @@ def test_stats(command, write, pp):
     assert [v for k, v in found.items() if k.startswith("Padding")] == ["43.53% (4,005 of 9,200)"]
 
 
+TEN_TRUNCATED = {"Truncated": "10.00% (10 of 100), losing 55 tokens"}
+HALF_PADDING = {"Padding in labels": "49.50% (4,950 of 10,000)"}
+
+
 @pytest.mark.parametrize(
-    ("pp", "label", "expected"),
+    ("pp", "expected"),
     [
-        ("bert_tokenize('vocab.txt', 91)", "Truncated", "10.00% (10 of 100), losing 55 tokens"),
-        (f"{BERT}|truncate(90)|pad(80)", "Truncated", "20.00% (20 of 100), losing 210 tokens"),
-        (f"{BERT}|filter_length(max=10)|pad(5)", "Truncated", "50.00% (5 of 10), losing 15 tokens"),
         (
-            f"{BERT}|masked_concat(['labels'], 'x', m=[1])|pad(90)|pad(90, key='m')",
-            "Truncated",
-            "10.00% (10 of 100), losing 55 tokens",
+            f"{BERT}|pack(100, split=True)",
+            {"Examples": "100 in, 51 out", "Padding in labels": "0.98% (50 of 5,100)"},
         ),
-        (f"{BERT}|pack(100, split=True)", "Examples", "100 in, 51 out"),
-        (f"{BERT}|pack(100, split=True)", "Padding in labels", "0.98% (50 of 5,100)"),
-        (f"{BERT}|pad()", "Padding in labels", "49.50% (4,950 of 10,000)"),
-        (f"{BERT}|pad(100, 'dog', side='left')", "Padding in labels", "49.50% (4,950 of 10,000)"),
-        ("encode('vocab.txt', second='text')", "Length to cover 99%", "201 (198 + 3 special)"),
-        ("windows(52, model='vocab.txt')", "Examples", "100 in, 150 out"),
-        ("windows(52, model='vocab.txt')", "Length to cover 99%", "101 (99 + 2 special)"),
-        ("windows(52, model='vocab.txt')", "Truncated", "not measured"),
-        ("regex_tokenize([])|pad(100)", "Padding in labels", "49.50% (4,950 of 10,000)"),
+        slow(
+            "windows(52, model='vocab.txt')",
+            {
+                "Examples": "100 in, 150 out",
+                "Length to cover 99%": "101 (99 + 2 special)",
+                "Truncated": "not measured",
+            },
+        ),
+        slow(
+            f"{BERT}|truncate(90)|pad(80)", {"Truncated": "20.00% (20 of 100), losing 210 tokens"}
+        ),
+        slow(
+            f"{BERT}|filter_length(max=10)|pad(5)",
+            {"Truncated": "50.00% (5 of 10), losing 15 tokens"},
+        ),
+        slow(
+            f"{BERT}|masked_concat(['labels'], 'x', m=[1])|pad(90)|pad(90, key='m')", TEN_TRUNCATED
+        ),
+        exhaustive("bert_tokenize('vocab.txt', 91)", TEN_TRUNCATED),
+        exhaustive(f"{BERT}|pad()", HALF_PADDING),
+        exhaustive(f"{BERT}|pad(100, 'dog', side='left')", HALF_PADDING),
+        exhaustive("regex_tokenize([])|pad(100)", HALF_PADDING),
+        exhaustive(
+            "encode('vocab.txt', second='text')", {"Length to cover 99%": "201 (198 + 3 special)"}
+        ),
     ],
 )
-def test_stats_of_other_ops(command, write, pp, label, expected):
-    assert stats(command, pp, write("a.txt", LADDER))[label] == expected
+def test_stats_of_other_ops(command, write, pp, expected):
+    found = stats(command, pp, write("a.txt", LADDER))
+    assert {label: found[label] for label in expected} == expected
 
 
 def test_stats_knows_ops_by_what_they_declare(command, write):
@@ -123,6 +146,7 @@ def test_stats_knows_ops_by_what_they_declare(command, write):
     assert found["Truncated"] == "50.00% (50 of 100), losing 1,275 tokens"
 
 
+@pytest.mark.slow
 def test_stats_plot(command, write, tmp_path):
     arguments = ["stats", "--pp", BERT, write("a.txt", LADDER), "--plot=a.png"]
     assert command(*arguments).status == 0
@@ -175,7 +199,7 @@ def test_check_takes_the_input_from_fields_or_a_file(command, write):
     ],
 )
 def test_check_warns_of_traps(command, ops, warning):
-    result = command("check", "--pp", f"{BERT}|{ops}|keep('labels')", "--strict")
+    result = command("check", "--pp", f"{BERT}|{ops}|keep('labels')", "--fields=text", "--strict")
     assert result.err.count("warning: ") == result.status == (warning is not None)
     assert (warning or "No warnings") in result.err
 
@@ -188,9 +212,16 @@ def test_check_knows_the_last_token_of_encode(command):
 
 
 def test_ops(command):
-    assert command("ops", "truncate").out.startswith(
-        "truncate(length, side='right', *, key=None, inkey=None, outkey=None)\n    Keeps at most"
-    )
+    def mine(length: int, side: str = "right", *, key=None):
+        """Does one thing.
+
+        Then another.
+        """
+
+    with tfpp.temporary_ops(mine=mine):
+        assert command("ops", "mine").out == (
+            "mine(length, side='right', *, key=None)\n    Does one thing.\n\n    Then another.\n\n"
+        )
     assert "Did you mean 'pad'?" in command("ops", "pda").error
 
 

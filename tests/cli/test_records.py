@@ -1,3 +1,5 @@
+"""The TFRecord files that `tfpp run` writes, and reading them back."""
+
 import os
 
 import numpy as np
@@ -6,6 +8,7 @@ import tensorflow as tf
 
 import tfpp
 from tests import support
+from tests.cli.marks import exhaustive, slow
 from tfpp.data.files.file import File
 from tfpp.data.formats import example_encoding, record_layout, tfrecord
 from tfpp.data.schema.columns import columns_of
@@ -56,14 +59,15 @@ def assert_reads_every_kind(dataset):
 
 
 @pytest.mark.parametrize(
-    ("name", "shards"), [("a.tfrecord", 1), ("a.tfrecord.gz", 2), ("b.tfrecord", 5)]
+    ("name", "shards"),
+    [exhaustive("a.tfrecord", 1), ("a.tfrecord.gz", 2), exhaustive("b.tfrecord", 5)],
 )
 def test_round_trip(tmp_path, name, shards):
     save(tmp_path / name, every_kind(), shards=shards)
     assert_reads_every_kind(tfpp.read_records(tmp_path / name))
 
 
-@pytest.mark.parametrize("read", [tfpp.read_records, tfpp.read])
+@pytest.mark.parametrize("read", [tfpp.read_records, slow(tfpp.read)])
 def test_version_1_is_still_read(read):
     assert_reads_every_kind(read(VERSION_1))
 
@@ -159,6 +163,7 @@ def test_a_first_record_whose_length_spells_the_gzip_magic(tmp_path):
     assert tfrecord.compression_of(File(path)) is None
 
 
+@pytest.mark.slow
 def test_written_records_are_input_for_another_run(command, write, tmp_path):
     examples = [{"n": n, "rows": [[n], []], "meta": {"ok": True}} for n in range(600)]
     command("run", "--pp=", write("a.jsonl", examples), "--output=b.tfrecord", "--shards=2")

@@ -1,3 +1,5 @@
+"""`tfpp run`, and what all commands share: flags, errors, signals and --help."""
+
 import contextlib
 import gzip
 import json
@@ -12,11 +14,13 @@ import time
 import pytest
 import tensorflow as tf
 import tokenizers
+from absl import flags as absl_flags
 
 import tfpp
 from tests import support
+from tests.cli.marks import exhaustive, slow
 from tests.deployment.processes import run_python
-from tfpp.cli import process
+from tfpp.cli import pipeline_flags, process
 from tfpp.cli.commands import COMMANDS
 from tfpp.data.writing import writers
 
@@ -50,15 +54,15 @@ def test_the_sample_gives_the_models_ids(command):
 @pytest.mark.parametrize(
     "ops",
     [
-        pytest.param("mask_tokens", marks=pytest.mark.exhaustive),
         "pad()",
-        "filter_length(max=14)|pack(32)|mask_tokens",
-        "slow|mask_tokens",
+        slow("filter_length(max=14)|pack(32)|mask_tokens"),
+        exhaustive("per_example|mask_tokens"),
+        exhaustive("mask_tokens"),
     ],
 )
 def test_run_gives_what_apply_gives(command, write, tiny_vocab, ops):
     pp = f"bert_tokenize({tiny_vocab!r})|{ops}|drop('text')"
-    with tfpp.temporary_ops(slow=lambda: lambda data: data):
+    with tfpp.temporary_ops(per_example=lambda: lambda data: data):
         result = command(
             "run", "--pp", pp, "--seed=5", "--batch_size=7", write("a.jsonl", EXAMPLES)
         )
@@ -71,15 +75,26 @@ def test_run_gives_what_apply_gives(command, write, tiny_vocab, ops):
     assert result.examples == expected
 
 
-def test_config_files(command, write, tiny_vocab):
-    write("config.py", CONFIG), write("a.txt", "cat\nthe cat sat\ndog\n")
-    lengths = [len(row["labels"]) for row in command("run", "--config=config.py", "a.txt").examples]
-    assert lengths == [3, 3, 1]
-    write("b.jsonl", EXAMPLES[:20])
+def test_a_config_file_gives_the_ops_and_the_batch_size(command, write, tiny_vocab):
+    write("config.py", CONFIG)
+    rows = command("run", "--config=config.py", write("a.txt", "cat\nthe cat sat\ndog\n")).examples
+    assert [row["mlm_targets"] for row in rows] == [[6, 0, 0], [5, 6, 7], [13]]
+
+
+def test_a_config_takes_an_argument_and_flags_override_it(command, write):
+    write("config.py", CONFIG)
+
+    def read_pipeline(*arguments):
+        flags = absl_flags.FlagValues()
+        pipeline_flags.define(flags)
+        flags(["tfpp", *arguments])
+        pipeline = pipeline_flags.read(flags)
+        return pipeline.pp, pipeline.seed, pipeline.batch_size
+
     pp = "bert_tokenize('vocab.txt')|pad(8)|mask_tokens"
-    from_config = command("run", "--config=config.py:8", "b.jsonl").examples
-    assert from_config == command("run", "--pp", pp, "--seed=3", "b.jsonl").examples
-    assert from_config != command("run", "--config=config.py:8", "--seed=0", "b.jsonl").examples
+    assert read_pipeline("--config=config.py:8") == (pp, 3, 2)
+    assert read_pipeline("--config=config.py:8", "--seed=0", "--batch_size=5") == (pp, 0, 5)
+    assert read_pipeline("--pp", pp) == (pp, 0, 256)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +123,9 @@ def test_config_files(command, write, tiny_vocab):
     ],
 )
 def test_a_mistake_is_one_message(command, write, tiny_vocab, arguments, message):
-    write("a.txt", "the cat"), write("empty.py", ""), write("broken.py", "def get_config():\n 1/0")
+    write("a.txt", "the cat")
+    write("empty.py", "")
+    write("broken.py", "def get_config():\n 1/0")
     assert message in command(*arguments).error
 
 
@@ -166,6 +183,7 @@ def test_a_signal_while_shards_are_replaced_leaves_one_whole_set(command, write,
     assert sorted(os.listdir("o")) == ["out-00000-of-00002.jsonl", "out-00001-of-00002.jsonl"]
 
 
+@pytest.mark.slow
 def test_a_text_that_is_written_many_times_is_warned_of(command, write, tiny_vocab):
     pp = f"windows(64, model={tiny_vocab!r})"
     run = ["run", write("a.txt", "the cat sat " * 8000), "-o", "out.tfrecord", "--overwrite"]
@@ -209,7 +227,7 @@ def test_the_main_thread_never_frees_the_iterator(divisor):
         def __iter__(self):
             return Endless()
 
-    items = process.interruptibly(Dataset())
+    items = process.iterate_interruptibly(Dataset())
     with contextlib.suppress(ZeroDivisionError), contextlib.closing(items):
         next(items)
     assert freed_by.get(timeout=60) == "tfpp-pipeline"

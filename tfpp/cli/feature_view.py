@@ -1,4 +1,4 @@
-"""Draws one example's features for a terminal, with each token above its id."""
+"""Lays out one example's features for the terminal, with each token above its id."""
 
 from __future__ import annotations
 
@@ -10,23 +10,26 @@ import numpy as np
 from rich.cells import cell_len
 from rich.text import Text
 
-from tfpp.cli.image_view import Pixels, describe_file, holds_pixels, pixels_of
-from tfpp.cli.terminal import printable
+from tfpp.cli.image_view import PixelSummary, describe_file, has_pixels, summarize_pixels
+from tfpp.cli.terminal import escape
 from tfpp.data.schema.columns import Column
 from tfpp.data.schema.fields import Path
+from tfpp.op import Facts
 from tfpp.op.building import KnownFacts
 from tfpp.run.token_marks import unknown_id
 
 STYLES = {"special": "bold cyan", "masked": "bold magenta", "unknown": "bold red", "padding": "dim"}
 LOSS_MARK = "^"
 
-_MOST_ROWS = 8
-_SHORTEST_RUN = 4
+_MAX_ROWS = 8
+# A value that is repeated this often is printed once, as in 0×5.
+_MIN_REPEATS = 4
+# A string is cut to this many characters for each item that --limit allows.
 _CHARACTERS_PER_ITEM = 6
 
 
 class Cell(NamedTuple):
-    """One value, with its token if it is an id."""
+    """One value to print. A token id also has its token, and may have a kind from STYLES."""
 
     value: str
     token: str = ""
@@ -34,44 +37,62 @@ class Cell(NamedTuple):
     in_loss: bool = False
 
 
-def cells_of(
+def make_cells(
     columns: Mapping[Path, Column],
     path: Path,
     known: KnownFacts,
-    marks: Mapping[str, np.ndarray],
+    is_token: Mapping[str, np.ndarray],
     limit: int,
 ) -> list[Any]:
-    """Returns one feature of each example, as a cell, nested lists of cells or Pixels."""
+    """Returns one feature of each example as a Cell, nested lists of Cells, or a PixelSummary.
+
+    Args:
+        columns: All the features of a batch.
+        path: The feature to make cells of.
+        known: The facts about the batch's features.
+        is_token: For each feature of tokens, a flat array that is false on padding.
+        limit: The value of --limit.
+    """
     column, key = columns[path], "/".join(path)
-    if holds_pixels(column) and (key not in marks or not known[key].tokenizer):
-        return pixels_of(column)
-    if key not in marks or column.values.dtype == object:
-        return column.lists([Cell(_spelt(value, limit)) for value in column.values])
+    if has_pixels(column) and (key not in is_token or not known[key].tokenizer):
+        return summarize_pixels(column)
+    if key not in is_token or column.values.dtype == object:
+        return column.lists([Cell(_format_value(value, limit)) for value in column.values])
 
-    facts, kinds = known[key], np.full(len(column.values), "", object)
-    kinds[np.isin(column.values, [*facts.special_ids, *facts.roles.values()])] = "special"
+    ids, facts = column.values, known[key]
+    kinds = _classify_tokens(ids, facts)
+    kinds[~is_token[key]] = "padding"
+    kinds[_read_mask(columns, facts.masked, ids)] = "masked"
+    in_loss = _read_mask(columns, facts.loss, ids)
+    tokens = facts.tokenizer.description.tokens if facts.tokenizer else ()
+    cells = [
+        Cell(str(id_), escape(tokens[id_]) if 0 <= id_ < len(tokens) else "", kind, counts)
+        for id_, kind, counts in zip(ids.tolist(), kinds, in_loss.tolist())
+    ]
+    return column.lists(cells)
+
+
+def _classify_tokens(ids: np.ndarray, facts: Facts) -> np.ndarray:
+    kinds = np.full(len(ids), "", object)
+    kinds[np.isin(ids, [*facts.special_ids, *facts.roles.values()])] = "special"
     if facts.roles.get("pad") not in facts.special_ids:
-        kinds[column.values == facts.roles.get("pad")] = ""
-    kinds[column.values == unknown_id(facts)] = "unknown"
-    kinds[~marks[key]] = "padding"
-    mask = columns.get((facts.masked or "",))
-    if mask is not None and mask.values.shape == kinds.shape:
-        kinds[mask.values != 0] = "masked"
-    loss = columns.get((facts.loss or "",))
-    has_loss = loss is not None and loss.values.shape == kinds.shape
-    in_loss = loss.values != 0 if loss is not None and has_loss else np.zeros(kinds.shape, bool)
-    names = facts.tokenizer.description.tokens if facts.tokenizer else ()
-    return column.lists(
-        [
-            Cell(str(id_), printable(names[id_]) if 0 <= id_ < len(names) else "", kind, counts)
-            for id_, kind, counts in zip(column.values.tolist(), kinds, in_loss.tolist())
-        ]
-    )
+        # An ordinary token may serve as padding, and is still ordinary inside the text.
+        kinds[ids == facts.roles.get("pad")] = ""
+    kinds[ids == unknown_id(facts)] = "unknown"
+    return kinds
 
 
-def shape_of(cells: Any, rank: int) -> list[int | None]:
-    """The lengths of nested lists, with None where those along an axis differ."""
-    if isinstance(cells, Pixels):
+def _read_mask(columns: Mapping[Path, Column], key: str | None, ids: np.ndarray) -> np.ndarray:
+    """Returns a mask over the ids, which is all false if it is absent or of another shape."""
+    mask = columns.get((key or "",))
+    if mask is None or mask.values.shape != ids.shape:
+        return np.zeros(ids.shape, bool)
+    return mask.values != 0
+
+
+def find_shape(cells: Any, rank: int) -> list[int | None]:
+    """Returns the shape of nested lists, with None for an axis along which their lengths differ."""
+    if isinstance(cells, PixelSummary):
         return list(cells.shape)
     shape, level = [], [cells]
     for _ in range(rank):
@@ -81,64 +102,71 @@ def shape_of(cells: Any, rank: int) -> list[int | None]:
     return shape
 
 
-def draw(cells: Any, width: int, limit: int) -> Iterator[Text]:
+def render_lines(cells: Any, width: int, limit: int) -> Iterator[Text]:
     """Yields lines of at most `width` columns, showing about `limit` items of each sequence."""
-    if isinstance(cells, Pixels):
-        yield Text(cells.summary)
+    if isinstance(cells, PixelSummary):
+        yield Text(cells.text)
     elif isinstance(cells, Cell):
         yield Text(cells.value)
     elif not cells or isinstance(cells[0], Cell):
-        yield from _sequence(cells, width, limit)
+        yield from _render_sequence(cells, width, limit)
     elif all(len(row) == 2 and isinstance(row[0], Cell) and not row[0].token for row in cells):
+        # Pairs such as offsets read better on one line than as many rows.
         pairs = [Cell(f"({first.value}, {second.value})") for first, second in cells]
-        yield from _sequence(pairs, width, limit)
+        yield from _render_sequence(pairs, width, limit)
     else:
-        for index, row in enumerate(cells[:_MOST_ROWS]):
-            for number, line in enumerate(draw(row, width - 4, limit // 2 + 1)):
+        for index, row in enumerate(cells[:_MAX_ROWS]):
+            for number, line in enumerate(render_lines(row, width - 4, limit // 2 + 1)):
                 yield Text.assemble((f"[{index}] " if number == 0 else "    ", "dim"), line)
-        if len(cells) > _MOST_ROWS:
-            yield Text(f"… {len(cells) - _MOST_ROWS:,} more", "dim")
+        if len(cells) > _MAX_ROWS:
+            yield Text(f"… {len(cells) - _MAX_ROWS:,} more", "dim")
 
 
-def _spelt(value: Any, limit: int) -> str:
+def _format_value(value: Any, limit: int) -> str:
     if not isinstance(value, bytes):
         return str(value)
     if description := describe_file(value):
         return f"<{description}>"
-    most = limit * _CHARACTERS_PER_ITEM
+    max_length = limit * _CHARACTERS_PER_ITEM
     text = value.decode(errors="backslashreplace")
-    rest = f" … {len(value):,} bytes in all" if len(text) > most else ""
-    return f'"{printable(text[:most])}"{rest}'
+    rest = f" … {len(value):,} bytes in all" if len(text) > max_length else ""
+    return f'"{escape(text[:max_length])}"{rest}'
 
 
-def _sequence(cells: list[Cell], width: int, limit: int) -> Iterator[Text]:
-    shown: list[tuple[Cell, int]] = []
-    for cell, run in itertools.groupby(cells):
-        count = len(list(run))
-        shown += [(cell, count)] if count >= _SHORTEST_RUN else [(cell, 1)] * count
-    if len(shown) > limit:
-        # The end matters most: it shows what truncation and padding did.
-        tail = len(shown) - limit // 4
-        head = limit - limit // 4
-        hidden = sum(count for _, count in shown[head:tail])
-        shown[head:tail] = [(Cell(f"… {hidden:,} more …", kind="padding"), 1)]
+def _abbreviate(cells: list[Cell], limit: int) -> list[tuple[Cell, int]]:
+    """Returns the cells to print, each with how often it repeats, without a long middle."""
+    runs: list[tuple[Cell, int]] = []
+    for cell, repeats in itertools.groupby(cells):
+        count = len(list(repeats))
+        runs += [(cell, count)] if count >= _MIN_REPEATS else [(cell, 1)] * count
+    if len(runs) > limit:
+        # The end is kept, since it shows what truncation and padding did.
+        head, tail = limit - limit // 4, len(runs) - limit // 4
+        hidden = sum(count for _, count in runs[head:tail])
+        runs[head:tail] = [(Cell(f"… {hidden:,} more …", kind="padding"), 1)]
+    return runs
 
-    upper, lower, marks = Text(), Text(), Text()
-    for cell, count in shown:
+
+def _render_sequence(cells: list[Cell], width: int, limit: int) -> Iterator[Text]:
+    """Yields groups of up to three lines: the tokens, their ids, and the marks of the loss."""
+    if not cells:
+        yield Text("empty", "dim")
+    tokens, values, marks = Text(), Text(), Text()
+    for cell, count in _abbreviate(cells, limit):
         value = cell.value if count == 1 else f"{cell.value}×{count}"
         size = max(cell_len(value), cell_len(cell.token)) + 1
-        if lower and lower.cell_len + size > width:
-            yield from _lines(upper, lower, marks)
-            upper, lower, marks = Text(), Text(), Text()
+        if values and values.cell_len + size > width:
+            yield from _drop_blank_lines(tokens, values, marks)
+            tokens, values, marks = Text(), Text(), Text()
         style = STYLES.get(cell.kind, "")
-        upper.append(cell.token, style).append(" " * (size - cell_len(cell.token)))
-        lower.append(value, style or ("green" if cell.token else ""))
-        lower.append(" " * (size - cell_len(value)))
+        tokens.append(cell.token, style).append(" " * (size - cell_len(cell.token)))
+        values.append(value, style or ("green" if cell.token else ""))
+        values.append(" " * (size - cell_len(value)))
         marks.append((LOSS_MARK * (size - 1) * cell.in_loss).ljust(size), "yellow")
-    yield from _lines(upper, lower, marks) if shown else [Text("empty", "dim")]
+    yield from _drop_blank_lines(tokens, values, marks)
 
 
-def _lines(*lines: Text) -> Iterator[Text]:
+def _drop_blank_lines(*lines: Text) -> Iterator[Text]:
     for line in lines:
         line.rstrip()
         if line:

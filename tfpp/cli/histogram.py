@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfpp.cli.plots import saved
+from tfpp.cli import plots
+from tfpp.cli.token_stats import TokenLengths
 
-if TYPE_CHECKING:
-    from tfpp.cli.measuring import Lengths
-
-_MOST_BARS = 60
+_MAX_BARS = 60
 
 
-def draw(features: Mapping[str, Lengths], path: str) -> bytes:
-    """Returns the content of the image file, with one panel for each feature."""
+def draw(features: Mapping[str, TokenLengths], path: str) -> bytes:
+    """Returns the bytes of the picture for `path`, with one histogram for each feature."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
@@ -26,7 +23,7 @@ def draw(features: Mapping[str, Lengths], path: str) -> bytes:
     for axes, (title, lengths) in zip(panels, features.items()):
         # A few very long texts would squeeze the rest into one bar.
         end = min(lengths.percentile(100), math.ceil(lengths.percentile(99) * 1.25))
-        step = end // _MOST_BARS + 1
+        step = end // _MAX_BARS + 1
         edges = np.arange(0, end + step + 1, step) - 0.5
         sizes, counts = np.array(list(lengths.counts.items())).T
         axes.hist(sizes, edges, weights=counts, color="#4878a8", rwidth=0.9)
@@ -42,4 +39,4 @@ def draw(features: Mapping[str, Lengths], path: str) -> bytes:
             axis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend()
-    return saved(figure, path, dpi=120)
+    return plots.render(figure, path, dpi=120)

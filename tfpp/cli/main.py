@@ -18,24 +18,29 @@ from tfpp.cli.commands import COMMANDS
 from tfpp_registry.errors import ConfigError, did_you_mean
 
 _FAILED = 1
-_MISUSED = 2
-_BROKEN_PIPE = 141  # as after a death by SIGPIPE, which Windows lacks
+_USAGE_ERROR = 2
+_BROKEN_PIPE = 141  # 128 + SIGPIPE, which is written out because Windows lacks that signal.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs a command line, given without the program's name, and returns the exit status."""
+    """Runs a command line, and returns the exit status.
+
+    Args:
+        argv: The arguments after the program's name. By default they come from `sys.argv`, and the
+            process is then taken to exist only for this command: it handles signals, and may exit.
+    """
     if argv is not None:
-        return _main(list(argv))
-    process.take_over()
-    return process.finish(_main(sys.argv[1:]))
+        return _dispatch(list(argv))
+    process.set_up()
+    return process.finish(_dispatch(sys.argv[1:]))
 
 
-def _main(arguments: list[str]) -> int:
+def _dispatch(arguments: list[str]) -> int:
     if arguments[:1] == ["help"]:
         arguments = [*arguments[1:2], "--help"]
     name = arguments[0] if arguments else "--help"
     if name in ("--help", "-h"):
-        print(_overview())
+        print(_format_overview())
         return 0
     if name == "--version":
         print(f"tfpp {tfpp.__version__}")
@@ -43,36 +48,36 @@ def _main(arguments: list[str]) -> int:
     if name not in COMMANDS:
         hint = did_you_mean(name, COMMANDS)
         terminal.error(f"there is no command {name!r}.{hint} The commands: {', '.join(COMMANDS)}.")
-        return _MISUSED
+        return _USAGE_ERROR
 
     command = importlib.import_module(f"tfpp.cli.commands.{name}")
     flags = absl_flags.FlagValues()
     command.define_flags(flags)
     if {"--help", "-h"} & set(arguments):
-        print(_help(name, command, flags))
+        print(_format_help(name, command, flags))
         return 0
     try:
-        _parse(flags, arguments, command)
+        _parse_flags(flags, arguments, command)
     except absl_flags.Error as error:
         terminal.error(f"{str(error).rstrip('.? ')}. See `tfpp {name} --help`.")
-        return _MISUSED
-    return _run(command, flags)
+        return _USAGE_ERROR
+    return _run_command(command, flags)
 
 
-def _parse(flags: absl_flags.FlagValues, arguments: list[str], command: ModuleType) -> None:
-    """Bare words join the list flag that the command names as POSITIONAL: a shell expands globs."""
-    # absl reports an unknown flag with a dash in it, which is how most people spell them.
-    spelt = {f"--{name.replace('_', '-')}": f"--{name}" for name in flags}
+def _parse_flags(flags: absl_flags.FlagValues, arguments: list[str], command: ModuleType) -> None:
+    # Many people write --batch-size for --batch_size, which absl would refuse.
+    aliases = {f"--{name.replace('_', '-')}": f"--{name}" for name in flags}
     parts = (argument.partition("=") for argument in arguments)
-    words = flags([spelt.get(name, name) + equals + value for name, equals, value in parts])[1:]
+    words = flags([aliases.get(name, name) + equals + value for name, equals, value in parts])[1:]
     if words and not hasattr(command, "POSITIONAL"):
         raise absl_flags.Error(f"unexpected argument {words[0]!r}")
     if words:
+        # A shell expands a glob into many words, of which a flag would take only the first.
         flag = flags[command.POSITIONAL]
         flag.value = [*(flag.value or []), *words]
 
 
-def _run(command: ModuleType, flags: absl_flags.FlagValues) -> int:
+def _run_command(command: ModuleType, flags: absl_flags.FlagValues) -> int:
     try:
         tensorflow_error = process.import_tensorflow_quietly().errors.OpError
     except process.Stopped as stop:
@@ -91,12 +96,12 @@ def _run(command: ModuleType, flags: absl_flags.FlagValues) -> int:
     except (ConfigError, OSError, tensorflow_error) as error:
         if os.environ.get("TFPP_TRACEBACK"):
             raise
-        terminal.error(terminal.explain(error))
+        terminal.error(terminal.describe_failure(error))
         return _FAILED
     return 0
 
 
-def _overview() -> str:
+def _format_overview() -> str:
     width = max(map(len, COMMANDS))
     rows = "\n".join(f"  {name:{width}}  {summary}" for name, summary in COMMANDS.items())
     return (
@@ -105,7 +110,7 @@ def _overview() -> str:
     )
 
 
-def _help(name: str, command: ModuleType, flags: absl_flags.FlagValues) -> str:
+def _format_help(name: str, command: ModuleType, flags: absl_flags.FlagValues) -> str:
     words = f" [{command.POSITIONAL.upper()} ...]" if hasattr(command, "POSITIONAL") else ""
     lines = [
         f"Usage: tfpp {name} [flags]{words}",
@@ -114,7 +119,8 @@ def _help(name: str, command: ModuleType, flags: absl_flags.FlagValues) -> str:
         "",
         "Flags:",
     ]
-    for flag in dict.fromkeys(map(flags.__getitem__, flags)):
+    # A flag with a short name is listed under both of its names.
+    for flag in dict.fromkeys(flags[flag_name] for flag_name in flags):
         # absl appends a remark to the help of a flag that can be repeated.
         text = (flag.help or "").split(";\n")[0]
         if flag.default is not None and flag.default is not False and flag.default != []:

@@ -21,33 +21,55 @@ _MAX_BATCH_SIZE = 2**20
 
 @dataclasses.dataclass(frozen=True)
 class Pipeline:
+    """The ops and their settings, as the flags and the config file give them.
+
+    Attributes:
+        pp: The config string. In a mixture, these are the ops that all sources share.
+        engine: "auto", "native" or "portable".
+        batch_size: The number of examples that the ops take at once.
+        seed: The seed of random ops.
+        data, on_error, epochs: Those entries of the config's `input`.
+        section: The config's whole `input`, or None if the ops came from --pp.
+    """
+
     pp: str
     engine: str
     batch_size: int = _DEFAULT_BATCH_SIZE
     seed: int = 0
-    # The config's input.data.
     data: Any = None
     on_error: str = "fail"
     epochs: int | None = None
-    # The config's whole input.
     section: Any = None
 
 
 def define(flags: absl_flags.FlagValues, *, batches: bool = True) -> None:
     """Defines --pp, --config and --engine, and with `batches` also --batch_size and --seed."""
-    absl_flags.DEFINE_string("pp", None, "The config string: op|op(args)|...", flag_values=flags)
+    absl_flags.DEFINE_string(
+        "pp",
+        None,
+        "The ops, as a config string such as \"bert_tokenize('vocab.txt')|pad(128)\".",
+        flag_values=flags,
+    )
     absl_flags.DEFINE_string(
         "config",
         None,
-        "In place of --pp, a Python file with get_config(), as FILE or FILE:ARGUMENT. It is run.",
+        "A Python file whose get_config() returns a config with input.pp, in place of --pp. Write "
+        "FILE:ARGUMENT to pass get_config a string. The file is run, so you must trust it.",
         flag_values=flags,
     )
-    absl_flags.DEFINE_string("engine", "auto", "auto, native or portable.", flag_values=flags)
+    absl_flags.DEFINE_string(
+        "engine",
+        "auto",
+        "How tokenizers run: native (tfpp's C++ kernel), portable (only TensorFlow's own ops, "
+        "which is slower), or auto (native if the kernel is installed).",
+        flag_values=flags,
+    )
     if batches:
         absl_flags.DEFINE_integer(
             "batch_size",
             None,
-            f"Examples that ops take at once. Default: the config's, or {_DEFAULT_BATCH_SIZE}.",
+            "The number of examples that the ops take at once. "
+            f"Default: the config's, or {_DEFAULT_BATCH_SIZE}.",
             lower_bound=1,
             upper_bound=_MAX_BATCH_SIZE,
             flag_values=flags,
@@ -69,22 +91,23 @@ def read(flags: absl_flags.FlagValues) -> Pipeline:
 
 
 def read_config(flag: str) -> dict[str, Any]:
+    """Runs the file that --config names, and returns its settings as arguments of `Pipeline`."""
     path, _, argument = (flag, "", "") if os.path.isfile(flag) else flag.partition(":")
     if not os.path.isfile(path):
         raise ConfigError(f"there is no config file {path}.")
     config = _run_config(path, argument)
-    section = entry(config, "input")
+    section = get_entry(config, "input")
     settings = {
-        "pp": entry(section, "pp"),
-        "batch_size": entry(section, "batch_size"),
-        "seed": entry(config, "seed"),
-        "data": entry(section, "data"),
-        "on_error": entry(section, "on_error") or "fail",
-        "epochs": entry(section, "epochs"),
+        "pp": get_entry(section, "pp"),
+        "batch_size": get_entry(section, "batch_size"),
+        "seed": get_entry(config, "seed"),
+        "data": get_entry(section, "data"),
+        "on_error": get_entry(section, "on_error") or "fail",
+        "epochs": get_entry(section, "epochs"),
         "section": section,
     }
     if settings["pp"] is None and hasattr(settings["data"], "keys"):
-        settings["pp"] = ""  # Each source of a mixture may have all its ops itself.
+        settings["pp"] = ""  # The sources of a mixture need not share any ops.
     if not isinstance(settings["pp"], str):
         raise ConfigError(f"{path}: get_config must return a config whose input.pp is a string.")
     for name in ("batch_size", "seed"):
@@ -101,12 +124,13 @@ def read_config(flag: str) -> dict[str, Any]:
     return settings
 
 
-def entry(config: Any, name: str) -> Any:
+def get_entry(config: Any, name: str) -> Any:
+    """Returns an entry of a dict, a ConfigDict or a namespace, or None if it is absent."""
     return config.get(name) if isinstance(config, Mapping) else getattr(config, name, None)
 
 
 def _run_config(path: str, argument: str) -> Any:
-    # A config may import its neighbours, as a script can, or modules of the working directory.
+    # A config may import modules from its own folder, as a script can, or the working directory.
     search_path = list(sys.path)
     sys.path[:0] = [os.path.dirname(os.path.abspath(path)), os.getcwd()]
     try:

@@ -13,7 +13,8 @@ _FORMATS = ("png", "svg", "pdf")
 
 
 def check_can_save(path: str, flag: str, *, overwrite: bool) -> None:
-    if _format(path) not in _FORMATS:
+    """Refuses a picture that could not be saved, before the work of making it starts."""
+    if _get_format(path) not in _FORMATS:
         raise ConfigError(f"the plot {path} must end in .png, .svg or .pdf.")
     if importlib.util.find_spec("matplotlib") is None:
         raise ConfigError(f"{flag} needs matplotlib: pip install 'tfpp[plot]'.")
@@ -21,12 +22,12 @@ def check_can_save(path: str, flag: str, *, overwrite: bool) -> None:
         raise ConfigError(f"{path} exists; pass --overwrite to replace it.")
 
 
-def saved(figure: Any, path: str, **options: Any) -> bytes:
-    """Returns the content of a figure's file, in the format that its path ends in."""
+def render(figure: Any, path: str, **options: Any) -> bytes:
+    """Returns the bytes of a figure, in the format that the extension of `path` names."""
     image = io.BytesIO()
-    figure.savefig(image, format=_format(path), **options)
+    figure.savefig(image, format=_get_format(path), **options)
     return image.getvalue()
 
 
-def _format(path: str) -> str:
+def _get_format(path: str) -> str:
     return os.path.splitext(path)[1][1:].lower()

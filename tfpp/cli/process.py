@@ -1,4 +1,4 @@
-"""The process around a command: TensorFlow's start-up, signals, and the exit."""
+"""Manages the process around a command: its signals, the import of TensorFlow, and its exit."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ _Item = TypeVar("_Item")
 
 
 class Stopped(KeyboardInterrupt):
-    """Raised by a signal that asks the process to end, so that partial files are removed."""
+    """Raised on a signal such as SIGTERM, so that `with` blocks can remove their partial files."""
 
     def __init__(self, number: int) -> None:
         self.signal = signal.Signals(number)
 
 
-def take_over() -> None:
+def set_up() -> None:
     """Sets up a process that exists only to run the command."""
 
     def stop(number: int, _: object) -> None:
@@ -45,9 +45,9 @@ def take_over() -> None:
 
 
 def finish(status: int) -> int:
-    """Returns the exit status, or ends the process where Python's own exit would go wrong."""
+    """Returns the exit status, or ends the process at once if Python's own exit would go wrong."""
     if status - 128 in STOP_SIGNALS:
-        # Only a death by the signal makes a shell script stop too.
+        # A shell script stops too only if the command dies of the signal itself.
         signal.signal(status - 128, signal.SIG_DFL)
         signal.raise_signal(status - 128)
     try:
@@ -55,12 +55,12 @@ def finish(status: int) -> int:
     except OSError:
         os._exit(status)  # Python would try again, and print a traceback.
     if any(thread.name.startswith("tfpp-") for thread in threading.enumerate()):
-        os._exit(status)  # It waits inside TensorFlow, which would abort or hang.
+        os._exit(status)  # That thread waits in TensorFlow, and Python would abort or hang.
     return status
 
 
 def import_tensorflow_quietly() -> ModuleType:
-    """Imports TensorFlow and tfpp's ops. TF_CPP_MIN_LOG_LEVEL=0 brings the logs back."""
+    """Imports TensorFlow and tfpp's ops without their logs, unless TF_CPP_MIN_LOG_LEVEL is 0."""
     if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
         _import_ops()
         return sys.modules["tensorflow"]
@@ -79,12 +79,13 @@ def import_tensorflow_quietly() -> ModuleType:
 
 
 def _import_ops() -> None:
-    """Starting is most of a short job, so TensorFlow is imported without the costs it can spare."""
+    """Imports TensorFlow as fast as it can be done, since that is most of a short command."""
     if "tensorflow" not in sys.modules:
-        # It loads these if it can, though no command uses them. A config may still import them.
+        # TensorFlow imports these if they are installed, though no command uses them. None in
+        # sys.modules makes them look absent. A config may still import them afterwards.
         unused = [name for name in ("keras.src.optimizers", "jax") if name not in sys.modules]
         sys.modules.update(dict.fromkeys(unused))  # type: ignore[arg-type]
-        gc.disable()
+        gc.disable()  # The import makes very many objects, and almost no garbage.
         try:
             importlib.import_module("tensorflow")
         finally:
@@ -95,35 +96,35 @@ def _import_ops() -> None:
     importlib.import_module("tfpp._interface")
 
 
-def interruptibly(items: Iterable[_Item]) -> Generator[_Item, None, None]:
+def iterate_interruptibly(items: Iterable[_Item]) -> Generator[_Item, None, None]:
     """Iterates in another thread, since Python handles no signal while it waits in TensorFlow.
 
-    Pass a dataset, not an iterator. Freeing a tf.data iterator waits for its input, which an open
-    pipe may never bring, so only that other thread may hold one.
+    Pass a dataset, not its iterator. Freeing a tf.data iterator waits for its input, which may
+    never come from an open pipe, so only that other thread may hold the iterator.
     """
-    handed: queue.Queue[tuple[str, Any]] = queue.Queue(maxsize=2)
+    messages: queue.Queue[tuple[str, Any]] = queue.Queue(maxsize=2)
     abandoned = threading.Event()
 
     def produce() -> None:
         try:
             for item in items:
-                handed.put(("item", item))
+                messages.put(("item", item))
                 if abandoned.is_set():
                     return
-            handed.put(("end", None))
+            messages.put(("end", None))
         except Exception as error:
-            handed.put(("error", error))
+            messages.put(("error", error))
             traceback.clear_frames(error.__traceback__)  # They hold the iterator.
 
     thread = threading.Thread(target=produce, name="tfpp-pipeline", daemon=True)
     thread.start()
     try:
-        while (message := handed.get())[0] == "item":
+        while (message := messages.get())[0] == "item":
             yield message[1]
         if message[0] == "error":
             raise message[1]
     finally:
         abandoned.set()
         with contextlib.suppress(queue.Empty):
-            handed.get_nowait()
+            messages.get_nowait()  # The thread may be waiting for room in the queue.
         thread.join(timeout=1)

@@ -1,4 +1,4 @@
-"""Progress on standard error."""
+"""Shows a command's progress on standard error."""
 
 from __future__ import annotations
 
@@ -20,42 +20,33 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 @contextlib.contextmanager
-def reading(inputs: SequentialInput, *, visible: bool = True) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with the number of examples done so far."""
-    console = terminal.console(stderr=True)
-    if not (visible and console.is_interactive):
-        yield lambda _: None
-        return
-    bar = progress.Progress(
-        progress.BarColumn(),
+def track_examples(
+    inputs: SequentialInput, *, visible: bool = True
+) -> Iterator[Callable[[int], None]]:
+    """Shows how much of the input is read. Yields a function that takes the examples so far."""
+    bar = _make_bar(
         progress.TaskProgressColumn(),
         progress.TextColumn("{task.fields[examples]:,} examples"),
         progress.TimeElapsedColumn(),
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        refresh_per_second=4,
     )
+    if not (visible and bar.console.is_interactive):
+        yield lambda _: None
+        return
     task = bar.add_task("", total=inputs.total_bytes(), examples=0)
     with bar:
         yield lambda examples: bar.update(task, completed=inputs.bytes_read, examples=examples)
 
 
 @contextlib.contextmanager
-def of_bytes(total: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with each further amount. A log gets a line now and then."""
-    console = terminal.console(stderr=True)
+def track_bytes(total: int) -> Iterator[Callable[[int], None]]:
+    """Shows the bytes done and the time left. Yields a function that takes each further amount.
+
+    Where standard error is not a terminal, as in a job's log, it prints a line now and then.
+    """
+    bar = _make_bar(progress.TextColumn("{task.description}"))
+    task = bar.add_task("", total=total)
     started = last_line = time.monotonic()
     done = 0
-    bar = progress.Progress(
-        progress.BarColumn(),
-        progress.TextColumn("{task.description}"),
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        refresh_per_second=4,
-    )
-    task = bar.add_task("", total=total)
 
     def advance(size: int) -> None:
         nonlocal done, last_line
@@ -65,9 +56,20 @@ def of_bytes(total: int) -> Iterator[Callable[[int], None]]:
             left = datetime.timedelta(seconds=round((total - done) / rate))
             text += f", {decimal(round(rate))}/s, {left} left"
         bar.update(task, completed=done, description=text)
-        if not console.is_interactive and now - last_line >= _SECONDS_BETWEEN_LINES:
+        if not bar.console.is_interactive and now - last_line >= _SECONDS_BETWEEN_LINES:
             last_line = now
             terminal.note(text)
 
-    with bar if console.is_interactive else contextlib.nullcontext():
+    with bar if bar.console.is_interactive else contextlib.nullcontext():
         yield advance
+
+
+def _make_bar(*columns: progress.ProgressColumn) -> progress.Progress:
+    return progress.Progress(
+        progress.BarColumn(),
+        *columns,
+        console=terminal.console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+    )

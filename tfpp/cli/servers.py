@@ -1,4 +1,4 @@
-"""What the tf.data service's two servers share."""
+"""The flags and the start-up that `tfpp dispatcher` and `tfpp worker` share."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def define_flags(flags: absl_flags.FlagValues, default_port: int) -> None:
     absl_flags.DEFINE_bool(
         "trust_network",
         False,
-        "Required. Confirms that only machines that you trust can reach this one's ports.",
+        "Required. Confirms that only machines that you trust can reach this machine's ports.",
         flag_values=flags,
     )
     absl_flags.DEFINE_integer(
@@ -31,7 +31,7 @@ def define_flags(flags: absl_flags.FlagValues, default_port: int) -> None:
 
 
 def check_trust(role: str, flags: absl_flags.FlagValues) -> None:
-    """TensorFlow's servers can neither ask for a password nor listen on one interface alone."""
+    """Requires --trust_network, since TensorFlow's servers cannot be made private."""
     if not flags.trust_network:
         raise ConfigError(
             f"the {role} would listen on every network interface, with no authentication, and "
@@ -40,9 +40,11 @@ def check_trust(role: str, flags: absl_flags.FlagValues) -> None:
         )
 
 
-def serve(role: str, start: Callable[[], Any], port: int, address_of: Callable[[Any], str]) -> None:
+def serve(
+    role: str, start: Callable[[], Any], port: int, get_address: Callable[[Any], str]
+) -> None:
     """Starts a server, prints its address on standard output, and runs until a signal ends it."""
-    _check_free(port)
+    _check_port_is_free(port)
     # Python cannot handle a signal while TensorFlow waits, and there is nothing to clean up.
     for number in STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
@@ -51,12 +53,12 @@ def serve(role: str, start: Callable[[], Any], port: int, address_of: Callable[[
         server = start()
     except RuntimeError as error:
         raise ConfigError(f"the {role} did not start ({error}).") from None
-    print(address_of(server), flush=True)
+    print(get_address(server), flush=True)
     server.join()
 
 
-def _check_free(port: int) -> None:
-    """gRPC would share the port with another server, and each would get some of the clients."""
+def _check_port_is_free(port: int) -> None:
+    # gRPC would share the port with another server, and each would get some of the clients.
     try:
         socket.create_server(("", port)).close()
     except OSError as error:

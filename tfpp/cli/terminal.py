@@ -1,4 +1,4 @@
-"""Printing to a terminal, where users' text must never act as markup or escape codes."""
+"""Prints to the terminal, where users' text must never act as markup or as escape codes."""
 
 from __future__ import annotations
 
@@ -15,28 +15,28 @@ _UNSAFE = re.compile(
 
 
 def console(*, stderr: bool = False) -> Console:
+    """Returns a console that prints text as it is, with no markup."""
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
-def printable(text: str | bytes) -> str:
-    """Spells out what a terminal would act on: an escape character becomes "\\x1b"."""
-    if isinstance(text, bytes):
-        text = text.decode(errors="backslashreplace")
+def escape(text: str) -> str:
+    """Spells out the characters that a terminal would act on. For example, ESC becomes \\x1b."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def count(number: int, noun: str) -> str:
+def format_count(number: int, noun: str) -> str:
+    """Returns text such as "1 shard" or "2,000 shards"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def signature(dtype: str, shape: Sequence[int | None]) -> str:
-    """Returns, say, "int32[8, ?]"."""
+def format_signature(dtype: str, shape: Sequence[int | None]) -> str:
+    """Returns text such as "int32[8, ?]"."""
     return f"{dtype}[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
 def note(message: str, label: str = "", style: str = "") -> None:
     """Prints to standard error, which keeps standard output for results."""
-    lines = "\n".join(map(printable, message.split("\n")))
+    lines = "\n".join(map(escape, message.split("\n")))
     console(stderr=True).print(Text.assemble((label, style), lines), soft_wrap=True)
 
 
@@ -48,12 +48,10 @@ def error(message: str) -> None:
     note(message, "error: ", "bold red")
 
 
-def explain(failure: Exception) -> str:
-    """Returns the message of an error, without the graph nodes that TensorFlow wraps it in."""
+def describe_failure(failure: Exception) -> str:
+    """Returns what to tell the user about an error, without error numbers or graph nodes."""
     if isinstance(failure, OSError) and failure.strerror:
         return f"{failure.filename}: {failure.strerror}." if failure.filename else failure.strerror
-    if not hasattr(failure, "message"):
-        return str(failure)
-    from tfpp.data.failures import message_of
+    from tfpp.data.failures import message_of  # It imports TensorFlow, which --help must not.
 
     return message_of(failure)

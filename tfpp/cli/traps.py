@@ -1,8 +1,9 @@
-"""Finds the traps that show only in the features that a pipeline is given and makes."""
+"""Warnings of `tfpp check` that depend on the features, and so cannot be seen in a plan alone."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Callable
 
 from tfpp.data.schema.fields import Field
 from tfpp.op import Features, Map
@@ -11,31 +12,34 @@ from tfpp.plan.steps import Step
 from tfpp_registry.errors import did_you_mean
 
 
-def noting_absent_names(plan: Plan, found: dict[str, None], knows_input: bool) -> Plan:
-    """Returns a plan that, when traced, adds a warning for each absent name to keep or drop."""
+def warn_of_absent_names(plan: Plan, warn: Callable[[str], None], *, knows_input: bool) -> Plan:
+    """Returns a plan that calls `warn`, as it is traced, if `keep` or `drop` names no feature.
 
-    def look_before(step: Step) -> Step:
-        def look(data: Features) -> Features:
+    Unless `knows_input` is true, the real input may have more features than the traced one, so
+    only names that look like typing mistakes are reported.
+    """
+
+    def make_check(step: Step) -> Step:
+        def check(data: Features) -> Features:
             named = {*step.op.drops, *(step.op.keeps or ())}
             for name in sorted(named - data.keys()):
-                hint = did_you_mean(name, data.keys() - named)
+                hint = did_you_mean(name, [key for key in data if key not in named])
                 if hint or knows_input:
-                    found[f"{step.text} names {name!r}, which is not among the features.{hint}"] = (
-                        None
-                    )
+                    warn(f"{step.text} names {name!r}, which is not among the features.{hint}")
             return {}
 
-        return step.replace(op=Map(look, batchable=True), copies={})
+        return step.replace(op=Map(check, batchable=True), copies={})
 
     steps: list[Step] = []
     for step in plan.steps:
-        selects = not step.changes_count and (step.op.drops or step.op.keeps)
-        steps += [look_before(step), step] if selects else [step]
+        if not step.changes_count and (step.op.drops or step.op.keeps):
+            steps.append(make_check(step))
+        steps.append(step)
     return plan.with_steps(steps)
 
 
-def in_output(fields: Sequence[Field]) -> Iterator[str]:
-    """Warns of features that a TPU, or a function under `jit_compile`, cannot take."""
+def find_output_traps(fields: Sequence[Field]) -> Iterator[str]:
+    """Yields a warning for features that a TPU, or a function under `jit_compile`, cannot take."""
     strings = [field.name for field in fields if field.dtype == "string"]
     if strings:
         yield (

@@ -1,9 +1,9 @@
-"""Builds a pipeline, prints its output signature, and warns of the usual traps.
+"""Builds a pipeline without running it, prints its output signature, and warns of common mistakes.
 
-The input's features are those of --input, --fields or the config's data. With none, each feature
-that the ops read is taken to be one string.
+The input's features come from --input, from --fields or from the config's data. Without any of
+those, each feature that the ops read is taken to be one string.
 
-Given only a folder that `tfpp prepare` wrote, it verifies every byte of it.
+Given only a folder that `tfpp prepare` wrote, it checks that every byte of the folder is intact.
 
 Examples:
   tfpp check --pp "bert_tokenize('vocab.txt')|add_sep|pad(128)"
@@ -44,19 +44,23 @@ def main(flags: absl_flags.FlagValues) -> None:
         return
     pipeline = pipeline_flags.read(flags)
     sources: Sequence[SourceConfig | None] = [None]
-    if flags.input or (input_flags.names_input(flags, pipeline) and not flags.fields):
-        sources = input_flags.sources(flags, pipeline)
-    messages = [message for source in sources for message in _check(source, pipeline, flags.fields)]
+    if flags.input or (input_flags.has_named_input(flags, pipeline) and not flags.fields):
+        sources = input_flags.choose_sources(flags, pipeline)
+    messages = []
+    for source in sources:
+        messages += _check_source(source, pipeline, flags.fields)
     if messages and flags.strict:
-        raise ConfigError(f"{terminal.count(len(messages), 'warning')}, and --strict allows none.")
+        raise ConfigError(
+            f"{terminal.format_count(len(messages), 'warning')}, and --strict allows none."
+        )
     if not messages:
         terminal.note("No warnings.")
 
 
-def _check(
+def _check_source(
     source: SourceConfig | None, pipeline: pipeline_flags.Pipeline, declarations: list[str]
 ) -> list[str]:
-    """Prints the signatures and the warnings, and returns the warnings."""
+    """Prints the signatures and warnings of a source, or of --fields. Returns the warnings."""
     from tfpp.cli import traps
     from tfpp.data.schema.fields import fields_of
     from tfpp.plan.build import build_plan
@@ -67,29 +71,30 @@ def _check(
         if source is None:
             plan = build_plan(pipeline.pp, engine=pipeline.engine)
         else:
-            plan = input_flags.plan_for(source, pipeline.engine)
-    found = dict.fromkeys(str(w.message) for w in caught if issubclass(w.category, UserWarning))
-    is_described = bool(source or declarations)
-    noting = traps.noting_absent_names(plan, found, is_described)
+            plan = input_flags.build_source_plan(source, pipeline.engine)
+    found = [str(each.message) for each in caught if issubclass(each.category, UserWarning)]
+    knows_input = bool(source or declarations)
+    checked = traps.warn_of_absent_names(plan, found.append, knows_input=knows_input)
     if source is None:
-        spec, result = _specs_without_input(declarations, noting.steps, pipeline)
+        spec, result = _trace_without_input(declarations, checked.steps, pipeline)
     else:
-        input_flags.announce(source)
-        with input_flags.open_inputs(source, noting, pipeline.batch_size) as inputs:
-            spec, result = inputs.spec, _output_spec(inputs.spec, noting.steps, pipeline)
+        input_flags.print_heading(source)
+        with input_flags.open_input(source, checked, pipeline.batch_size) as inputs:
+            spec, result = inputs.spec, _trace(inputs.spec, checked.steps, pipeline)
 
     outputs = fields_of(result)
-    _print_fields("Input" if is_described else "Assumed input", fields_of(spec), [])
+    _print_fields("Input" if knows_input else "Assumed input", fields_of(spec), [])
     _print_fields(f"Output, in batches of {pipeline.batch_size}", outputs, [pipeline.batch_size])
-    messages = [*found, *traps_in_ops(plan.steps), *traps.in_output(outputs)]
+    # The ops may have been traced several times, each with the same warnings.
+    messages = [*dict.fromkeys(found), *traps_in_ops(plan.steps), *traps.find_output_traps(outputs)]
     for warning in messages:
         terminal.warn(warning)
     return messages
 
 
 def _check_folder(path: str) -> None:
-    from tfpp.cli.commands.prepare import summary
-    from tfpp.data.sources import prepared as reading
+    from tfpp.cli.commands.prepare import summarize_manifest
+    from tfpp.data.sources import prepared
     from tfpp.data.sources.prepared_folder import PreparedFolder
     from tfpp.op.facts import is_hidden
 
@@ -99,61 +104,64 @@ def _check_folder(path: str) -> None:
             f"{path} is not a folder that `tfpp prepare` wrote. To check ops, give either --pp "
             "with a config string, or --config with a Python file."
         )
-    manifest = reading.manifest_of(folder)
-    with progress.of_bytes(sum(shard["bytes"] for shard in manifest["shards"])) as advance:
-        faults = reading.faults(folder, manifest, advance)
+    manifest = prepared.manifest_of(folder)
+    with progress.track_bytes(sum(shard["bytes"] for shard in manifest["shards"])) as advance:
+        faults = prepared.faults(folder, manifest, advance)
     if faults:
         raise ConfigError(
             "\n  ".join([f"{path} is damaged:", *faults])
             + "\nRepeat the `tfpp prepare` command to repair it, and delete any file that is not "
             "in the manifest."
         )
-    terminal.console().print(f"Ops: {terminal.printable(manifest['ops'])}", soft_wrap=True)
-    fields = [field for field in reading.fields_of(manifest) if not is_hidden(field.name)]
+    terminal.console().print(f"Ops: {terminal.escape(manifest['ops'])}", soft_wrap=True)
+    fields = [field for field in prepared.fields_of(manifest) if not is_hidden(field.name)]
     _print_fields("Features", fields, [])
-    terminal.note(f"{path} is whole: {summary(manifest)}.")
+    terminal.note(f"{path} is whole: {summarize_manifest(manifest)}.")
 
 
-def _output_spec(
-    spec: Features, steps: Sequence[Step], pipeline: pipeline_flags.Pipeline
-) -> Features:
+def _trace(spec: Features, steps: Sequence[Step], pipeline: pipeline_flags.Pipeline) -> Features:
     from tfpp.run.feeding import FedSteps
 
     return FedSteps([], spec, steps, batch_size=pipeline.batch_size, seed=pipeline.seed).spec
 
 
-def _specs_without_input(
+def _trace_without_input(
     declarations: list[str], steps: Sequence[Step], pipeline: pipeline_flags.Pipeline
 ) -> tuple[Features, Features]:
+    """Returns the specs of the input and the output, from --fields or else by guessing.
+
+    To guess, it traces the ops, and adds a string feature for each name that they fail to find.
+    """
     from tfpp.data.schema.types import batch_spec, fields_in, parse_fields
 
-    # `_` holds the place of a first feature, until an op asks for one by name.
-    types = parse_fields(declarations) or {"_": None}
+    if declarations:
+        spec = batch_spec(fields_in(parse_fields(declarations)))
+        return spec, _trace(spec, steps, pipeline)
+    names: list[str] = []
     while True:
-        spec = batch_spec(fields_in(types))
+        # A dataset needs some feature, so `_` is there until an op asks for one by name.
+        traced_names = names or ["_"]
+        spec = batch_spec(fields_in(dict.fromkeys(traced_names)))
         try:
-            result = _output_spec(spec, steps, pipeline)
+            result = _trace(spec, steps, pipeline)
         except ConfigError as error:
-            if declarations:
-                raise
-            name = error.feature if isinstance(error, UnknownNameError) else None
-            if not isinstance(name, str) or name in types:
+            missing = error.feature if isinstance(error, UnknownNameError) else None
+            if not isinstance(missing, str) or missing in traced_names:
                 raise ConfigError(
-                    f"{error} (The input was taken to be one string under each of {list(types)}; "
+                    f"{error} (The input was taken to be one string under each of {traced_names}; "
                     "describe it with --input or --fields.)"
                 ) from error
-            types.pop("_", None)
-            types[name] = None
-            continue
-        if types.pop("_", False) is False:
-            return spec, result
-        types["text"] = None
+            names.append(missing)
+        else:
+            if names:
+                return spec, result
+            names.append("text")
 
 
 def _print_fields(title: str, fields: Sequence[Field], batch: list[int]) -> None:
     console = terminal.console()
     console.print(title, style="bold")
-    names = [terminal.printable(field.name) for field in fields]
+    names = [terminal.escape(field.name) for field in fields]
     for name, field in zip(names, fields):
-        signature = terminal.signature(field.dtype, [*batch, *field.shape])
+        signature = terminal.format_signature(field.dtype, [*batch, *field.shape])
         console.print(f"  {name:{max(map(len, names))}}  {signature}", soft_wrap=True)

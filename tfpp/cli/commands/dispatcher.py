@@ -1,7 +1,7 @@
 """Starts a tf.data service dispatcher, and prints its address.
 
-It listens on every network interface, with no authentication or encryption. So it starts only
-with --trust_network.
+A dispatcher hands a dataset's work to the machines that run `tfpp worker`. It listens on every
+network interface, with no authentication or encryption, so it starts only with --trust_network.
 
 Example:
   tfpp dispatcher --trust_network --port 5050
@@ -19,7 +19,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_string(
         "work_dir",
         None,
-        "A folder for a journal, from which a restarted dispatcher goes on with its jobs.",
+        "A folder in which the dispatcher saves its state, so that its jobs survive a restart.",
         flag_values=flags,
     )
 

@@ -1,7 +1,8 @@
 """Writes a pipeline as a SavedModel that holds its vocabularies.
 
-Its serving_default signature takes a batch of each field. For TensorFlow Serving, pass
---engine portable: that model needs only TensorFlow, where a native one needs `import tfpp`.
+The model's serving_default signature takes a batch of each of --fields. By default the model uses
+tfpp's kernel, so a process must `import tfpp` before it loads the model. For TensorFlow Serving,
+pass --engine portable, which makes a model that needs only TensorFlow.
 
 Examples:
   tfpp export --pp "bert_tokenize('vocab.txt')|pad(128)" --engine portable --output model/1
@@ -24,7 +25,8 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_list(
         "fields",
         "text",
-        "The model's inputs, which are strings unless declared: text,label:int64,words:string[].",
+        "The model's inputs, as in text,label:int64,words:string[]. One without a type is a "
+        "string.",
         flag_values=flags,
     )
     absl_flags.DEFINE_bool("overwrite", False, "Replace an earlier export.", flag_values=flags)

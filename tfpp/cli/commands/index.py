@@ -1,7 +1,7 @@
-"""Writes where each example of some files lies, so that `load` can read them in any order.
+"""Writes an index of where each example starts, so that tfpp.load can shuffle them all perfectly.
 
-It takes JSON Lines, text and TFRecord files that are not compressed. Name the result in the
-source, as in dict(files=..., index=...). The files may move, but must not change.
+It takes JSON Lines, text, TFRecord and tar files that are not compressed. Name the index in the
+config's source, as in dict(files=..., index=...). The files may move, but must not change.
 
 Examples:
   tfpp index 'train/*.tfrecord' -o train.index
@@ -19,10 +19,17 @@ POSITIONAL = "input"
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_multi_string(
-        "input", None, "A file or a glob. Can be repeated.", flag_values=flags
+        "input",
+        None,
+        "A file or a glob. Can be repeated, or given without the flag.",
+        flag_values=flags,
     )
-    absl_flags.DEFINE_string("output", None, "The index file.", short_name="o", flag_values=flags)
-    absl_flags.DEFINE_string("format", None, "Default: by the file's name.", flag_values=flags)
+    absl_flags.DEFINE_string(
+        "output", None, "The index file to write.", short_name="o", flag_values=flags
+    )
+    absl_flags.DEFINE_string(
+        "format", None, "The files' format. Default: what their extension says.", flag_values=flags
+    )
     absl_flags.DEFINE_bool("overwrite", False, "Replace an earlier index.", flag_values=flags)
 
 
@@ -44,10 +51,11 @@ def main(flags: absl_flags.FlagValues) -> None:
     files = list(map(File, paths))
     readers = formats.readers_of(files, ReadOptions(flags.format))[1]
     with (
-        progress.of_bytes(sum(file.size or 0 for file in files)) as advance,
+        progress.track_bytes(sum(file.size or 0 for file in files)) as advance,
         publishing(flags.output) as partial,
         open(partial, "wb") as output,
     ):
         count = write_index(files, readers, output, advance)
-    examples, indexed = terminal.count(count, "example"), terminal.count(len(files), "file")
-    terminal.note(f"Indexed {examples} in {indexed}: {flags.output}")
+    examples = terminal.format_count(count, "example")
+    file_count = terminal.format_count(len(files), "file")
+    terminal.note(f"Indexed {examples} in {file_count}: {flags.output}")

@@ -1,7 +1,8 @@
-"""Names the source, the file and the line or row of each example in one step of a run.
+"""Names the source, the file and the line or row of each example in one training step.
 
-Steps count from 0, so step N is the first batch that start=N gives. A packed row has a line for
-each of its examples. For a run that went on with changes, pass a position from before the step.
+Use it to find the data behind a spike in the loss. Steps count from 0, so step N is the first batch
+that tfpp.load gives with start=N. A packed row gets a line for each of its examples. If the run was
+resumed with allow_changes=True, also pass --start with a position from before the step.
 
 Examples:
   tfpp locate --config configs/pretrain_mixture.py --step 1200
@@ -20,17 +21,20 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_string(
         "config",
         None,
-        "A Python file with get_config(), as FILE or FILE:ARGUMENT. It is run.",
+        "The run's config: a Python file with get_config(). Write FILE:ARGUMENT to pass get_config "
+        "a string. The file is run, so you must trust it.",
         flag_values=flags,
     )
-    absl_flags.DEFINE_integer("step", None, "The step, from 0.", lower_bound=0, flag_values=flags)
+    absl_flags.DEFINE_integer(
+        "step", None, "The training step, counted from 0.", lower_bound=0, flag_values=flags
+    )
     absl_flags.DEFINE_integer(
         "seed", None, "The run's seed. Default: the config's, or 0.", flag_values=flags
     )
     absl_flags.DEFINE_string(
         "start",
         None,
-        "A .npy file with the _position of an earlier step, to go on from.",
+        "A .npy file that holds the _position of an earlier batch, from which the run continued.",
         flag_values=flags,
     )
 
@@ -51,4 +55,4 @@ def main(flags: absl_flags.FlagValues) -> None:
         raise ConfigError(f"{flags.start} is not a file that numpy.save wrote.") from None
     for found in locate(read_input(settings["section"]), seed, flags.step, start):
         cells = (f"row {found.row}", found.source, found.file, f"{found.unit} {found.number}")
-        print("\t".join(map(terminal.printable, cells)))
+        print("\t".join(map(terminal.escape, cells)))

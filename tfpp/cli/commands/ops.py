@@ -56,6 +56,6 @@ def _print_list(ops: Sequence[OpEntry]) -> None:
         console.print(family, style="bold")
         width = max(len(op.name) for op in members)
         for op in members:
-            console.print(f"  {op.name:{width}}  {terminal.printable(op.first_sentence)}", **fit)
+            console.print(f"  {op.name:{width}}  {terminal.escape(op.first_sentence)}", **fit)
         console.print()
     console.print("`tfpp ops NAME` gives an op's arguments and its whole description.")

@@ -1,7 +1,7 @@
-"""Runs the ops once over a corpus, and writes a folder of shards that `load` can train from.
+"""Runs the ops once over a corpus, and writes a folder of shards that tfpp.load can read.
 
-After a kill, a full disk or a lost machine, the same command makes only the missing shards.
-It also checks the finished ones, and makes a damaged one again.
+If the command is killed or fails, run it again: it checks the finished shards, and makes only those
+that are missing or damaged. To use several machines, give each a --part, or pass --beam.
 
 Examples:
   tfpp prepare --pp "bpe_tokenize('hf://gpt2')|add_eos|keep('labels')" 'web/*.jsonl' --output ids
@@ -40,7 +40,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_string(
         "output",
         None,
-        "The folder. For a mixture, it gets a folder for each source.",
+        "The folder to write. For a mixture, it gets a subfolder for each source.",
         short_name="o",
         flag_values=flags,
     )
@@ -48,37 +48,39 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         "output_format",
         "tfrecord",
         ["tfrecord", "parquet", "array_record", "arrayrecord", "megatron"],
-        "The format of the shards.",
+        "The format of the shards: tfrecord, parquet, array_record or megatron.",
         case_sensitive=False,
         flag_values=flags,
     )
     absl_flags.DEFINE_bool(
-        "shuffle", False, "Shuffle what the ops make of the whole corpus.", flag_values=flags
+        "shuffle", False, "Shuffle the output over the whole corpus.", flag_values=flags
     )
     absl_flags.DEFINE_integer(
         "shards",
         None,
-        "The number of shards. Default: by the size of the input.",
+        "The number of shards. Default: chosen from the size of the input.",
         lower_bound=1,
         flag_values=flags,
     )
     absl_flags.DEFINE_string(
         "part",
         None,
-        "Make one share of the shards: 0/64 up to 63/64. The last to end writes the manifest.",
+        "Make only one part of the shards, as one of several jobs: 0/64 up to 63/64. The job that "
+        "ends last completes the folder.",
         flag_values=flags,
     )
     absl_flags.DEFINE_string(
         "beam",
         None,
-        'Make the shards on Apache Beam, with these flags: "--runner=NAME ...".',
+        'Make the shards on Apache Beam, and pass it these flags, as in "--runner=NAME ...".',
         flag_values=flags,
     )
     absl_flags.DEFINE_enum(
         "on_error",
         None,
         ["fail", "skip"],
-        "What a bad example does. Default: the config's, or fail.",
+        "Whether to fail or to skip an example that cannot be read or processed. Default: the "
+        "config's, or fail.",
         flag_values=flags,
     )
     input_flags.define(flags)
@@ -89,17 +91,18 @@ def main(flags: absl_flags.FlagValues) -> None:
 
     if not flags.output or flags.output == "-":
         raise ConfigError("name the folder to write with --output.")
-    part, launcher = _part(flags.part), None
+    part, launcher = _parse_part(flags.part), None
     if flags.beam is not None:
         from tfpp.integrations.beam_shards import Launcher
 
         launcher = Launcher(flags.beam)
-    for name, request in _requests(flags).items():
+    for name, request in _read_requests(flags).items():
         path = f"{flags.output.rstrip('/')}/{name}" if name else flags.output
         _prepare(request, PreparedFolder(path), part, launcher)
 
 
-def _part(flag: str | None) -> tuple[int, int]:
+def _parse_part(flag: str | None) -> tuple[int, int]:
+    """Returns the index of this part, from 0, and the number of parts."""
     match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", flag or "0/1")
     if not match or int(match[1]) > int(match[2]) or not int(match[2]):
         raise ConfigError(
@@ -109,11 +112,11 @@ def _part(flag: str | None) -> tuple[int, int]:
     return int(match[1]) % int(match[2]), int(match[2])
 
 
-def _requests(flags: absl_flags.FlagValues) -> dict[str, PrepareRequest]:
+def _read_requests(flags: absl_flags.FlagValues) -> dict[str, PrepareRequest]:
     from tfpp.data.writing.job import PrepareRequest
 
     pipeline = pipeline_flags.read(flags)
-    if not input_flags.names_input(flags, pipeline):
+    if not input_flags.has_named_input(flags, pipeline):
         raise ConfigError("there is no input. Name files with --input, or in the config's data.")
     return {
         source.name: PrepareRequest(
@@ -129,7 +132,7 @@ def _requests(flags: absl_flags.FlagValues) -> dict[str, PrepareRequest]:
             source.index,
             flags.shuffle,
         )
-        for source in input_flags.sources(flags, pipeline, takes_pipe=False)
+        for source in input_flags.choose_sources(flags, pipeline, takes_pipe=False)
     }
 
 
@@ -144,22 +147,22 @@ def _prepare(
     planned = plan_job(request)
     preparation = Preparation(planned, folder)
     share = preparation.share(*part)
-    missing, doubted = preparation.left(share)
+    missing, to_verify = preparation.left(share)
     if request.shuffle and missing:
-        first_job = shuffling.first_pass(planned)
-        first = Preparation(first_job, folder.inside(UNSHUFFLED))
-        _make(first_job, first, share, *first.left(share), launcher, "unshuffled shard")
+        first_pass = shuffling.first_pass(planned)
+        first = Preparation(first_pass, folder.inside(UNSHUFFLED))
+        _make_shards(first_pass, first, share, *first.left(share), launcher, "unshuffled shard")
         if first.finish() is None:
-            _check_is_one_of_several(part, folder)
+            _fail_if_only_part(part, folder)
             terminal.note(
                 "The shuffle needs the unshuffled shards of every part. Once all parts have ended, "
                 "run each again, or run the command without --part."
             )
             return
-    _make(planned, preparation, share, missing, doubted, launcher, "shard")
+    _make_shards(planned, preparation, share, missing, to_verify, launcher, "shard")
     manifest = preparation.finish()
     if manifest is None:
-        _check_is_one_of_several(part, folder)
+        _fail_if_only_part(part, folder)
         done, count = len(preparation.with_receipts()), planned.job.shard_count
         terminal.note(
             f"{folder.label} has {done:,} of {count:,} shards; other parts make the rest."
@@ -169,31 +172,34 @@ def _prepare(
             f"the ops leave no example. Check their filters, and delete {folder.label}."
         )
     else:
-        terminal.note(f"{folder.label} is complete: {summary(manifest)}.")
+        terminal.note(f"{folder.label} is complete: {summarize_manifest(manifest)}.")
 
 
-def _make(
+def _make_shards(
     planned: PlannedJob,
     preparation: Preparation,
     share: range,
     missing: list[int],
-    doubted: list[int],
+    to_verify: list[int],
     launcher: Any,
     noun: str,
 ) -> None:
-    """Makes the missing shards of a share, here or on Beam, and reports on that."""
+    """Makes the missing shards of this part, here or on Beam, and reports the speed.
+
+    `to_verify` are finished shards whose input may have changed since, and must be read again.
+    """
     from tfpp.data.writing.shards import ShardMaker
 
-    shards, started = [*doubted, *missing], time.perf_counter()
+    shards, started = [*to_verify, *missing], time.perf_counter()
     size = preparation.input_bytes(shards)
-    with progress.of_bytes(size) as advance:
+    with progress.track_bytes(size) as advance:
         if launcher is None:
             ShardMaker(planned.job, planned.ops, preparation.folder).make(shards, advance)
         elif shards:
-            launcher.make(planned, preparation, doubted, missing, advance)
+            launcher.make(planned, preparation, to_verify, missing, advance)
     seconds = time.perf_counter() - started
 
-    report = f"Made {terminal.count(len(missing), noun)}"
+    report = f"Made {terminal.format_count(len(missing), noun)}"
     if missing:
         report += f" in {seconds:.1f} s, at {size / 1e6 / seconds:,.1f} MB/s"
     if len(missing) < len(share):
@@ -201,16 +207,18 @@ def _make(
     terminal.note(f"{report}.")
 
 
-def _check_is_one_of_several(part: tuple[int, int], folder: PreparedFolder) -> None:
+def _fail_if_only_part(part: tuple[int, int], folder: PreparedFolder) -> None:
+    """An incomplete folder is expected only while other parts are still to end."""
     if part[1] == 1:
         raise ConfigError(f"{folder.label} still lacks some shards. Repeat the command.")
 
 
-def summary(manifest: dict[str, Any]) -> str:
+def summarize_manifest(manifest: dict[str, Any]) -> str:
+    """Returns text such as "10 examples and 900 tokens in 2 shards"."""
     examples, tokens, shards = manifest["examples"], manifest["tokens"], len(manifest["shards"])
     skipped = manifest["skipped"]
     return (
-        f"{terminal.count(examples, 'example')} and {terminal.count(tokens, 'token')} in "
-        + terminal.count(shards, "shard")
-        + (f", without {terminal.count(skipped, 'bad example')}" if skipped else "")
+        f"{terminal.format_count(examples, 'example')} and "
+        f"{terminal.format_count(tokens, 'token')} in {terminal.format_count(shards, 'shard')}"
+        + (f", without {terminal.format_count(skipped, 'bad example')}" if skipped else "")
     )

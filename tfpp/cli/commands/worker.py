@@ -1,7 +1,8 @@
 """Starts a tf.data service worker with tfpp's kernel loaded, and prints its address.
 
-It waits for the dispatcher, and needs no vocabulary files. It listens on every network interface,
-with no authentication or encryption. So it starts only with --trust_network.
+A worker runs the ops of the datasets that a dispatcher sends it, and needs no vocabulary files. It
+waits for the dispatcher to start. It listens on every network interface, with no authentication or
+encryption, so it starts only with --trust_network.
 
 Example:
   tfpp worker --trust_network --dispatcher head-node:5050 --port 5051
