@@ -2,7 +2,7 @@
 
     BIG_VISION=path/to/checkout python -m tests.integrations.big_vision_configs
 
-Small local files stand in for those on Google Cloud Storage, and made-up examples for data sets.
+Small local files replace those on Google Cloud Storage, and made-up examples replace the data sets.
 """
 
 import importlib
@@ -18,7 +18,7 @@ import ml_collections
 
 import tfpp
 from tests import support
-from tests.integrations import real_big_vision, stand_in_datasets
+from tests.integrations import fake_datasets, real_big_vision
 from tests.zoo import made
 
 _PP_KEY = re.compile(r"pp(_(?!modules)\w+)?")
@@ -69,8 +69,8 @@ def load(section):
     with tempfile.TemporaryDirectory() as root:
         os.environ["TFDS_DATA_DIR"] = root
         named = [(source["name"], source.get("split", "")) for source in sources]
-        if unknown := stand_in_datasets.write(pathlib.Path(root), named):
-            raise LookupError(f"no stand-in for {sorted(unknown)}")
+        if unknown := fake_datasets.write(pathlib.Path(root), named):
+            raise LookupError(f"no made-up data for {sorted(unknown)}")
         with tfpp.iterate(section) as batches:
             next(batches)
 

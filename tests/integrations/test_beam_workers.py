@@ -9,7 +9,7 @@ import pytest
 
 import tfpp
 from tests.deployment.processes import run_python
-from tfpp.integrations.beam_workers import Shipped
+from tfpp.integrations.beam_workers import PicklableOps
 from tfpp.tokenizers.sources.bundles import recording
 
 OPS = """
@@ -37,7 +37,7 @@ WORKER = """
 import pickle
 import tensorflow as tf
 from tfpp.run.function import function_of
-plan = pickle.load(open("shipped", "rb")).plan()
+plan = pickle.load(open("shipped", "rb")).build()
 texts = tf.data.Dataset.from_tensor_slices({"text": ["a", "cat"]}).map(function_of(plan))
 print([example["text"] for example in texts.as_numpy_iterator()])
 """
@@ -55,7 +55,7 @@ def ship(tmp_path, monkeypatch):
         monkeypatch.syspath_prepend(package.parent)
         importlib.import_module("my_project.ops")
         with recording() as recorder:
-            shipped = Shipped("shout", recorder.bundle(), "auto")
+            shipped = PicklableOps("shout", recorder.bundle(), "auto")
         shutil.rmtree(package)
         return shipped
 

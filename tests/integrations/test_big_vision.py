@@ -1,4 +1,4 @@
-"""Whole big_vision strings in tfpp, and tfpp's ops in a stand-in for big_vision."""
+"""Whole big_vision strings in tfpp, and tfpp's ops in a small imitation of big_vision."""
 
 import collections
 import functools
@@ -17,6 +17,7 @@ import tensorflow as tf
 
 import tfpp
 from tests import support
+from tests.cli.marks import slow
 from tests.config_cases import BY_NAME
 from tests.ops.cases.big_vision import captioned_images
 from tests.support import plain
@@ -61,6 +62,7 @@ def test_a_paligemma_string_runs_its_text_ops_on_batches(monkeypatch):
         assert mask == [0] * len(prefix) + [1] * (24 - len(prefix))
 
 
+@pytest.mark.slow
 def test_a_mixed_string_resumes_from_a_checkpoint(tmp_path):
     examples = tf.data.Dataset.from_tensor_slices(captioned_images()).repeat(3)
     pp = "decode_jpeg_and_inception_crop(8, outkey='view')|random_crop(4, key='view')|"
@@ -91,7 +93,9 @@ def paligemma_rows(texts):
     ]
 
 
-@pytest.mark.parametrize(("name", "rows_of"), [("lit", lit_rows), ("paligemma", paligemma_rows)])
+@pytest.mark.parametrize(
+    ("name", "rows_of"), [slow("lit", lit_rows), slow("paligemma", paligemma_rows)]
+)
 def test_configs(name, rows_of, tmp_path):
     case, output = BY_NAME[name], tmp_path / "out.jsonl"
     assert main(["run", "--config", case.flag, case.sample_path, "--output", str(output)]) == 0
@@ -264,7 +268,7 @@ def test_an_answer_without_a_letter_is_an_error(count, answer):
         support.run("sci_qa_choices_shuffle", choices=tf.fill([count], "x"), answer=answer)
 
 
-def test_short_names_and_paths_can_stand_for_local_files(monkeypatch, tiny_vocab):
+def test_short_names_and_paths_can_be_replaced_by_local_files(monkeypatch, tiny_vocab):
     model = made.small_sentencepiece_bpe()
     ids = sentencepiece.SentencePieceProcessor(model_file=model).encode("the cat")
     monkeypatch.setenv("TFPP_FILES", f"c4_en={model}, gemma = {model},none://v.txt={tiny_vocab},")

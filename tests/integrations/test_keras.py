@@ -24,6 +24,7 @@ from keras.src.trainers.data_adapters.tf_dataset_adapter import TFDatasetAdapter
 
 import tfpp
 from tests import support
+from tests.cli.marks import exhaustive, slow
 from tests.integrations.keras_fixture import FIXTURES
 from tfpp.keras import Preprocess, as_tuples
 
@@ -149,7 +150,7 @@ def test_mistakes_fail_when_the_tuples_are_built(arguments, message):
         as_tuples(batches, **arguments)
 
 
-@pytest.mark.parametrize(("repeat", "distinct"), [(True, 3), (False, 1)])
+@pytest.mark.parametrize(("repeat", "distinct"), [(True, 3), slow(False, 1)])
 def test_only_an_endless_stream_has_new_masks_in_each_epoch(tiny_vocab, repeat, distinct):
     seen = []
 
@@ -215,7 +216,7 @@ def test_packed_segments_are_never_keras_hubs_segment_ids(tiny_vocab):
         as_tuples(batches, ["token_ids", "segment_ids"], names="keras_hub")
 
 
-@pytest.mark.parametrize("fill", ["pack(6)", "pad(6, mask_key='attention_mask')"])
+@pytest.mark.parametrize("fill", [slow("pack(6)"), "pad(6, mask_key='attention_mask')"])
 def test_next_token_feeds_a_keras_hub_language_model(tiny_vocab, fill):
     pp = f"bert_tokenize({tiny_vocab!r})|{fill}|next_token"
     batches = tfpp.apply(support.texts_dataset(TEXTS[:1]), pp, batch_size=1)
@@ -226,6 +227,7 @@ def test_next_token_feeds_a_keras_hub_language_model(tiny_vocab, fill):
     )
 
 
+@pytest.mark.slow
 def test_a_chat_template_and_nested_strings_are_saved(tmp_path):
     (tmp_path / "files").mkdir()
     vocabulary, template = support.write_tiny_vocab(tmp_path / "files"), tmp_path / "files/t.jinja"
@@ -258,9 +260,7 @@ def test_the_layer_fails_when_it_is_built(tiny_vocab):
         text_model(Preprocess(f"encode({tiny_vocab!r}, 5)", outputs="input_id"))
 
 
-@pytest.mark.parametrize(
-    "engine", ["native", pytest.param("portable", marks=pytest.mark.exhaustive)]
-)
+@pytest.mark.parametrize("engine", [slow("native"), exhaustive("portable")])
 def test_a_model_trains_saves_loads_and_exports_without_its_files(tiny_vocab, tmp_path, engine):
     layers = [
         keras.Input((), dtype="string"),
@@ -404,23 +404,27 @@ IMAGE = np.arange(4 * 6 * 3, dtype=np.uint8).reshape(4, 6, 3)
 HALVED = tf.image.resize(IMAGE, [2, 3]).numpy().astype(np.uint8)
 
 
-@pytest.mark.parametrize(
-    ("pp", "wanted"),
-    [
-        ("decode|flip_lr|randaug(2, 20)|rename('image', 'x')", IMAGE),
-        ("decode|flip_lr(outkey='x')", IMAGE),
-        ("decode|random_crop(2, outkey='x')", IMAGE[1:3, 2:4]),
-        ("decode|inception_crop([2, 3], outkey='x')", HALVED),
-        ("decode_jpeg_and_inception_crop([2, 3], outkey='x')", HALVED),
-        ("bert_tokenize(VOCAB)|span_corrupt(sentinel_id=99)|rename('inputs', 'x')", [5, 6, 10]),
-        ("bpe_tokenize(GPT2, outkey='x')|fim(1, tokens=[1, 2, 3])", [1169, 11875]),
-    ],
-)
-def test_no_op_augments_at_inference(tiny_vocab, pp, wanted):
-    pp = pp.replace("VOCAB", repr(tiny_vocab)).replace("GPT2", repr(support.gpt2()))
-    layer = Preprocess(pp, outputs="x")
+def test_no_op_augments_at_inference(tiny_vocab):
+    ops = [
+        "decode_jpeg_and_inception_crop([2, 3], outkey='decoded_crop')",
+        "decode|flip_lr|randaug(2, 20)|flip_lr(outkey='flipped')|random_crop(2, outkey='middle')",
+        "inception_crop([2, 3], outkey='crop')",
+        f"bert_tokenize({tiny_vocab!r})|span_corrupt(sentinel_id=99)",
+        f"bpe_tokenize({support.gpt2()!r}, outkey='code')|fim(1, tokens=[1, 2, 3])",
+    ]
+    wanted = {
+        "image": IMAGE,
+        "flipped": IMAGE,
+        "middle": IMAGE[1:3, 2:4],
+        "crop": HALVED,
+        "decoded_crop": HALVED,
+        "inputs": [5, 6, 10],
+        "code": [1169, 11875],
+    }
+    layer = Preprocess("|".join(ops), outputs=list(wanted))
     batch = {"image": tf.stack([tf.io.encode_png(IMAGE)] * 8), "text": tf.fill([8], "the cats")}
-    assert support.plain(layer(batch, training=False)) == [np.array(wanted).tolist()] * 8
+    result = support.plain(layer(batch, training=False))
+    assert result == {key: [np.array(value).tolist()] * 8 for key, value in wanted.items()}
 
 
 def test_a_choice_is_the_same_in_every_call_at_inference():

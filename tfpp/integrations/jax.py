@@ -29,42 +29,50 @@ def iterate(
     start: Any = None,
     allow_changes: bool = False,
 ) -> DeviceBatches:
-    """Returns an iterator over the global batches of `tfpp.iterate`, as dicts of `jax.Array`.
+    """Returns an iterator over a config's batches, as dicts of global `jax.Array`s.
 
-    Every process must call it. Each makes only the rows that its devices hold, so processes that
-    hold parts of one replica of the model make the same rows.
+    The batches are those of `tfpp.iterate`, and are the same on any mesh. Every process of the run
+    must call this. Each makes only the rows that its own devices hold, so processes that hold parts
+    of one replica of the model make the same rows.
 
     Args:
-        config: The `input` section of a config.
-        sharding: How a batch is divided among the devices. Its spec's first entry is for the rows.
-            Any others are for the next axes of the features that have those.
+        config: The `input` section of a config; see docs/pretrain.md.
+        sharding: How a batch is divided among the devices. The first entry of its spec divides the
+            rows. Any further entries divide the next axes, in the features that have them.
         seed: The seed of the order and of random ops.
-        start: The iterator's `position` or a batch's `_position`, from a run on any mesh; or the
-            number of steps already taken.
-        allow_changes: As for `tfpp.iterate`.
+        start: Where to resume. It may be an iterator's `position` or a batch's `_position`, from a
+            run on any mesh, or the number of training steps already taken.
+        allow_changes: Whether the weights, sources, batch size and ops may differ from those of the
+            run that gave the position.
 
     Returns:
-        An iterator that keeps one batch ahead on the devices. It has `close()`, and works in a
-        `with`.
+        An iterator that puts the next batch on the devices while you use the current one. Its
+        `position` is a NumPy vector to save with a checkpoint. Call its `close()` when you are
+        done, or use it in a `with` block.
 
     Example:
-        >>> mesh = jax.make_mesh((8, 4), ("data", "model"))
-        >>> sharding = jax.NamedSharding(mesh, jax.P("data"))
-        >>> for batch in tfpp.jax.iterate(config.input, sharding, seed=0):
-        ...     state = train_step(state, batch)
+        >>> import jax
+        >>> mesh = jax.make_mesh((jax.device_count(),), ("data",))
+        >>> sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("data"))
+        >>> pp = "bpe_tokenize('hf://openai-community/gpt2')|pad(16, 0)|keep('labels')"
+        >>> config = dict(data="examples/sample.jsonl", pp=pp, batch_size=8)
+        >>> with tfpp.jax.iterate(config, sharding, seed=0) as batches:
+        ...     batch = next(batches)
+        >>> isinstance(batch["labels"], jax.Array), batch["labels"].shape
+        (True, (8, 16))
     """
     if not isinstance(sharding, NamedSharding):
         raise ConfigError(
             "sharding must be a jax.sharding.NamedSharding, such as "
             f"NamedSharding(mesh, PartitionSpec('data')), not {sharding!r}."
         )
-    chosen = read_input(config)
-    size = chosen.batch_size
-    parts = _sharding_of(Field(("batch",), "int32", ()), sharding, size)
-    slices = parts.addressable_devices_indices_map((size,)).values()
-    places = np.unique(np.concatenate([np.arange(size)[rows] for rows in slices]))
-    loader, first = started(chosen, seed, start, allow_changes, size // len(places))
-    shardings = {f.path: _sharding_of(f, sharding, size) for f in batch_fields(loader, first)}
+    settings = read_input(config)
+    size = settings.batch_size
+    row_sharding = _fit_sharding(sharding, Field(("batch",), "int32", ()), size)
+    slices = row_sharding.addressable_devices_indices_map((size,)).values()
+    own_rows = np.unique(np.concatenate([np.arange(size)[rows] for rows in slices]))
+    loader, first = started(settings, seed, start, allow_changes, size // len(own_rows))
+    shardings = {f.path: _fit_sharding(sharding, f, size) for f in batch_fields(loader, first)}
     if jax.process_count() > 1:
         digests = multihost_utils.process_allgather(np.int32(position.digest(first)))
         if len(np.unique(digests)) > 1:
@@ -73,28 +81,30 @@ def iterate(
                 "their rows would not make one batch. Give all the same, and name a hub model's "
                 "commit, as in hf://owner/name@COMMIT."
             )
-    return DeviceBatches(Batches(loader, places, first), shardings, places, size)
+    return DeviceBatches(Batches(loader, own_rows, first), shardings, own_rows, size)
 
 
-def _sharding_of(field: Field, sharding: NamedSharding, batch_size: int) -> NamedSharding:
+def _fit_sharding(sharding: NamedSharding, field: Field, batch_size: int) -> NamedSharding:
+    """Returns the sharding of one feature, without the entries for axes that it lacks."""
     if field.dtype == "string":
         raise ConfigError(f"{field.name!r} is text, which JAX cannot hold. Drop keep_strings.")
-    # A position is of use only whole.
+    # Each row of `_position` is a whole position, so only its rows are divided.
     rank = 1 if field.name == position.KEY else 1 + len(field.shape)
-    own = sharding.update(spec=PartitionSpec(*tuple(sharding.spec)[:rank]))
+    fitted = sharding.update(spec=PartitionSpec(*tuple(sharding.spec)[:rank]))
     shape = (batch_size, *(length or 0 for length in field.shape))
     try:
-        own.shard_shape(shape)
+        fitted.shard_shape(shape)
     except Exception:  # Its type differs between JAX's versions.
         raise ConfigError(
-            f"{field.name!r} has the shape {list(shape)}, which {own.spec} cannot divide evenly on "
-            f"the mesh {dict(sharding.mesh.shape)}. Change input.batch_size, a length or the spec."
+            f"{field.name!r} has the shape {list(shape)}, which {fitted.spec} cannot divide evenly "
+            f"on the mesh {dict(sharding.mesh.shape)}. Change input.batch_size, a length or the "
+            "spec."
         ) from None
-    return own
+    return fitted
 
 
 class DeviceBatches(Iterator[Batch]):
-    """An iterator over global batches.
+    """The iterator that `iterate` returns. A thread puts the next batch on the devices in advance.
 
     Attributes:
         position: The position after the last batch, as a NumPy vector for a checkpoint.
@@ -102,28 +112,33 @@ class DeviceBatches(Iterator[Batch]):
     """
 
     def __init__(
-        self, batches: Batches, shardings: dict[Path, NamedSharding], places: np.ndarray, size: int
+        self,
+        batches: Batches,
+        shardings: dict[Path, NamedSharding],
+        own_rows: np.ndarray,
+        size: int,
     ) -> None:
         self.position, self.skipped = batches.position, batches.skipped
-        self._fetch = lambda: _next_on_devices(batches, shardings, places, size)
+        self._fetch = lambda: _fetch_to_devices(batches, shardings, own_rows, size)
         self._thread = Workers(1)
-        self._coming: Future[Any] | None = None
-        # The thread's job must not refer to this object, or that would never be collected.
+        self._pending: Future[Any] | None = None
+        # Neither this nor the thread's job refers to `self`, so a dropped iterator gets closed.
         self._close = weakref.finalize(self, _close, self._thread, batches)
 
     def __next__(self) -> Batch:
         if not self._close.alive:
             raise StopIteration
-        coming = self._coming = self._coming or self._thread.submit(self._fetch)
-        coming.exception()  # Ctrl-C during this wait leaves the batch for the next call.
-        self._coming = None
-        batch, self.position = coming.result()
-        self._coming = self._thread.submit(self._fetch)
+        pending = self._pending = self._pending or self._thread.submit(self._fetch)
+        pending.exception()  # Ctrl-C during this wait leaves the batch for the next call.
+        self._pending = None
+        batch, self.position = pending.result()
+        self._pending = self._thread.submit(self._fetch)
         return batch
 
     def close(self) -> None:
+        """Stops the threads and closes the files."""
         self._close()
-        self._coming = None
+        self._pending = None
 
     def __enter__(self) -> DeviceBatches:
         return self
@@ -137,25 +152,26 @@ def _close(thread: Workers, batches: Batches) -> None:
     batches.close()
 
 
-def _next_on_devices(
-    batches: Batches, shardings: dict[Path, NamedSharding], places: np.ndarray, size: int
+def _fetch_to_devices(
+    batches: Batches, shardings: dict[Path, NamedSharding], own_rows: np.ndarray, size: int
 ) -> tuple[Batch, np.ndarray]:
-    def on_devices(path: Path, rows: np.ndarray) -> jax.Array:
-        rows = _narrowed(rows, "/".join(path))
+    def put_on_devices(path: Path, rows: np.ndarray) -> jax.Array:
+        rows = _narrow(rows, "/".join(path))
 
-        def part(index: Any) -> np.ndarray:
+        def get_shard(index: Any) -> np.ndarray:
+            # `index` is into the global batch, of which `rows` has only this process's rows.
             start, stop, _ = index[0].indices(size)
-            first = int(np.searchsorted(places, start))
+            first = int(np.searchsorted(own_rows, start))
             return rows[(slice(first, first + stop - start), *index[1:])]
 
-        return jax.make_array_from_callback((size, *rows.shape[1:]), shardings[path], part)
+        return jax.make_array_from_callback((size, *rows.shape[1:]), shardings[path], get_shard)
 
     features = leaves(next(batches)).items()
-    return nested((path, on_devices(path, rows)) for path, rows in features), batches.position
+    return nested((path, put_on_devices(path, rows)) for path, rows in features), batches.position
 
 
-def _narrowed(values: np.ndarray, name: str) -> np.ndarray:
-    """By default JAX has no 64-bit numbers, and would silently wrap an integer that needs them."""
+def _narrow(values: np.ndarray, name: str) -> np.ndarray:
+    """Casts 64-bit numbers as JAX would, but refuses an integer that JAX would silently wrap."""
     result = values.astype(jax.dtypes.canonicalize_dtype(values.dtype), copy=False)
     if values.dtype.kind in "iu" and result is not values and (result != values).any():
         raise ConfigError(

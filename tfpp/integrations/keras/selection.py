@@ -20,6 +20,7 @@ _HUB_INPUTS = {
     "segment_ids": ("token_type_ids",),
     "mask_positions": ("mask_positions", "masked_lm_positions"),
 }
+# What to tell a user whose batch lacks that input.
 _HUB_FIXES = {
     "token_ids": "Use encode, or give the tokenizer op outkey='input_ids'.",
     "padding_mask": "Use encode, or give pad mask_key='attention_mask'.",
@@ -29,12 +30,13 @@ _HUB_FIXES = {
 
 
 def check_names(names: str | None) -> None:
+    """Checks the `names` argument of the layer and of `as_tuples`."""
     if names not in (None, "keras_hub"):
         raise ConfigError(f"names must be 'keras_hub' or None, not {names!r}.")
 
 
-def checked(argument: str, selection: Any) -> Any:
-    """Returns a selection as a str, a list or a dict, which are what a saved config can hold."""
+def normalize_selection(argument: str, selection: Any) -> Any:
+    """Checks a selection, and returns it as a plain str, list or dict, which Keras can save."""
     if selection is None or isinstance(selection, str):
         return selection
     if isinstance(selection, (Mapping, list, tuple)) and selection:
@@ -47,14 +49,18 @@ def checked(argument: str, selection: Any) -> Any:
 
 
 def select(batch: Mapping[str, Any], selection: Selection | None, names: str | None = None) -> Any:
-    """No selection means every feature, or with keras-hub's names every input that there is."""
-    hub = _hub_inputs(batch) if names else {}
+    """Returns the selected feature, or a dict of the selected features.
 
-    def feature(key: str) -> Any:
+    With `names`, keras-hub's names can be selected too, and are the keys of the result. Without a
+    selection, the result has every feature, or with `names` every input that keras-hub knows.
+    """
+    hub = _find_hub_inputs(batch) if names else {}
+
+    def get_feature(key: str) -> Any:
         if key in hub:
-            if len(rivals := [name for name in _HUB_INPUTS[key] if name in batch]) > 1:
+            if len(candidates := [name for name in _HUB_INPUTS[key] if name in batch]) > 1:
                 raise ConfigError(
-                    f"keras-hub's {key} could be any of {rivals}. Add drop(...) to the config "
+                    f"keras-hub's {key} could be any of {candidates}. Add drop(...) to the config "
                     "string for those that the model is not to see."
                 )
             return hub[key]
@@ -63,20 +69,20 @@ def select(batch: Mapping[str, Any], selection: Selection | None, names: str | N
                 f"none of the features {sorted(batch)} is keras-hub's {key}. {_HUB_FIXES[key]}"
             )
         if key not in batch:
-            raise missing_key(key, {*batch, *hub})
+            raise missing_key(key, {**batch, **hub})
         return batch[key]
 
     if selection is None:
         selection = ["token_ids", "padding_mask", *hub] if names else list(batch)
     if isinstance(selection, str):
-        return feature(selection)
+        return get_feature(selection)
     if isinstance(selection, Mapping):
-        return {name: feature(key) for name, key in selection.items()}
-    renamed = {key: name for name in hub for key in _HUB_INPUTS[name]}
-    return {renamed.get(key, key): feature(key) for key in selection}
+        return {name: get_feature(key) for name, key in selection.items()}
+    hub_names = {key: name for name in hub for key in _HUB_INPUTS[name]}
+    return {hub_names.get(key, key): get_feature(key) for key in selection}
 
 
-def _hub_inputs(batch: Mapping[str, Any]) -> dict[str, Any]:
+def _find_hub_inputs(batch: Mapping[str, Any]) -> dict[str, Any]:
     inputs = {}
     for name, keys in _HUB_INPUTS.items():
         if present := [key for key in keys if key in batch]:

@@ -1,4 +1,8 @@
-"""Pickles users' own ops and formats for processes that cannot import their modules."""
+"""Pickles the ops and formats that a user has registered, for Beam's workers.
+
+A worker has the installed packages, but not the user's own modules. So all code that comes from
+such modules is pickled by value, together with its source.
+"""
 
 from __future__ import annotations
 
@@ -20,27 +24,28 @@ _TFPP = [pathlib.Path(str(sys.modules[name].__file__)).parent for name in ("tfpp
 
 
 def dumps(name: str, item: Any) -> bytes:
-    """Returns a registered item with all the code that it uses, except for installed packages."""
+    """Pickles a registered item with all the code that it uses, except for installed packages."""
     cloudpickle = import_extra("cloudpickle", "beam", "sending your own ops to Beam")
     sources: dict[str, list[str]] = {}
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[name-defined]
         def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, types.CodeType) and _is_own(value.co_filename):
+            if isinstance(value, types.CodeType) and _is_user_file(value.co_filename):
                 sources[value.co_filename] = linecache.getlines(value.co_filename)
                 # cloudpickle would drop the file's name, by which its source is found.
                 return marshal.loads, (marshal.dumps(value),)
             return super().reducer_override(value)
 
+    # cloudpickle has only a global list of the modules to pickle by value, so it is restored below.
     already = cloudpickle.list_registry_pickle_by_value()
-    modules = {
+    modules = [
         module
         for key, module in list(sys.modules.items())
         if type(module) is types.ModuleType
         and key == module.__name__
         and key not in already
-        and _is_own(vars(module).get("__file__"))
-    }
+        and _is_user_file(vars(module).get("__file__"))
+    ]
     stream = io.BytesIO()
     try:
         for module in modules:
@@ -58,7 +63,7 @@ def dumps(name: str, item: Any) -> bytes:
 
 
 def loads(data: bytes) -> Any:
-    """Returns the item that `dumps` took."""
+    """Unpickles an item that `dumps` pickled."""
     item, sources = pickle.loads(data)
     # AutoGraph needs a function's source to convert a branch on a tensor.
     for path, lines in sources.items():
@@ -66,7 +71,7 @@ def loads(data: bytes) -> Any:
     return pickle.loads(item)
 
 
-def _is_own(file: str | None) -> bool:
+def _is_user_file(file: str | None) -> bool:
     """Whether a file holds Python code that is neither installed nor tfpp's."""
     path = pathlib.Path(file or "")
     is_installed = bool({"site-packages", "dist-packages"} & set(path.parts))
