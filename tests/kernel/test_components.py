@@ -8,6 +8,7 @@ import tensorflow as tf
 from tokenizers import Tokenizer, decoders, processors
 
 import tfpp
+from tests.cli.marks import exhaustive
 from tests.kernel import specs
 from tests.zoo import texts
 from tfpp.tokenizers.patterns.building import BEHAVIORS
@@ -21,27 +22,40 @@ SPLITTERS = [
     *({"type": "CharDelimiterSplit", "delimiter": char} for char in " .é"),
     {"type": "FixedLength", "length": 3},
     METASPACE,
-    *(
-        specs.split(text, behavior, invert, "String")
-        for text, invert in [(" ", False), (".", True), ("..", False), ("", False)]
-        for behavior in BEHAVIORS
-    ),
 ]
+STRING_SPLITTERS = [
+    specs.split(text, behavior, invert, "String")
+    for text, invert in [(" ", False), (".", True), ("..", False), ("", False)]
+    for behavior in BEHAVIORS
+]
+# Every string and every behavior comes in one of these.
+SOME_STRING_SPLITTERS = [STRING_SPLITTERS[index] for index in (0, 6, 12, 18, 4)]
 
 
-@pytest.mark.parametrize("splitter", SPLITTERS, ids=lambda spec: "-".join(map(str, spec.values())))
+@pytest.mark.parametrize(
+    "splitter",
+    [
+        *SPLITTERS,
+        *(spec if spec in SOME_STRING_SPLITTERS else exhaustive(spec) for spec in STRING_SPLITTERS),
+    ],
+    ids=lambda spec: "-".join(map(str, spec.values())),
+)
 def test_a_splitter_before_and_after_byte_level(splitter):
-    specs.assert_exact(specs.around(splitter), TEXTS)
-    specs.assert_exact(specs.around({**specs.BYTES, "use_regex": True}, splitter), TEXTS)
+    specs.assert_exact(specs.around(splitter), TEXTS, limits=[4])
+    specs.assert_exact(
+        specs.around({**specs.BYTES, "use_regex": True}, splitter), TEXTS, limits=[4]
+    )
 
 
-def test_random_sequences_of_splitters():
-    for seed in range(40):
-        rng = random.Random(seed)
-        splitters = rng.sample([*SPLITTERS, *[{**specs.BYTES, "use_regex": True}] * 4], 3)
+@pytest.mark.parametrize("seeds", [range(8), exhaustive(range(8, 40))], ids=str)
+def test_random_sequences_of_splitters(seeds):
+    choices = [*SPLITTERS, *STRING_SPLITTERS, *[{**specs.BYTES, "use_regex": True}] * 4]
+    for seed in seeds:
+        splitters = random.Random(seed).sample(choices, 3)
         specs.assert_exact(specs.around(*splitters), TEXTS[-40:], splitters, limits=(1, 2, 9))
 
 
+@pytest.mark.slow
 def test_classes_of_whitespace_punctuation_and_nmt():
     sample = texts.sweep([*range(0x3100), *texts.CODE_POINTS[0x3100::61], 0xFEFF, 0xFFFD])
     for path in [

@@ -1,4 +1,4 @@
-"""Calls large enough for the kernel to share them out among threads."""
+"""Calls large enough for the kernel to divide them among threads."""
 
 import json
 import pathlib
@@ -35,6 +35,7 @@ def test_a_long_text_equals_its_lines():
     np.testing.assert_array_equal(tokens_of(path, ["\n".join(LINES)])[0], tokens_of(path, LINES)[0])
 
 
+@pytest.mark.slow
 def test_ids_stay_right_while_the_word_cache_grows_and_overflows():
     """With a token for each byte and another for it at a word's end, the ids are easy to know."""
     path = specs.around({"type": "WhitespaceSplit"})

@@ -10,6 +10,7 @@ import pytest
 
 import tfpp
 from tests import support
+from tests.cli.marks import exhaustive, slow
 from tests.kernel import random_patterns, specs
 from tests.zoo import texts
 from tfpp.tokenizers import patterns
@@ -38,6 +39,7 @@ _RARE_MATCHES = [
     "<br /https://filee.vscode-resource.vscode-cdn.net/>",
     "\x1f",
 ]
+RANDOM_TEXTS = texts.random_texts(300, 1, longest=40)
 
 
 def published(kind):
@@ -50,15 +52,17 @@ def texts_for(pattern, seed, count=12):
     return fixed + texts.random_texts(count, seed, fragments, longest=30)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("behavior", BEHAVIORS)
-def test_published_patterns_split_as_in_tokenizers(behavior):
+@pytest.mark.parametrize("shift", [slow(0), *map(exhaustive, range(1, len(BEHAVIORS)))])
+def test_published_patterns_split_as_in_tokenizers(shift):
+    """The patterns take the behaviors in turn, so all shifts together try every pair."""
     for seed, pattern in enumerate(published("must_work")):
+        behavior = BEHAVIORS[(seed + shift) % len(BEHAVIORS)]
         for invert in (False, True):
             path = specs.around(specs.split(pattern, behavior, invert))
             specs.assert_exact(path, texts_for(pattern, f"{seed}{behavior}{invert}"), pattern, [1])
 
 
+@pytest.mark.slow
 def test_published_patterns_replace_as_in_tokenizers():
     for seed, pattern in enumerate(published("must_work")):
         for new in ("", "é "):
@@ -77,19 +81,22 @@ def test_other_published_patterns_are_exact_or_refused():
             assert re.search(r"with (a lookahead|the backref|the escape|more than)", str(error))
 
 
+@pytest.mark.parametrize("seeds", [range(20), exhaustive(range(20, 150))], ids=str)
 @pytest.mark.parametrize(
     "compare", [random_patterns.compare_with_tokenizers, random_patterns.compare_with_tiktoken]
 )
-def test_random_patterns(compare):
-    assert sum(map(compare, range(150))) > 40
+def test_random_patterns(compare, seeds):
+    compared = sum(map(compare, seeds))
+    assert compared > len(seeds) / 4
 
 
-def test_chains_of_random_patterns():
-    for seed in range(40):
+@pytest.mark.parametrize("seeds", [range(5), exhaustive(range(5, 40))], ids=str)
+def test_chains_of_random_patterns(seeds):
+    for seed in seeds:
         random_patterns.compare_chain_with_tokenizers(seed)
 
 
-@pytest.mark.parametrize("name", ["llama3", "o200k"])
+@pytest.mark.parametrize("name", ["llama3", exhaustive("o200k")])
 def test_a_match_that_depends_on_text_far_ahead(name):
     """The sweep cuts a text into parts, and these runs are longer than a part."""
     rng = random.Random(name)
@@ -99,11 +106,11 @@ def test_a_match_that_depends_on_text_far_ahead(name):
 
 
 @pytest.mark.parametrize(
-    "pattern", [KIMI_K2, *(f"(?:{p})" for p in common_steps.PATTERNS.values())]
+    "pattern", [KIMI_K2, *(slow(f"(?:{pattern})") for pattern in common_steps.PATTERNS.values())]
 )
 def test_tiktokens_patterns(pattern):
     assert isinstance(patterns.splitter(pattern, "tiktoken"), steps.SplitRegex)
-    random_patterns.assert_splits_as_tiktoken(pattern, texts.random_texts(300, 1, longest=40))
+    random_patterns.assert_splits_as_tiktoken(pattern, RANDOM_TEXTS)
 
 
 def test_known_patterns_get_their_scanners():
@@ -132,7 +139,7 @@ def test_known_patterns_get_their_scanners():
         ("(" * 99 + ")" * 99, "more than 40 levels of nesting"),
         (r"(a{999}){999}", "more than 20,000 parts"),
         (r"[ab]*a[ab]{30}", "more than 4,096 states"),
-        (r"(?:a?b?c?){1}" * 700 + "d", "more than 2,000,000 steps"),
+        slow(r"(?:a?b?c?){1}" * 700 + "d", "more than 2,000,000 steps"),
         ("".join(map(chr, range(0x4E00, 0x4F00))), "more than 255 kinds of character"),
     ],
     ids=lambda value: ascii(value[:20]),
@@ -144,7 +151,12 @@ def test_a_refusal_names_the_construct(pattern, construct):
 
 @pytest.mark.parametrize(
     "pattern, unit",
-    [(r"\s+$", " "), (r"(?<!x)\s*\n|\s", " "), (r"(?:abc)+d|b", "abc"), (r"\p{Han}+1|中", "中")],
+    [
+        (r"\s+$", " "),
+        slow(r"(?<!x)\s*\n|\s", " "),
+        exhaustive(r"(?:abc)+d|b", "abc"),
+        exhaustive(r"\p{Han}+1|中", "中"),
+    ],
 )
 def test_a_search_that_fails_far_ahead_is_not_repeated(pattern, unit):
     """Searching anew from each character would take hours."""

@@ -1,5 +1,6 @@
-"""The kernel's ops on rows give the same bytes as the graph ops that they stand for."""
+"""The kernel's ops on rows give the same bytes as the graph ops that they replace."""
 
+import functools
 import random
 import shutil
 
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 import tfpp
 from tests import support
+from tests.cli.marks import exhaustive, slow
 from tests.kernel import stored_row_ops
 from tests.support import plain
 from tests.zoo import made, texts
@@ -72,22 +74,22 @@ def assert_same_on_text(pp, batches, uses):
     ("pp", "uses"),
     [
         ("truncate(9)|add_token(2)|add_token(3, False)|pad(12, -100, mask_key='m')", "Frame"),
-        ("truncate(5, 'left')|pad(4, 7, side='left', mask_key='m')", "Frame"),
-        ("truncate(0, outkey='none')|pad(0, inkey='labels', outkey='zero')", "Frame"),
+        slow("truncate(5, 'left')|pad(4, 7, side='left', mask_key='m')", "Frame"),
+        slow("truncate(0, outkey='none')|pad(0, inkey='labels', outkey='zero')", "Frame"),
         (f"mask_tokens(0.5, {BARE}, max_predictions=7)", "MaskTokens"),
-        (f"mask_tokens(1, {BARE}, mask_rate=0.1, random_rate=0.7)", "MaskTokens"),
-        (f"pad(70, 9, side='left')|mask_tokens({BARE}, mask_bos=True, bos_id=2)", "MaskTokens"),
-        ("pad(150)|span_corrupt(sentinel_id=999)", "CorruptSpans"),
-        ("span_corrupt(0.5, 1, sentinel_id=99)", "CorruptSpans"),
-        ("span_corrupt(1, 2.5, sentinel_id=999)", "CorruptSpans"),
-        ("pack(200, pad_value=-1)|shift_right(8)", "FirstFit"),
-        ("pack(31, split=True)|shift_right(8)", "ShiftSegments"),
+        exhaustive(f"mask_tokens(1, {BARE}, mask_rate=0.1, random_rate=0.7)", "MaskTokens"),
+        slow(f"pad(70, 9, side='left')|mask_tokens({BARE}, mask_bos=True, bos_id=2)", "MaskTokens"),
+        slow("pad(150)|span_corrupt(sentinel_id=999)", "CorruptSpans"),
+        exhaustive("span_corrupt(0.5, 1, sentinel_id=99)", "CorruptSpans"),
+        exhaustive("span_corrupt(1, 2.5, sentinel_id=999)", "CorruptSpans"),
+        slow("pack(200, pad_value=-1)|shift_right(8)", "FirstFit"),
+        slow("pack(31, split=True)|shift_right(8)", "ShiftSegments"),
         ("pack(31, split=True)|next_token", "PackRows"),
-        ("pack(200, pad_value=7)|next_token", "PackRows"),
-        ("truncate(1)|pack(3)|next_token|next_token", "ShortenRows"),
-        ("pad(9, -100)|copy('labels', 'loss_mask')|next_token", "NextTokenMask"),
-        ("pad(1, 50)|next_token", "ShortenRows"),
-        ("pack(200)|next_token('maxtext')", "ShortenRows"),
+        exhaustive("pack(200, pad_value=7)|next_token", "PackRows"),
+        exhaustive("truncate(1)|pack(3)|next_token|next_token", "ShortenRows"),
+        slow("pad(9, -100)|copy('labels', 'loss_mask')|next_token", "NextTokenMask"),
+        slow("pad(1, 50)|next_token", "ShortenRows"),
+        exhaustive("pack(200)|next_token('maxtext')", "ShortenRows"),
     ],
 )
 def test_ops_on_ids(pp, uses):
@@ -102,6 +104,7 @@ def test_next_token_writes_each_feature_straight_from_the_stream():
     assert [output.op.inputs[0].op.type for output in outputs] == ["TfppPackRows"] * 5
 
 
+@pytest.mark.slow
 def test_lists_of_sequences():
     rng = random.Random(0)
     lists = tf.RaggedTensor.from_row_lengths(random_rows(rng, 12, 30), [5, 0, 1, 6])
@@ -109,6 +112,7 @@ def test_lists_of_sequences():
     assert_same_as_portable(pp, [{"labels": lists}], "MaskTokens")
 
 
+@pytest.mark.slow
 def test_packing_with_several_lengths_and_types():
     rng, batches = random.Random(0), []
     for count in (0, 1, 300):
@@ -141,6 +145,7 @@ def test_first_fit_against_placing_one_by_one(capacities):
 FRAGMENTS = ["東京の天気", "สวัสดี", "Ouagadougou" * 4, "the cat", " sat", "😀", "  "]
 
 
+@functools.cache
 def random_texts(count, seed, longest=24):
     return tf.constant(list(texts.random_texts(count, seed, FRAGMENTS * 12, longest)), tf.string)
 
@@ -148,13 +153,23 @@ def random_texts(count, seed, longest=24):
 @pytest.mark.parametrize(
     "pp",
     [
-        lambda: f"encode({support.bert()!r}, 40)|mask_tokens(whole_word=True, max_predictions=3)",
-        lambda: f"encode({support.roberta()!r}, 40)|mask_tokens(0.4, whole_word=True)",
-        lambda: (
-            f"bpe_tokenize({support.roberta()!r})|pack(9, split=True)|mask_tokens(whole_word=True)"
+        slow(
+            lambda: (
+                f"encode({support.bert()!r}, 40)|mask_tokens(whole_word=True, max_predictions=3)"
+            )
         ),
-        lambda: (
-            f"sp_tokenize({made.small_unigram()!r})|mask_tokens(0.9, whole_word=True, mask_id=1)"
+        exhaustive(lambda: f"encode({support.roberta()!r}, 40)|mask_tokens(0.4, whole_word=True)"),
+        slow(
+            lambda: (
+                f"bpe_tokenize({support.roberta()!r})|pack(9, split=True)"
+                "|mask_tokens(whole_word=True)"
+            )
+        ),
+        exhaustive(
+            lambda: (
+                f"sp_tokenize({made.small_unigram()!r})"
+                "|mask_tokens(0.9, whole_word=True, mask_id=1)"
+            )
         ),
     ],
 )
@@ -163,6 +178,7 @@ def test_whole_words(pp):
     assert_same_on_text(pp(), batches, "MaskTokens")
 
 
+@pytest.mark.slow
 def test_whole_words_do_not_depend_on_the_row_before():
     """A row may start or end inside a character, where `pack` cut it."""
     pp = f"mask_tokens(0.3, whole_word=True, model={support.roberta()!r})"
@@ -184,10 +200,10 @@ EVERY_OUTPUT = ", ".join(
 @pytest.mark.parametrize(
     "options",
     [
-        "16",
+        exhaustive("16"),
         "21, second='other', padding_side='left', truncation_side='left'",
-        "30, second='other', padding='longest', pad_to_multiple_of=4",
-        "12, second='other', padding=False, add_special_tokens=False",
+        slow("30, second='other', padding='longest', pad_to_multiple_of=4"),
+        slow("12, second='other', padding=False, add_special_tokens=False"),
     ],
 )
 def test_encode(options):
@@ -197,7 +213,10 @@ def test_encode(options):
 
 @pytest.mark.parametrize(
     ("options", "arguments"),
-    [("second='other', max_first_length=3, padding_side='left'", ""), ("", ", no_answer=-7")],
+    [
+        slow("second='other', max_first_length=3, padding_side='left'", ""),
+        exhaustive("", ", no_answer=-7"),
+    ],
 )
 def test_answer_spans(options, arguments):
     rng, batches = np.random.default_rng(0), []
@@ -213,6 +232,7 @@ def test_answer_spans(options, arguments):
     assert_same_on_text(pp, batches, "FindAnswers")
 
 
+@pytest.mark.slow
 def test_a_stream_is_the_same_on_both_engines(tmp_path):
     """Examples cross the buffers of `pack`, and masks follow positions in the stream."""
     rng = random.Random(0)

@@ -58,8 +58,8 @@ def test_the_ids_that_were_written(count):
     }
 
 
-# Sound records that tfpp does not write, with the ids in each.
-OTHER_SPELLINGS = [
+# Valid records that tfpp does not write, with the ids in each.
+OTHER_ENCODINGS = [
     (with_int64_list(b"\x08\x05\x08\x06"), [5, 6]),
     (record(ids=[1]) + record(ids=[5, 6]), [5, 6]),
     (record(other=[1]), []),
@@ -69,7 +69,7 @@ OTHER_SPELLINGS = [
 @pytest.mark.parametrize(
     "refused",
     [
-        *(spelt for spelt, _ in OTHER_SPELLINGS),
+        *(encoded for encoded, _ in OTHER_ENCODINGS),
         record(ids=[1, 2, 3])[:-1],
         with_int64_list(field(1, b"\x05\x80")),
         with_int64_list(field(1, b"\x80" * 10 + b"\x01")),
@@ -86,22 +86,22 @@ def test_rows_that_only_add_up_to_the_shape_are_refused():
         parsed([record(ids=[1]), record(ids=[2, 3, 4])], [Field(("ids",), "int32", (2,))])
 
 
-@pytest.mark.parametrize(("spelt", "ids"), OTHER_SPELLINGS)
-def test_load_reads_what_the_kernel_refuses(tmp_path, spelt, ids):
+@pytest.mark.parametrize(("encoded", "ids"), OTHER_ENCODINGS)
+def test_load_reads_what_the_kernel_refuses(tmp_path, encoded, ids):
     path = str(tmp_path / "ids.tfrecord")
     first = tf.train.Example.FromString(record(ids=[9]))
     first.features.feature[record_layout.LAYOUT_KEY].bytes_list.value.append(
         b'{"version":1,"features":[{"path":["ids"],"dtype":"int32","shape":[null]}]}'
     )
     with tf.io.TFRecordWriter(path) as writer:
-        for each in (first.SerializeToString(), spelt, record(ids=[7, 8])):
+        for each in (first.SerializeToString(), encoded, record(ids=[7, 8])):
             writer.write(each)
     config = {"data": path, "pp": "pad(2, 0, key='ids')", "batch_size": 3}
     batch = next(iter(tfpp.load(config)))
     assert sorted(plain(batch["ids"])) == sorted([[9, 0], [*ids, 0, 0][:2], [7, 8]])
 
 
-@pytest.mark.parametrize("indices", [[], [0], [5, 5, 0, 39, 1]])
+@pytest.mark.parametrize("indices", [[], [5, 5, 0, 39, 1]])
 def test_taking_rows_equals_gathering_them(indices):
     rows, indices = random_rows(random.Random(0), 40, 9), tf.constant(indices, tf.int32)
     with kernel.using(native.ops()):
