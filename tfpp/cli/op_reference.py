@@ -25,6 +25,9 @@ writes. `key` sets both at once, so that the op replaces the feature. If an op o
 none of them, it works on the feature that the latest tokenizer op wrote, or on `labels` if there
 was no such op.
 
+In an example, each `in:` line holds one example's features, and each `out:` line shows the features
+that matter in one resulting row.
+
 `tfpp ops NAME` prints an entry in the terminal. To add an op, see [writing_ops.md](writing_ops.md).
 This page is written from the ops' docstrings by `tfpp ops --markdown > docs/ops.md`."""
 
