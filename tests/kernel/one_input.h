@@ -106,7 +106,7 @@ inline void run_input(const std::vector<std::string>& tokenizers, std::string_vi
   }
   const auto tokenizer = SharedTokenizer::get(std::to_string(index), tokenizers[index]);
   Options plain = {parse_special, true};
-  plain.takes_short_cuts = false;
+  plain.uses_fast_paths = false;
   if (is_refused(*tokenizer, {parse_special}, text, 1, "no unknown token")) {
     return expect(is_refused(*tokenizer, plain, text, 1, "no unknown token"), "a needless refusal");
   }

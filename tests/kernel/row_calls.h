@@ -112,7 +112,7 @@ class FakeCall {
   T extreme() {
     using Limits = std::numeric_limits<T>;
     const T values[] = {Limits::max(), Limits::lowest(), Limits::quiet_NaN(),
-                        T(-1),         T(upto(0xFFFF)),  T(rows::kMostItems)};
+                        T(-1),         T(upto(0xFFFF)),  T(rows::kMaxItems)};
     return values[upto(5)];
   }
 

@@ -1,3 +1,5 @@
+// Finds added tokens, such as "[CLS]" or "<|im_start|>", in a text. They are matched as whole
+// strings, and only the text between them goes to the splitters and the model.
 #pragma once
 
 #include <functional>
@@ -9,7 +11,7 @@
 
 namespace tfpp {
 
-// Finds added tokens in a text: the leftmost, then the longest.
+// Of several matches the leftmost wins, and of those the longest.
 class AddedTokens {
  public:
   struct Match {
@@ -18,10 +20,11 @@ class AddedTokens {
   };
   using Normalize = std::function<std::string(std::string_view)>;
 
-  // With `normalize` it takes the tokens that are matched in normalized text, else the others.
+  // Some added tokens are matched in the raw text, and others after normalization. Given
+  // `normalize`, this object holds the second kind, and otherwise the first.
   AddedTokens(const Fields& fields, const Normalize& normalize);
 
-  // Calls `on_text(begin, end)` for each stretch between tokens, and `on_token(match)`, in order.
+  // Calls `on_text(begin, end)` for the text between tokens, and `on_token(match)`, in order.
   template <typename OnText, typename OnToken>
   void split(std::string_view text, bool parse_special, Marks& marks, OnText on_text,
              OnToken on_token) const {

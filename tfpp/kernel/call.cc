@@ -13,11 +13,11 @@ constexpr size_t kMaxThreads = 16, kPartsPerThread = 4;
 
 Call::Call(SharedTokenizer& shared, Options options) : shared_(shared), options_(options) {
   workspaces_.reserve(kMaxThreads);  // so that no workspace is lost to an exception
-  workspaces_.push_back(shared.take_workspace(true));
+  workspaces_.push_back(shared.acquire_workspace(true));
 }
 
 Call::~Call() {
-  for (auto& workspace : workspaces_) shared_.give_back(std::move(workspace));
+  for (auto& workspace : workspaces_) shared_.release_workspace(std::move(workspace));
 }
 
 void Call::encode(const std::vector<std::string_view>& texts, int64_t* row_splits) {
@@ -31,9 +31,11 @@ void Call::encode(const std::vector<std::string_view>& texts, int64_t* row_split
   // Threads share out the texts, or the words of a text that is most of the batch.
   const size_t threads = std::min(total / options_.bytes_per_thread, kMaxThreads);
   const bool shares_texts = threads > 1 && longest <= total / 2;
-  Spread spread_words;
+  ParallelFor parallel_for_words;
   if (threads > 1 && !shares_texts) {
-    spread_words = [&](size_t count, const Task& task) { spread(count, threads, task); };
+    parallel_for_words = [&](size_t count, const Task& task) {
+      parallel_for(count, threads, task);
+    };
   }
   size_t first = 0;
   for (size_t index = 0, work = 0; shares_texts && index < texts.size(); ++index) {
@@ -45,14 +47,14 @@ void Call::encode(const std::vector<std::string_view>& texts, int64_t* row_split
   parts_.push_back({first, texts.size()});
 
   std::atomic<size_t> token_count = 0;
-  spread(parts_.size(), threads, [&](size_t number, Workspace& workspace) {
+  parallel_for(parts_.size(), threads, [&](size_t number, Workspace& workspace) {
     Part& part = parts_[number];
     const Buffer<int32_t>& ids = workspace.results.ids;
     part.results = &workspace.results;
     part.begin = ids.size();
     for (size_t index = part.first_text; index < part.end_text; ++index) {
       const size_t start = ids.size();
-      tokenizer.encode(texts[index], options_, workspace, spread_words);
+      tokenizer.encode(texts[index], options_, workspace, parallel_for_words);
       row_splits[index + 1] = ids.size() - start;
     }
     part.end = ids.size();
@@ -74,11 +76,11 @@ void Call::copy_results(int32_t* ids, Span* offsets, int32_t* word_ids) const {
   }
 }
 
-void Call::spread(size_t task_count, size_t most_threads, const Task& task) {
+void Call::parallel_for(size_t task_count, size_t max_threads, const Task& task) {
   if (task_count == 1) return task(0, *workspaces_[0]);
-  const size_t wanted = std::min(task_count, most_threads);
+  const size_t wanted = std::min(task_count, max_threads);
   while (workspaces_.size() < wanted) {
-    auto workspace = shared_.take_workspace(false);
+    auto workspace = shared_.acquire_workspace(false);
     if (!workspace) break;
     workspaces_.push_back(std::move(workspace));
   }
@@ -98,7 +100,7 @@ void Call::spread(size_t task_count, size_t most_threads, const Task& task) {
       threads[worker] = std::thread(work, worker);
     }
   } catch (const std::exception&) {
-    // Those that did start do the work.
+    // If a thread cannot be started, the others do its work.
   }
   work(0);
   for (std::thread& thread : threads) {

@@ -1,14 +1,15 @@
-// One batch of texts on its way through a shared tokenizer.
+// One call of the tokenize op: it tokenizes a batch of texts, on several threads if it is large.
 #pragma once
 
 #include "shared_tokenizer.h"
 
 namespace tfpp {
 
-// TensorFlow's C API does not lend its thread pools. So a large call starts threads of its own, one
-// for each workspace that no other call is using, and they end with it. They share out the texts,
-// or the words of one long text. That text is still normalized and split on one thread, and a
-// SentencePiece unigram model encodes it on one, for the running sum.
+// TensorFlow's C API gives no access to its thread pools. So a large call starts threads of its
+// own, one for each workspace that no other call is using, and they end with the call. The threads
+// divide the texts among them, or the words of one long text. That text is still normalized and
+// split on one thread. A SentencePiece unigram model also encodes it on one, since each word
+// depends on the sum of the scores before it.
 class Call {
  public:
   Call(SharedTokenizer& shared, Options options);
@@ -16,20 +17,20 @@ class Call {
   Call& operator=(const Call&) = delete;
   ~Call();
 
-  // Writes one more row split than there are texts. Call it once.
+  // Tokenizes the texts, and writes `texts.size() + 1` row splits. Call it only once.
   void encode(const std::vector<std::string_view>& texts, int64_t* row_splits);
-  // The last two are written only with offsets.
+  // `offsets` and `word_ids` are written only if the options ask for offsets.
   void copy_results(int32_t* ids, Span* offsets, int32_t* word_ids) const;
 
  private:
-  // Some texts, and where their tokens are.
+  // Consecutive texts that one thread takes, and where it put their tokens.
   struct Part {
     size_t first_text, end_text;
     const Results* results = nullptr;
     size_t begin = 0, end = 0;
   };
 
-  void spread(size_t task_count, size_t most_threads, const Task& task);
+  void parallel_for(size_t task_count, size_t max_threads, const Task& task);
 
   SharedTokenizer& shared_;
   const Options options_;

@@ -16,8 +16,8 @@ std::pair<int32_t, int32_t> count_at_ends(std::string_view text, std::string_vie
 
 }  // namespace
 
-inline Span OffsetWriter::trimmed(Span span, int32_t leading_spaces, int32_t trailing_spaces,
-                                  size_t index) const {
+inline Span OffsetWriter::trim(Span span, int32_t leading_spaces, int32_t trailing_spaces,
+                               size_t index) const {
   const bool is_first = index == first_token_ || span.begin == 0;
   if (!(is_first && leading_spaces == 1 && trimming_.keeps_first_space)) {
     span.begin = std::min(span.begin + leading_spaces, span.end);
@@ -26,22 +26,23 @@ inline Span OffsetWriter::trimmed(Span span, int32_t leading_spaces, int32_t tra
   return span;
 }
 
-__attribute__((always_inline)) inline Span OffsetWriter::span_of(const Text& text, uint32_t begin,
-                                                                 uint32_t end, size_t index) const {
+__attribute__((always_inline)) inline Span OffsetWriter::locate_piece(const Text& text,
+                                                                      uint32_t begin, uint32_t end,
+                                                                      size_t index) const {
   const Span span = {text.origins[begin].begin, text.origins[end - 1].end};
   if (!trimming_.trims) return span;
   // A model's token spells other whitespace in characters that are not trimmed.
   const std::string_view spelled(&text.bytes[begin], end - begin);
   if (trimming_.space.size() == 1 && spelled.back() != ' ' && spelled[spelled.size() > 1] != ' ') {
-    return trimmed(span, spelled[0] == ' ', 0, index);
+    return trim(span, spelled[0] == ' ', 0, index);
   }
   const auto [leading, trailing] = count_at_ends(spelled, trimming_.space);
-  return trimmed(span, leading, trailing, index);
+  return trim(span, leading, trailing, index);
 }
 
 void OffsetWriter::add_token(int32_t id, Span span, int32_t leading_spaces,
                              int32_t trailing_spaces) {
-  if (trimming_.trims) span = trimmed(span, leading_spaces, trailing_spaces, results_.ids.size());
+  if (trimming_.trims) span = trim(span, leading_spaces, trailing_spaces, results_.ids.size());
   results_.ids.push(id);
   results_.offsets.push(span);
   results_.word_ids.push(word_id_++);
@@ -52,8 +53,8 @@ void OffsetWriter::encode(const Words& words) {
   for (const Word word : words.list) {
     model_.encode(words.view(word), scratch_);
     for (const Piece piece : scratch_.pieces) {
-      results_.offsets.push(span_of(*words.text, word.begin + piece.begin, word.begin + piece.end,
-                                    results_.ids.size()));
+      results_.offsets.push(locate_piece(*words.text, word.begin + piece.begin,
+                                         word.begin + piece.end, results_.ids.size()));
       results_.ids.push(piece.id);
       results_.word_ids.push(word_id_);
     }
@@ -86,7 +87,7 @@ bool OffsetWriter::locate(const Words& words, const Words& parts) {
       }
       // The last piece may have a suffix that the text lacks.
       const uint32_t begin = std::exchange(at, std::min(at + size, part.end));
-      offsets[next] = span_of(text, begin, at, next);
+      offsets[next] = locate_piece(text, begin, at, next);
       word_ids[next++] = word_id;
     }
   }
@@ -103,7 +104,8 @@ size_t OffsetWriter::locate_by_encoding(const Text& text, Word word, size_t next
   model_.encode(text.view().substr(word.begin, word.end - word.begin), scratch_);
   for (const Piece piece : scratch_.pieces) {
     if (next == end || results_.ids[next] != piece.id) return 0;
-    results_.offsets[next] = span_of(text, word.begin + piece.begin, word.begin + piece.end, next);
+    results_.offsets[next] =
+        locate_piece(text, word.begin + piece.begin, word.begin + piece.end, next);
     ++next;
   }
   return scratch_.pieces.size();

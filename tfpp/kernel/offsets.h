@@ -1,11 +1,14 @@
-// Gives each token of one text its characters in that text, and the number of its word.
+// Computes each token's offsets (the characters of the original text that it covers) and word id.
+//
+// The word cache holds only ids. Offsets are therefore worked out afterwards from the size of each
+// id's piece. A word for which that fails, such as one with an unknown token, is encoded again.
 #pragma once
 
 #include "models/model.h"
 
 namespace tfpp {
 
-// The tokens of the texts so far; the last two only with offsets.
+// The tokens of all the texts so far. `offsets` and `word_ids` are filled only on request.
 struct Results {
   void resize(size_t size, bool with_offsets) {
     ids.resize(size);
@@ -37,16 +40,17 @@ class OffsetWriter {
   // Encodes the words one by one, without the cache.
   void encode(const Words& words);
 
-  // For ids that the cache has already put into the results: reads their places off the sizes of
-  // their pieces. `parts` are the words that it was given, each within one of `words`. If the ids
-  // do not tell, this removes them and returns false.
+  // Adds the offsets and word ids of the ids that the cache has just put into the results. `parts`
+  // are the words that the cache was given, each of which lies within one of `words`. If the ids
+  // are not enough to find the offsets, this removes them and returns false.
   bool locate(const Words& words, const Words& parts);
 
  private:
-  // Returns the number of tokens, or 0 unless they are the next of the ids up to `end`.
+  // Encodes a word again for its offsets, and returns the number of its tokens. Returns 0 if they
+  // differ from the ids that stand from `next` up to `end`.
   size_t locate_by_encoding(const Text& text, Word word, size_t next, size_t end);
-  Span span_of(const Text& text, uint32_t begin, uint32_t end, size_t index) const;
-  Span trimmed(Span span, int32_t leading_spaces, int32_t trailing_spaces, size_t index) const;
+  Span locate_piece(const Text& text, uint32_t begin, uint32_t end, size_t index) const;
+  Span trim(Span span, int32_t leading_spaces, int32_t trailing_spaces, size_t index) const;
 
   const Model& model_;
   const Trimming& trimming_;

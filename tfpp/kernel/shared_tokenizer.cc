@@ -11,11 +11,12 @@
 namespace tfpp {
 namespace {
 
-// These bound a process that is never told to forget, such as a tf.data service worker. It keeps
-// this many tokenizers of any size, and more while their tables and word caches fit the budget.
+// These limit the memory of a process in which nothing calls `forget`, such as a tf.data service
+// worker. It keeps this many tokenizers of any size, and more while their tables and word caches
+// fit the budget.
 constexpr size_t kAlwaysKept = 32, kBudgetBytes = size_t{2} << 30;
 constexpr size_t kBuiltPerStoredByte = 4, kWordCacheBytes = 48 << 20;
-// A workspace gives back the buffers that a larger text, or batch of tokens, made it grow.
+// After a larger text or batch than this, a workspace frees the buffers that grew for it.
 constexpr size_t kKeptTextBytes = 1 << 18, kKeptTokens = 1 << 22;
 
 std::atomic<size_t> usable_cores = std::max(1u, std::thread::hardware_concurrency());
@@ -37,8 +38,8 @@ struct Catalog {
     std::shared_ptr<SharedTokenizer> tokenizer;
   };
 
-  // Dropping the least recently used would rebuild every tokenizer that is used in turn, once
-  // there is one too many. A random choice rebuilds a share that grows from nothing.
+  // Drops tokenizers at random. With one tokenizer too many in a cycle, dropping the least recently
+  // used would rebuild every one of them, where a random choice rebuilds only a few.
   void make_room() {
     while (entries.size() > kAlwaysKept && bytes() > kBudgetBytes) {
       entries.erase(std::next(entries.begin(), 1 + random() % (entries.size() - 1)));
@@ -96,12 +97,12 @@ void SharedTokenizer::forget(std::string_view digest) {
 
 void SharedTokenizer::set_cores(size_t count) { usable_cores = count; }
 
-std::unique_ptr<Workspace> SharedTokenizer::take_workspace(bool waits) {
+std::unique_ptr<Workspace> SharedTokenizer::acquire_workspace(bool waits) {
   // More calls at once than cores would only take turns, each with a colder cache.
   const size_t max_workspaces = usable_cores;
   std::unique_lock lock(mutex_);
   if (idle_.empty() && workspace_count_ < max_workspaces) {
-    idle_.reserve(max_workspaces);  // so that giving back cannot throw
+    idle_.reserve(max_workspaces);  // so that releasing cannot throw
     idle_.push_back(std::make_unique<Workspace>());
     ++workspace_count_;
   }
@@ -115,7 +116,7 @@ std::unique_ptr<Workspace> SharedTokenizer::take_workspace(bool waits) {
   return workspace;
 }
 
-void SharedTokenizer::give_back(std::unique_ptr<Workspace> workspace) noexcept {
+void SharedTokenizer::release_workspace(std::unique_ptr<Workspace> workspace) noexcept {
   Results& results = workspace->results;
   const size_t longest_text = std::exchange(workspace->longest_text, 0);
   if (longest_text > kKeptTextBytes) workspace->scratch = {};

@@ -1,5 +1,8 @@
-// Built tokenizers, shared by every kernel in the process: TensorFlow constructs kernels anew for
-// each iterator. Calls meet only as they start and end, to take a workspace and to give it back.
+// Keeps the built tokenizers of the process, each with a pool of workspaces.
+//
+// TensorFlow constructs an op's kernel anew for each iterator, and building a tokenizer is slow, so
+// all kernels share the tokenizers here. A call takes locks only as it starts and ends, to acquire
+// a workspace and to release it.
 #pragma once
 
 #include <condition_variable>
@@ -18,14 +21,14 @@ class SharedTokenizer {
   static std::shared_ptr<SharedTokenizer> get(std::string_view digest, std::string_view stored);
   // Frees its tables once no call uses them. A later call builds them again.
   static void forget(std::string_view digest);
-  // Sets how many cores the process may use. Until then, all of the machine's count.
+  // Sets how many cores the process may use. The default is all of the machine's.
   static void set_cores(size_t count);
 
   const Tokenizer& tokenizer() const { return *tokenizer_; }
 
   // There is at most one workspace for each core. Without `waits`, this is null if all are taken.
-  std::unique_ptr<Workspace> take_workspace(bool waits);
-  void give_back(std::unique_ptr<Workspace> workspace) noexcept;
+  std::unique_ptr<Workspace> acquire_workspace(bool waits);
+  void release_workspace(std::unique_ptr<Workspace> workspace) noexcept;
 
  private:
   std::mutex mutex_;

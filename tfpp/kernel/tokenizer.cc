@@ -5,8 +5,9 @@
 namespace tfpp {
 namespace {
 
-// A job of this size is worth the milliseconds that it takes to cache the vocabulary's own words.
-constexpr size_t kLongJobBytes = 1 << 17, kMaxLikelyWords = 1 << 16;
+// Once a workspace has seen this much text, the words of the vocabulary itself are put into its
+// cache. That takes milliseconds, which a shorter job would not win back.
+constexpr size_t kLongJobBytes = 1 << 17, kMaxVocabularyWords = 1 << 16;
 
 template <typename Step>
 using Makers = std::map<std::string_view, std::unique_ptr<Step> (*)(const Fields&)>;
@@ -46,36 +47,36 @@ void check_token_count(size_t count, const Options& options) {
 class Tokenizer::Pass {
  public:
   Pass(const Tokenizer& tokenizer, const Options& options, Workspace& workspace,
-       const Spread& spread)
+       const ParallelFor& parallel_for)
       : tokenizer_(tokenizer),
         options_(options),
-        spread_(spread),
+        parallel_for_(parallel_for),
         cache_(workspace.cache),
         scratch_(workspace.scratch),
         results_(workspace.results),
         offsets_(*tokenizer.model_, tokenizer.trimming_, scratch_.model, results_),
-        tracks_(options.with_offsets || tokenizer.needs_origins_) {}
+        tracks_origins_(options.with_offsets || tokenizer.needs_origins_) {}
 
   void run(std::string_view text) {
     if (!tokenizer_.model_->takes_any_bytes()) text = repair_utf8(text, scratch_.repaired);
     tokenizer_.raw_tokens_.split(
         text, options_.parse_special, scratch_.raw_marks,
-        [&](size_t begin, size_t end) { add_stretch(text.substr(begin, end - begin), begin == 0); },
+        [&](size_t begin, size_t end) { add_section(text.substr(begin, end - begin), begin == 0); },
         [&](AddedTokens::Match match) {
           const std::string_view matched = text.substr(match.begin, match.end - match.begin);
           const int32_t begin = chars_done_;
-          if (tracks_) chars_done_ += count_chars(matched);
+          if (tracks_origins_) chars_done_ += count_chars(matched);
           add_token(match.id, matched, {begin, chars_done_});
         });
   }
 
  private:
-  void add_stretch(std::string_view raw, bool starts_text) {
+  // A section is the text between two added tokens.
+  void add_section(std::string_view raw, bool starts_text) {
     Text& text = scratch_.text;
     scratch_.normalizer.first_char = chars_done_;
     load_text(raw);
-    const CharMap* fused =
-        options_.takes_short_cuts ? tokenizer_.fused_normalizers_.get() : nullptr;
+    const CharMap* fused = options_.uses_fast_paths ? tokenizer_.fused_normalizers_.get() : nullptr;
     if (!(fused && fused->apply(text, scratch_.normalizer))) {
       if (fused) load_text(raw);
       for (const auto& normalizer : tokenizer_.normalizers_) {
@@ -99,9 +100,9 @@ class Tokenizer::Pass {
 
   void load_text(std::string_view raw) {
     Text& text = scratch_.text;
-    text.reset(tracks_);
+    text.reset(tracks_origins_);
     text.bytes.append(raw.data(), raw.size());
-    if (!tracks_) return;
+    if (!tracks_origins_) return;
     text.origins.resize(raw.size());
     Span* const origins = text.origins.data();
     int32_t done = scratch_.normalizer.first_char;
@@ -136,7 +137,7 @@ class Tokenizer::Pass {
       if (splitter->counts_words()) words = parts;
     }
     if (!options_.with_offsets) return add_ids(*parts);
-    if (options_.takes_short_cuts && !tokenizer_.model_->piece_sizes().empty()) {
+    if (options_.uses_fast_paths && !tokenizer_.model_->piece_sizes().empty()) {
       add_ids(*parts);
       if (offsets_.locate(*words, *parts)) return;
     }
@@ -147,18 +148,18 @@ class Tokenizer::Pass {
     const Model& model = *tokenizer_.model_;
     const size_t share = options_.bytes_per_thread / 32 + 1, count = words.list.size();
     scratch_.model.running_score = 0;
-    if (!spread_ || count <= share || model.has_running_score()) {
+    if (!parallel_for_ || count <= share || model.has_running_score()) {
       return model.encode_all(words, cache_, scratch_.model, results_.ids);
     }
     std::vector<Buffer<int32_t>> ids((count + share - 1) / share);
-    spread_(ids.size(), [&](size_t number, Workspace& workspace) {
+    parallel_for_(ids.size(), [&](size_t number, Workspace& workspace) {
       Words some;
       some.text = words.text;
       some.list.append(&words.list[number * share], std::min(share, count - number * share));
       Buffer<int32_t> own_ids;  // Neighbours in `ids` share a cache line.
       model.encode_all(some, workspace.cache, workspace.scratch.model, own_ids);
       ids[number] = std::move(own_ids);
-      workspace.longest_text = std::max(workspace.longest_text, some.stretch().size());
+      workspace.longest_text = std::max(workspace.longest_text, some.extent().size());
     });
     for (Buffer<int32_t>& some : ids) {
       results_.ids.append(some.data(), some.size());
@@ -167,7 +168,7 @@ class Tokenizer::Pass {
   }
 
   void refuse_unknown(size_t start) const {
-    if (std::count(results_.ids.begin() + start, results_.ids.end(), kLackingId) == 0) return;
+    if (std::count(results_.ids.begin() + start, results_.ids.end(), kNoUnknownId) == 0) return;
     throw Error(
         "tfpp: a text has a word or character that the vocabulary lacks, and the tokenizer has no "
         "unknown token. Train it with one, or filter such texts out first.");
@@ -182,12 +183,12 @@ class Tokenizer::Pass {
 
   const Tokenizer& tokenizer_;
   const Options& options_;
-  const Spread& spread_;
+  const ParallelFor& parallel_for_;
   WordCache& cache_;
   Workspace::Scratch& scratch_;
   Results& results_;
   OffsetWriter offsets_;
-  const bool tracks_;
+  const bool tracks_origins_;
   int32_t chars_done_ = 0;
 };
 
@@ -217,7 +218,7 @@ Tokenizer::Tokenizer(const Fields& fields)
           {{"WordPiece", make_wordpiece}, {"Bpe", make_bpe}, {"Unigram", make_unigram}})),
       raw_tokens_(fields.under("added"), nullptr),
       normalized_tokens_(fields.under("added"),
-                         [this](std::string_view token) { return normalized(token); }),
+                         [this](std::string_view token) { return normalize_token(token); }),
       trimming_{fields.flag("trim_offsets"), fields.flag("trim_keeps_first_space")},
       can_cut_at_spaces_(fields.flag("can_cut_at_spaces")),
       lacks_unknown_(model_->lacks_unknown()) {
@@ -226,23 +227,24 @@ Tokenizer::Tokenizer(const Fields& fields)
     needs_origins_ |= splitter->needs_origins() && !normalizers_.empty();
     if (splitter->spells_bytes()) trimming_.space = "\xC4\xA0";
   }
-  likely_words_.text = &likely_words_.rewritten;
-  Text& text = likely_words_.rewritten;
-  for (const std::string_view piece : pieces_of(fields.under("model"))) {
-    if (piece.size() > WordCache::kInlineBytes || likely_words_.list.size() == kMaxLikelyWords)
+  vocabulary_words_.text = &vocabulary_words_.rewritten;
+  Text& text = vocabulary_words_.rewritten;
+  for (const std::string_view piece : read_pieces(fields.under("model"))) {
+    if (piece.size() > WordCache::kInlineBytes ||
+        vocabulary_words_.list.size() == kMaxVocabularyWords)
       continue;
     text.emit(piece, {});
-    likely_words_.add(text.size() - piece.size(), text.size());
+    vocabulary_words_.add(text.size() - piece.size(), text.size());
   }
 }
 
 void Tokenizer::fill_cache(Workspace& workspace) const {
   Buffer<int32_t> ids;
   workspace.scratch.model.running_score = 0;
-  model_->encode_all(likely_words_, workspace.cache, workspace.scratch.model, ids);
+  model_->encode_all(vocabulary_words_, workspace.cache, workspace.scratch.model, ids);
 }
 
-std::string Tokenizer::normalized(std::string_view token) const {
+std::string Tokenizer::normalize_token(std::string_view token) const {
   Text text;
   text.emit(token, {});
   NormalizerScratch scratch;
@@ -251,7 +253,7 @@ std::string Tokenizer::normalized(std::string_view token) const {
 }
 
 void Tokenizer::encode(std::string_view text, const Options& options, Workspace& workspace,
-                       const Spread& spread) const {
+                       const ParallelFor& parallel_for) const {
   if (text.size() > kMaxTextBytes) {
     throw Error("tfpp: a text of " + std::to_string(text.size()) +
                 " bytes is past the limit of 64 MiB. Cut it into several examples.");
@@ -262,10 +264,11 @@ void Tokenizer::encode(std::string_view text, const Options& options, Workspace&
   workspace.longest_text = std::max(workspace.longest_text, text.size());
   Results& results = workspace.results;
   const size_t start = results.ids.size();
-  // With a limit, a start of the text is tried that is likely to be enough, then longer ones.
+  // With a limit, only a prefix of the text is tokenized. If that gives too few tokens, the work is
+  // done again on a prefix four times as long.
   for (size_t wanted = bytes_to_read(text.size(), options);;) {
     const size_t size = wanted < text.size() ? next_cut(text, wanted) : text.size();
-    Pass(*this, options, workspace, spread).run(text.substr(0, size));
+    Pass(*this, options, workspace, parallel_for).run(text.substr(0, size));
     if (results.ids.size() - start >= options.limit) {
       return results.resize(start + options.limit, options.with_offsets);
     }

@@ -1,3 +1,4 @@
+// A lookup table from ASCII characters to bytes, which vector code applies to a whole text.
 #pragma once
 
 #include <cstdint>
@@ -5,7 +6,6 @@
 
 namespace tfpp {
 
-// A byte for each ASCII character.
 struct AsciiMap {
   // Writes the byte of each character, and 0 for each byte beyond ASCII. It works in blocks of 64
   // bytes, so the text and the target must both lie in Buffers.

@@ -1,3 +1,5 @@
+// Buffer, the growable array that the hot loops use in place of std::vector, and helpers for raw
+// memory. Code that reads or writes a little past the end of an array relies on its being a Buffer.
 #pragma once
 
 #include <sys/mman.h>
@@ -42,7 +44,8 @@ class Buffer {
   T& operator[](size_t index) const { return data_[index]; }
   T& back() const { return data_[size_ - 1]; }
 
-  // Returns the end, with space for `count` more values; `set_end` then takes them in.
+  // Makes space for `count` more values, and returns where they go. Call `set_end` after writing
+  // them.
   T* room(size_t count) {
     if (size_ + count >= capacity_) grow(size_ + count);
     return end();
@@ -88,7 +91,8 @@ class Buffer {
   size_t capacity_ = 0;
 };
 
-// Copies between Buffers. Most runs are a word long, and a fixed size needs no call.
+// Copies between Buffers, and may copy more than `count` bytes. Most copies are as short as a word,
+// and a memcpy of a fixed size compiles to a few instructions.
 inline void copy_padded(char* target, const char* source, size_t count) {
   if (count <= 32) {
     std::memcpy(target, source, 32);

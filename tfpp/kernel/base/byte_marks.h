@@ -1,4 +1,7 @@
-// Finds the bytes of a text that belong to a set, 64 at a time.
+// Finds the bytes of a text that belong to a set, and records them as one bit for each byte.
+//
+// Most stages act on few of a text's bytes. They "mark" those with vector code, 64 bytes at a time,
+// and then visit only the marks or combine the masks with bit operations.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +12,7 @@
 
 namespace tfpp {
 
+// A set of byte values, in one layout for plain code and another for vector code.
 struct ByteSet {
   static ByteSet of(std::string_view bytes) {
     ByteSet set;
@@ -44,9 +48,9 @@ struct ByteSet {
 // A bit for each byte of a text. The bit at the text's size exists too, and starts as 0.
 class Marks {
  public:
-  // For any text.
+  // Marks the bytes of `text` that are in `set`.
   void mark(std::string_view text, const ByteSet& set);
-  // For a text in a Buffer, which may be read past its end.
+  // The same but faster, for a text in a Buffer, which may be read past its end.
   void mark_padded(std::string_view text, const ByteSet& set);
 
   // The first marked position from `at` on, or `end` if there is none before it.
@@ -96,8 +100,8 @@ inline uint64_t bits_within(size_t size, size_t index) {
   return size / 64 > index ? ~uint64_t{0} : (uint64_t{1} << (size & 63)) - 1;
 }
 
-// Moves a sequence of masks one byte on: each bit then tells of the byte before.
-class Previous {
+// Shifts consecutive masks by one bit, so that each bit tells whether the previous byte is marked.
+class MaskShifter {
  public:
   uint64_t operator()(uint64_t mask) {
     const uint64_t shifted = mask << 1 | carry_;

@@ -1,3 +1,4 @@
+// A lookup table over all Unicode code points, used for character classes and character maps.
 #pragma once
 
 #include <cstdint>

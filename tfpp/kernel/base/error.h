@@ -1,3 +1,4 @@
+// The exception that the kernel throws for bad input, and the check for damaged tokenizers.
 #pragma once
 
 #include <stdexcept>

@@ -1,3 +1,4 @@
+// A std::vector that asks for huge pages, which makes random reads of a large table faster.
 #pragma once
 
 #include <vector>
@@ -28,7 +29,6 @@ struct HugePageAllocator {
   bool operator!=(const HugePageAllocator&) const { return false; }
 };
 
-// For a table that is read at random.
 template <typename T>
 using LargeVector = std::vector<T, HugePageAllocator<T>>;
 

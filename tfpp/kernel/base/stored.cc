@@ -14,7 +14,7 @@ namespace {
 
 constexpr uint32_t kNewestVersion = 2;
 constexpr int kMaxSteps = 64;
-// Bounds the work at each position of a text; tokenizers/files.py has the same limit.
+// Bounds the work at each position of a text; the Python side has the same limit.
 constexpr size_t kMaxStringBytes = 1024;
 
 std::string_view take(std::string_view& rest, size_t size) {
@@ -27,7 +27,7 @@ std::string_view take(std::string_view& rest, size_t size) {
 uint32_t take_size(std::string_view& rest) { return load<uint32_t>(take(rest, 4).data()); }
 
 template <typename T>
-std::vector<T> array_of(std::string_view bytes) {
+std::vector<T> read_array(std::string_view bytes) {
   check_stored(bytes.size() % sizeof(T) == 0, "an array has a partial value");
   std::vector<T> values(bytes.size() / sizeof(T));
   if (!values.empty()) std::memcpy(values.data(), bytes.data(), bytes.size());
@@ -90,7 +90,7 @@ std::vector<std::string_view> Fields::strings(const std::string& name) const {
   std::vector<std::string_view> result;
   if (rest.empty()) return result;
   const size_t count = take_size(rest);
-  for (const uint32_t size : array_of<uint32_t>(take(rest, count * 4))) {
+  for (const uint32_t size : read_array<uint32_t>(take(rest, count * 4))) {
     check_stored(size <= kMaxStringBytes, "a token is too long");
     result.push_back(take(rest, size));
   }
@@ -98,13 +98,13 @@ std::vector<std::string_view> Fields::strings(const std::string& name) const {
 }
 
 std::vector<double> Fields::reals(const std::string& name) const {
-  auto values = array_of<double>(bytes(name));
+  auto values = read_array<double>(bytes(name));
   for (const double value : values) check_stored(std::abs(value) < 1e30, "a score is not finite");
   return values;
 }
 
 std::vector<CodeRange> Fields::ranges(const std::string& name) const {
-  auto result = array_of<CodeRange>(bytes(name));
+  auto result = read_array<CodeRange>(bytes(name));
   uint32_t lowest = 0;
   for (const CodeRange range : result) {
     check_stored(lowest <= range.first && range.first <= range.last && range.last < kInvalidCode,
@@ -115,7 +115,7 @@ std::vector<CodeRange> Fields::ranges(const std::string& name) const {
 }
 
 std::vector<int32_t> Fields::ints(const std::string& name, int64_t low, int64_t end) const {
-  auto values = array_of<int32_t>(bytes(name));
+  auto values = read_array<int32_t>(bytes(name));
   const bool in_range = std::all_of(values.begin(), values.end(),
                                     [=](int32_t value) { return low <= value && value < end; });
   check_stored(in_range, (prefix_ + name + " is out of range").c_str());

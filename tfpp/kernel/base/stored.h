@@ -1,11 +1,12 @@
-// Reads the tokenizer constant that engines/stored_format.py writes, trusting none of it.
+// Reads the tokenizer constant: the bytes in which tokenizers/engines/stored_format.py describes a
+// tokenizer to the kernel. A constant may come from a damaged export, so every value is checked.
 //
 // This is a released format. It is little-endian: "TFPP", a uint32 version, the CRC-32 of the rest,
 // and fields, each a uint32 size and a name, then a uint32 size and a payload. A payload is raw
 // bytes, int32s, float64s, or a list of strings (their count, their sizes, then their bytes). A
 // name is a path such as "normalizers.0.kind", made of the class and field names in
-// tokenizers/steps.py. Unknown fields are ignored. Apart from automata it holds no built table, so
-// the kernel's data structures can change freely.
+// tokenizers/description/steps.py. Unknown fields are ignored. Apart from automata it holds no
+// built table, so the kernel's data structures can change freely.
 //
 // Version 2 adds SplitRegex, ReplaceRegex, SpellBytes, BPE's prefix, and WordPiece or unigram
 // models without an unknown token. A tokenizer that needs none of these is still written as

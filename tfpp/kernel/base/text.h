@@ -1,3 +1,7 @@
+// The text that normalizers and splitters rewrite.
+//
+// To compute offsets, each byte carries its origin: the characters of the original text that it
+// came from. Every edit keeps the origins in step with the bytes.
 #pragma once
 
 #include <string_view>
@@ -8,29 +12,29 @@
 
 namespace tfpp {
 
-// Characters of the original text.
+// A range of characters (not bytes) in the original text.
 struct Span {
   int32_t begin = 0, end = 0;
 };
 
-// Text on its way through the tokenizer. If it `tracks` origins, it has one for each byte.
+// `origins` has an entry for each byte if `has_origins` is set, and is otherwise empty.
 struct Text {
   // Positions are 32 bits wide, and normalizers can make a text many times longer.
   static constexpr size_t kMaxBytes = size_t{1} << 30;
 
   std::string_view view() const { return {bytes.data(), bytes.size()}; }
   size_t size() const { return bytes.size(); }
-  Span origin(size_t at) const { return tracks ? origins[at] : Span{}; }
+  Span origin(size_t at) const { return has_origins ? origins[at] : Span{}; }
 
   void reset(bool with_origins) {
     bytes.resize(0);
     origins.clear();
-    tracks = with_origins;
+    has_origins = with_origins;
   }
 
   void shorten(size_t size) {
     bytes.resize(size);
-    if (tracks) origins.resize(size);
+    if (has_origins) origins.resize(size);
   }
 
   void copy(const Text& from, size_t begin, size_t end) {
@@ -38,7 +42,7 @@ struct Text {
     char* target = bytes.room(count);
     copy_padded(target, &from.bytes[begin], count);
     bytes.set_end(target + count);
-    if (tracks) origins.append(from.origins.data() + begin, count);
+    if (has_origins) origins.append(from.origins.data() + begin, count);
   }
 
   void emit(std::string_view text, Span from) {
@@ -46,7 +50,7 @@ struct Text {
     char* target = bytes.room(text.size());
     for (const char byte : text) *target++ = byte;
     bytes.set_end(target);
-    if (tracks) origins.fill(from, text.size());
+    if (has_origins) origins.fill(from, text.size());
   }
 
   // Appends a part of `from` with `marker`, of up to 4 bytes, in place of each byte of `spaces`,
@@ -54,7 +58,7 @@ struct Text {
   void copy_marking(const Text& from, size_t begin, size_t end, const Marks& spaces,
                     std::string_view marker) {
     size_t copied = begin;
-    if (tracks) {
+    if (has_origins) {
       spaces.for_each([&](size_t offset) {
         copy(from, std::exchange(copied, begin + offset + 1), begin + offset);
         emit(marker, from.origins[begin + offset]);
@@ -82,7 +86,7 @@ struct Text {
 
   Buffer<char> bytes;
   Buffer<Span> origins;
-  bool tracks = false;
+  bool has_origins = false;
 };
 
 }  // namespace tfpp

@@ -11,7 +11,8 @@ class SlotAllocator {
   // Returns a base at which base + label was free for each of the ascending labels.
   uint32_t place(const std::vector<uint8_t>& labels) {
     while (!(free_from(first_free_) & 1)) ++first_free_;
-    // Only children fill the early holes. Searching them for siblings would take quadratic time.
+    // Only a node with a single child fills the early holes. Searching them for room for several
+    // children would take quadratic time.
     size_t start = labels.size() == 1 ? first_free_ : std::max(first_free_, end_ - kWindow);
     for (start -= labels[0];; start += 64) {
       uint64_t fitting = ~uint64_t{0};

@@ -1,3 +1,4 @@
+// A trie over byte strings, which finds the tokens that a text starts with.
 #pragma once
 
 #include <cstdint>

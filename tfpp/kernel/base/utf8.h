@@ -1,3 +1,4 @@
+// Decodes, encodes, validates and repairs UTF-8. Every function accepts invalid bytes.
 #pragma once
 
 #include <cstdint>
@@ -51,6 +52,7 @@ inline size_t count_chars(std::string_view text) {
   return count;
 }
 
+// The UTF-8 bytes of one code point.
 class Utf8 {
  public:
   explicit Utf8(uint32_t code) : size_(1 + (code > 0x7F) + (code > 0x7FF) + (code > 0xFFFF)) {

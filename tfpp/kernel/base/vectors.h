@@ -1,5 +1,5 @@
 // Which vector instructions the kernel uses. The choice is made as the library loads, so one binary
-// suits every processor. Each vector function has a plain twin that gives the same result.
+// suits every processor. Each vector function has a plain version with the same result.
 #pragma once
 
 #include <cstdint>

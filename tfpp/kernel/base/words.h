@@ -1,3 +1,4 @@
+// The words that splitters cut a text into, each as a range of its bytes.
 #pragma once
 
 #include "base/byte_marks.h"
@@ -5,7 +6,7 @@
 
 namespace tfpp {
 
-// Bytes of a text. A word is never empty.
+// A range of bytes in a text. A word is never empty.
 struct Word {
   uint32_t begin, end;
 };
@@ -14,20 +15,21 @@ struct Words {
   std::string_view view(Word word) const {
     return {text->bytes.data() + word.begin, word.end - word.begin};
   }
-  // The text from the first word to the last, of which there must be one.
-  std::string_view stretch() const { return view({list[0].begin, list.back().end}); }
+  // The text from the start of the first word to the end of the last. The list must not be empty.
+  std::string_view extent() const { return view({list[0].begin, list.back().end}); }
   // Whether any of that text is in no word.
   bool has_gaps() const {
     uint32_t covered = 0;
     for (const Word word : list) covered += word.end - word.begin;
-    return covered != stretch().size();
+    return covered != extent().size();
   }
   void add(size_t begin, size_t end) {
     if (begin < end) list.push({static_cast<uint32_t>(begin), static_cast<uint32_t>(end)});
   }
   // Adds the words that follow each other from `start` on. Each ends at a mark, counted from there.
   void add_up_to_marks(uint32_t start, const Marks& ends);
-  // Returns these words cut at marks on their stretch, or uncut if there are gaps between them.
+  // Cuts the words further at `ends`, which are marks on `extent()`, and returns `parts`. If there
+  // are gaps between the words, it returns them uncut.
   const Words& cut(Marks& ends, Words& parts) const {
     const uint32_t start = list[0].begin;
     if (has_gaps()) return *this;
@@ -37,9 +39,9 @@ struct Words {
     parts.add_up_to_marks(start, ends);
     return parts;
   }
-  // For a splitter that changes the text as well.
+  // Starts a new text for these words, for a splitter that also changes the text.
   Text& rewrite() {
-    rewritten.reset(text->tracks);
+    rewritten.reset(text->has_origins);
     text = &rewritten;
     return rewritten;
   }

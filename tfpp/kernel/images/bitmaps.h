@@ -164,7 +164,7 @@ class DecodeBitmap {
     const auto files = call.texts(0);
     require(files.size() == 1, "an op was given several values in place of one");
     const Bytes file(files[0]);
-    const Header header = header_of(file);
+    const Header header = read_header(file);
     require(header.format == kGif || header.format == kBmp, "a file is neither a GIF nor a BMP");
     auto* const pixels =
         reinterpret_cast<Color*>(output<uint8_t>(call, 0, {header.height, header.width, 4}));

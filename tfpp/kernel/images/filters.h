@@ -38,7 +38,8 @@ inline double filter_at(Filter filter, double x) {
   }
 }
 
-// For each new pixel along an axis: the run of old pixels that it blends, and their weights.
+// For each new pixel along an axis, the run of old pixels that it blends (its "taps") and their
+// weights.
 class Taps {
  public:
   // Covers the `count` pixels from `start` of an axis that goes from `old_size` to `new_size`.

@@ -1,4 +1,5 @@
-// What an image file says about itself, read without decoding it.
+// Reads the format, size, orientation and transparency of an image file from its header, without
+// decoding the pixels. It knows JPEG, PNG, WebP, GIF and BMP.
 #pragma once
 
 #include <optional>
@@ -76,7 +77,7 @@ inline uint32_t orientation_in_xmp(Bytes xmp) {
 }
 
 // From 1 to 8, as in EXIF. Like Pillow, it looks in the XMP only if the EXIF has none.
-inline int orientation_of(const Header& header) {
+inline int read_orientation(const Header& header) {
   const auto in_exif = orientation_in_exif(header.exif);
   const uint32_t value = in_exif ? *in_exif : orientation_in_xmp(header.xmp);
   return 1 <= value && value <= 8 ? value : 1;
@@ -241,7 +242,7 @@ inline Header bmp_header(Bytes file) {
 }
 
 // A file that is no image, or states no size, has the format kUnknown.
-inline Header header_of(Bytes file) {
+inline Header read_header(Bytes file) {
   Header header;
   if (file.has(0, "\xFF\xD8\xFF")) header = jpeg_header(file);
   if (file.has(0, "\x89PNG\r\n\x1A\n")) header = png_header(file);
@@ -249,7 +250,7 @@ inline Header header_of(Bytes file) {
   if (file.has(0, "GIF87a") || file.has(0, "GIF89a")) header = gif_header(file);
   if (file.has(0, "BM")) header = bmp_header(file);
   const auto [least, most] = std::minmax(header.height, header.width);
-  return least > 0 && most <= rows::kMostItems ? header : Header();
+  return least > 0 && most <= rows::kMaxItems ? header : Header();
 }
 
 // Gives a row of six numbers for each file. tfpp/ops/images/headers.py names them.
@@ -263,11 +264,11 @@ class ReadHeaders {
     const auto files = call.texts(0);
     int32_t* next = output<int32_t>(call, 0, {static_cast<int64_t>(files.size()), 6});
     for (const std::string_view file : files) {
-      const Header header = header_of(Bytes(file));
+      const Header header = read_header(Bytes(file));
       *next++ = header.format;
       *next++ = header.height;
       *next++ = header.width;
-      *next++ = orientation_of(header);
+      *next++ = read_orientation(header);
       *next++ = header.has_alpha;
       *next++ = header.is_deep_grey;
     }

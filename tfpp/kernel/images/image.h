@@ -1,7 +1,8 @@
-// What the ops on images share.
+// A view of an image's pixels, and helpers that all the ops on images use.
 //
-// Like the ops on rows, they take their attributes and tensors through templates, so that tests can
-// run them whole without TensorFlow. A stored graph may give them anything.
+// Like the ops on rows, these take their attributes and tensors through templates, so that tests
+// can run them without TensorFlow. They check every argument, since a stored graph may pass
+// anything.
 #pragma once
 
 #include <cmath>
@@ -31,7 +32,7 @@ using Source = View<const uint8_t>;
 using Target = View<uint8_t>;
 
 template <typename Tensor>
-Source source_of(const Tensor& image) {
+Source view_image(const Tensor& image) {
   require(image.rank() == 3 && image.dimension(2) == 3 && image.size() > 0,
           "an image must have at least one pixel, and three channels");
   return {image.data(), image.dimension(0), image.dimension(1), 3 * image.dimension(1)};
@@ -52,7 +53,7 @@ inline void copy_pixels(Source from, Target to) {
 
 // Returns an input that must hold exactly `count` values.
 template <typename T, typename Call>
-auto numbers(const Call& call, int index, size_t count) {
+auto sized_input(const Call& call, int index, size_t count) {
   auto tensor = call.template input<T>(index);
   require(tensor.size() == count, "an op on images was given the wrong number of settings");
   return tensor;
@@ -73,14 +74,14 @@ __attribute__((target("avx2,fma"), flatten)) void compiled_for_avx2(Loop loop) {
 
 // Runs a plain loop, which the compiler vectorizes once for AVX2 and once for any processor.
 template <typename Loop>
-void vectorized(Loop loop) {
+void run_vectorized(Loop loop) {
   has_avx2 ? compiled_for_avx2(loop) : loop();
 }
 #else
 inline bool has_avx2 = false;
 
 template <typename Loop>
-void vectorized(Loop loop) {
+void run_vectorized(Loop loop) {
   loop();
 }
 #endif

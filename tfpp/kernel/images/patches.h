@@ -1,4 +1,5 @@
-// Turns an image's bytes into floats through a table, and lays them out as a model wants them.
+// Turns an image's bytes into normalized floats through a lookup table, and lays them out as the
+// patches or planes that a model takes.
 #pragma once
 
 #include "images/image.h"
@@ -24,9 +25,9 @@ class Patches {
     const auto pixels = call.template input<uint8_t>(0);
     // A batch that a filter has emptied has no pixels.
     if (pixels.size() == 0) return void(output<float>(call, 0, {0, 0}));
-    const Source image = source_of(pixels);
-    const auto table = numbers<float>(call, 1, 256 * 3);
-    const auto patch = numbers<int32_t>(call, 2, 2);
+    const Source image = view_image(pixels);
+    const auto table = sized_input<float>(call, 1, 256 * 3);
+    const auto patch = sized_input<int32_t>(call, 2, 2);
     const int64_t height = patch[0], width = patch[1];
     require(height > 0 && width > 0 && image.height % (height * merge_) == 0 &&
                 image.width % (width * merge_) == 0,

@@ -47,8 +47,8 @@ class RandAugment {
   void compute(const Call& call) const {
     const auto pixels = call.template input<uint8_t>(0);
     const auto picks = call.template input<int32_t>(1);
-    Source image = source_of(pixels);
-    require(pixels.size() <= rows::kMostItems && picks.size() % 4 == 0,
+    Source image = view_image(pixels);
+    require(pixels.size() <= rows::kMaxItems && picks.size() % 4 == 0,
             "randaug needs an image of under 2 GiB, and four picks for each layer");
     const int64_t layers = picks.size() / 4;
     Buffer<uint8_t> memory;
@@ -57,7 +57,7 @@ class RandAugment {
     if (layers == 0) copy_pixels(image, targets[0]);
     for (int64_t layer = 0; layer < layers; ++layer) {
       const Target result = targets[(layers - 1 - layer) % 2];
-      vectorized([&] { distort(image, picks.data() + 4 * layer, result); });
+      run_vectorized([&] { distort(image, picks.data() + 4 * layer, result); });
       image = result;
     }
   }

@@ -132,7 +132,7 @@ inline void resample_across(Source from, const Taps& taps, Target to) {
   }
 }
 
-// Resizes an image to `size`, and computes only the centre of that, of the sides `crop`.
+// Resizes an image to `size`, but computes only the central `crop` of the result.
 class Resample {
  public:
   template <typename Attributes>
@@ -145,8 +145,8 @@ class Resample {
   template <typename Call>
   void compute(const Call& call) const {
     const auto pixels = call.template input<uint8_t>(0);
-    const Source image = source_of(pixels);
-    const auto size = numbers<int32_t>(call, 1, 2), crop = numbers<int32_t>(call, 2, 2);
+    const Source image = view_image(pixels);
+    const auto size = sized_input<int32_t>(call, 1, 2), crop = sized_input<int32_t>(call, 2, 2);
     const int64_t height = size[0], width = size[1];
     require(std::max({image.height, image.width, height, width}) <= kLongestSide,
             "a side of an image is longer than 1,048,576 pixels, before or after resizing");
@@ -159,7 +159,7 @@ class Resample {
     const Source needed = image.part(down.begin(), across.begin(), down.end() - down.begin(),
                                      across.end() - across.begin());
     Buffer<uint8_t> memory;
-    vectorized([&] {
+    run_vectorized([&] {
       if (height == image.height && width == image.width) {
         copy_pixels(needed, result);
       } else if (is_vertical_first(image, height, width)) {

@@ -149,7 +149,7 @@ inline void resize_area(Source from, Axis down, Axis across, Target to) {
   }
 }
 
-// Resizes an image to `size`, and computes only the centre of that, of the sides `crop`.
+// Resizes an image to `size`, but computes only the central `crop` of the result.
 class Resize {
  public:
   template <typename Attributes>
@@ -158,8 +158,8 @@ class Resize {
   template <typename Call>
   void compute(const Call& call) const {
     const auto pixels = call.template input<uint8_t>(0);
-    const Source image = source_of(pixels);
-    const auto size = numbers<int32_t>(call, 1, 2), crop = numbers<int32_t>(call, 2, 2);
+    const Source image = view_image(pixels);
+    const auto size = sized_input<int32_t>(call, 1, 2), crop = sized_input<int32_t>(call, 2, 2);
     // Beyond this a float32 cannot tell neighbouring pixels apart.
     constexpr int64_t kLongest = 1 << 23;
     require(size[0] > 0 && size[1] > 0 &&
@@ -170,7 +170,7 @@ class Resize {
     const Target result = new_image(call, crop[0], crop[1]);
     const Axis down = {image.height, size[0], (size[0] - crop[0]) / 2};
     const Axis across = {image.width, size[1], (size[1] - crop[1]) / 2};
-    vectorized([&] {
+    run_vectorized([&] {
       by_area_ ? resize_area(image, down, across, result)
                : resize_bilinear(image, down, across, result);
     });

@@ -78,10 +78,10 @@ class NewSizes {
   template <typename Call>
   void compute(const Call& call) const {
     const auto sizes = call.template input<int32_t>(0);
-    const auto given = numbers<int32_t>(call, 1,
-                                        rule_ == kWithinAreas     ? 3
-                                        : rule_ == kWithinPatches ? 2
-                                                                  : 1);
+    const auto given = sized_input<int32_t>(call, 1,
+                                            rule_ == kWithinAreas     ? 3
+                                            : rule_ == kWithinPatches ? 2
+                                                                      : 1);
     const auto is_positive = [](const auto& values) {
       return std::all_of(values.data(), values.data() + values.size(),
                          [](int32_t value) { return value > 0; });
@@ -91,7 +91,7 @@ class NewSizes {
     int32_t* next = output<int32_t>(call, 0, {static_cast<int64_t>(sizes.size() / 2), 2});
     for (size_t index = 0; index < sizes.size(); index += 2) {
       for (const double side : apply({1.0 * sizes[index], 1.0 * sizes[index + 1]}, given.data())) {
-        require(side <= rows::kMostItems, "an image is too long and thin to resize");
+        require(side <= rows::kMaxItems, "an image is too long and thin to resize");
         *next++ = side;
       }
     }

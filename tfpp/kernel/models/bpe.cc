@@ -1,4 +1,8 @@
-// Byte-pair encoding on ids.
+// The BPE model. A word starts as one token for each "unit" (a byte or a character), and the pair
+// of neighbours with the lowest rank is merged until no pair has a rank. Short words are merged
+// many at a time (lockstep.h), and the others one by one (merger.h).
+//
+// "Frozen" pieces are matched whole and never merge, as SentencePiece's user-defined symbols are.
 #include <optional>
 
 #include "base/char_table.h"
@@ -16,7 +20,8 @@ struct Merges {
   std::vector<int32_t> results;
 };
 
-// Many vocabularies list their pieces in order of rank. An addition then spares each merge a load.
+// Many vocabularies list their pieces in order of rank. The id that a merge makes is then its rank
+// plus the offset that this returns, which saves a table lookup.
 std::optional<int32_t> offset_of_ids(const std::vector<int32_t>& results) {
   std::optional<int32_t> offset;
   for (size_t rank = 0; rank < results.size(); ++rank) {
@@ -28,7 +33,7 @@ std::optional<int32_t> offset_of_ids(const std::vector<int32_t>& results) {
   return offset;
 }
 
-Merges listed_merges(const Fields& fields, size_t piece_count) {
+Merges read_listed_merges(const Fields& fields, size_t piece_count) {
   const auto triples = fields.ints("merges", 0, piece_count);
   check_stored(triples.size() / 3 < MergeTable::kNever, "it has too many merges");
   Merges merges;
@@ -46,8 +51,8 @@ bool is_in_merges(const Fields& fields, int32_t id) {
 }
 
 // tiktoken and SentencePiece merge any two pieces that spell a third, at the rank of that one.
-Merges spelled_merges(const Fields& fields, const std::vector<std::string_view>& pieces,
-                      const Trie& trie) {
+Merges derive_merges_from_ranks(const Fields& fields, const std::vector<std::string_view>& pieces,
+                                const Trie& trie) {
   const auto ranks = fields.ints("ranks", 0, MergeTable::kNever);
   check_stored(ranks.size() == pieces.size(), "it lacks ranks");
   Merges merges;
@@ -65,8 +70,8 @@ Merges spelled_merges(const Fields& fields, const std::vector<std::string_view>&
   return merges;
 }
 
-std::vector<std::string_view> only(const std::vector<std::string_view>& pieces,
-                                   const std::vector<int32_t>& ids) {
+std::vector<std::string_view> select_pieces(const std::vector<std::string_view>& pieces,
+                                            const std::vector<int32_t>& ids) {
   std::vector<std::string_view> chosen(ids.empty() ? 0 : pieces.size());
   for (const int32_t id : ids) chosen[id] = pieces[id];
   return chosen;
@@ -99,9 +104,9 @@ class Bpe : public Model {
         has_ranks_(!fields.bytes("ranks").empty()),
         has_frozen_(!fields.bytes("frozen").empty()),
         trie_(has_ranks_ ? Trie(pieces) : Trie()),
-        frozen_(only(pieces, fields.ints("frozen", 0, pieces.size()))),
-        merges_(has_ranks_ ? spelled_merges(fields, pieces, trie_)
-                           : listed_merges(fields, pieces.size())),
+        frozen_(select_pieces(pieces, fields.ints("frozen", 0, pieces.size()))),
+        merges_(has_ranks_ ? derive_merges_from_ranks(fields, pieces, trie_)
+                           : read_listed_merges(fields, pieces.size())),
         table_(std::move(merges_.entries)),
         id_offset_(offset_of_ids(merges_.results)),
         fallback_(fields, id_count_),
@@ -122,7 +127,7 @@ class Bpe : public Model {
     const auto is_known = [&](int32_t unit) { return unit > 0 && unit <= id_count_; };
     has_affixes_ = has_prefix_ || !end_of_word.empty();
     if (!merges_in_rounds_ && !has_affixes_ && !has_frozen_ && !merges_unk_) {
-      drop_idle_merges(pieces);
+      drop_unreachable_merges(pieces);
     }
     if (is_byte_level_ && !has_affixes_ && std::all_of(byte_units_, byte_units_ + 256, is_known)) {
       byte_pair_ranks_.resize(1 << 16);
@@ -175,7 +180,7 @@ class Bpe : public Model {
         continue;
       }
       scratch.pieces.set_end(next);
-      add_unusual(word, piece, scratch.pieces);
+      add_frozen_or_unknown(word, piece, scratch.pieces);
       next = scratch.pieces.room(count - index);
     }
     scratch.pieces.set_end(next);
@@ -185,7 +190,7 @@ class Bpe : public Model {
     if (merges_in_rounds_) return Model::encode_batch(batch, scratch);
     const auto encode_singly = [&](WordBatch::Entry& word) {
       encode(word.text, scratch);
-      batch.answer(word, scratch.pieces);
+      batch.set_encoding(word, scratch.pieces);
     };
     Lockstep& lockstep = scratch.lockstep;
     lockstep.clear();
@@ -199,7 +204,7 @@ class Bpe : public Model {
     lockstep.merge(table_,
                    [&](uint32_t rank, int32_t, int32_t) { return result_of(rank) & kUnknown; });
     lockstep.read(batch.ids, [&](uint32_t index, uint32_t begin, int32_t largest_id) {
-      batch.words[index].answer = {begin, static_cast<uint32_t>(batch.ids.size()), 0};
+      batch.words[index].encoding = {begin, static_cast<uint32_t>(batch.ids.size()), 0};
       if (largest_id >= id_count_) encode_singly(batch.words[index]);
     });
   }
@@ -225,9 +230,10 @@ class Bpe : public Model {
     return takes_whole_words_ ? whole_words_.find(word) : kNoId;
   }
 
-  // Converted vocabularies list every way to cut a piece in two. But wherever a piece comes about,
-  // it does so as it would on its own, so only one of its merges can ever happen.
-  void drop_idle_merges(const std::vector<std::string_view>& pieces) {
+  // Converted vocabularies list a merge for every way to cut a piece in two. But a piece is always
+  // built by the same merges as when it stands alone, so only one of those can ever happen. This
+  // drops the others, to keep the table small.
+  void drop_unreachable_merges(const std::vector<std::string_view>& pieces) {
     const auto is_long = [](std::string_view piece) { return piece.size() > Lockstep::kMaxUnits; };
     if (table_.size() <= pieces.size() || std::any_of(pieces.begin(), pieces.end(), is_long) ||
         std::count(merges_.results.begin(), merges_.results.end(), kNoId) > 0) {
@@ -259,7 +265,8 @@ class Bpe : public Model {
     id_offset_ = offset_of_ids(merges_.results);
   }
 
-  // Merging reaches nearly every piece anyway, so only the others need to be looked for.
+  // Some models give one token for any word that is itself a piece. Merging has that result for
+  // nearly every piece anyway, so this finds the few others, and only they are looked up.
   void find_whole_words(const std::vector<std::string_view>& pieces) {
     std::vector<int32_t> unreached;
     const auto scratch = std::make_unique<ModelScratch>();
@@ -272,14 +279,14 @@ class Bpe : public Model {
       }
       encode_batch(batch, *scratch);
       for (size_t index = 0; index < batch.words.size(); ++index) {
-        const auto [begin, end, note] = batch.words[index].answer;
+        const auto [begin, end, stability] = batch.words[index].encoding;
         const int32_t id = first + index;
         if (!pieces[id].empty() && (end != begin + 1 || batch.ids[begin] != id)) {
           unreached.push_back(id);
         }
       }
     }
-    whole_words_ = Trie(only(pieces, unreached));
+    whole_words_ = Trie(select_pieces(pieces, unreached));
     takes_whole_words_ = !unreached.empty();
   }
 
@@ -340,7 +347,7 @@ class Bpe : public Model {
     return {id == kNoId && keeps_unknowns() ? kUnknown : id, size};
   }
 
-  void add_unusual(std::string_view word, Piece piece, Buffer<Piece>& pieces) const {
+  void add_frozen_or_unknown(std::string_view word, Piece piece, Buffer<Piece>& pieces) const {
     if (piece.id == kFrozen) {
       piece.id = frozen_.find(word.substr(piece.begin, piece.end - piece.begin));
       return pieces.push(piece);
@@ -368,8 +375,8 @@ class Bpe : public Model {
   CharCuts char_cuts_;
   bool has_prefix_, has_affixes_;
   Units first_units_, later_units_;
-  // The same as later_units_.inner for the units of one byte that start no frozen piece; otherwise
-  // 0.
+  // A faster copy of `later_units_.inner` for one-byte units. It is 0 if a frozen piece starts with
+  // the byte.
   int32_t byte_units_[256] = {};
   // The rank of each two bytes, if all bytes are ordinary pieces.
   std::vector<uint32_t> byte_pair_ranks_;
@@ -378,7 +385,7 @@ class Bpe : public Model {
 }  // namespace
 
 std::unique_ptr<Model> make_bpe(const Fields& fields) {
-  const auto pieces = pieces_of(fields);
+  const auto pieces = read_pieces(fields);
   check_stored(pieces.size() < kFrozen, "it has too many tokens");
   return std::make_unique<Bpe>(fields, pieces);
 }

@@ -1,20 +1,23 @@
-// From words to ids through the cache.
+// Encodes a list of words through the word cache, and asks the model only for those that are new.
 #pragma once
 
 #include "models/model.h"
 
 namespace tfpp {
 
-// Takes many words at a time: first the ids of all that the cache holds inline, then the others,
-// all at once so that their loads from memory overlap, and last it puts the two together.
+// It takes many words at a time, in three passes. The first copies the ids that the cache holds
+// inline (probe.h). The second finds or encodes all the other words together, so that their loads
+// from memory overlap. The third splices the two results.
 //
-// A word's ids may depend on the text before it, so each cached word has a note that says when they
-// hold. `encoder` provides
-//   kWordsAtOnce;
-//   void encode_alone(batch): encodes each word as if nothing came before, and sets its note;
-//   int least_note(size): from which note on ids hold anywhere in the next `size` bytes;
-//   void encode_here(word): for a word with a lesser note, or one that is too long to cache. It
-//       leaves its result in `scratch.pieces`.
+// With a unigram model, rounding makes a word's ids depend on the text before it. So each cached
+// word has a "stability": the higher it is, the more contexts its ids are right in. Other models
+// leave it at 0. The `encoder` provides:
+//
+//   kWordsAtOnce
+//   void encode_alone(batch)      encodes each word with no context, and sets its stability.
+//   int min_stability(size)       the stability that is enough anywhere in the next `size` bytes.
+//   void encode_in_context(word)  for a word that is less stable, or too long to cache. It leaves
+//                                 its result in `scratch.pieces`.
 template <typename Encoder>
 class CachedWords {
  public:
@@ -26,21 +29,21 @@ class CachedWords {
     for (size_t first = 0; first < words.list.size(); first += Encoder::kWordsAtOnce) {
       const Word* const list = &words.list[first];
       const size_t count = std::min(Encoder::kWordsAtOnce, words.list.size() - first);
-      const int least_note = encoder_.least_note(list[count - 1].end - list[0].begin);
-      scratch_.probe.run(cache_.table(), text, list, count, least_note);
+      const int min_stability = encoder_.min_stability(list[count - 1].end - list[0].begin);
+      scratch_.probe.run(cache_.table(), text, list, count, min_stability);
       if (scratch_.probe.missed_places.empty()) {
         append(scratch_.probe.ids, 0, scratch_.probe.ids.size());
         continue;
       }
-      answer_misses(text, list);
-      splice(least_note);
+      encode_misses(text, list);
+      splice(min_stability);
     }
   }
 
  private:
   using Miss = ModelScratch::Miss;
 
-  __attribute__((noinline)) void answer_misses(const char* text, const Word* list) {
+  __attribute__((noinline)) void encode_misses(const char* text, const Word* list) {
     WordBatch& batch = scratch_.batch;
     batch.words.clear();
     batch.ids.clear();
@@ -56,31 +59,31 @@ class CachedWords {
     }
     for (Miss& miss : scratch_.misses) {
       const std::string_view word = miss.word;
-      miss.asked = kNotAsked;
-      miss.answer = {0, 0, -1};
+      miss.batch_index = kNotInBatch;
+      miss.encoding = {0, 0, -1};
       if (word.size() > WordCache::kMaxWordBytes) continue;
       const uint32_t begin = batch.ids.size();
       if (const WordCache::Slot* slot = cache_.find(miss.key, word, batch.ids)) {
-        miss.answer = {begin, static_cast<uint32_t>(batch.ids.size()), slot->note()};
+        miss.encoding = {begin, static_cast<uint32_t>(batch.ids.size()), slot->stability()};
         continue;
       }
       // A rare word often comes again soon. What this table holds from earlier batches is harmless.
-      uint16_t& asked = scratch_.asked[WordCache::hash_of(miss.key) >> 54];
-      if (asked >= batch.words.size() || batch.words[asked].text != word) {
-        asked = batch.words.size();
+      uint16_t& batch_index = scratch_.recent_words[WordCache::hash_of(miss.key) >> 54];
+      if (batch_index >= batch.words.size() || batch.words[batch_index].text != word) {
+        batch_index = batch.words.size();
         batch.words.push({word, miss.key, {}});
       }
-      miss.asked = asked;
+      miss.batch_index = batch_index;
     }
     if (batch.words.empty()) return;
     encoder_.encode_alone(batch);
-    for (const auto& [word, key, answer] : batch.words) {
-      cache_.insert(key, word, batch.ids.data() + answer.begin, answer.end - answer.begin,
-                    answer.note);
+    for (const auto& [word, key, encoding] : batch.words) {
+      cache_.insert(key, word, batch.ids.data() + encoding.begin, encoding.end - encoding.begin,
+                    encoding.stability);
     }
   }
 
-  __attribute__((noinline)) void splice(int least_note) {
+  __attribute__((noinline)) void splice(int min_stability) {
     const WordBatch& batch = scratch_.batch;
     const Buffer<int32_t>& hits = scratch_.probe.ids;
     const uint32_t* place = scratch_.probe.missed_places.data();
@@ -88,13 +91,13 @@ class CachedWords {
     for (const Miss& miss : scratch_.misses) {
       append(hits, copied, *place);
       copied = *place++ + 1;
-      const WordBatch::Answer answer =
-          miss.asked == kNotAsked ? miss.answer : batch.words[miss.asked].answer;
-      if (answer.note >= least_note) {
-        if (answer.begin < answer.end) append(batch.ids, answer.begin, answer.end);
+      const WordBatch::Encoding encoding =
+          miss.batch_index == kNotInBatch ? miss.encoding : batch.words[miss.batch_index].encoding;
+      if (encoding.stability >= min_stability) {
+        if (encoding.begin < encoding.end) append(batch.ids, encoding.begin, encoding.end);
         continue;
       }
-      encoder_.encode_here(miss.word);
+      encoder_.encode_in_context(miss.word);
       append_ids(scratch_.pieces, ids_);
     }
     append(hits, copied, hits.size());
@@ -111,7 +114,7 @@ class CachedWords {
     ids_.set_end(target + (end - begin));
   }
 
-  static constexpr uint32_t kNotAsked = UINT32_MAX;
+  static constexpr uint32_t kNotInBatch = UINT32_MAX;
 
   WordCache& cache_;
   Encoder& encoder_;

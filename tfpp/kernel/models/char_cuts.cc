@@ -10,12 +10,12 @@ CharCuts::CharCuts(const std::vector<std::string_view>& pieces) : separate_(1 <<
 
 const Words& CharCuts::apply(const Words& words, Scratch& scratch) const {
   if (separate_.empty() || words.list.empty()) return words;
-  const std::string_view text = words.stretch();
+  const std::string_view text = words.extent();
   scratch.wide.mark_padded(text, wide_);
   if (scratch.wide.count() < text.size() / 16) return words;
   Marks& ends = scratch.ends;
   ends.mark_padded(text, continuations_);
-  Previous previous_wide;
+  MaskShifter previous_wide;
   for (size_t index = 0; index < ends.blocks(); ++index) {
     const uint64_t wide = scratch.wide.block(index);
     uint64_t places = (wide | previous_wide(wide)) & ~ends.block(index);

@@ -1,3 +1,8 @@
+// Cuts the words of a byte-level BPE model into shorter parts, for more hits in the word cache.
+//
+// In a script that the vocabulary hardly knows, words seldom repeat but their parts do. A cut is
+// made next to a non-ASCII character, and only between two bytes that are adjacent in no piece, so
+// the ids stay the same.
 #pragma once
 
 #include <string_view>
@@ -7,8 +12,6 @@
 
 namespace tfpp {
 
-// Cuts the words of a byte-level model beside characters beyond ASCII, where no piece has the two
-// bytes that meet. In a script that the vocabulary hardly knows, words seldom repeat but parts do.
 class CharCuts {
  public:
   struct Scratch {

@@ -1,4 +1,6 @@
-// The Viterbi search for the split of a word with the best total score.
+// The Viterbi search of a unigram model: of all ways to split a word into pieces, it finds the one
+// whose scores have the highest sum. It also reports the margin over the second best, from which
+// unigram.cc decides whether the result may be cached.
 #pragma once
 
 #include <cmath>
@@ -23,7 +25,7 @@ class Lattice {
   Lattice(const Fields& fields, const std::vector<std::string_view>& pieces)
       : scores_(fields.reals("scores")),
         trie_(pieces),
-        unk_id_(unk_id_of(fields, scores_.size())),
+        unk_id_(read_unk_id(fields, scores_.size())),
         fallback_(fields, scores_.size()) {
     const auto unk_score = fields.reals("unk_score");
     check_stored(scores_.size() == pieces.size() && unk_score.size() == 1, "it lacks scores");

@@ -23,12 +23,12 @@ LetterCuts::LetterCuts(const std::vector<std::string_view>& pieces, size_t id_co
 
 const Words& LetterCuts::apply(const Words& words, Scratch& scratch) const {
   if (!has_cuts_ || words.list.empty()) return words;
-  const std::string_view text = words.stretch();
+  const std::string_view text = words.extent();
   Marks& ends = scratch.letters;
   ends.mark_padded(text, letters_);
   scratch.after.mark_padded(text, after_letters_);
   scratch.before.mark_padded(text, before_letters_);
-  Previous previous_letter, previous_before;
+  MaskShifter previous_letter, previous_before;
   for (size_t index = 0; index < ends.blocks(); ++index) {
     const uint64_t letters = ends.block(index);
     ends.block(index) = (previous_letter(letters) & scratch.after.block(index)) |

@@ -1,3 +1,8 @@
+// Cuts words into shorter parts, for more hits in the word cache.
+//
+// SentencePiece's words keep their punctuation, so "cat", "cat," and "cat." would each be cached on
+// their own. A cut is made between an ASCII letter and an ASCII character that no piece has next to
+// a letter on that side, so the ids stay the same.
 #pragma once
 
 #include <string_view>
@@ -7,8 +12,6 @@
 
 namespace tfpp {
 
-// Cuts words between an ASCII letter and another ASCII character, where no piece has such a pair.
-// SentencePiece's words keep their punctuation, so without this far fewer would be in the cache.
 class LetterCuts {
  public:
   struct Scratch {

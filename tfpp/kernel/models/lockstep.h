@@ -1,7 +1,8 @@
-// Merges many short words side by side, one merge of each in a round.
+// Runs BPE on many short words side by side. Each round makes one merge in every word.
 //
-// In one word, each merge must wait for the last one's lookups, which mostly miss the processor's
-// caches. Those of different words overlap, and the loops over words have nothing to mispredict.
+// Within one word, each merge must wait for the table lookups of the last, which mostly miss the
+// processor's caches. The lookups of different words overlap, and the loops over words have no
+// branch to mispredict.
 #pragma once
 
 #include "base/buffer.h"
@@ -71,7 +72,7 @@ class Lockstep {
       size_t kept = 0;
       for (size_t index = 0; index < count; ++index) {
         const Lane lane = lanes[index];
-        const uint32_t best = least_key(keys + lane.start, lane.blocks);
+        const uint32_t best = min_key(keys + lane.start, lane.blocks);
         lanes[kept] = {lane.start, lane.blocks, best};
         kept += best < kNoMerge;
       }
@@ -80,21 +81,21 @@ class Lockstep {
         // Not a structured binding, which a lambda may capture only from C++20 on.
         const uint32_t start = lanes[index].start, best = lanes[index].best;
         Cell* const cells = all_cells + start;
-        const uint32_t at = best & 0xFF, before = cells[at].previous, gone = cells[at].next;
-        const uint32_t after = cells[gone].next;
+        const uint32_t at = best & 0xFF, before = cells[at].previous, absorbed = cells[at].next;
+        const uint32_t after = cells[absorbed].next;
         const int32_t id = cells[at].id =
-            merged_id((best - kBias) >> 8, cells[at].id, cells[gone].id);
+            merged_id((best - kBias) >> 8, cells[at].id, cells[absorbed].id);
         cells[at].next = after;
         cells[after].previous = at;
-        keys[start + gone] = kNoMerge;
-        const auto ask = [&](Pair& pair, int32_t left, int32_t right, uint32_t position) {
+        keys[start + absorbed] = kNoMerge;
+        const auto request_rank = [&](Pair& pair, int32_t left, int32_t right, uint32_t position) {
           pair.ids = MergeTable::entry_of(left, right, 0);
           pair.key = start + position;
           pair.position = position;
           __builtin_prefetch(ranks.group_for(pair.ids));
         };
-        ask(pairs[2 * index], cells[before].id, id, before);
-        ask(pairs[2 * index + 1], id, cells[after].id, at);
+        request_rank(pairs[2 * index], cells[before].id, id, before);
+        request_rank(pairs[2 * index + 1], id, cells[after].id, at);
       }
     }
   }
@@ -143,7 +144,7 @@ class Lockstep {
     return kBias + (rank << 8) + position;
   }
 
-  static uint32_t least_key(const uint32_t* keys, uint32_t blocks) {
+  static uint32_t min_key(const uint32_t* keys, uint32_t blocks) {
     using Floats = float __attribute__((vector_size(16)));
     const auto min = [](Floats a, Floats b) { return a < b ? a : b; };
     const auto block_min = [&](const uint32_t* block) {
@@ -157,7 +158,7 @@ class Lockstep {
     return load<uint32_t>(&least);
   }
 
-  // In order of size, which makes the loop in `least_key` easy to predict.
+  // In order of size, which makes the loop in `min_key` easy to predict.
   Lane* sorted_lanes() {
     uint32_t starts[kMaxUnits / kBlock + 3] = {};
     for (const Entry& word : words_) ++starts[word.blocks + 1];

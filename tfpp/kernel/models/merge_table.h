@@ -1,3 +1,8 @@
+// BPE's table from a pair of ids to the rank of their merge.
+//
+// Whether a pair merges is too hard for the processor to predict, so a lookup must not branch. The
+// table is therefore a perfect hash: each small group of pairs has a seed, chosen so that all of
+// them get free slots.
 #pragma once
 
 #include <algorithm>
@@ -8,9 +13,6 @@
 
 namespace tfpp {
 
-// From a pair of ids to the rank of their merge. Whether a pair merges is too hard to predict for a
-// branch, so this is a perfect hash: each small group of pairs has a seed that gives all of them
-// free slots.
 class MergeTable {
  public:
   static constexpr int kIdBits = 21, kRankBits = 22;

@@ -1,4 +1,5 @@
-// Merges a word's symbols: the best pair is found by a scan in short words, by a heap in long.
+// Runs BPE on a single word, for the cases that lockstep.h does not take. The pair to merge next is
+// found by a scan in a short word, and with a heap in a long one.
 #pragma once
 
 #include <functional>
@@ -8,7 +9,7 @@
 
 namespace tfpp {
 
-// `symbols` has one that never merges at either end, so that every other has two neighbours.
+// The first and last of `symbols` never merge, so that every other symbol has two neighbours.
 // `merged_id(rank, begin, end)` gives the id of a merge that covers those bytes.
 template <typename MergedId>
 class Merger {

@@ -9,8 +9,8 @@ struct ContextFreeEncoder {
   static constexpr size_t kWordsAtOnce = 4096;
 
   void encode_alone(WordBatch& batch) const { model.encode_batch(batch, scratch); }
-  static int least_note(size_t) { return 0; }
-  void encode_here(std::string_view word) const { model.encode(word, scratch); }
+  static int min_stability(size_t) { return 0; }
+  void encode_in_context(std::string_view word) const { model.encode(word, scratch); }
 
   const Model& model;
   ModelScratch& scratch;
@@ -21,7 +21,7 @@ struct ContextFreeEncoder {
 void Model::encode_batch(WordBatch& batch, ModelScratch& scratch) const {
   for (WordBatch::Entry& word : batch.words) {
     encode(word.text, scratch);
-    batch.answer(word, scratch.pieces);
+    batch.set_encoding(word, scratch.pieces);
   }
 }
 
@@ -31,15 +31,15 @@ void Model::encode_all(const Words& words, WordCache& cache, ModelScratch& scrat
   CachedWords(cache, encoder, scratch, ids).encode(words);
 }
 
-std::vector<std::string_view> pieces_of(const Fields& fields) {
+std::vector<std::string_view> read_pieces(const Fields& fields) {
   auto pieces = fields.strings("pieces");
-  check_stored(pieces.size() < kLackingId, "it has too many tokens");
+  check_stored(pieces.size() < kNoUnknownId, "it has too many tokens");
   return pieces;
 }
 
-int32_t unk_id_of(const Fields& fields, int64_t end) {
+int32_t read_unk_id(const Fields& fields, int64_t end) {
   const int32_t id = fields.integer("unk_id", kNoId, end);
-  return id == kNoId ? kLackingId : id;
+  return id == kNoId ? kNoUnknownId : id;
 }
 
 PieceSizes::PieceSizes(const std::vector<std::string_view>& pieces, size_t prefix_size,

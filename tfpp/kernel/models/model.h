@@ -1,3 +1,7 @@
+// The interface of a model, which turns one word into tokens, and the scratch memory that all
+// models use. bpe.cc, wordpiece.cc and unigram.cc implement it.
+//
+// A "piece" is an entry of the model's vocabulary.
 #pragma once
 
 #include <memory>
@@ -13,11 +17,12 @@
 
 namespace tfpp {
 
-// Every id is below this, which leaves the word cache a byte beside it.
+// Every id is below this, so the word cache can use the top byte of an int32 for itself.
 constexpr int64_t kIdLimit = int64_t{WordCache::kIdMask} + 1;
 
-// What a model without an unknown token gives in its place.
-constexpr int32_t kLackingId = kIdLimit - 1;
+// A model with no unknown token gives this for unknown text, and the tokenizer then raises an
+// error.
+constexpr int32_t kNoUnknownId = kIdLimit - 1;
 
 // A token, and the bytes of its word that it stands for.
 struct Piece {
@@ -33,20 +38,20 @@ inline void append_ids(const Buffer<Piece>& pieces, Buffer<int32_t>& ids) {
 
 // Words that the cache lacks, for a model to encode.
 struct WordBatch {
-  struct Answer {
+  struct Encoding {
     uint32_t begin, end;  // in `ids`
-    int note;
+    int stability;
   };
   struct Entry {
     std::string_view text;
     WordCache::Key key;
-    Answer answer;
+    Encoding encoding;
   };
 
-  void answer(Entry& word, const Buffer<Piece>& pieces, int note = 0) {
+  void set_encoding(Entry& word, const Buffer<Piece>& pieces, int stability = 0) {
     const uint32_t begin = ids.size();
     append_ids(pieces, ids);
-    word.answer = {begin, static_cast<uint32_t>(ids.size()), note};
+    word.encoding = {begin, static_cast<uint32_t>(ids.size()), stability};
   }
 
   Buffer<Entry> words;
@@ -58,13 +63,15 @@ struct ModelScratch {
   struct Miss {
     std::string_view word;
     WordCache::Key key;
-    uint32_t asked;  // its place in the batch, unless it has its own answer
-    WordBatch::Answer answer;
+    uint32_t batch_index;  // its place in the batch, or kNotInBatch if `encoding` is set
+    WordBatch::Encoding encoding;
   };
+  // For BPE: a token in the linked list that a word is while it is merged.
   struct Symbol {
     int32_t id;
     uint32_t begin, end, previous, next;
   };
+  // For unigram: the best and second best score up to a byte, and the last piece of the best.
   struct Path {
     double score, runner_up;
     int32_t id;
@@ -86,7 +93,7 @@ struct ModelScratch {
   Buffer<Miss> misses;
   Probe probe;
   WordBatch batch;
-  uint16_t asked[1 << 10] = {};
+  uint16_t recent_words[1 << 10] = {};  // by hash, where a word may be in `batch` already
   Lockstep lockstep;
   Buffer<Piece> best_path;
   Buffer<Symbol> symbols;
@@ -98,10 +105,10 @@ struct ModelScratch {
   Buffer<Edge> edges;
   LetterCuts::Scratch letter_cuts;
   CharCuts::Scratch char_cuts;
-  float running_score = 0;  // of the words so far in this stretch of text
+  float running_score = 0;  // of the words so far in this section of the text
 };
 
-// How many bytes of a word each id stands for, where the id alone tells.
+// How many bytes of a word each id covers, for computing offsets from ids alone.
 class PieceSizes {
  public:
   PieceSizes() = default;
@@ -110,7 +117,7 @@ class PieceSizes {
              const std::vector<int32_t>& byte_ids = {});
 
   bool empty() const { return sizes_.empty(); }
-  // At most 0 if the id does not tell.
+  // 0 or less for an id without a fixed size, such as the unknown token.
   int32_t of(uint32_t id, bool starts_word) const {
     return id < sizes_.size() ? sizes_[id] - (starts_word ? 0 : prefix_size_) : 0;
   }
@@ -140,14 +147,14 @@ class Model {
   PieceSizes piece_sizes_;
 };
 
-// Each takes the fields of the class of the same name in tokenizers/steps.py.
+// Each takes the fields of the class of the same name in tokenizers/description/steps.py.
 std::unique_ptr<Model> make_wordpiece(const Fields& fields);
 std::unique_ptr<Model> make_bpe(const Fields& fields);
 std::unique_ptr<Model> make_unigram(const Fields& fields);
 
-std::vector<std::string_view> pieces_of(const Fields& fields);
-// An id below `end`, or kLackingId.
-int32_t unk_id_of(const Fields& fields, int64_t end);
+std::vector<std::string_view> read_pieces(const Fields& fields);
+// An id below `end`, or kNoUnknownId.
+int32_t read_unk_id(const Fields& fields, int64_t end);
 
 // Spells unknown text in the model's pieces for single bytes.
 class ByteFallback {

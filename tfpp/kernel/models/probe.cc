@@ -8,7 +8,7 @@ using Slot = WordCache::Slot;
 
 // Whether a word is there is too hard to predict, so neither version has a branch for it.
 void probe_plain(WordCache::Table table, const char* text, const Word* words, size_t count,
-                 int least_note, Probe& result) {
+                 int min_stability, Probe& result) {
   int32_t* const ids = result.ids.data();
   uint32_t* missed = result.missed_places.data();
   size_t place = 0;
@@ -25,7 +25,7 @@ void probe_plain(WordCache::Table table, const char* text, const Word* words, si
   const auto copy = [&](size_t index) {
     const Slot* slot = slots[index % kAhead];
     const size_t is_there = slot->key == keys[index % kAhead];
-    const size_t is_usable = is_there & (slot->note() >= least_note);
+    const size_t is_usable = is_there & (slot->stability() >= min_stability);
     const size_t found = slot->inline_count() & -is_usable, is_miss = found == 0;
     WordCache::copy_inline(*slot, ids + place);
     missed[0] = place;
@@ -105,8 +105,9 @@ TFPP_AVX512 inline void find_eight_slots(WordCache::Table table, const char* tex
 }
 
 // Writes 16 values, and returns the end of those that count.
-TFPP_AVX512 inline int32_t* copy_four(const Key* keys, const Slot* const* slots, __m512i least_note,
-                                      __m512i marks_of_misses, int32_t* target) {
+TFPP_AVX512 inline int32_t* copy_four(const Key* keys, const Slot* const* slots,
+                                      __m512i min_stability, __m512i marks_of_misses,
+                                      int32_t* target) {
   const __m512i first = _mm512_inserti64x4(_mm512_castsi256_si512(_mm256_load_epi64(slots[0])),
                                            _mm256_load_epi64(slots[1]), 1);
   const __m512i second = _mm512_inserti64x4(_mm512_castsi256_si512(_mm256_load_epi64(slots[2])),
@@ -116,11 +117,11 @@ TFPP_AVX512 inline int32_t* copy_four(const Key* keys, const Slot* const* slots,
       _mm512_xor_si512(_mm512_shuffle_i64x2(first, second, 0x88), _mm512_load_si512(keys));
   changes = _mm512_or_si512(changes, _mm512_shuffle_epi32(changes, _MM_PERM_BADC));
   const __m512i tops = _mm512_srli_epi32(values, 24);
-  const __m512i notes = _mm512_shuffle_epi32(tops, _MM_PERM_BBBB);
+  const __m512i stabilities = _mm512_shuffle_epi32(tops, _MM_PERM_BBBB);
   const __m512i counts = _mm512_maskz_mov_epi64(_mm512_testn_epi64_mask(changes, changes),
                                                 _mm512_shuffle_epi32(tops, _MM_PERM_AAAA));
-  const __mmask16 are_ids = _mm512_mask_cmpgt_epi32_mask(_mm512_cmpge_epi32_mask(notes, least_note),
-                                                         counts, _mm512_set4_epi32(3, 2, 1, 0));
+  const __mmask16 are_ids = _mm512_mask_cmpgt_epi32_mask(
+      _mm512_cmpge_epi32_mask(stabilities, min_stability), counts, _mm512_set4_epi32(3, 2, 1, 0));
   const __m512i ids = _mm512_mask_and_epi32(marks_of_misses, are_ids, values,
                                             _mm512_set1_epi32(WordCache::kIdMask));
   const __mmask16 kept = are_ids | 0x1111;
@@ -144,7 +145,7 @@ TFPP_AVX512 void find_misses(Probe& result) {
 }
 
 TFPP_AVX512 void probe_avx512(WordCache::Table table, const char* text, const Word* words,
-                              size_t count, int least_note, Probe& result) {
+                              size_t count, int min_stability, Probe& result) {
   // A word's slot is found, requested some words later, and read later still.
   constexpr size_t kRequestLag = 16, kCopyLag = 96, kRing = 256;
   alignas(64) Key keys[kRing];
@@ -164,7 +165,7 @@ TFPP_AVX512 void probe_avx512(WordCache::Table table, const char* text, const Wo
     if (const size_t first = index - kCopyLag; first < rounded) {
       for (size_t half = 0; half < 8; half += 4) {
         next = copy_four(keys + first % kRing + half, slots + first % kRing + half,
-                         _mm512_set1_epi32(least_note), marks_of_misses, next);
+                         _mm512_set1_epi32(min_stability), marks_of_misses, next);
         marks_of_misses = _mm512_sub_epi32(marks_of_misses, _mm512_set1_epi32(4));
       }
     }
@@ -178,17 +179,17 @@ TFPP_AVX512 void probe_avx512(WordCache::Table table, const char* text, const Wo
 }  // namespace
 
 void Probe::run(WordCache::Table table, const char* text, const Word* words, size_t count,
-                int least_note) {
+                int min_stability) {
   ids.resize((count + 8) * WordCache::kInlineIds);
   missed_places.resize(2 * count);
 #if defined(__x86_64__)
   // The vectors take longer to start than a few words take without them.
-  constexpr size_t kLeastWords = 32;
-  if (vectors_in_use == Vectors::kAvx512 && count >= kLeastWords) {
-    return probe_avx512(table, text, words, count, least_note, *this);
+  constexpr size_t kMinWords = 32;
+  if (vectors_in_use == Vectors::kAvx512 && count >= kMinWords) {
+    return probe_avx512(table, text, words, count, min_stability, *this);
   }
 #endif
-  probe_plain(table, text, words, count, least_note, *this);
+  probe_plain(table, text, words, count, min_stability, *this);
 }
 
 }  // namespace tfpp

@@ -1,5 +1,6 @@
-// Unigram models. A near tie falls as the oracle's arithmetic has it, which depends on the sum of
-// the scores before. So a cached split is used only where it wins by more than rounding can undo.
+// The unigram models. When two splits of a word nearly tie, rounding picks the winner, and rounding
+// depends on the sum of the scores before the word. To match Hugging Face and sentencepiece
+// exactly, a cached split is used only where it wins by more than rounding could change.
 #include "models/cached_words.h"
 #include "models/lattice.h"
 
@@ -20,9 +21,9 @@ class Unigram : public Model {
 // Hugging Face's arithmetic: each word starts from 0, in double precision.
 class WordUnigram : public Unigram {
  public:
-  explicit WordUnigram(const Fields& fields) : Unigram(fields, pieces_of(fields)) {}
+  explicit WordUnigram(const Fields& fields) : Unigram(fields, read_pieces(fields)) {}
 
-  bool lacks_unknown() const override { return lattice_.unk_id() == kLackingId; }
+  bool lacks_unknown() const override { return lattice_.unk_id() == kNoUnknownId; }
 
   void encode(std::string_view word, ModelScratch& scratch) const override {
     encode_from(0, word, scratch);
@@ -40,7 +41,7 @@ class WordUnigram : public Unigram {
     return lattice_.read_back(word, scratch, Lattice::Unknowns::kSharingSpan);
   }
 
-  // It is given parts of `words`. The note 1 means that a split wins by far more than rounding.
+  // It is given parts of `words`. A split has stability 1 if it wins by far more than rounding.
   struct Encoder {
     static constexpr size_t kWordsAtOnce = 1024;
 
@@ -49,14 +50,14 @@ class WordUnigram : public Unigram {
       lattice.search_all(batch, scratch, [&](WordBatch::Entry& part, uint32_t start) {
         const double margin =
             lattice.read_back(part.text, scratch, Lattice::Unknowns::kSharingSpan, start);
-        batch.answer(part, scratch.pieces, margin > lattice.largest_score() * 0x1p-16);
+        batch.set_encoding(part, scratch.pieces, margin > lattice.largest_score() * 0x1p-16);
       });
     }
 
     // Below this size, the sum in a word cannot grow enough for rounding to reach that margin.
-    int least_note(size_t) const { return words.text->size() < size_t{1} << 27 ? 1 : 2; }
+    int min_stability(size_t) const { return words.text->size() < size_t{1} << 27 ? 1 : 2; }
 
-    void encode_here(std::string_view part) {
+    void encode_in_context(std::string_view part) {
       const uint32_t begin = part.data() - words.text->bytes.data();
       while (word->end <= begin) ++word;
       if (summed_to <= word->begin) {
@@ -85,9 +86,9 @@ class WordUnigram : public Unigram {
 class RunningUnigram : public Unigram {
  public:
   explicit RunningUnigram(const Fields& fields)
-      : Unigram(fields, pieces_of(fields)),
+      : Unigram(fields, read_pieces(fields)),
         scores_(lattice_.scores().begin(), lattice_.scores().end()) {
-    check_stored(lattice_.unk_id() != kLackingId, "it has no unknown token");
+    check_stored(lattice_.unk_id() != kNoUnknownId, "it has no unknown token");
     scores_[lattice_.unk_id()] = lattice_.unk_score();
     check_stored(scores_.size() + WordCache::kMaxWordBytes < kIdLimit, "it has too many tokens");
   }
@@ -104,15 +105,15 @@ class RunningUnigram : public Unigram {
                   Buffer<int32_t>& ids) const override {
     Encoder encoder{*this, scratch, ids, ids.size()};
     CachedWords(cache, encoder, scratch, ids).encode(cuts_.apply(words, scratch.letter_cuts));
-    encoder.catch_up();
+    encoder.update_running_score();
   }
 
  private:
   static constexpr float kRebaseAt = 100000;
 
-  // The note n means: this split holds while every sum stays below 2^n in size.
+  // A split with stability n is right while every sum stays below 2^n in size.
   struct Encoder {
-    static constexpr size_t kWordsAtOnce = 128;  // More would need higher notes.
+    static constexpr size_t kWordsAtOnce = 128;  // More would need a higher stability.
 
     void encode_alone(WordBatch& batch) const {
       model.lattice_.search_all(batch, scratch, [&](WordBatch::Entry& word, uint32_t start) {
@@ -120,26 +121,26 @@ class RunningUnigram : public Unigram {
             model.lattice_.read_back(word.text, scratch, Lattice::Unknowns::kCounted, start);
         // Each of two rival paths rounds at most once a byte, by at most 2^-24 of its sum.
         const double safe_below = margin / word.text.size() * (1 << 23);
-        batch.answer(word, scratch.pieces,
-                     safe_below >= 2 ? std::ilogb(std::min(safe_below, 2.0 * kRebaseAt)) : 0);
+        batch.set_encoding(word, scratch.pieces,
+                           safe_below >= 2 ? std::ilogb(std::min(safe_below, 2.0 * kRebaseAt)) : 0);
       });
     }
 
-    int least_note(size_t size) {
-      catch_up();
+    int min_stability(size_t size) {
+      update_running_score();
       const double reach =
           std::abs(scratch.running_score) + size * model.lattice_.largest_score() + 1;
       return reach < kRebaseAt ? std::ilogb(reach) + 1 : UINT8_MAX;
     }
 
-    void encode_here(std::string_view word) {
-      catch_up();
+    void encode_in_context(std::string_view word) {
+      update_running_score();
       model.encode(word, scratch);
       summed_to += scratch.pieces.size();
     }
 
     // Adds up the scores of the cached ids so far, and turns counted unknowns into plain ones.
-    void catch_up() {
+    void update_running_score() {
       const uint32_t id_count = model.scores_.size();
       float sum = scratch.running_score;
       for (int32_t* id = ids.begin() + summed_to; id < ids.end(); ++id) {

@@ -1,4 +1,9 @@
-// Remembers the ids of words. One call holds a cache at a time, so it needs no locks.
+// A hash table from words to their ids. Most words of a text have been seen before, so most never
+// reach the model.
+//
+// A short word with few ids is stored "inline", in its slot. Others are stored in an arena that the
+// slot points to. Lookups compare the whole word, so a hash collision cannot give wrong ids. Each
+// workspace has a cache of its own, so there are no locks.
 #pragma once
 
 #include <sys/mman.h>
@@ -14,7 +19,7 @@ class WordCache {
  public:
   static constexpr size_t kMaxWordBytes = 255;
   static constexpr size_t kInlineBytes = 15, kInlineIds = 4;
-  // The top byte of each inline id holds something else.
+  // The top bytes of the inline ids hold their count and their stability.
   static constexpr uint32_t kIdMask = 0xFFFFFF;
 
   // A short word itself, or the hash of a long one; the size is in the top byte.
@@ -29,8 +34,8 @@ class WordCache {
     // Up to kInlineIds ids of a short word are inline. Otherwise values[0] is a place in the
     // arena, which holds values[2] ids, and then the bytes of a long word.
     size_t inline_count() const { return top_byte(0); }
-    // The model's own remark on the word.
-    uint8_t note() const { return top_byte(1); }
+    // In how many contexts the ids are right; see cached_words.h.
+    uint8_t stability() const { return top_byte(1); }
     uint8_t top_byte(int index) const {
       return reinterpret_cast<const uint8_t*>(values)[4 * index + 3];
     }
@@ -63,7 +68,7 @@ class WordCache {
     return size > kInlineBytes ? long_key(word, size) : short_key(word, size);
   }
 
-  // Its high bits are good.
+  // Only the high bits of the hash are well mixed.
   static constexpr int kRotation = 27;
   static constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
   static uint64_t hash_of(Key key) {
@@ -83,8 +88,8 @@ class WordCache {
   const Slot* find(Key key, std::string_view word, Buffer<int32_t>& ids) {
     Slot& slot = table()[key];
     if (!(slot.key == key)) {
-      if (!(beside(slot).key == key)) return nullptr;
-      std::swap(slot, beside(slot));
+      if (!(other_slot(slot).key == key)) return nullptr;
+      std::swap(slot, other_slot(slot));
     }
     if (slot.inline_count() > 0) {
       ids.set_end(copy_inline(slot, ids.room(kInlineIds)));
@@ -108,7 +113,7 @@ class WordCache {
   }
 
   // `ids` must lie in a Buffer.
-  void insert(Key key, std::string_view word, const int32_t* ids, size_t count, uint8_t note) {
+  void insert(Key key, std::string_view word, const int32_t* ids, size_t count, uint8_t stability) {
     Slot slot = {key, {}};
     if (word.size() <= kInlineBytes && count - 1 < kInlineIds) {
       std::memcpy(&slot.values, ids, sizeof slot.values);
@@ -123,7 +128,7 @@ class WordCache {
       std::memcpy(arena_ + arena_used_ + count, word.data(), word_bytes);
       arena_used_ += needed;
     }
-    slot.values[1] |= uint32_t{note} << 24;
+    slot.values[1] |= uint32_t{stability} << 24;
     if (++insertions_ > slot_count() && slot_count() < kMaxSlots) grow();
     place(slot);
   }
@@ -161,15 +166,16 @@ class WordCache {
     return {hash, uint64_t{size} << 56};
   }
 
-  Slot& beside(const Slot& slot) const { return slots_[(&slot - slots_) ^ 1]; }
+  Slot& other_slot(const Slot& slot) const { return slots_[(&slot - slots_) ^ 1]; }
 
   size_t slot_count() const { return size_t{1} << slot_bits_; }
 
-  // Most new words never come again, so they wait beside a slot that is taken.
+  // Most new words never come again, so they do not evict the word in their own slot. They go into
+  // the other slot of the cache line, and `find` swaps the two on a hit.
   void place(const Slot& slot) {
-    Slot &own = table()[slot.key], &other = beside(own);
-    const bool is_other_at_home = other.key.high != 0 && &table()[other.key] == &other;
-    (own.key.high == 0 || is_other_at_home ? own : other) = slot;
+    Slot &own = table()[slot.key], &other = other_slot(own);
+    const bool is_other_in_its_own_slot = other.key.high != 0 && &table()[other.key] == &other;
+    (own.key.high == 0 || is_other_in_its_own_slot ? own : other) = slot;
   }
 
   // A word moves to about four times its place, so going backward overwrites nothing.

@@ -1,4 +1,5 @@
-// Greedy longest match. A word with any part that has no match is one unknown token.
+// The WordPiece model, which repeatedly takes the longest piece that matches. If any part of a word
+// matches no piece, the whole word becomes one unknown token.
 #include "base/utf8.h"
 #include "models/model.h"
 
@@ -10,13 +11,13 @@ class WordPiece : public Model {
   WordPiece(const Fields& fields, const std::vector<std::string_view>& pieces)
       : trie_(pieces),
         after_prefix_(trie_.walk(fields.bytes("prefix"))),
-        unk_id_(unk_id_of(fields, kLackingId)),
+        unk_id_(read_unk_id(fields, kNoUnknownId)),
         max_length_(fields.integer("max_word_length", 0, int64_t{INT32_MAX} + 1)),
         counts_bytes_(fields.flag("counts_bytes")) {
     piece_sizes_ = PieceSizes(pieces, fields.bytes("prefix").size(), unk_id_);
   }
 
-  bool lacks_unknown() const override { return unk_id_ == kLackingId; }
+  bool lacks_unknown() const override { return unk_id_ == kNoUnknownId; }
 
   void encode(std::string_view word, ModelScratch& scratch) const override {
     const bool is_too_long =
@@ -50,7 +51,7 @@ class WordPiece : public Model {
 }  // namespace
 
 std::unique_ptr<Model> make_wordpiece(const Fields& fields) {
-  return std::make_unique<WordPiece>(fields, pieces_of(fields));
+  return std::make_unique<WordPiece>(fields, read_pieces(fields));
 }
 
 }  // namespace tfpp

@@ -1,3 +1,5 @@
+// Replaces characters one by one, as lower-casing does. `fuse` also combines a chain of such
+// normalizers, such as BERT's, into one map, so that the text is read only once.
 #pragma once
 
 #include <string>
@@ -7,7 +9,7 @@
 
 namespace tfpp {
 
-// What characters become, each on its own.
+// A map from single characters to the strings that replace them.
 class CharMap {
  public:
   CharMap() = default;

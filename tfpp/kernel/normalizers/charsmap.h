@@ -1,3 +1,5 @@
+// Reads the table of normalization rules in a SentencePiece model, its "precompiled charsmap".
+// sentencepiece.cc and grapheme_charsmap.cc apply the rules, each as a different library does.
 #pragma once
 
 #include <string>
@@ -9,8 +11,8 @@
 
 namespace tfpp {
 
-// SentencePiece's precompiled normalization rules: the size of a darts-clone double array, the
-// array, and the replacements that its values point to, each ended by a NUL.
+// The stored table is the size of a darts-clone double array, the array, and the replacements that
+// its values point to, each ended by a NUL.
 class Charsmap {
  public:
   struct Rule {

@@ -123,7 +123,7 @@ class GraphemeCharsmap : public Normalizer {
 
   // Hugging Face aligns the last character of an expansion with a removed one that follows.
   static void move_last_char(Text& result, const Text& source, size_t removed) {
-    if (!result.tracks) return;
+    if (!result.has_origins) return;
     const size_t size = char_before(result.view(), result.size()).size;
     std::fill_n(result.origins.end() - size, size, source.origin(removed));
   }

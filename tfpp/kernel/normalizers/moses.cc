@@ -28,7 +28,7 @@ class Moses : public Normalizer {
     split_commas(cells);
     split_apostrophes(cells);
     Text& result = scratch.spare;
-    result.reset(text.tracks);
+    result.reset(text.has_origins);
     write_tokens(cells, result);
     std::swap(text, result);
   }

@@ -31,7 +31,7 @@ class NormalForm : public PerCharNormalizer {
     }
     std::vector<uint32_t> changing;
     decompositions_.for_each([&](uint32_t code) {
-      if (!comes_back(code)) changing.push_back(code);
+      if (!recomposes_unchanged(code)) changing.push_back(code);
     });
     for (const uint32_t code : changing) active_.at(code) = kChanges;
     leads_ = active_.lead_bytes();
@@ -79,7 +79,7 @@ class NormalForm : public PerCharNormalizer {
   enum Activity : uint8_t { kMoves = 1, kChanges = 2 };
 
   // Whether a character such as é composes again just as it was, and leaves the one before alone.
-  bool comes_back(uint32_t code) const {
+  bool recomposes_unchanged(uint32_t code) const {
     if (compositions_.empty()) return false;
     std::vector<Item> items;
     decompose(Utf8(code), items);
@@ -132,7 +132,7 @@ class NormalForm : public PerCharNormalizer {
   }
 
   // Returns 0 if the two do not compose.
-  uint32_t composed(uint32_t first, uint32_t second) const {
+  uint32_t compose_pair(uint32_t first, uint32_t second) const {
     if (first - kLeading < kLeadingCount && second - kVowels < kVowelCount) {
       return kSyllables + ((first - kLeading) * kVowelCount + second - kVowels) * kTrailingCount;
     }
@@ -150,7 +150,7 @@ class NormalForm : public PerCharNormalizer {
     for (const Item item : items) {
       const uint8_t own_class = classes_[item.code];
       if (starter && (starter == &items[kept - 1] || classes_[items[kept - 1].code] < own_class)) {
-        if (const uint32_t code = composed(starter->code, item.code)) {
+        if (const uint32_t code = compose_pair(starter->code, item.code)) {
           *starter = {code, starter->sources + item.sources};
           continue;
         }

@@ -30,7 +30,7 @@ class SentencePieceNormalizer : public Normalizer {
   void apply(Text& text, NormalizerScratch& scratch) const override {
     const std::string_view source = text.view();
     Text& result = scratch.spare;
-    result.reset(text.tracks);
+    result.reset(text.has_origins);
     size_t at = 0;
     while (collapses_ && at < source.size()) {
       const Charsmap::Rule rule = rule_at(source, at);
@@ -67,7 +67,7 @@ class SentencePieceNormalizer : public Normalizer {
     scratch.marks.mark_padded(source, stops_);
     if (!collapses_) return;
     scratch.spaces.mark_padded(source, plain_space_);
-    Previous previous_space;
+    MaskShifter previous_space;
     for (size_t index = 0; index < scratch.marks.blocks(); ++index) {
       const uint64_t spaces = scratch.spaces.block(index);
       scratch.marks.block(index) |= spaces & previous_space(spaces);

@@ -62,8 +62,8 @@ void Automaton::find_first_bytes(const std::vector<int32_t>& bounds,
   first_bytes_ = bytes;
 }
 
-void Matcher::start_noting() {
-  // With places as far apart as there are states, the notes take a bit for each byte of text.
+void Matcher::start_recording_visits() {
+  // With places as far apart as there are states, the record takes a bit for each byte of text.
   while (size_t{1} << spacing_bits_ < automaton_.state_count()) ++spacing_bits_;
   visits_.clear();
   visits_.fill(0, (text_.size() + (size_t{1} << spacing_bits_)) / 64 + 1);

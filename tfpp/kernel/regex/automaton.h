@@ -1,4 +1,5 @@
-// A pattern that tokenizers/patterns/ has compiled, and the search for its matches.
+// A regular expression that tokenizers/patterns/ has compiled to a deterministic automaton, and the
+// general search for its matches. sweep.h has a faster search that suits most patterns.
 #pragma once
 
 #include <optional>
@@ -58,19 +59,22 @@ class Automaton {
 
 // Finds matches in one text, from left to right.
 //
-// A pattern such as \s+$ reads far ahead only to fail, and again from the next character. Once that
-// has cost a few passes over the text, the matcher notes at regular places which states have come
-// by. A second visit must be in vain: had the first led to a match, the search would be past it.
+// A pattern such as \s+$ can read far ahead only to fail, and then do so again from the next
+// character, which takes quadratic time. Once that has cost a few passes over the text, the matcher
+// records at regular positions which states it has been in. A search that reaches a recorded state
+// stops: had that state led to a match, the search would be past this position by now.
 class Matcher {
  public:
   static constexpr size_t kNone = SIZE_MAX;
 
   Matcher(const Automaton& automaton, std::string_view text, Buffer<uint64_t>& visits)
-      : automaton_(automaton), text_(text), visits_(visits), patience_(4 * text.size() + 256) {}
+      : automaton_(automaton), text_(text), visits_(visits), scan_budget_(4 * text.size() + 256) {}
 
   // The end of the match that starts at `start`, or kNone. No call may start before an earlier
   // call's match ends.
-  size_t match_end(size_t start) { return patience_ < 0 ? scan<true>(start) : scan<false>(start); }
+  size_t match_end(size_t start) {
+    return scan_budget_ < 0 ? scan<true>(start) : scan<false>(start);
+  }
 
   // Calls `visit(begin, end)` for each match. An empty one does not count right after another.
   template <typename Visit>
@@ -100,7 +104,7 @@ class Matcher {
   }
 
  private:
-  template <bool kNotesVisits>
+  template <bool kRecordsVisits>
   size_t scan(size_t start) {
     const Automaton& automaton = automaton_;
     uint32_t state =
@@ -118,19 +122,20 @@ class Matcher {
       if (move.has_matched) end = at;
       if ((state = move.state) == Automaton::kDead) break;
       const size_t before = std::exchange(at, at + next.size);
-      if (kNotesVisits && (before ^ at) >> spacing_bits_ && was_visited(at, state)) break;
+      if (kRecordsVisits && (before ^ at) >> spacing_bits_ && was_visited(at, state)) break;
     }
-    if (!kNotesVisits && (patience_ -= at - (end == kNone ? start : end)) < 0) start_noting();
+    if (!kRecordsVisits && (scan_budget_ -= at - (end == kNone ? start : end)) < 0)
+      start_recording_visits();
     return end;
   }
 
-  void start_noting();
+  void start_recording_visits();
   bool was_visited(size_t at, uint32_t state);
 
   const Automaton& automaton_;
   const std::string_view text_;
   Buffer<uint64_t>& visits_;
-  int64_t patience_;
+  int64_t scan_budget_;
   int spacing_bits_ = 4;
 };
 

@@ -1,6 +1,7 @@
-// A small automaton that reads a text of symbols and writes down its state after each.
+// A small automaton that reads a sequence of bytes and writes down its state after each. sweep.h
+// runs its two passes on these.
 //
-// Its table holds the states after each pair of symbols, so that one step takes two.
+// Its table holds the states after each pair of bytes, so that one lookup advances by two.
 #pragma once
 
 #include <cstddef>

@@ -9,35 +9,35 @@ class Sweep::Builder {
  public:
   explicit Builder(const Automaton& automaton) : automaton_(automaton) {
     for (uint32_t state = 0; state < automaton.state_count(); ++state) {
-      hopeful_at_end_.push_back(automaton.move(state, automaton.edge_class()).has_matched);
+      live_at_end_.push_back(automaton.move(state, automaton.edge_class()).has_matched);
     }
     // State 0 of each pass is that at the edge of a word.
-    outlooks_({hopeful_at_end_, {}, false});
-    progresses_({Automaton::kDead, false, false, true});
+    backward_states_({live_at_end_, {}, false});
+    forward_states_({Automaton::kDead, false, false, true});
   }
 
   // Returns false if either pass needs too many states.
   bool build(Sweep& sweep) {
     std::vector<std::vector<uint8_t>> backward, forward;  // by state, then symbol
-    for (size_t state = 0; state < outlooks_.values.size(); ++state) {
-      const States hopeful = std::get<0>(outlooks_.values[state]);
+    for (size_t state = 0; state < backward_states_.values.size(); ++state) {
+      const States live = std::get<0>(backward_states_.values[state]);
       std::vector<uint8_t>& row = backward.emplace_back(symbol_of(automaton_.edge_class()));
-      row[kLaterByte] = outlooks_({hopeful, {}, false});
+      row[kLaterByte] = backward_states_({live, {}, false});
       for (uint8_t next = 0; next < automaton_.edge_class(); ++next) {
-        row[symbol_of(next)] = outlooks_(outlook_of(next, hopeful, false));
-        row[as_last(symbol_of(next))] = outlooks_(outlook_of(next, hopeful_at_end_, true));
+        row[symbol_of(next)] = backward_states_(step_backward(next, live, false));
+        row[as_last(symbol_of(next))] = backward_states_(step_backward(next, live_at_end_, true));
       }
-      if (outlooks_.values.size() > kMaxCount) return false;
+      if (backward_states_.values.size() > kMaxCount) return false;
     }
-    for (size_t state = 0; state < progresses_.values.size(); ++state) {
-      const Progress progress = progresses_.values[state];
-      if (std::get<1>(progress)) sweep.starting_.add(state);
-      if (std::get<2>(progress)) sweep.in_gap_.add(state);
+    for (size_t state = 0; state < forward_states_.values.size(); ++state) {
+      const ForwardState current = forward_states_.values[state];
+      if (std::get<1>(current)) sweep.starting_.add(state);
+      if (std::get<2>(current)) sweep.in_gap_.add(state);
       std::vector<uint8_t>& row = forward.emplace_back();
-      for (const Outlook& outlook : outlooks_.values) {
-        row.push_back(progresses_(progress_after(progress, outlook)));
+      for (const BackwardState& ahead : backward_states_.values) {
+        row.push_back(forward_states_(step_forward(current, ahead)));
       }
-      if (progresses_.values.size() > kMaxCount) return false;
+      if (forward_states_.values.size() > kMaxCount) return false;
     }
     sweep.backward_ = ByteMachine<true>(backward);
     sweep.forward_ = ByteMachine<false>(forward);
@@ -61,28 +61,28 @@ class Sweep::Builder {
   using States = std::vector<bool>;
   // A state of the first pass, which tells the second all that it needs of a byte:
   // - the states from which a match is reached here or later;
-  // - where each state goes, which is kDead unless there is hope there, or nothing for the later
+  // - where each state goes, which is kDead unless that state is live, or nothing for the later
   //   bytes of a character;
   // - whether a word ends with this character.
-  using Outlook = std::tuple<States, std::vector<uint16_t>, bool>;
+  using BackwardState = std::tuple<States, std::vector<uint16_t>, bool>;
   // A state of the second pass: the automaton's state, whether a match or gap starts at this byte,
   // whether the byte is in a gap, and whether its character ends a word.
-  using Progress = std::tuple<uint32_t, bool, bool, bool>;
+  using ForwardState = std::tuple<uint32_t, bool, bool, bool>;
 
-  Outlook outlook_of(uint8_t next, const States& hopeful_after, bool ends_word) const {
-    States hopeful;
+  BackwardState step_backward(uint8_t next, const States& live_after, bool ends_word) const {
+    States live;
     std::vector<uint16_t> targets;
     for (uint32_t state = 0; state < automaton_.state_count(); ++state) {
       const Automaton::Move move = automaton_.move(state, next);
-      hopeful.push_back(move.has_matched || hopeful_after[move.state]);
-      targets.push_back(hopeful_after[move.state] ? move.state : Automaton::kDead);
+      live.push_back(move.has_matched || live_after[move.state]);
+      targets.push_back(live_after[move.state] ? move.state : Automaton::kDead);
     }
-    return {hopeful, targets, ends_word};
+    return {live, targets, ends_word};
   }
 
-  Progress progress_after(Progress progress, const Outlook& outlook) const {
-    const auto [state, has_started, was_in_gap, follows_word] = progress;
-    const auto& [hopeful, targets, ends_word] = outlook;
+  ForwardState step_forward(ForwardState current, const BackwardState& ahead) const {
+    const auto [state, has_started, was_in_gap, follows_word] = current;
+    const auto& [live, targets, ends_word] = ahead;
     if (targets.empty()) return {state, false, was_in_gap, follows_word};
     const bool goes_on = targets[state] != Automaton::kDead;
     const uint32_t target = targets[goes_on ? state : automaton_.start_after(0)];
@@ -92,9 +92,9 @@ class Sweep::Builder {
   }
 
   const Automaton& automaton_;
-  States hopeful_at_end_;
-  Numbering<Outlook> outlooks_;
-  Numbering<Progress> progresses_;
+  States live_at_end_;
+  Numbering<BackwardState> backward_states_;
+  Numbering<ForwardState> forward_states_;
 };
 
 std::unique_ptr<Sweep> Sweep::of(const Automaton& automaton) {
@@ -110,20 +110,20 @@ std::unique_ptr<Sweep> Sweep::of(const Automaton& automaton) {
 }
 
 void Sweep::run(const Words& words, Scratch& scratch) const {
-  const size_t size = words.stretch().size();
+  const size_t size = words.extent().size();
   write_symbols(words, scratch);
   if (size % 2 == 1) scratch.symbols.push(kLaterByte);
-  scratch.outlooks.resize(scratch.symbols.size());
-  backward_.run(scratch.symbols.data(), scratch.symbols.size(), scratch.outlooks.data());
+  scratch.backward_states.resize(scratch.symbols.size());
+  backward_.run(scratch.symbols.data(), scratch.symbols.size(), scratch.backward_states.data());
   uint8_t* const states = scratch.symbols.data();  // The symbols are no longer needed.
-  forward_.run(scratch.outlooks.data(), scratch.outlooks.size(), states);
+  forward_.run(scratch.backward_states.data(), scratch.backward_states.size(), states);
   scratch.starts.mark_padded({reinterpret_cast<char*>(states), size}, starting_);
   scratch.gaps.mark_padded({reinterpret_cast<char*>(states), size}, in_gap_);
 }
 
 void Sweep::write_symbols(const Words& words, Scratch& scratch) const {
   static const ByteSet beyond_ascii = ByteSet::between(0x80, 0xFF);
-  const std::string_view text = words.stretch();
+  const std::string_view text = words.extent();
   scratch.symbols.resize(text.size());
   uint8_t* const symbols = scratch.symbols.data();
   ascii_symbols_.apply(text, symbols);

@@ -1,7 +1,7 @@
 // Finds all the matches of a pattern in two passes, with no branch for each and no backtracking.
 //
 // Where a match ends can depend on text far ahead: \s*\n takes a space only if a line end is still
-// to come. So the first pass runs backward, and finds for each place the automaton's states from
+// to come. So the first pass runs backward, and finds for each place the "live" states, those from
 // which a match will still be reached. The second runs forward. It ends a match just where the next
 // character would lead out of those states, and starts another in the same step.
 #pragma once
@@ -18,18 +18,18 @@ namespace tfpp {
 class Sweep {
  public:
   // For less text than this, a Matcher is faster.
-  static constexpr size_t kLeastBytes = 24;
+  static constexpr size_t kMinBytes = 24;
 
   struct Scratch {
     // The result: the first byte of each match and of each gap, and every byte of the gaps.
     Marks starts, gaps;
-    Buffer<uint8_t> symbols, outlooks;
+    Buffer<uint8_t> symbols, backward_states;
   };
 
   // Null for a pattern that looks behind, can match nothing, or has very many classes or states.
   static std::unique_ptr<Sweep> of(const Automaton& automaton);
 
-  // Searches each word as a text of its own. The marks are on the words' stretch.
+  // Searches each word as a text of its own. The marks are on the words' extent.
   void run(const Words& words, Scratch& scratch) const;
 
  private:

@@ -31,7 +31,7 @@ class FindAnswers {
     int32_t* const lasts = output<int32_t>(call, 1, {int64_t(rows)});
     for (size_t row = 0; row < rows; ++row) {
       const int32_t low = lows[row], high = highs[row];
-      int32_t first = -1, last = -1, least_begin = kMostItems, most_end = 0;
+      int32_t first = -1, last = -1, least_begin = kMaxItems, most_end = 0;
       for (int64_t place = 0, index = row * width; place < width; ++place, ++index) {
         if (sequence_ids[index] != sequence_) continue;
         const int32_t begin = offsets[2 * index], end = offsets[2 * index + 1];

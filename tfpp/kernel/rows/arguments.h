@@ -1,7 +1,9 @@
-// What the ops on rows of ids share. Each gives the same bytes as the graph ops that it stands for.
+// Checked access to the inputs, attributes and outputs of the ops on rows of ids. Each of those ops
+// is a faster version of a function written in graph ops, and gives the same bytes.
 //
-// They take their attributes and tensors through templates, with the interface in tensorflow/op.h,
-// so that tests can run them whole without TensorFlow. A stored graph may give them anything.
+// The ops take their attributes and tensors through templates, with the interface in
+// tensorflow/op.h, so that tests can run them without TensorFlow. They check every argument, since
+// a stored graph may pass anything.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +17,7 @@
 
 namespace tfpp::rows {
 
-constexpr int64_t kMostItems = std::numeric_limits<int32_t>::max();
+constexpr int64_t kMaxItems = std::numeric_limits<int32_t>::max();
 
 inline void require(bool holds, const char* what) {
   if (!holds) throw Error(std::string("tfpp: ") + what + ".");
@@ -24,7 +26,7 @@ inline void require(bool holds, const char* what) {
 template <typename T, typename Call>
 auto input(const Call& call, int index) {
   auto tensor = call.template input<T>(index);
-  require(tensor.size() <= kMostItems,
+  require(tensor.size() <= kMaxItems,
           "a batch has more than 2,147,483,647 tokens. Lower the batch size");
   return tensor;
 }
@@ -37,9 +39,9 @@ T scalar(const Call& call, int index) {
 }
 
 template <typename Attributes>
-int32_t integer(const Attributes& attributes, const char* name, int64_t least = -kMostItems - 1) {
+int32_t integer(const Attributes& attributes, const char* name, int64_t least = -kMaxItems - 1) {
   const int64_t value = attributes.integer(name);
-  require(least <= value && value <= kMostItems, "an attribute of an op is out of range");
+  require(least <= value && value <= kMaxItems, "an attribute of an op is out of range");
   return value;
 }
 
@@ -57,8 +59,8 @@ T* output(const Call& call, int index, std::initializer_list<int64_t> shape) {
 // The int32s in each item of a vector, or of a matrix whose rows are the items.
 template <typename Tensor>
 int64_t item_size(const Tensor& values) {
-  require(values.rank() == 1 || (values.rank() == 2 && values.size() <= kMostItems &&
-                                 values.dimension(1) <= kMostItems),
+  require(values.rank() == 1 || (values.rank() == 2 && values.size() <= kMaxItems &&
+                                 values.dimension(1) <= kMaxItems),
           "items must be a vector or a matrix");
   return values.rank() == 2 ? values.dimension(1) : 1;
 }

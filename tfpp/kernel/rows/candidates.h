@@ -1,4 +1,5 @@
-// What `mask_tokens` chooses from, as in tfpp/ops/objectives/words.py.
+// Finds the tokens or whole words of a row that `mask_tokens` may mask.
+// tfpp/ops/objectives/words.py explains the rules, and builds the table that this reads.
 #pragma once
 
 #include "base/vectors.h"
@@ -6,7 +7,6 @@
 
 namespace tfpp::rows {
 
-// Finds the tokens or the words that may be masked.
 class Candidates {
  public:
   // An entry of `table` has the first two bytes of a token's text, the strength of a boundary on
@@ -17,7 +17,7 @@ class Candidates {
 
   struct Found {
     size_t count = 0;
-    int64_t eligible_tokens = 0, shortest = kMostItems;
+    int64_t eligible_tokens = 0, shortest = kMaxItems;
   };
 
   Found tokens(const int32_t* ids, int32_t length, Sampler& sampler) const {
@@ -101,13 +101,13 @@ class Candidates {
   static Found keep_eligible(const Scan& scan) {
     int32_t *const starts = scan.starts, *const sizes = scan.sizes;
     size_t kept = 0;
-    int32_t shortest = kMostItems;
+    int32_t shortest = kMaxItems;
     for (size_t word = 0, count = scan.count; word < count; ++word) {
       const int32_t start = starts[word], size = starts[word + 1] - start, counts = sizes[word];
       starts[kept] = start;
       sizes[kept] = size;
       kept += counts;
-      shortest = std::min<int32_t>(shortest, counts ? size : kMostItems);
+      shortest = std::min<int32_t>(shortest, counts ? size : kMaxItems);
     }
     return {kept, scan.eligible_tokens, shortest};
   }
@@ -144,7 +144,7 @@ class Candidates {
     scan.starts[scan.count] = scan.length;
 
     size_t kept = 0;
-    __m512i shortest = _mm512_set1_epi32(kMostItems);
+    __m512i shortest = _mm512_set1_epi32(kMaxItems);
     for (size_t word = 0; word < scan.count; word += 16) {
       const __mmask16 inside = (1 << std::min<size_t>(16, scan.count - word)) - 1;
       const __mmask16 eligible =

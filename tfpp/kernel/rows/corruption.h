@@ -1,4 +1,5 @@
-// T5's span corruption, as in tfpp/ops/objectives/corruption.py.
+// The op behind `span_corrupt`, T5's objective, which replaces random spans by sentinels and makes
+// targets of them. tfpp/ops/objectives/corruption.py does the same in graph ops.
 #pragma once
 
 #include <numeric>
@@ -26,9 +27,10 @@ class CorruptSpans {
             "the settings of TfppCorruptSpans are damaged");
 
     const auto counts = [&](int64_t length) {
-      const int64_t wanted = std::max<int64_t>(rounded(length * density), density > 0);
+      const int64_t wanted = std::max<int64_t>(round_half_even(length * density), density > 0);
       const int64_t dropped = std::min(wanted, std::max<int64_t>(length - 1, 0));
-      const auto spans = std::clamp<int64_t>(rounded(dropped / mean_length), 1, sentinels.size());
+      const auto spans =
+          std::clamp<int64_t>(round_half_even(dropped / mean_length), 1, sentinels.size());
       return std::pair(dropped, std::min({spans, dropped, length - dropped}));
     };
     int64_t* const input_splits = output<int64_t>(call, 1, {int64_t(rows) + 1});

@@ -1,4 +1,5 @@
-// First-fit decreasing, as in tfpp/ops/examples/first_fit.py.
+// Decides which examples share a row in `pack`: from the largest down, each goes into the first row
+// that has room for it. tfpp/ops/examples/first_fit.py does the same in graph ops.
 #pragma once
 
 #include <numeric>
@@ -7,8 +8,9 @@
 
 namespace tfpp::rows {
 
-// The room that is left in each row, in several measures. Each inner node of the tree holds the
-// most that any row below it has in each measure.
+// The room that is left in each row, in several measures, such as the tokens of each packed
+// feature. Each inner node of the tree holds the most room that any row below it has in each
+// measure.
 class RoomTree {
  public:
   RoomTree(size_t rows, const int32_t* capacities, size_t measures) : measures_(measures) {

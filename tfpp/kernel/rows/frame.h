@@ -1,11 +1,14 @@
-// Cuts, frames and pads rows in one pass.
+// Builds rows from spans of ids and constants, and cuts or pads them to a width, all in one pass.
+// For example, it makes "[CLS] first [SEP] second [SEP]" and its padding.
 #pragma once
 
 #include "rows/arguments.h"
 
 namespace tfpp::rows {
 
-// Makes each row of the same parts. A part is a kind and a value.
+// Every row is made of the same list of parts. A part is a kind and a value, and stands for the
+// value itself, for the row's span of the first or second input, or for the value repeated to the
+// length of that span.
 class Frame {
  public:
   enum Kind { kValue, kFirst, kSecond, kValueForFirst, kValueForSecond };
@@ -36,8 +39,8 @@ class Frame {
     int64_t* const splits = output<int64_t>(call, 1, {int64_t(rows) + 1});
     splits[0] = 0;
     for (size_t row = 0; row < rows; ++row) {
-      check_span(first_starts[row], first_ends[row], std::min(first.dimension(0), kMostItems));
-      check_span(second_starts[row], second_ends[row], std::min(second.dimension(0), kMostItems));
+      check_span(first_starts[row], first_ends[row], std::min(first.dimension(0), kMaxItems));
+      check_span(second_starts[row], second_ends[row], std::min(second.dimension(0), kMaxItems));
       splits[row + 1] = splits[row] + values + copies[0] * sources[0].size(row) +
                         copies[1] * sources[1].size(row);
       require(splits[row + 1] < int64_t{1} << 48, "a result would not fit into memory");

@@ -1,4 +1,5 @@
-// The masked-language-model objective of tfpp/ops/objectives/masking.py.
+// The op behind `mask_tokens`, which makes the inputs and the mask for a masked language model.
+// tfpp/ops/objectives/masker.py does the same in graph ops.
 #pragma once
 
 #include "rows/candidates.h"
@@ -67,9 +68,9 @@ class MaskTokens {
         const int32_t original = ids[start + place];
         // Indices, since a branch on a random number is mispredicted. The table of ordinary ids is
         // large, so the tokens that do not need it all read its first entry.
-        const float action = fraction(bits);
+        const float action = to_fraction(bits);
         const size_t choice = std::max(2 * (action < mask_below_), +(action < random_below_));
-        const size_t pick = below(bits, ordinary.size()) & -(choice & 1);
+        const size_t pick = to_index(bits, ordinary.size()) & -(choice & 1);
         const int32_t choices[] = {original, ordinary[pick], mask_id_};
         masked[start + place] = choices[choice];
         mask[start + place] = 1;
@@ -88,8 +89,9 @@ class MaskTokens {
     sampler.reset(length);
     auto found = by_words ? candidates.words(ids, length, false, sampler)
                           : candidates.tokens(ids, length, sampler);
-    const int64_t most = max_predictions_ ? max_predictions_ : kMostItems - 1;
-    const int64_t wanted = std::max<int64_t>(rounded(found.eligible_tokens * share), share > 0);
+    const int64_t most = max_predictions_ ? max_predictions_ : kMaxItems - 1;
+    const int64_t wanted =
+        std::max<int64_t>(round_half_even(found.eligible_tokens * share), share > 0);
     const int64_t count = std::min({wanted, found.eligible_tokens, most});
     if (!by_words) return sampler.choose<false>(found.count, count, seed);
     if (found.count > 0 && found.shortest > std::max(count, longest_forced_word_)) {

@@ -1,4 +1,5 @@
-// The random numbers of tfpp/graph/random.py, and the choice of tfpp/ops/objectives/sampling.py.
+// Random numbers, and the random choice of tokens or words up to a budget. They must equal those of
+// tfpp/graph/random.py and tfpp/ops/objectives/sampling.py, bit for bit.
 #pragma once
 
 #include <cmath>
@@ -7,6 +8,7 @@
 
 namespace tfpp::rows {
 
+// Returns 64 random bits, the output of SplitMix64 at position `counter`.
 inline uint64_t draw(uint64_t seed, uint64_t counter) {
   uint64_t bits = seed + (counter + 1) * 0x9E3779B97F4A7C15;
   bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
@@ -14,12 +16,12 @@ inline uint64_t draw(uint64_t seed, uint64_t counter) {
   return bits ^ bits >> 31;
 }
 
-inline size_t below(uint64_t bits, size_t bound) { return (bits >> 32) * bound >> 32; }
+inline size_t to_index(uint64_t bits, size_t bound) { return (bits >> 32) * bound >> 32; }
 
-inline float fraction(uint64_t bits) { return float(int32_t(bits & 0xFFFFFF)) * 0x1p-24f; }
+inline float to_fraction(uint64_t bits) { return float(int32_t(bits & 0xFFFFFF)) * 0x1p-24f; }
 
 // Halves go to the even neighbour, as in tf.round.
-inline int64_t rounded(double value) { return std::llrint(value); }
+inline int64_t round_half_even(double value) { return std::llrint(value); }
 
 // Chooses among disjoint spans of one row.
 class Sampler {
@@ -40,7 +42,7 @@ class Sampler {
     while (budget > 0 && count > 0) {
       const int64_t draws = budget + budget / 4 + 6;
       for (int64_t number = 0; number < draws && budget > 0; ++number) {
-        const size_t pick = below(draw(seed, number), count);
+        const size_t pick = to_index(draw(seed, number), count);
         if constexpr (kHasSizes) {
           if (is_taken(starts[pick])) continue;
           if (sizes[pick] > budget) break;
@@ -75,7 +77,7 @@ class Sampler {
   }
 
  private:
-  static constexpr uint64_t kNextRound = kMostItems - 1;
+  static constexpr uint64_t kNextRound = kMaxItems - 1;
 
   bool is_taken(uint32_t place) const { return taken_[place / 64] >> place % 64 & 1; }
   void take(uint32_t place) { taken_[place / 64] |= uint64_t{1} << place % 64; }

@@ -1,4 +1,5 @@
-// Packed rows: finding their segments, laying them out, and shifting each on its own.
+// The ops on packed rows, in which each example is a segment. They find where segments start, copy
+// them into their rows, and shift the tokens of each segment by one.
 #pragma once
 
 #include <numeric>
@@ -40,7 +41,7 @@ class Nonzero {
 };
 
 // Puts spans of values one after another into their rows. It can leave out the first or the last
-// column, and so write what `next_token` makes of packed rows without writing those.
+// column, and so write the features of `next_token` directly, without the whole packed rows.
 class PackRows {
  public:
   enum Content { kValues, kSegmentIds, kPositions, kNextTokenMask };

@@ -1,4 +1,5 @@
-// Reads one list of int32s from each tf.train.Example that tfpp wrote.
+// Reads one list of int32s from each serialized tf.train.Example, faster than TensorFlow's parser.
+// It serves the TFRecord files of token ids that tfpp itself wrote.
 #pragma once
 
 #include <string_view>
@@ -7,7 +8,8 @@
 
 namespace tfpp::rows {
 
-// It takes only the spelling that data/wire.py writes, and refuses any other.
+// Protocol buffers can encode one record in many ways. This takes only the encoding that tfpp
+// writes, and refuses any other.
 class ParseIds {
  public:
   template <typename Attributes>
@@ -46,7 +48,7 @@ class ParseIds {
     return content;
   }
 
-  static std::string_view only(std::string_view bytes, int field) {
+  static std::string_view take_only_field(std::string_view bytes, int field) {
     const std::string_view content = take(bytes, field);
     expect(bytes.empty());
     return content;
@@ -56,14 +58,14 @@ class ParseIds {
     constexpr int kFirst = 1, kValue = 2, kInt64List = 3;
     std::string_view list;
     int found = 0;
-    for (std::string_view entries = only(record, kFirst); !entries.empty();) {
+    for (std::string_view entries = take_only_field(record, kFirst); !entries.empty();) {
       std::string_view entry = take(entries, kFirst);
       if (take(entry, kFirst) != name_) continue;
-      list = only(only(entry, kValue), kInt64List);
+      list = take_only_field(take_only_field(entry, kValue), kInt64List);
       ++found;
     }
     expect(found == 1);
-    if (!list.empty()) list = only(list, kFirst);
+    if (!list.empty()) list = take_only_field(list, kFirst);
     expect(list.empty() || !(list.back() & 128));
     return list;
   }

@@ -1,3 +1,5 @@
+// GPT-2's split pattern, written by hand as operations on bit masks, which is faster than running
+// it as a regular expression.
 #pragma once
 
 #include "splitters/pattern_classes.h"
@@ -5,8 +7,8 @@
 
 namespace tfpp {
 
-// GPT-2's pattern with a bit for each byte. A word starts where the class changes and at the last
-// of a run of whitespace, but not after a plain space; contractions are then mended one by one.
+// A word starts where the class of character changes, except after a plain space, and at the last
+// character of a run of whitespace. Contractions such as 's are then corrected one by one.
 class Gpt2Pattern : public Splitter, PatternClasses {
  public:
   explicit Gpt2Pattern(const Fields& fields)
@@ -35,7 +37,7 @@ class Gpt2Pattern : public Splitter, PatternClasses {
     classify_wide(text, exceptions, letters, numbers, spaces);
 
     Marks& starts = blanks;
-    Previous previous_letter, previous_number, previous_space, previous_blank;
+    MaskShifter previous_letter, previous_number, previous_space, previous_blank;
     for (size_t index = 0; index < starts.blocks(); ++index) {
       const uint64_t letter = letters.block(index), number = numbers.block(index);
       const uint64_t space = spaces.block(index);
@@ -50,7 +52,7 @@ class Gpt2Pattern : public Splitter, PatternClasses {
       starts.block(index) = (changes & ~follows_blank) | (last_space & before_end);
     }
     starts.set(0);
-    mend(text, exceptions, spaces, starts);
+    fix_exceptions(text, exceptions, spaces, starts);
     starts.clear(0);
     starts.set(text.size());
     return starts;
@@ -69,8 +71,8 @@ class Gpt2Pattern : public Splitter, PatternClasses {
     });
   }
 
-  static void mend(std::string_view text, const Marks& exceptions, const Marks& spaces,
-                   Marks& starts) {
+  static void fix_exceptions(std::string_view text, const Marks& exceptions, const Marks& spaces,
+                             Marks& starts) {
     exceptions.for_each([&](size_t at) {
       if (spaces.has(at)) {
         // The mark for the last of a run landed on the character's last byte.

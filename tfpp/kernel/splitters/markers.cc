@@ -5,7 +5,7 @@
 namespace tfpp {
 namespace {
 
-std::string marker_of(const Fields& fields) {
+std::string read_marker(const Fields& fields) {
   const std::string marker = fields.text("marker");
   check_stored(!marker.empty() && char_at(marker, 0).size == marker.size(),
                "a marker is not one character");
@@ -53,7 +53,7 @@ class PrefixSpace : public Splitter {
 class Metaspace : public Splitter {
  public:
   explicit Metaspace(const Fields& fields)
-      : marker_(marker_of(fields)),
+      : marker_(read_marker(fields)),
         finder_(marker_),
         prepends_always_(fields.bytes("prepend") == "always"),
         prepends_first_(fields.bytes("prepend") == "first"),
@@ -65,16 +65,16 @@ class Metaspace : public Splitter {
     const Text& source = *words.text;
     Text& text = result.rewrite();
     if (words.list.empty()) return;
-    // Only this stretch is searched, since added tokens can cut one text into many.
-    const std::string_view stretch = words.stretch();
+    // Only this part is searched, since added tokens can cut one text into many.
+    const std::string_view extent = words.extent();
     Marks &spaces = scratch.marks[0], &markers = scratch.marks[1];
-    finder_.mark(stretch, markers, spaces);
-    spaces.mark_padded(stretch, space_);
+    finder_.mark(extent, markers, spaces);
+    spaces.mark_padded(extent, space_);
     const size_t start = words.list[0].begin;
     const auto has_space = [&](Word word) {
       return spaces.next(word.begin - start, word.end - start) < word.end - start;
     };
-    if (markers.next(0, stretch.size()) == stretch.size() &&
+    if (markers.next(0, extent.size()) == extent.size() &&
         std::none_of(words.list.begin(), words.list.end(), has_space)) {
       return prepend_to_each(words, result, scratch);
     }
@@ -102,7 +102,7 @@ class Metaspace : public Splitter {
   void prepend_to_each(const Words& words, Words& result, const SplitterScratch& scratch) const {
     const Text& source = *words.text;
     Text& text = result.rewritten;
-    if (text.tracks || !prepends_always_) {
+    if (text.has_origins || !prepends_always_) {
       for (const Word word : words.list) {
         const size_t begin = text.size();
         if (prepends(source, word, scratch)) text.emit(marker_, source.origin(word.begin));
@@ -113,7 +113,7 @@ class Metaspace : public Splitter {
     }
     const size_t count = words.list.size();
     const uint32_t marker = load<uint32_t>((marker_ + "   ").data()), marker_size = marker_.size();
-    char* const target = text.bytes.room(words.stretch().size() + count * marker_size);
+    char* const target = text.bytes.room(words.extent().size() + count * marker_size);
     const char* const bytes = source.bytes.data();
     Word* next = result.list.room(count);
     uint32_t end = 0;
@@ -129,8 +129,8 @@ class Metaspace : public Splitter {
 
   bool prepends(const Text& source, Word word, const SplitterScratch& scratch) const {
     if (!prepends_first_) return prepends_always_;
-    return source.tracks ? source.origin(word.begin).begin == 0
-                         : scratch.starts_text && word.begin == 0;
+    return source.has_origins ? source.origin(word.begin).begin == 0
+                              : scratch.starts_text && word.begin == 0;
   }
 
   bool starts_with_space(std::string_view word) const {
@@ -149,7 +149,7 @@ class SplitBeforeMarker : public Splitter {
       : joining_(ByteSet::of(fields.bytes("joining_bytes"))),
         joins_markers_(fields.flag("joins_markers")),
         counts_words_(fields.flag("counts_words")),
-        marker_(marker_of(fields)) {}
+        marker_(read_marker(fields)) {}
 
   bool counts_words() const override { return counts_words_; }
 
@@ -159,7 +159,7 @@ class SplitBeforeMarker : public Splitter {
       Marks &ends = scratch.marks[0], &joining = scratch.marks[1];
       marker_.mark(text, ends, joining);
       joining.mark_padded(text, joining_);
-      Previous previous_joining;
+      MaskShifter previous_joining;
       uint64_t earlier_markers = 0;
       for (size_t index = 0; index < ends.blocks(); ++index) {
         const uint64_t markers = ends.block(index);

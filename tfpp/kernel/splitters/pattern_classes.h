@@ -1,10 +1,11 @@
+// What the hand-written split patterns in gpt2_pattern.h and patterns.cc share: the classes of
+// characters, and the English contractions.
 #pragma once
 
 #include "base/char_table.h"
 
 namespace tfpp {
 
-// The character classes of the split patterns.
 struct PatternClasses {
   enum Class : uint8_t { kLetter = 1, kNumber = 2, kSpace = 4, kUpper = 8, kLower = 16 };
 

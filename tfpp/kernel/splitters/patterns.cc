@@ -1,5 +1,6 @@
-// Scanners equal to the regular expressions in tokenizers/components.py. All but GPT-2's serve
-// only stored constants that have no compiled form of their pattern.
+// Hand-written scanners for the named split patterns in tokenizers/description/common_steps.py. All
+// but GPT-2's are used only for constants stored by earlier releases, which name a pattern and hold
+// no automaton for it.
 #include "splitters/gpt2_pattern.h"
 #include "splitters/pattern_classes.h"
 #include "splitters/splitter.h"
@@ -127,7 +128,7 @@ class ScannedPattern : public Splitter {
 };
 
 template <typename Scan>
-std::unique_ptr<Splitter> scanned(const Fields& fields, Scan scan) {
+std::unique_ptr<Splitter> make_scanned_pattern(const Fields& fields, Scan scan) {
   return std::make_unique<ScannedPattern<Scan>>(fields, scan);
 }
 
@@ -139,18 +140,21 @@ std::unique_ptr<Splitter> make_split_pattern(const Fields& fields) {
   const std::string_view name = fields.bytes("name");
   if (name == "gpt2") return std::make_unique<Gpt2Pattern>(fields);
   if (name == "o200k") {
-    return scanned(fields, [](const Scanner& text, size_t at) { return text.o200k_word(at); });
+    return make_scanned_pattern(fields,
+                                [](const Scanner& text, size_t at) { return text.o200k_word(at); });
   }
   if (name == "clip" || name == "clip_plain") {
-    return scanned(fields, [keeps_special = name == "clip"](const Scanner& text, size_t at) {
-      return text.clip_word(at, keeps_special);
-    });
+    return make_scanned_pattern(fields,
+                                [keeps_special = name == "clip"](const Scanner& text, size_t at) {
+                                  return text.clip_word(at, keeps_special);
+                                });
   }
   check_stored(name == "cl100k" || name == "llama3" || name == "qwen", "an unknown split pattern");
   const int digits = name == "qwen" ? 1 : 3;
-  return scanned(fields, [digits, keeps_final = name == "cl100k"](const Scanner& text, size_t at) {
-    return text.cl100k_word(at, digits, keeps_final);
-  });
+  return make_scanned_pattern(
+      fields, [digits, keeps_final = name == "cl100k"](const Scanner& text, size_t at) {
+        return text.cl100k_word(at, digits, keeps_final);
+      });
 }
 
 }  // namespace tfpp

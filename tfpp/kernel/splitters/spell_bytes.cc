@@ -1,4 +1,4 @@
-// Writes each byte as a printable character, as tokenizers/byte_level.py does.
+// Writes each byte as a printable character, as Hugging Face's ByteLevel pre-tokenizer does.
 #include "splitters/splitter.h"
 
 namespace tfpp {

@@ -41,7 +41,7 @@ class SplitChars : public Splitter {
     const uint64_t cut_in_runs = keeps_runs_ ? 0 : ~uint64_t{0};
     Marks& first_bytes = scratch.marks[3];
     first_bytes.mark_padded(text, first_bytes_);
-    Previous previous_kept, previous_isolated;
+    MaskShifter previous_kept, previous_isolated;
     size_t begun = result.size();
     size_t ended = begun;
     for (size_t index = 0; index < removed.blocks(); ++index, offset += 64) {

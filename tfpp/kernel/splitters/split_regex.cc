@@ -53,10 +53,10 @@ class SplitRegex : public Splitter {
 
   void split(const Words& words, Words& result, SplitterScratch& scratch) const override {
     if (words.list.empty()) return;
-    if (const Marks* const firsts = rare_first_bytes(words.stretch(), scratch.marks[0])) {
+    if (const Marks* const firsts = rare_first_bytes(words.extent(), scratch.marks[0])) {
       return split_at_first_bytes(words, *firsts, result, scratch);
     }
-    if (sweep_ && words.stretch().size() >= Sweep::kLeastBytes) {
+    if (sweep_ && words.extent().size() >= Sweep::kMinBytes) {
       return split_by_sweep(words, result, scratch.sweep);
     }
     for (const Word word : words.list) {
@@ -76,7 +76,7 @@ class SplitRegex : public Splitter {
 
   void split_at_first_bytes(const Words& words, const Marks& firsts, Words& result,
                             SplitterScratch& scratch) const {
-    const size_t start = words.list[0].begin, size = words.stretch().size();
+    const size_t start = words.list[0].begin, size = words.extent().size();
     const bool keeps_gaps = !(behavior_ == Behavior::kRemoved && inverts_);
     size_t next_first = firsts.next(0, size);
     for (const Word word : words.list) {
@@ -107,7 +107,7 @@ class SplitRegex : public Splitter {
 
   void split_by_sweep(const Words& words, Words& result, Sweep::Scratch& scratch) const {
     sweep_->run(words, scratch);
-    const size_t start = words.list[0].begin, size = words.stretch().size();
+    const size_t start = words.list[0].begin, size = words.extent().size();
     Marks &ends = scratch.starts, &gaps = scratch.gaps;
     ends.clear(0);
     ends.set(size);

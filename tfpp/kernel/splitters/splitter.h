@@ -1,3 +1,5 @@
+// The interface of a splitter (a "pre-tokenizer" in Hugging Face), which cuts text into words. The
+// model then encodes each word on its own.
 #pragma once
 
 #include <memory>
@@ -27,7 +29,7 @@ class Splitter {
   virtual bool spells_bytes() const { return false; }
 };
 
-// Each takes the fields of the class of the same name in tokenizers/steps.py.
+// Each takes the fields of the class of the same name in tokenizers/description/steps.py.
 std::unique_ptr<Splitter> make_split_chars(const Fields& fields);
 std::unique_ptr<Splitter> make_split_pattern(const Fields& fields);
 std::unique_ptr<Splitter> make_split_regex(const Fields& fields);

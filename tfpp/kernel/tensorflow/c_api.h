@@ -1,5 +1,5 @@
-// TensorFlow's C API, found in the running process: the kernel builds without TensorFlow, and one
-// binary serves every version.
+// Declares the parts of TensorFlow's C API that the kernel uses, and looks them up in the running
+// process. The kernel therefore builds without TensorFlow, and one binary serves every version.
 #pragma once
 
 #include <dlfcn.h>

@@ -1,5 +1,5 @@
-// The ops on images. Exports store the signatures below and the codes in images/, so neither may
-// change.
+// Registers the ops on images, which are in images/. Exports store the signatures below and the
+// enum values in images/, so neither may change.
 #include "images/bitmaps.h"
 #include "images/headers.h"
 #include "images/patches.h"

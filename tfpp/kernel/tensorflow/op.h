@@ -1,12 +1,12 @@
-// What an op needs of TensorFlow. An op is one file in this folder, with a class
+// Makes a TensorFlow op of a C++ class, and hides the C API from it. An op is a class
 //
 //   struct Kernel {
 //     explicit Kernel(const Attributes& attributes);
 //     void compute(const OpCall& call) const;  // on several threads at once
 //   };
 //
-// and a constant Registration<Kernel>. Either function may throw Error. Output shapes are unknown
-// to the graph until Python sets them.
+// and, in a .cc file here, a constant Registration<Kernel>. Either function may throw Error. Output
+// shapes are unknown to the graph until Python sets them.
 #pragma once
 
 #include <cstdio>
@@ -33,7 +33,7 @@ inline void check(const Status* status) {
 
 // Runs `body(status)`, and hands any failure to `report(status)`; no exception reaches TensorFlow.
 template <typename Body, typename Report>
-void guarded(Body body, Report report) {
+void run_guarded(Body body, Report report) {
   const std::unique_ptr<Status, void (*)(Status*)> status(tf.NewStatus(), tf.DeleteStatus);
   try {
     return body(status.get());
@@ -183,22 +183,24 @@ class Registration {
                                status);
       check(status);
     };
-    guarded(add, [](Status* status) { std::fprintf(stderr, "tfpp: %s\n", tf.Message(status)); });
+    run_guarded(add,
+                [](Status* status) { std::fprintf(stderr, "tfpp: %s\n", tf.Message(status)); });
   }
 
  private:
   static void* create(c_api::Construction* construction) {
     using namespace c_api;
     Kernel* kernel = nullptr;
-    guarded([&](Status* status) { kernel = new Kernel(Attributes(construction, status)); },
-            [&](Status* status) { tf.OpKernelConstruction_Failure(construction, status); });
+    run_guarded([&](Status* status) { kernel = new Kernel(Attributes(construction, status)); },
+                [&](Status* status) { tf.OpKernelConstruction_Failure(construction, status); });
     return kernel;
   }
 
   static void run(void* kernel, c_api::Context* context) {
     using namespace c_api;
-    guarded([&](Status* status) { static_cast<Kernel*>(kernel)->compute(OpCall(context, status)); },
-            [&](Status* status) { tf.OpKernelContext_Failure(context, status); });
+    run_guarded(
+        [&](Status* status) { static_cast<Kernel*>(kernel)->compute(OpCall(context, status)); },
+        [&](Status* status) { tf.OpKernelContext_Failure(context, status); });
   }
 
   static void destroy(void* kernel) { delete static_cast<Kernel*>(kernel); }

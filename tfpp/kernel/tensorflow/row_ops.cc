@@ -1,5 +1,5 @@
-// The ops on rows of ids. Their results are the bytes of the graph ops that they stand for.
-// Exports store the signatures below and the codes in rows/, so neither may change.
+// Registers the ops on rows of ids, which are in rows/. Exports store the signatures below and the
+// enum values in rows/, so neither may change.
 #include "rows/answers.h"
 #include "rows/corruption.h"
 #include "rows/first_fit.h"
