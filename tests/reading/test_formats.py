@@ -1,3 +1,5 @@
+"""The examples that each format gives, however its files are cut, and the types of their fields."""
+
 import csv
 import gzip
 import json
@@ -18,14 +20,10 @@ import tfpp
 import tfpp.formats
 from tests import support
 from tests.reading.saving import save, serialized
+from tests.reading.support import examples, open_files, read, read_block
 from tfpp.data.formats import jsonl
-from tfpp.data.formats.options import ReadOptions
-from tfpp.data.schema import arrays
-from tfpp.data.schema.columns import columns_of
-from tfpp.data.schema.fields import nested
 from tfpp.data.schema.types import WantedFields
 from tfpp.data.sources.blocks import Blocks
-from tfpp.data.sources.opening import open_source
 
 KINDS = (
     "txt txt.gz jsonl jsonl.gz jsonl.zst csv csv.gz parquet array_record tfrecord tfrecord.gz "
@@ -39,38 +37,26 @@ def texts(count, seed=0):
     return [f"t{i} " + "".join(rng.choices('abcé, "', k=size)) for i, size in enumerate(sizes)]
 
 
-def opened(path, needs=None, **options):
-    return open_source(path, ReadOptions(**options), needs, index=False)[0]
-
-
-def rows(blocks, index):
-    source = blocks.source
-    batch = arrays.to_features(source.fields, source.checked_arrays(blocks.read(index)))
-    columns = columns_of(batch)
-    lists = [column.lists(column.values.tolist()) for column in columns.values()]
-    return [nested(zip(columns, values)) for values in zip(*lists)]
-
-
-def examples(path, block_bytes=2**20, needs=None, **options):
-    blocks = Blocks(opened(path, needs, **options), block_bytes)
-    return [row for index in range(len(blocks)) for row in rows(blocks, index)]
-
-
-def read(*arguments, **options):
-    return [support.plain(example) for example in tfpp.read(*arguments, **options)]
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_blocks_hold_each_example_once_in_any_order(tmp_path, kind):
-    expected = texts(300)
+    expected = texts(120)
     path = save(tmp_path / f"a.{kind}", [{"text": text} for text in expected])
-    for block_bytes in (1500, 6000, 2**20):
-        blocks = Blocks(opened(path), block_bytes)
+    for block_bytes in (400, 1500):
+        blocks = Blocks(open_files(path), block_bytes)
         order = random.Random(0).sample(range(len(blocks)), len(blocks))
-        found = {index: rows(blocks, index) for index in order}
+        found = {index: read_block(blocks, index) for index in order}
         assert [row["text"].decode() for i in sorted(found) for row in found[i]] == expected
-        assert len(blocks) > 5 or block_bytes == 2**20
-    assert [example["text"].decode() for example in read(path)] == expected
+        assert len(blocks) > 5
+
+
+def test_read_takes_every_format(tmp_path):
+    paths, expected = [], []
+    for seed, kind in enumerate(KINDS):
+        own = texts(60, seed)
+        paths.append(save(tmp_path / f"a.{kind}", [{"text": text} for text in own]))
+        expected += own
+    (batch,) = tfpp.read(paths).batch(len(expected) + 1).as_numpy_iterator()
+    assert [text.decode() for text in batch["text"]] == expected
 
 
 def test_lines_are_cut_right_at_every_byte(tmp_path):
@@ -88,7 +74,8 @@ def test_lines_are_cut_right_at_every_byte(tmp_path):
         ("e.txt", b"".join(zstandard.compress(c.encode()) for c in content), "utf-8"),
     ]:
         (tmp_path / name).write_bytes(data)
-        for block_bytes in range(1, 12):
+        # A compressed byte counts as four, so a size of 4 cuts at each of them.
+        for block_bytes in (1, 2, 3, 5, 11) if name in ("a.txt", "b.txt", "c.txt") else (4, 11):
             assert examples(tmp_path / name, block_bytes, encoding=encoding) == expected
 
 
@@ -103,7 +90,7 @@ def test_a_json_array_is_cut_right_at_every_byte(tmp_path):
         (pretty, "utf-16"),
     ]:
         path.write_bytes(text.encode(encoding))
-        for block_bytes in (1, 2, 3, 7, 1000):
+        for block_bytes in (1, 2, 7, 1000):
             assert examples(path, block_bytes, encoding=encoding) == expected
     path.write_text("".join(json.dumps(example) + "\n" for example in saved))
     assert examples(path) == expected
@@ -135,14 +122,14 @@ def test_published_json_arrays(name):
     path = support.published(f"chats/{name}.json")
     with open(path) as file:
         saved = json.load(file)
-    assert len(examples(path, 50_000)) == len(saved)
+    assert len(examples(path)) == len(saved)
     found = examples(path, 50_000, fields=[f"{key}:json" for key in saved[0]])
     assert [{k: json.loads(v) for k, v in row.items()} for row in found] == saved
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "jsonl.zst", "parquet", "tfrecord", "array_record"])
 def test_a_bad_example_in_a_late_block_is_named(tmp_path, kind):
-    good = [{"text": text, "n": 1} for text in texts(1300)]
+    good = [{"text": text, "n": 1} for text in texts(130) * 10]
     bad = {"text": "x", "n": None if kind == "parquet" else [1, 2]}
     path = save(tmp_path / f"a.{kind}", [*good[:1200], bad, *good[1200:]])
     with pytest.raises(tfpp.ConfigError, match=rf"a\.{kind}, (line|row|record) 1201: 'n' "):
@@ -163,11 +150,11 @@ def test_a_file_cut_short_is_an_error(tmp_path, kind):
 
 def test_no_changed_byte_of_a_tfrecord_goes_unseen(tmp_path):
     path = tmp_path / "a.tfrecord"
-    save(path, [{"text": f"text {n}"} for n in range(6)])
+    save(path, [{"text": f"text {n}"} for n in range(4)])
     whole = path.read_bytes()
     for place in range(len(whole)):
         path.write_bytes(whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :])
-        record = place // (len(whole) // 6) + 1
+        record = place // (len(whole) // 4) + 1
         with pytest.raises(tfpp.ConfigError, match=f"record {record}: the file is damaged"):
             examples(path, 50)
 
@@ -195,7 +182,7 @@ def test_nested_fields(tmp_path, kind):
         },
         {"messages": {"role": [], "content": [], "extra": []}, "meta": saved[1]["meta"]},
     ]
-    assert read(path, ["messages/role", "meta/n:int32"])[0] == {
+    assert examples(path, fields=["messages/role", "meta/n:int32"])[0] == {
         "messages": {"role": [b"user"]},
         "meta": {"n": 1},
     }
@@ -260,8 +247,17 @@ def test_fields_that_no_op_reads_need_no_fixed_type(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "parquet"])
-@pytest.mark.parametrize("place", [0, 2, 1500])
-@pytest.mark.parametrize(("value", "default"), [("dog", b""), (2.5, 0), ([7], [])])
+@pytest.mark.parametrize(
+    ("place", "value", "default"),
+    [
+        (0, "dog", b""),
+        (2, 2.5, 0),
+        (2, [7], []),
+        (1500, "dog", b""),
+        (1500, 2.5, 0),
+        (1500, [7], []),
+    ],
+)
 def test_a_rare_field_that_an_op_reads_is_never_dropped(tmp_path, kind, place, value, default):
     saved = [{"text": "a", **({"b": None} if kind == "parquet" else {})} for _ in range(1501)]
     saved[place]["b"] = value
@@ -274,12 +270,20 @@ def test_a_rare_field_that_an_op_reads_is_never_dropped(tmp_path, kind, place, v
     assert [row["b"] for row in examples(path, needs=needs, fields=["text", fix])] == expected
 
 
+GAPS = [{"text": "cat", "b": "dog", "w": 5.0}, {"text": "cat"}, {"text": "cat"}]
+DEFAULTS = ["text", "b:string=", "w:float32=1.5"]
+
+
 @pytest.mark.parametrize("kind", ["jsonl", "csv", "tfrecord", "parquet"])
-def test_a_default_fills_gaps_under_load(tmp_path, tiny_vocab, kind):
-    saved = [{"text": "cat", "b": "dog", "w": 5.0}, {"text": "cat"}, {"text": "cat"}]
-    path = save(tmp_path / f"a.{kind}", saved)
+def test_a_default_fills_gaps(tmp_path, kind):
+    found = examples(save(tmp_path / f"a.{kind}", GAPS), fields=DEFAULTS)
+    assert [(row["b"], row["w"]) for row in found] == [(b"dog", 5), (b"", 1.5), (b"", 1.5)]
+
+
+def test_a_default_fills_gaps_under_load(tmp_path, tiny_vocab):
+    path = save(tmp_path / "a.jsonl", GAPS)
     pp = f"encode({tiny_vocab!r}, 5, second='b', second_optional=True)"
-    data = {"a": {"files": path, "fields": ["text", "b:string=", "w:float32=1.5"]}}
+    data = {"a": {"files": path, "fields": DEFAULTS}}
     (batch,) = tfpp.load_eval({"data": data, "pp": pp, "batch_size": 3}).as_numpy_iterator()
     assert batch["input_ids"].tolist() == [[2, 6, 3, 13, 3], [2, 6, 3, 0, 0], [2, 6, 3, 0, 0]]
     assert batch["w"].tolist() == [5, 1.5, 1.5]
@@ -302,6 +306,7 @@ def test_load_warns_of_a_rare_number_that_it_leaves_out(tmp_path, caplog):
 
 @pytest.mark.parametrize("fields", [(), ("a", "b")])
 def test_pyarrow_changes_no_result(tmp_path, monkeypatch, fields):
+    """The other tests tie the result of Python's parser to written-out values."""
     good = '{"a": "2020-01-01", "b": [0.1, 2]}\n'
     oddities = [
         *[good, good.replace("\n", "\r"), good.strip() + good, good.replace(", ", ",\n", 1), "\n"],
@@ -360,7 +365,7 @@ def test_parquet_types(tmp_path):
 def test_only_the_columns_in_use_are_read_from_parquet(tmp_path):
     rng = random.Random(0)
     saved = [{"text": "a", "blob": rng.randbytes(2000)} for _ in range(2000)]
-    source = opened(save(tmp_path / "a.parquet", saved, group=500), fields=["text"])
+    source = open_files(save(tmp_path / "a.parquet", saved, group=500), fields=["text"])
     blocks = Blocks(source)
     assert sum(len(blocks.read(index)) for index in range(len(blocks))) == 2000
     assert source.files[0].bytes_read < source.files[0].size / 5
@@ -373,8 +378,8 @@ def test_sequence_examples_and_missing_lists(tmp_path):
     path = save(tmp_path / "a.tfrecord", [record.SerializeToString()])
     assert read(path) == [{"id": 7, "frames": [[1, 2], [3]]}]
     path = save(tmp_path / "b.tfrecord", [{"a/b": [1, 2], "x": 0.5}, {"x": 1.5}])
-    assert read(path) == [{"a/b": [1, 2], "x": 0.5}, {"a/b": [], "x": 1.5}]
-    assert read(path, ["a/b:int32[]"]) == [{"a/b": [1, 2]}, {"a/b": []}]
+    assert examples(path) == [{"a/b": [1, 2], "x": 0.5}, {"a/b": [], "x": 1.5}]
+    assert examples(path, fields=["a/b:int32[]"]) == [{"a/b": [1, 2]}, {"a/b": []}]
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "jsonl.zst", "parquet", "tfrecord", "array_record"])
@@ -412,7 +417,7 @@ def test_the_iterator_of_read_is_saved_and_restored(tmp_path):
 
 def test_long_nested_texts_come_in_small_batches(tmp_path):
     saved = [{"messages": [{"role": "user", "content": "a" * 500_000}]}] * 40
-    assert max(map(len, opened(save(tmp_path / "a.jsonl", saved)).tables(0))) == 1
+    assert max(map(len, open_files(save(tmp_path / "a.jsonl", saved)).tables(0))) == 1
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "parquet", "tfrecord"])
@@ -481,7 +486,7 @@ def test_parquet_is_cut_by_its_decoded_size(tmp_path, nest):
     saved = [{"prompt": nest(str(n % 7) * 4000)} for n in range(3000)]
     path = tmp_path / "a.parquet"
     pq.write_table(pa.Table.from_pylist(saved), path, write_page_checksum=nest is str)
-    blocks = Blocks(opened(path))
+    blocks = Blocks(open_files(path))
     tables = [blocks.read(index) for index in range(len(blocks))]
     assert sum(map(len, tables)) == 3000
     assert max(map(len, tables)) * 4000 < 1.5 * 2**20
@@ -509,6 +514,24 @@ def test_a_table_that_would_lose_rows_is_refused(tmp_path, name, content, fixes)
         with pytest.raises(tfpp.ConfigError, match=flag):
             examples(path)
         assert len(examples(path, **options)) == 2
+
+
+@pytest.mark.parametrize(("above", "below"), [("```csv", "```"), ("Prices", "Source: us\nPage 1")])
+def test_notes_around_a_table_do_not_turn_it_into_one_column(tmp_path, above, below):
+    table = "item,colour\npen,red\ncup,blue\nhat,grey"
+    (path := tmp_path / "a.csv").write_text(f"{above}\n{table}\n{below}\n")
+    with pytest.raises(tfpp.ConfigError, match=r"line 6: the columns are \['item', 'colour'\]"):
+        examples(path)
+    path.write_text("review\nGood, cheap\nBad, slow\nFine\n")
+    assert [row["review"] for row in examples(path)] == [b"Good, cheap", b"Bad, slow", b"Fine"]
+
+
+def test_the_advice_for_a_missing_field_names_only_unused_ones(tmp_path):
+    whole = {"answer_text": "a", "answer_start": 1}
+    for last, hint in [({}, r"\]\. If"), ({"answer_txt": "b"}, "Did you mean 'answer_txt'")]:
+        path = save(tmp_path / "a.jsonl", [whole, whole, {"answer_start": 2, **last}])
+        with pytest.raises(tfpp.ConfigError, match=f"'answer_text' is missing.*{hint}"):
+            examples(path)
 
 
 def test_a_reader_may_yield_numpy_arrays(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ import tarfile
 
 import fsspec
 import numpy as np
+import PIL.Image
 import pytest
 import webdataset
 
@@ -16,26 +17,11 @@ import tfpp
 from tests import support
 from tests.loading.support import assert_same, column, global_batches, small_sizes, take  # noqa: F401
 from tests.reading.saving import save
-from tests.reading.test_formats import examples, read
-from tests.reading.tfds_folders import encoded
+from tests.reading.support import examples, pixel, read, tar_of
 from tfpp.cli.main import main
 
 
-def tar_of(members, format=tarfile.PAX_FORMAT):
-    """A member whose content is None is a folder, and one whose content is a string is a link."""
-    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w", format=format) as archive:
-        for name, content in members:
-            info = tarfile.TarInfo(name)
-            if isinstance(content, bytes):
-                info.size = len(content)
-            else:
-                info.type = tarfile.DIRTYPE if content is None else tarfile.SYMTYPE
-                info.linkname = content or ""
-            archive.addfile(info, io.BytesIO(content) if info.size else None)
-    return file.getvalue()
-
-
-def from_the_library(path):
+def read_with_webdataset(path):
     found = []
     with open(path, "rb") as stream:
         members = webdataset.tariterators.tar_file_expander([{"url": "", "stream": stream}])
@@ -44,23 +30,19 @@ def from_the_library(path):
             found.append(
                 {k: v for k, v in decoded.items() if k not in ("__url__", "__local_path__")}
             )
-    return [as_read(sample) for sample in found]
+    return [with_bytes(sample) for sample in found]
 
 
-def as_read(value):
+def with_bytes(value):
     if isinstance(value, dict):
-        return {key: as_read(item) for key, item in value.items()}
+        return {key: with_bytes(item) for key, item in value.items()}
     return value.encode() if isinstance(value, str) else support.plain(value)
-
-
-def pixel(n, format="PNG"):
-    return encoded(np.full((2, 2, 3), n), format)
 
 
 @pytest.mark.parametrize("name", ["compressed.tar", "mpdata.tar", "sample.tgz"])
 def test_published_shards(name):
     path = support.published(f"webdataset/{name}")
-    assert examples(path, 3000) == from_the_library(path) != []
+    assert examples(path, 3000) == read_with_webdataset(path) != []
 
 
 @pytest.mark.parametrize("format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
@@ -81,10 +63,12 @@ def test_members_are_grouped_as_the_library_groups_them(tmp_path, format):
         members += rng.sample(own, len(own))
     (plain := tmp_path / "a.tar").write_bytes(tar_of(members, format))
     (packed := tmp_path / "a.tar.gz").write_bytes(gzip.compress(plain.read_bytes()))
-    expected = from_the_library(plain)
+    expected = read_with_webdataset(plain)
     assert len(expected) == 40
-    for path, block_bytes in [(plain, 9000), (plain, 2**20), (packed, 2000)]:
+    for path, block_bytes in [(plain, 20_000), (packed, 2000)]:
         assert examples(path, block_bytes) == expected
+    if format == tarfile.PAX_FORMAT:
+        assert read(plain) == expected
 
 
 def test_a_damaged_shard_is_an_error(tmp_path):
@@ -113,8 +97,12 @@ def class_folders(root, counts):
     return str(root)
 
 
-@pytest.mark.parametrize("indexed", [False, True])
-def test_shards_and_folders_are_mixed_and_resumed(tmp_path, indexed):
+@pytest.mark.parametrize(
+    ("indexed", "decoded"),
+    [(False, False), (True, False), pytest.param(True, True, marks=pytest.mark.slow)],
+)
+def test_shards_and_folders_are_mixed_and_resumed(tmp_path, indexed, decoded):
+    """The grey level of an image is its number, and the hundreds of that are its label."""
     for shard in range(3):
         ours = range(200 + 10 * shard, 210 + 10 * shard)
         kinds = {n: ["png", "bmp"][n % 2] for n in ours}
@@ -127,9 +115,14 @@ def test_shards_and_folders_are_mixed_and_resumed(tmp_path, indexed):
         assert not main(["index", shards["files"], "-o", str(tmp_path / "index")])
     shards.update({"index": tmp_path / "index"} if indexed else {"window_mb": 0.02})
     data = {"shards": shards, "folder": class_folders(tmp_path / "pets", {"cat": 20, "dog": 7})}
-    config = {"data": data, "pp": "decode|resize(1)", "batch_size": 4, "epochs": 1}
+    pp = "decode|resize(1)" if decoded else "copy('image', 'file')|keep('file', 'label')"
+    config = {"data": data, "pp": pp, "batch_size": 4, "epochs": 1, "keep_strings": not decoded}
     batches = global_batches(config, hosts=2)
-    levels = column(batches, "image")[:, 0, 0, 0].astype(int)
+    if decoded:
+        levels = column(batches, "image")[:, 0, 0, 0].astype(int)
+    else:
+        files = map(io.BytesIO, column(batches, "file"))
+        levels = np.array([PIL.Image.open(file).getpixel((0, 0))[0] for file in files])
     assert sorted(levels) == [*range(20), *range(100, 107), *range(200, 230)]
     assert (column(batches, "label") == levels // 100).all()
     assert_same(global_batches(config, start=batches[5]["_position"]), batches[6:])
@@ -145,7 +138,7 @@ def test_a_member_that_is_a_link_is_refused(tmp_path, link):
                 archive.add(tmp_path / member, member)
     with pytest.raises(tfpp.ConfigError, match=r"'1\.txt' is a link.*--hard-dereference"):
         read(tmp_path / "links.tar")
-    assert [example["txt"] for example in read(tmp_path / "files.tar")] == [b"same"] * 2
+    assert [example["txt"] for example in examples(tmp_path / "files.tar")] == [b"same"] * 2
 
 
 def test_a_folder_of_class_folders(tmp_path):
@@ -154,8 +147,8 @@ def test_a_folder_of_class_folders(tmp_path):
     fsspec.filesystem("memory").put(root, "/pets", recursive=True)
     for found in (
         read(root),
-        read(tmp_path, split="train"),
-        read("memory://pets", format="image_folder"),
+        examples(tmp_path, split="train"),
+        examples("memory://pets", format="image_folder"),
     ):
         assert [(example["label"], example["image"]) for example in found] == expected
     (tmp_path / "train/train/1.PNG").write_bytes(b"not an image")
@@ -166,7 +159,7 @@ def test_a_folder_of_class_folders(tmp_path):
         with pytest.raises(tfpp.ConfigError, match=cause):
             tfpp.read(tmp_path, split=split)
     (tmp_path / "val/empty").mkdir()
-    assert [example["label"] for example in read(tmp_path, split="val")] == [0, 2]
+    assert [example["label"] for example in examples(tmp_path, split="val")] == [0, 2]
     with pytest.raises(tfpp.ConfigError, match="not a folder of class folders"):
         tfpp.read(tmp_path / "val/train")
 

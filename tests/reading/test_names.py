@@ -21,13 +21,10 @@ import pytest
 import tfpp
 from tests.loading.support import column, numbered, take
 from tests.reading.saving import save
-from tests.reading.test_formats import read
-from tests.reading.test_image_layouts import pixel, tar_of
+from tests.reading.support import examples, open_files, pixel, read, tar_of
 from tfpp.cli.main import main
 from tfpp.data.files import systems
 from tfpp.data.files.names import expand_all
-from tfpp.data.formats.options import ReadOptions
-from tfpp.data.sources.opening import open_source
 
 
 def touch(folder, names):
@@ -37,9 +34,8 @@ def touch(folder, names):
     return [str(folder / name) for name in names]
 
 
-def files_of(name, split=None, **options):
-    source, _ = open_source(name, ReadOptions(**options), split=split)
-    return [file.path for file in source.files]
+def found_files(name, split=None, **options):
+    return [file.path for file in open_files(name, split=split, **options).files]
 
 
 def test_a_glob_finds_each_file_once_anywhere(tmp_path):
@@ -49,8 +45,8 @@ def test_a_glob_finds_each_file_once_anywhere(tmp_path):
     (tmp_path / "latest").symlink_to("v1")
     (tmp_path / "v1/loop").symlink_to("..")
     for pattern in ("**/*.jsonl", "**/**", "**", ""):
-        assert files_of(f"{tmp_path}/{pattern}") == files
-        assert files_of(f"memory://globs/{pattern}") == [f"memory://globs/{n}" for n in names]
+        assert found_files(f"{tmp_path}/{pattern}") == files
+        assert found_files(f"memory://globs/{pattern}") == [f"memory://globs/{n}" for n in names]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +78,7 @@ def test_some_shards_may_be_chosen_on_purpose(tmp_path, caplog):
     for pattern in ("a-0000[1-3]-*", "a-{00001..00003}-of-00009.jsonl"):
         assert expand_all(f"{tmp_path}/{pattern}") == files
     with pytest.raises(tfpp.ConfigError, match="is incomplete"):
-        files_of(tmp_path)
+        found_files(tmp_path)
     files = touch(tmp_path, [f"news.en-{n:05}-of-00100" for n in range(1, 100)])
     assert expand_all(f"{tmp_path}/news*") == files
     files = touch(tmp_path, ["s-000.tar", "s-002.tar"])
@@ -95,23 +91,23 @@ def test_some_shards_may_be_chosen_on_purpose(tmp_path, caplog):
 def test_a_split_is_that_of_the_folder_and_nothing_is_left_out_silently(tmp_path, caplog):
     train = touch(tmp_path, ["train/a.jsonl", "train/dev_tools.jsonl", "train/unit_test.jsonl"])
     test = touch(tmp_path, ["test/a.jsonl", "test/train_timetables.jsonl"])
-    assert (files_of(tmp_path, "train"), files_of(tmp_path, "test"), caplog.text) == (
+    assert (found_files(tmp_path, "train"), found_files(tmp_path, "test"), caplog.text) == (
         train,
         test,
         "",
     )
     touch(tmp_path, ["extra.jsonl"])
-    assert files_of(tmp_path, "train") == train
+    assert found_files(tmp_path, "train") == train
     assert "left out, such as extra.jsonl" in caplog.text
     touch(tmp_path, ["tokens/a.bin", "tokens/a.idx", "tokens/b.idx"])
     with pytest.raises(tfpp.ConfigError, match=r"has b\.idx, but not b\.bin"):
-        files_of(tmp_path / "tokens")
+        found_files(tmp_path / "tokens")
 
 
 def test_a_split_that_is_named_directly_is_read_whole(tmp_path):
     train = touch(tmp_path, ["train/a.jsonl", "train/dev_tools.jsonl", "train/unit_test.jsonl"])
-    assert files_of(tmp_path / "train") == files_of(f"{tmp_path}/train/") == train
-    assert files_of(tmp_path / "train", "[1:]") == train[1:]
+    assert found_files(tmp_path / "train") == found_files(f"{tmp_path}/train/") == train
+    assert found_files(tmp_path / "train", "[1:]") == train[1:]
 
 
 @pytest.mark.parametrize(
@@ -126,9 +122,9 @@ def test_a_split_that_is_named_directly_is_read_whole(tmp_path):
 def test_real_splits_are_not_joined_by_the_name_of_their_folder(tmp_path, names):
     train, _ = touch(folder := tmp_path / "training", names)
     assert "holds the splits ['test', 'train']" in refusal(folder)
-    assert files_of(folder, "train") == [train]
+    assert found_files(folder, "train") == [train]
     assert "only a TFDS folder has the split 'all'" in refusal(folder, split="all[:50%]")
-    assert files_of(f"{folder}/**", "[:50%]")
+    assert found_files(f"{folder}/**", "[:50%]")
 
 
 def test_a_list_may_not_name_a_file_twice(tmp_path, monkeypatch):
@@ -148,24 +144,24 @@ def test_a_list_may_not_name_a_file_twice(tmp_path, monkeypatch):
         tfpp.read_records(["prepared/*.tfrecord"] * 2)
     # Hugging Face's cache holds equal shards as links to one file.
     (tmp_path / "data/c.jsonl").symlink_to(a)
-    assert len(files_of([a, "data/c.jsonl"])) == 2
+    assert len(found_files([a, "data/c.jsonl"])) == 2
 
 
 def test_a_folder_is_a_source(tmp_path, caplog):
     train = touch(tmp_path, ["data/licenses-train.jsonl", "data/train-1.json"])
     touch(tmp_path, ["README.md", "LICENSE.txt", "dataset_infos.json", ".gitattributes"])
-    assert (files_of(tmp_path), caplog.text) == (train, "")
+    assert (found_files(tmp_path), caplog.text) == (train, "")
     test = touch(tmp_path, ["test/0.jsonl", "test/notes.odd"])[:1]
     with pytest.raises(tfpp.ConfigError, match=r"holds the splits \['test', 'train'\]"):
-        files_of(tmp_path)
-    assert (files_of(tmp_path, "test"), files_of(tmp_path, "train[1:]")) == (test, train[1:])
+        found_files(tmp_path)
+    assert (found_files(tmp_path, "test"), found_files(tmp_path, "train[1:]")) == (test, train[1:])
     assert "left out, such as test/notes.odd" in caplog.text
     save(tmp_path / "test/0.parquet", numbered(1))
     with pytest.raises(tfpp.ConfigError, match="Pass --format jsonl or --format parquet"):
-        files_of(tmp_path, "test")
-    assert files_of(tmp_path, "test", format="jsonl") == test
+        found_files(tmp_path, "test")
+    assert found_files(tmp_path, "test", format="jsonl") == test
     with pytest.raises(tfpp.ConfigError, match="only a folder has a split"):
-        files_of(test, "test")
+        found_files(test, "test")
 
 
 def test_hive_partitions_are_columns(tmp_path):
@@ -174,14 +170,14 @@ def test_hive_partitions_are_columns(tmp_path):
     pq.write_to_dataset(pa.Table.from_pylist(saved), folder, ["lang", "year"])
     (folder / "_SUCCESS").touch()
     expected = [{**row, "lang": row["lang"].encode()} for row in saved]
-    assert read(folder) == read(f"{folder}/**/*.parquet") == expected
+    assert read(folder) == examples(f"{folder}/**/*.parquet") == expected
     batches = take(tfpp.load_eval({"data": folder, "pp": "keep('year')", "batch_size": 2}))
     assert column(batches, "year").tolist() == [2020, 7]
 
 
 def refusal(path, **options):
     with pytest.raises(tfpp.ConfigError) as error:
-        files_of(path, **options)
+        found_files(path, **options)
     return str(error.value)
 
 
@@ -195,7 +191,7 @@ def test_the_advice_for_a_wrong_format_works(tmp_path, kind):
     if kind == "tar":
         path.write_bytes(tar_of([("0.text", b"a b"), ("1.text", b"d")]))
     is_plain = kind in ("csv", "txt")
-    for other in {*FORMATS, "odd"} - {kind.split(".")[0]}:
+    for other in sorted({*FORMATS, "odd"} - {kind.split(".")[0]}):
         # Any text can be read as txt, and a .json file in both ways.
         is_text = is_plain or kind.startswith("json")
         if (is_text and other in ("txt", "json")) or (is_plain and other in ("csv", "jsonl")):
@@ -203,7 +199,7 @@ def test_the_advice_for_a_wrong_format_works(tmp_path, kind):
         wrong = path.rename(tmp_path / f"b.{other}")
         advised = re.findall(r"--format (\w+)", refusal(wrong))
         assert len(advised) == 1 + is_plain
-        source, _ = open_source(wrong, ReadOptions(kind if kind in advised else advised[0]))
+        source = open_files(wrong, format=kind if kind in advised else advised[0])
         assert source.count(2**20) == 2 and "text" in source.types
         wrong.rename(path)
 
@@ -217,7 +213,7 @@ def test_the_advice_for_indented_objects_works(tmp_path, wrapped):
         path.write_bytes(subprocess.check_output([*command, path]))
     except FileNotFoundError:
         pytest.skip("needs jq")
-    assert read(path) == numbered(2)
+    assert examples(path) == numbered(2)
 
 
 def test_the_advice_for_files_that_no_reader_takes_works(tmp_path):
@@ -237,16 +233,16 @@ def test_the_advice_for_files_that_no_reader_takes_works(tmp_path):
     assert "Unpack it" in refusal(tmp_path / "a.zip")
     with zipfile.ZipFile(tmp_path / "a.zip") as archive:
         archive.extractall(tmp_path)
-    assert read(path) == numbered(2)
+    assert examples(path) == numbered(2)
     (tmp_path / "pets/cat").mkdir(parents=True)
     (tmp_path / "pets/cat/0.png").write_bytes(pixel(0))
     assert "Name the folder that holds the class folders" in refusal(tmp_path / "pets/*/*")
-    assert files_of(tmp_path / "pets")
+    assert found_files(tmp_path / "pets")
 
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """A stand-in on loopback for the hub, whose data set owner/name holds the files of tmp_path."""
+    """A fake hub on loopback, whose data set owner/name holds the files of tmp_path."""
 
     def described(path):
         kind, name = "directory" if path.is_dir() else "file", str(path.relative_to(tmp_path))
@@ -316,5 +312,5 @@ def test_a_data_set_on_the_hub(tmp_path, hub):
     (tmp_path / "README.md").write_text("# Numbers")
     for number, name in enumerate(["train-00000-of-00002", "train-00001-of-00002", "test"]):
         save(tmp_path / f"data/{name}.parquet", numbered(3, 3 * number))
-    assert read(f"{hub}/data/train-*") == read(hub, split="train") == numbered(6)
-    assert read(f"{hub}/**/test.parquet") == numbered(3, 6)
+    assert read(f"{hub}/data/train-*") == examples(hub, split="train") == numbered(6)
+    assert examples(f"{hub}/**/test.parquet") == numbered(3, 6)

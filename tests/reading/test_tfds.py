@@ -15,7 +15,7 @@ from tests import support
 from tests.loading.support import assert_same, column, global_batches, numbered, take
 from tests.reading import tfds_folders as tfds
 from tests.reading.saving import save
-from tests.reading.test_formats import read
+from tests.reading.support import examples, read
 from tfpp.cli.main import main
 from tfpp.data.sources import slices
 from tfpp.data.sources.tfds import DatasetName
@@ -190,8 +190,8 @@ def test_each_kind_of_feature(tmp_path):
         {**expected, "boxes": [], "words": [], "maybe": 5},
     ]
     assert tfpp.read(folder).element_spec["pairs"]["x"] == tf.TensorSpec([1, 2], tf.float64)
-    with pytest.raises(Exception, match=r"record 3: .*boxes.* does not match features\.json"):
-        read(folder)
+    with pytest.raises(tfpp.ConfigError, match=r"record 3: .*boxes.* does not match features"):
+        examples(folder)
 
 
 def test_the_older_form_of_features_json(tmp_path):
@@ -203,7 +203,7 @@ def test_the_older_form_of_features_json(tmp_path):
     }
     described = {"type": "f.FeaturesDict", "content": inner}
     pathlib.Path(folder, "features.json").write_text(json.dumps(described))
-    assert read(folder) == [{"features": [1, 2], "text": b"a"}]
+    assert examples(folder) == [{"features": [1, 2], "text": b"a"}]
 
 
 def test_a_feature_that_cannot_be_read_matters_only_if_it_is_used(tmp_path):
@@ -217,10 +217,14 @@ def test_a_feature_that_cannot_be_read_matters_only_if_it_is_used(tmp_path):
             evaluated(folder, pp)
     with pytest.raises(tfpp.ConfigError, match=r"--fields n\."):
         tfpp.read(folder)
-    assert read(folder, ["n"]) == [{"n": 7}]
+    assert examples(folder, fields=["n"]) == [{"n": 7}]
 
 
-def test_images_are_decoded_unless_they_are_in_skip_decode(tmp_path):
+@pytest.mark.parametrize(
+    ("keys", "first_ops"),
+    [({"skip_decode": ()}, ""), pytest.param({}, "decode|", marks=pytest.mark.slow)],
+)
+def test_images_are_decoded_unless_they_are_in_skip_decode(tmp_path, keys, first_ops):
     pixels = np.arange(24).reshape(2, 4, 3)
     depth = np.float32([[[0.5], [-2]]])
     described = {
@@ -237,19 +241,17 @@ def test_images_are_decoded_unless_they_are_in_skip_decode(tmp_path):
     assert read(folder) == [example]
     shapes = {"image": (2, 4, 3), "masks": (3, 2, 4, 1), "depth": (1, 2, 1)}
     pp = "|".join(f"reshape({shape}, key={key!r})" for key, shape in shapes.items())
-    data = {"name": "a", "split": "train", "data_dir": str(tmp_path)}
-    for batches in evaluated(data, f"decode|{pp}"), evaluated({**data, "skip_decode": ()}, pp):
-        np.testing.assert_array_equal(column(batches, "image")[0], pixels)
-        np.testing.assert_array_equal(
-            column(batches, "masks")[0, ..., 0], pixels.transpose(2, 0, 1)
-        )
-        np.testing.assert_array_equal(column(batches, "depth")[0], depth)
+    data = {"name": "a", "split": "train", "data_dir": str(tmp_path), **keys}
+    batches = evaluated(data, first_ops + pp)
+    np.testing.assert_array_equal(column(batches, "image")[0], pixels)
+    np.testing.assert_array_equal(column(batches, "masks")[0, ..., 0], pixels.transpose(2, 0, 1))
+    np.testing.assert_array_equal(column(batches, "depth")[0], depth)
 
 
 def test_a_split_is_prepared(tmp_path):
     arguments = ["--split=train[29:32]", "--pp=", f"--output={tmp_path / 'out'}"]
     assert not main(["prepare", f"--input={numbers(tmp_path)}", *arguments])
-    assert read(tmp_path / "out") == [{"n": 29}, {"n": 30}, {"n": 31}]
+    assert examples(tmp_path / "out") == [{"n": 29}, {"n": 30}, {"n": 31}]
 
 
 def test_filters_run_before_and_after_the_ops(tmp_path):
@@ -274,7 +276,7 @@ def test_filters_run_before_and_after_the_ops(tmp_path):
             tfpp.load({**config, key: is_small})
 
 
-def test_its_form_of_mixtures(tmp_path):
+def test_big_visions_form_of_mixtures(tmp_path):
     numbers(tmp_path)
     dirty = save(tmp_path / "a.jsonl", [{"n": n, "x": 1} for n in [*range(-20, 0), "bad"]])
     config = {
@@ -304,7 +306,7 @@ def test_its_form_of_mixtures(tmp_path):
             take(tfpp.iterate({**config, **change}), 4)
 
 
-def test_its_json_lines_open_the_files_that_they_name(tmp_path):
+def test_big_visions_json_lines_open_the_files_that_they_name(tmp_path):
     for n in range(5):
         (tmp_path / f"{n}.png").write_bytes(tfds.encoded(np.full((1, 1, 3), n)))
     path = save(tmp_path / "a.jsonl", [{"image": f"{n}.png"} for n in range(5)])
@@ -321,7 +323,7 @@ def test_its_json_lines_open_the_files_that_they_name(tmp_path):
         evaluated({**data, "download_keys": ["image"]})
 
 
-def test_its_pack_cuts_and_packs_each_key(tmp_path):
+def test_big_visions_pack_cuts_and_packs_each_key(tmp_path):
     saved = [{"a": [8, 7, 1], "b": [4, 1]}, {"a": [2, 3], "b": [5]}, {"a": [9] * 9, "b": [6]}]
     batches = evaluated(save(tmp_path / "a.jsonl", saved), pack={"a": 6, "b": 4})
     rows = zip(*(column(batches, key).tolist() for key in ("a", "b", "a_segment_ids")))

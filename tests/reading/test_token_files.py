@@ -9,9 +9,9 @@ import pytest
 
 import tfpp
 from tests.cli.conftest import command  # noqa: F401
-from tests.loading.support import column, global_batches, small_sizes  # noqa: F401
+from tests.loading.support import column, global_batches, small_sizes, take  # noqa: F401
 from tests.reading import token_files as files
-from tests.reading.test_formats import examples
+from tests.reading.support import examples
 from tests.reading.token_files import EOS, documents
 from tfpp.data.formats.tokens import documents as paging
 from tfpp.data.formats.tokens import readers
@@ -24,6 +24,11 @@ RAW = {"dtype": "uint16", "eos": EOS}
 def small_pages(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(paging, "_PAGE_ENTRIES", 4)
+
+
+def read_quickly(name, **options):
+    """Like `read`, without tracing a graph."""
+    return [example["labels"] for example in examples(name, **options)]
 
 
 def read(*arguments, **options):
@@ -51,7 +56,9 @@ def read(*arguments, **options):
 )
 def test_each_layout_gives_its_documents(name, write, options):
     write(name, DOCS)
-    assert read("*", **options) == read(os.getcwd(), **options) == DOCS
+    assert read_quickly("*", **options) == read_quickly(os.getcwd(), **options) == DOCS
+    if name in ("train.bin", "olmo.npy", "00000.ds"):
+        assert read(name, **options) == DOCS
 
 
 @pytest.mark.parametrize(
@@ -72,13 +79,13 @@ def test_an_epoch_has_each_document_once(write, options):
 def test_odd_documents():
     docs = [[], [5, 6], [], [], [8], []]
     files.megatron("text.bin", docs, sentence=1)
-    assert read("text", format="megatron") == read("text.idx") == docs
+    assert read_quickly("text", format="megatron") == read("text.idx") == docs
     files.raw("open.bin", [[EOS, 5, EOS, EOS, 6]])
-    assert read("open.bin", **RAW) == [[EOS], [5, EOS], [EOS], [6]]
-    assert read("open.bin", dtype="uint16", eos=False) == [[EOS, 5, EOS, EOS, 6]]
+    assert read_quickly("open.bin", **RAW) == [[EOS], [5, EOS], [EOS], [6]]
+    assert read_quickly("open.bin", dtype="uint16", eos=False) == [[EOS, 5, EOS, EOS, 6]]
     np.save("rows.npy", np.array([[1, EOS, 3], [4, 5, EOS]], "int32"))
-    assert read("rows.npy") == [[1, EOS, 3], [4, 5, EOS]]
-    assert read("rows.npy", eos=EOS) == [[1, EOS], [3, 4, 5, EOS]]
+    assert read_quickly("rows.npy") == [[1, EOS, 3], [4, 5, EOS]]
+    assert read_quickly("rows.npy", eos=EOS) == [[1, EOS], [3, 4, 5, EOS]]
 
 
 def cut(name, count):
@@ -124,7 +131,8 @@ def overwrite(name, place, data):
 )
 def test_a_wrong_dtype_or_a_cut_file_is_an_error(write, damage, options, message):
     write("a.bin", DOCS)
-    (damage or str)()
+    if damage:
+        damage()
     config = {"data": dict(files="a.bin", **options), "pp": "pack(64, split=True)", "batch_size": 8}
     with pytest.raises(tfpp.ConfigError, match=message):
         list(tfpp.iterate({**config, "epochs": 1}))
@@ -155,14 +163,17 @@ def test_ids_that_really_are_bytes_are_accepted():
 
 
 def count_tokens(name, **options):
-    return sum(len(example["labels"]) for example in examples(name, **options))
+    return sum(map(len, read_quickly(name, **options)))
 
 
 def test_other_mistakes(monkeypatch):
-    files.npy("cut.npy", DOCS), cut("cut.npy", 8)
+    files.npy("cut.npy", DOCS)
+    cut("cut.npy", 8)
     files.npy("floats.npy", DOCS, "float32")
-    files.datatrove("cut.ds", DOCS), cut("cut.ds", 2)
-    files.raw("a.bin.gz", DOCS), files.raw("long.bin", DOCS)
+    files.datatrove("cut.ds", DOCS)
+    cut("cut.ds", 2)
+    files.raw("a.bin.gz", DOCS)
+    files.raw("long.bin", DOCS)
     pathlib.Path("a.txt").write_text("text")
     monkeypatch.setattr(readers, "_MOST_TOKENS_IN_A_BLOCK", 100)
     for name, options, message in [
@@ -174,20 +185,20 @@ def test_other_mistakes(monkeypatch):
         (["long.bin", "a.txt"], RAW, "a.txt is among token files"),
         ("long.bin", {"dtype": "uint16", "eos": False}, "more than the limit of 100"),
     ]:
-        with pytest.raises(Exception, match=message):
-            read(name, **options)
+        with pytest.raises(tfpp.ConfigError, match=message):
+            read_quickly(name, **options)
 
 
 def test_a_loss_mask_that_leaves_a_token_out_is_refused():
     files.datatrove("a.ds", DOCS)
     np.ones(len(files.flat(DOCS)), bool).tofile("a.ds.loss")
-    assert read("a.ds*") == DOCS
+    assert read_quickly("a.ds*") == DOCS
     overwrite("a.ds.loss", 5000, b"\0")
     config = {"data": "a.ds", "pp": "pack(64, split=True)", "batch_size": 8, "epochs": 1}
     with pytest.raises(tfpp.ConfigError, match=r"token 5001: .* move the \.loss files away"):
         list(tfpp.iterate(config))
     os.remove("a.ds.loss")
-    assert list(tfpp.iterate(config))
+    assert take(tfpp.iterate(config), 1)
 
 
 def test_the_model_gives_special_ids_and_bounds_the_ids(tiny_vocab, command):  # noqa: F811

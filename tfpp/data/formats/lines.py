@@ -119,7 +119,8 @@ class LineReader(RecordReader):
             _LINE_END.split(data, 2)[: 2 - lines_before], lines_before + 1
         ):
             if line.startswith(b"\0") or line.endswith(b"\0"):
-                raise file.error(number, _describe_wrong_encoding(self.options.encoding))
+                cause = _describe_wrong_encoding(self.options.encoding)
+                raise file.error(number, f"{cause} If it is UTF-8, remove this line's NUL.")
 
     def _to_utf8(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         if self._is_utf8():

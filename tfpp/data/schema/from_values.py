@@ -125,9 +125,10 @@ def _split_by_field(
                 result[name] = [default if _is_gap(v.get(name), type_) else v[name] for v in values]
         except KeyError:
             present = next(list(value) for value in values if name not in value)
+            unused = [key for key in present if key not in types]
             raise MisfitError(
                 f"the field {'/'.join([*path, name])!r} is missing; there are {present}."
-                f"{did_you_mean(name, present) or did_you_mean(column_name(name), present)} "
+                f"{did_you_mean(name, unused) or did_you_mean(column_name(name), unused)} "
                 "If it is not needed, list those that are with --fields. To fill its gaps, "
                 f"put {_declare_with_default((*path, name), type_)} in that list."
             ) from None

@@ -280,6 +280,10 @@ class _TableParser:
         if first_wide is None:
             return named or 0
         widths = [len(cells) for cells in self._sample[first_wide:]]
+        # A few notes below the table must not hide its title. They are reported as bad rows.
+        notes = len(list(itertools.takewhile(lambda width: width == 1, reversed(widths))))
+        if len(widths) - notes > max(notes, 2):
+            widths = widths[: len(widths) - notes]
         # ",text" is a header whose first column has no name; a title starts in the first cell.
         is_title = all(cells[0].strip() for cells in top[:first_wide])
         return first_wide if is_title and len(widths) > 1 and len(set(widths)) == 1 else 0
