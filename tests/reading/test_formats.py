@@ -41,12 +41,13 @@ def texts(count, seed=0):
 def test_blocks_hold_each_example_once_in_any_order(tmp_path, kind):
     expected = texts(120)
     path = save(tmp_path / f"a.{kind}", [{"text": text} for text in expected])
-    for block_bytes in (400, 1500):
-        blocks = Blocks(open_files(path), block_bytes)
+    source = open_files(path)
+    for block_bytes in (1300, 2**20):
+        blocks = Blocks(source, block_bytes)
         order = random.Random(0).sample(range(len(blocks)), len(blocks))
         found = {index: read_block(blocks, index) for index in order}
         assert [row["text"].decode() for i in sorted(found) for row in found[i]] == expected
-        assert len(blocks) > 5
+        assert len(blocks) > 5 or block_bytes == 2**20
 
 
 def test_read_takes_every_format(tmp_path):

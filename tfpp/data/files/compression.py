@@ -17,7 +17,16 @@ from tfpp.data.extras import import_extra
 
 
 class DamagedError(ValueError):
-    """A file cannot be read past this point. The reader adds the number of the line or record."""
+    """A file cannot be read past this point. The reader adds the number of the line or record.
+
+    Args:
+        cause: What is wrong.
+        good_records: How many whole records come before the damage, in the piece that has it.
+    """
+
+    def __init__(self, cause: str, good_records: int = 0) -> None:
+        super().__init__(cause)
+        self.good_records = good_records
 
 
 def _zstd_decompressor() -> Any:

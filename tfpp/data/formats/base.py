@@ -17,7 +17,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Union
 import numpy as np
 import pyarrow as pa
 
-from tfpp.data.files.file import File
+from tfpp.data.files.compression import DamagedError
+from tfpp.data.files.file import File, equal_part
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.schema.arrays import Arrays
 from tfpp.data.schema.types import Object
@@ -27,6 +28,8 @@ _EXPANSION = 4
 
 # The number of an example's line, row or record, and its values or else why it cannot be read.
 NumberedExample = tuple[int, Union[dict[str, Any], Exception]]
+# Some bytes, their offset in the file's content, and the bounds of the whole records among them.
+Piece = tuple[bytes, int, Any]
 
 
 class Cut(NamedTuple):
@@ -249,6 +252,29 @@ class RecordReader(Reader):
     def is_one_record(self, record: bytes, is_last: bool) -> bool:
         """Whether the bytes that an index points at can be one record, and so match the index."""
         return True
+
+    def _make_blocks(self, file: File, pieces: Iterable[Piece]) -> Iterator[RecordBlock]:
+        """Yields a block for each piece, and numbers their records from 1."""
+        records_before = 0
+        try:
+            for data, offset, bounds in pieces:
+                bounds = np.asarray(bounds, np.int64)
+                numbers = np.arange(1, len(bounds)) + records_before
+                yield RecordBlock(self, split_records(data, bounds), bounds[:-1] + offset, numbers)
+                records_before += len(numbers)
+        except DamagedError as error:
+            number = records_before + error.good_records + 1
+            raise file.error(number, self._describe_damage(error), self.unit) from None
+
+    def _describe_damage(self, error: DamagedError) -> str:
+        return str(error)
+
+    def _read_blocks_by_index(self, index: FileIndex, count: int, first: int) -> Iterator[Block]:
+        """Does the work of `blocks`, for a format whose places are the numbers of its records."""
+        for block in range(first, count):
+            part = equal_part(index.count, block, count)
+            records, numbers = index.read(np.arange(part.start, part.stop))
+            yield RecordBlock(self, pa.array(records, pa.large_binary()), numbers, numbers)
 
 
 class RecordBlock(Block):

@@ -25,7 +25,6 @@ from tfpp.data.formats.base import (
     RecordReader,
     cut_by_size,
     end_to_end,
-    split_records,
 )
 from tfpp.data.schema import from_values
 
@@ -63,10 +62,8 @@ class LineReader(RecordReader):
         return record.find(b"\n", 0, -1) < 0 and (is_last or record.endswith((b"\n", b"\r")))
 
     def cut(self, file: File, block_bytes: int) -> Cut:
-        compressed = file.compression is not None
-        return cut_by_size(
-            file, block_bytes, compressed=compressed, in_order=not self.can_index(file)
-        )
+        compressed, in_order = file.compression is not None, not self.can_index(file)
+        return cut_by_size(file, block_bytes, compressed=compressed, in_order=in_order)
 
     def blocks(self, file: File, count: Any, first: int) -> Iterator[Any]:
         return map(_drop_blank_lines, self.blocks_with_blank_lines(file, count, first))
@@ -77,12 +74,13 @@ class LineReader(RecordReader):
         """Like `blocks`, but keeps the blank lines, which may be part of a table's quoted cell."""
         if count is not None and self.can_index(file):
             parts = (equal_part(file.size or 0, index, count) for index in range(first, count))
-            pieces: Iterator[tuple[int, bytes]]
-            pieces = (_read_lines_starting_in(file, part.start, part.stop) for part in parts)
-            return self._make_blocks(file, pieces, is_from_start=first == 0)
-        content = self._to_utf8(file.iter_content(count, file.compression))
-        pieces = _align_to_line_ends(content, count)
-        return itertools.islice(self._make_blocks(file, pieces, is_from_start=True), first, None)
+            lines = (_read_lines_starting_in(file, part.start, part.stop) for part in parts)
+            yield from self._split_lines(file, lines, is_from_start=first == 0)
+        else:
+            content = self._to_utf8(file.iter_content(count, file.compression))
+            whole_lines = _align_to_line_ends(content, count)
+            blocks = self._split_lines(file, whole_lines, is_from_start=True)
+            yield from itertools.islice(blocks, first, None)
 
     def decode_line(self, line: bytes) -> str | Exception:
         """Returns the text of a line with its line end, or an exception that says why it is bad."""
@@ -97,30 +95,24 @@ class LineReader(RecordReader):
     def _is_utf8(self) -> bool:
         return codecs.lookup(self.options.encoding).name in ("utf-8", "utf-8-sig")
 
-    def _make_blocks(
-        self, file: File, pieces: Iterator[tuple[int, bytes]], *, is_from_start: bool
+    def _split_lines(
+        self, file: File, texts: Iterator[tuple[int, bytes]], *, is_from_start: bool
     ) -> Iterator[RecordBlock]:
-        """Makes a block of each piece, which is an offset and the whole lines that start there."""
-        lines_before = 0
-        try:
-            for offset, data in pieces:
-                if is_from_start and lines_before < 2:
-                    self._check_for_utf16(file, data, lines_before)
-                bounds = _line_bounds(data)
-                numbers = np.arange(lines_before + 1, lines_before + len(bounds))
-                yield RecordBlock(self, split_records(data, bounds), bounds[:-1] + offset, numbers)
-                lines_before += len(numbers)
-        except DamagedError as error:
-            raise file.error(lines_before + 1, error, self.unit) from None
+        """Makes a block of each text, which is an offset and the whole lines that start there."""
+        pieces = ((data, offset, _line_bounds(data)) for offset, data in texts)
+        for block in self._make_blocks(file, pieces):
+            if is_from_start:
+                self._check_for_utf16(file, block)
+            yield block
 
-    def _check_for_utf16(self, file: File, data: bytes, lines_before: int) -> None:
+    def _check_for_utf16(self, file: File, block: RecordBlock) -> None:
         """UTF-16 without a byte-order mark can be valid UTF-8, but has a NUL at each line end."""
-        for number, line in enumerate(
-            _LINE_END.split(data, 2)[: 2 - lines_before], lines_before + 1
-        ):
+        for index in np.flatnonzero(block.numbers[:2] <= 2).tolist():
+            line = block.records[index].as_py().rstrip(b"\r\n")
             if line.startswith(b"\0") or line.endswith(b"\0"):
                 cause = _describe_wrong_encoding(self.options.encoding)
-                raise file.error(number, f"{cause} If it is UTF-8, remove this line's NUL.")
+                fix = "If it is UTF-8 already, remove the NUL byte from this line."
+                raise file.error(block.numbers[index], f"{cause} {fix}")
 
     def _to_utf8(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         if self._is_utf8():

@@ -21,7 +21,13 @@ import pyarrow as pa
 
 from tfpp.data.files.compression import DamagedError
 from tfpp.data.files.file import File, equal_part
-from tfpp.data.formats.base import Block, Cut, RecordBlock, cut_by_size, end_to_end, split_records
+from tfpp.data.formats.base import (
+    Block,
+    Cut,
+    Piece,
+    cut_by_size,
+    end_to_end,
+)
 from tfpp.data.formats.protos import ExampleReader
 from tfpp_registry import ConfigError, Registry
 
@@ -33,9 +39,6 @@ _DAMAGED = "the file is damaged, cut short or not a TFRecord file."
 _MASK_DELTA = 0xA282EAD8
 _HEADER = struct.Struct("<QI")
 _SEARCH_BYTES = 2**14
-
-# Some bytes, their offset in the file's content, and the bounds of the whole records among them.
-_Piece = tuple[bytes, int, list[int]]
 
 
 @Registry.register("formats.tfrecord")
@@ -56,12 +59,11 @@ class TFRecordReader(ExampleReader):
         return cut_by_size(file, block_bytes, compressed=not self.can_index(file))
 
     def blocks(self, file: File, count: Any, first: int) -> Iterator[Block]:
-        if count is not None and self.can_index(file):
+        if count is not None and self.can_index(file):  # `cut` has checked the first record.
             parts = (equal_part(file.size or 0, index, count) for index in range(first, count))
-            found = (_read_records_starting_in(file, part.start, part.stop) for part in parts)
-            return self._make_blocks(file, found, checks_first=False)  # `cut` has checked it.
-        pieces = _align_to_record_ends(file.iter_content(count, compression_of(file)), count)
-        return itertools.islice(self._make_blocks(file, pieces, checks_first=True), first, None)
+            pieces = (_read_records_starting_in(file, part.start, part.stop) for part in parts)
+            return self._make_blocks(file, pieces)
+        return itertools.islice(self._stream_blocks(file, count), first, None)
 
     def unframe(self, records: pa.LargeBinaryArray) -> list[Any]:
         data, bounds = end_to_end(records)
@@ -74,30 +76,16 @@ class TFRecordReader(ExampleReader):
             protos[index] = ValueError(_DAMAGED)
         return protos
 
-    def _make_blocks(
-        self, file: File, pieces: Iterator[_Piece], *, checks_first: bool
-    ) -> Iterator[Block]:
-        records_before = 0
-        try:
-            for data, offset, places in pieces:
-                bounds = np.array(places, np.int64)
-                records = split_records(data, bounds)
-                if checks_first and len(records) and not records_before:
-                    self.check_first_record(file, records)
-                numbers = np.arange(records_before + 1, records_before + len(bounds))
-                yield RecordBlock(self, records, bounds[:-1] + offset, numbers)
-                records_before += len(records)
-        except _LostRecordError as error:
-            raise file.error(records_before + error.good_records + 1, _DAMAGED, self.unit) from None
-        except DamagedError:
-            raise file.error(records_before + 1, _DAMAGED, self.unit) from None
+    def _stream_blocks(self, file: File, count: int | None) -> Iterator[Block]:
+        content = file.iter_content(count, compression_of(file))
+        for block in self._make_blocks(file, _align_to_record_ends(content, count)):
+            if len(block.numbers) and block.numbers[0] == 1:
+                self.check_first_record(file, block.records)
+            yield block
 
-
-class _LostRecordError(Exception):
-    """The next record cannot be found, after some good ones in the same piece."""
-
-    def __init__(self, good_records: int) -> None:
-        self.good_records = good_records
+    def _describe_damage(self, error: DamagedError) -> str:
+        # The codec's own message would mislead if the file only happens to start as zlib does.
+        return _DAMAGED
 
 
 def starts_with_a_record(data: bytes) -> bool:
@@ -148,7 +136,7 @@ def _follow_headers(data: bytes, place: int, stop: int) -> list[int]:
     while place < stop:
         length = _parse_header(data[place : place + _HEADER_BYTES])
         if length is None:
-            raise _LostRecordError(len(bounds) - 1)
+            raise DamagedError(_DAMAGED, good_records=len(bounds) - 1)
         place += _FRAME_BYTES + length
         bounds.append(place)
     return bounds
@@ -170,7 +158,7 @@ def _search_headers(data: bytes, stop: int) -> Iterator[int]:
                 yield origin + place
 
 
-def _read_records_starting_in(file: File, start: int, end: int) -> _Piece:
+def _read_records_starting_in(file: File, start: int, end: int) -> Piece:
     assert file.size is not None
     data, stop = file.read(start, end - start + _HEADER_BYTES), end - start
     first = next(_search_headers(data, stop), stop) if start else 0
@@ -178,15 +166,15 @@ def _read_records_starting_in(file: File, start: int, end: int) -> _Piece:
         return b"", start, [0]
     bounds = _follow_headers(data, first, stop)
     if start + bounds[-1] > file.size:
-        raise _LostRecordError(len(bounds) - 2)
+        raise DamagedError(_DAMAGED, good_records=len(bounds) - 2)
     data += file.read(start + len(data), bounds[-1] + _HEADER_BYTES - len(data))
     # The next range would not notice a first record whose header is damaged.
     if start + bounds[-1] < file.size and _length_at(data, bounds[-1]) is None:
-        raise _LostRecordError(len(bounds) - 1)
+        raise DamagedError(_DAMAGED, good_records=len(bounds) - 1)
     return data, start, bounds
 
 
-def _align_to_record_ends(pieces: Iterator[bytes], count: int | None) -> Iterator[_Piece]:
+def _align_to_record_ends(pieces: Iterator[bytes], count: int | None) -> Iterator[Piece]:
     """Yields the records that each piece completes. `count` is the number of pieces, or None."""
     unfinished: list[bytes] = []
     missing_bytes = offset = 0
@@ -201,12 +189,12 @@ def _align_to_record_ends(pieces: Iterator[bytes], count: int | None) -> Iterato
             unfinished = [data[bounds[-1] :]]
         if index == count:
             if any(unfinished):
-                raise _LostRecordError(len(bounds) - 1)
+                raise DamagedError(_DAMAGED, good_records=len(bounds) - 1)
             next(pieces, None)  # This raises if the compressed data is cut short.
         yield data, offset, bounds
         offset += bounds[-1]
     if any(unfinished):
-        raise _LostRecordError(0)
+        raise DamagedError(_DAMAGED)
 
 
 def check_end(file: File) -> None:

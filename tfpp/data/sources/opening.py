@@ -60,9 +60,8 @@ def open_source(
         if options.skip_decode is not None:
             raise ConfigError("skip_decode is for TFDS folders. Other images always stay encoded.")
         name, split = slices.parse_split(split)
-        paths, options = find_files(
-            token_files.add_megatron_suffixes(files, options), options, name
-        )
+        files = token_files.add_megatron_suffixes(files, options)
+        paths, options = find_files(files, options, name)
         if token_files.are_token_files(paths, options):
             source = token_files.TokenSource(paths, options)
         else:

@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from tfpp.data.extras import import_extra
-from tfpp.data.files.file import File, equal_part
-from tfpp.data.formats.base import Block, Cut, RecordBlock, cut_by_size
+from tfpp.data.files.file import File
+from tfpp.data.formats.base import Block, Cut, cut_by_size
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.formats.protos import ExampleReader
 from tfpp_registry import ConfigError, Registry
@@ -34,7 +34,7 @@ class ArrayRecordReader(ExampleReader):
 
     def __init__(self, options: ReadOptions) -> None:
         super().__init__(options)
-        self._files: dict[File, _ArrayRecordFile] = {}
+        self._files: dict[File, _ArrayRecordIndex] = {}
 
     def cut(self, file: File, block_bytes: int) -> Cut:
         opened = self._open(file)
@@ -44,30 +44,26 @@ class ArrayRecordReader(ExampleReader):
         return Cut(count, run=max(1, min(count, blocks_in_a_group)))
 
     def blocks(self, file: File, count: int, first: int) -> Iterator[Block]:
-        opened = self._open(file)
-        for index in range(first, count):
-            part = equal_part(opened.count, index, count)
-            records, numbers = opened.read(np.arange(part.start, part.stop))
-            yield RecordBlock(self, pa.array(records, pa.large_binary()), numbers, numbers)
+        return self._read_blocks_by_index(self._open(file), count, first)
 
     def stated_count(self, file: File) -> int:
         return self._open(file).count
 
-    def open_index(self, file: File) -> _ArrayRecordFile | None:
+    def open_index(self, file: File) -> _ArrayRecordIndex | None:
         opened = self._open(file)
         group_bytes = (file.size or 0) * opened.group_size // max(opened.count, opened.group_size)
         has_small_groups = opened.group_size == 1 or group_bytes <= _MOST_BYTES_IN_AN_INDEXED_GROUP
         return opened if has_small_groups or not opened.count else None
 
-    def _open(self, file: File) -> _ArrayRecordFile:
+    def _open(self, file: File) -> _ArrayRecordIndex:
         if file not in self._files:
-            opened = self._files[file] = _ArrayRecordFile(file)
+            opened = self._files[file] = _ArrayRecordIndex(file)
             if opened.count:
                 self.check_first_record(file, pa.array(opened.read(np.arange(1))[0]))
         return self._files[file]
 
 
-class _ArrayRecordFile:
+class _ArrayRecordIndex:
     """One file, as a `FileIndex`. Its records are compressed in groups of `group_size`."""
 
     def __init__(self, file: File) -> None:
@@ -110,7 +106,7 @@ class _ArrayRecordFile:
 
 
 @functools.lru_cache(maxsize=256)
-def _open_library_reader(file: _ArrayRecordFile) -> Any:
+def _open_library_reader(file: _ArrayRecordIndex) -> Any:
     """Opens a file. The result is cached, because opening reads an entry for each group."""
     name = "array_record.python.array_record_module"
     library = import_extra(name, "array_record", "Reading ArrayRecord")

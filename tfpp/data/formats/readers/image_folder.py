@@ -10,11 +10,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from tfpp.data.files import names, systems
-from tfpp.data.files.file import File, ReadError, equal_part, read_whole
-from tfpp.data.formats.base import Block, Cut, RecordBlock, RecordReader, cut_by_size
+from tfpp.data.files.file import File, ReadError, read_whole
+from tfpp.data.formats.base import Block, Cut, RecordReader, cut_by_size
 from tfpp.data.schema.types import Object
 from tfpp_registry import ConfigError, Registry
 
@@ -53,9 +52,6 @@ class _ImageFolder(File):
         self.count, self.size = len(self._names), sum(self._sizes)
         self.digest = zlib.crc32(ascii((self._labels, self._names, self._sizes)).encode())
 
-    def read_records(self, indices: np.ndarray) -> list[bytes]:
-        return list(map(self._read_record, indices.tolist()))
-
     def check_unchanged(self) -> None:
         """Does nothing, because each image's size is checked as it is read."""
 
@@ -65,7 +61,7 @@ class _ImageFolder(File):
     def _path(self, index: int) -> str:
         return f"{self.path.rstrip('/')}/{self._names[index]}"
 
-    def _read_record(self, index: int) -> bytes:
+    def read_record(self, index: int) -> bytes:
         path = self._path(index)
         content = read_whole(path)
         if len(content) != self._sizes[index]:
@@ -80,7 +76,7 @@ class _ImageFolderIndex:
         self._images, self.count = images, images.count
 
     def read(self, indices: np.ndarray) -> tuple[list[bytes], np.ndarray]:
-        return self._images.read_records(indices), indices + 1
+        return list(map(self._images.read_record, indices.tolist())), indices + 1
 
 
 @Registry.register("formats.image_folder")
@@ -94,11 +90,7 @@ class ImageFolderReader(RecordReader):
         return Cut(max(1, min(blocks, file.count)))
 
     def blocks(self, file: Any, count: int, first: int) -> Iterator[Block]:
-        for index in range(first, count):
-            part = equal_part(file.count, index, count)
-            indices = np.arange(part.start, part.stop)
-            records = pa.array(file.read_records(indices), pa.large_binary())
-            yield RecordBlock(self, records, indices + 1, indices + 1)
+        return self._read_blocks_by_index(self.open_index(file), count, first)
 
     def parse_record(self, record: bytes) -> dict[str, Any]:
         label = int.from_bytes(record[:_LABEL_BYTES], "little")

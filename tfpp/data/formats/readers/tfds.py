@@ -27,6 +27,8 @@ from tfpp_registry import Registry
 
 
 class _TfdsReader(ExampleReader):
+    """Replaces the parsing of a reader of tf.train.Example, and keeps its way of cutting files."""
+
     extensions: ClassVar[Any] = ()
 
     def check_first_record(self, file: File, records: pa.LargeBinaryArray) -> None:
@@ -57,12 +59,12 @@ class _TfdsReader(ExampleReader):
 
 @Registry.register("formats.tfds_tfrecord")
 class TfdsTFRecordReader(_TfdsReader, TFRecordReader):
-    pass
+    """The shards of a TFDS folder that is stored as TFRecord."""
 
 
 @Registry.register("formats.tfds_array_record")
 class TfdsArrayRecordReader(_TfdsReader, ArrayRecordReader):
-    pass
+    """The shards of a TFDS folder that is stored as ArrayRecord."""
 
 
 def _decode_feature(feature: TfdsFeature, stored: Any) -> Any:
@@ -72,7 +74,6 @@ def _decode_feature(feature: TfdsFeature, stored: Any) -> Any:
     # TFDS stores the shape of an encoded tensor if its size alone does not tell it.
     has_shapes = feature.encoding in ("bytes", "zlib") and shape.count(None) > 1
     values_key = f"{key}/value" if has_shapes else key
-
     is_ragged = len(outer_shape) > 1
 
     def flat(name: str, dtype: Any) -> np.ndarray:

@@ -20,7 +20,13 @@ import numpy as np
 from tfpp.data.files.compression import DamagedError
 from tfpp.data.files.file import File
 from tfpp.data.files.names import IMAGE_EXTENSIONS
-from tfpp.data.formats.base import Block, Cut, RecordBlock, RecordReader, cut_by_size, split_records
+from tfpp.data.formats.base import (
+    Block,
+    Cut,
+    Piece,
+    RecordReader,
+    cut_by_size,
+)
 from tfpp.data.formats.helpers import tar
 from tfpp_registry import Registry
 
@@ -56,7 +62,7 @@ class WebDatasetReader(RecordReader):
         return cut_by_size(file, block_bytes, compressed=False, in_order=True)
 
     def blocks(self, file: File, count: Any, first: int) -> Iterator[Block]:
-        return itertools.islice(self._all_blocks(file, count), first, None)
+        return itertools.islice(self._make_blocks(file, _iter_pieces(file, count)), first, None)
 
     def parse_record(self, record: bytes) -> dict[str, Any] | Exception:
         example: dict[str, Any] = {}
@@ -79,34 +85,33 @@ class WebDatasetReader(RecordReader):
                     del example[images[0]]
         return example
 
-    def _all_blocks(self, file: File, count: int | None) -> Iterator[Block]:
-        """Yields a block for each piece of the file, with the samples that it completes."""
-        pieces = file.iter_content(count, file.compression)
-        unfinished: list[bytes] = []
-        samples_before = offset = missing_bytes = 0
-        try:
-            # Without a count, a final None marks the end.
-            for index, data in enumerate(itertools.chain(pieces, [None]), 1):
-                is_last = data is None or index == count
-                unfinished.append(data or b"")
-                missing_bytes -= len(unfinished[-1])
-                bounds, data = [0], b""
-                if is_last:
-                    next(pieces, None)  # This raises if the compressed data is cut short.
-                if missing_bytes <= 0 or is_last:
-                    data = b"".join(unfinished)
-                    bounds, missing_bytes = _find_sample_bounds(data, is_last=is_last)
-                    unfinished = [data[bounds[-1] :]]
-                    # Waiting for half as much again keeps a huge sample from taking quadratic time.
-                    missing_bytes = max(missing_bytes, len(unfinished[0]) // 2)
-                places = np.array(bounds, np.int64)
-                numbers = np.arange(samples_before + 1, samples_before + len(places))
-                yield RecordBlock(self, split_records(data, places), places[:-1] + offset, numbers)
-                samples_before, offset = samples_before + len(numbers), offset + bounds[-1]
-                if is_last:
-                    return
-        except DamagedError as error:
-            raise file.error(samples_before + 1, f"at or after it, {error}", self.unit) from None
+    def _describe_damage(self, error: DamagedError) -> str:
+        return f"at or after it, {error}"
+
+
+def _iter_pieces(file: File, count: int | None) -> Iterator[Piece]:
+    """Reads a file from its start, and yields the samples that each part of it completes."""
+    content = file.iter_content(count, file.compression)
+    unfinished: list[bytes] = []
+    offset = missing_bytes = 0
+    # Without a count, a final None marks the end.
+    for index, data in enumerate(itertools.chain(content, [None]), 1):
+        is_last = data is None or index == count
+        unfinished.append(data or b"")
+        missing_bytes -= len(unfinished[-1])
+        bounds, data = [0], b""
+        if is_last:
+            next(content, None)  # This raises if the compressed data is cut short.
+        if missing_bytes <= 0 or is_last:
+            data = b"".join(unfinished)
+            bounds, missing_bytes = _find_sample_bounds(data, is_last=is_last)
+            unfinished = [data[bounds[-1] :]]
+            # Waiting for half as much again keeps a huge sample from taking quadratic time.
+            missing_bytes = max(missing_bytes, len(unfinished[0]) // 2)
+        yield data, offset, bounds
+        offset += bounds[-1]
+        if is_last:
+            return
 
 
 def _name_members(members: Any) -> Iterator[tuple[tar.Member, str, str]]:

@@ -62,21 +62,15 @@ class TokensReader(RecordReader):
 
     def blocks(self, file: File, count: int, first: int) -> Iterator[Block]:
         token_file = self.open_token_file(file)
+        starts = token_file.starts
         for index in range(first, count):
             part = equal_part(token_file.tokens, index, count)
-            start, stop = part.start, part.stop
-            if token_file.starts is None:
-                yield self._read_up_to_eos(token_file, start, stop)
+            if starts is None:
+                yield self._read_up_to_eos(token_file, part.start, part.stop)
                 continue
             # The last block also takes any empty documents at the very end.
-            last = (
-                token_file.starts.count
-                if index + 1 == count
-                else token_file.starts.count_below(stop)
-            )
-            yield self._read_documents(
-                token_file, range(token_file.starts.count_below(start), last)
-            )
+            stop = starts.count if index + 1 == count else starts.count_below(part.stop)
+            yield self._read_documents(token_file, range(starts.count_below(part.start), stop))
 
     def parse_record(self, record: bytes) -> dict[str, Any]:
         return {KEY: np.frombuffer(record, np.int32).tolist()}
@@ -105,23 +99,19 @@ class TokensReader(RecordReader):
         end = token_file.find_document_end(stop - 1) if first < stop else first
         tokens = _read_within_limit(token_file, first, end)
         bounds = np.union1d(np.flatnonzero(tokens == token_file.eos) + 1, [0, len(tokens)])
-        return self._make_block(tokens, bounds, first + bounds[:-1] + 1)
+        return self._split(tokens, bounds, first + bounds[:-1] + 1)
 
     def _read_documents(self, token_file: TokenFile, documents: range) -> RecordBlock:
         assert token_file.starts is not None
         starts = token_file.starts.entries(documents.start, documents.stop + 1)
         bounds = np.array(starts)
         numbers = (bounds[:-1] if self.unit == "token" else np.array(documents, np.int64)) + 1
-        return self._make_block(
-            _read_within_limit(token_file, starts[0], starts[-1]), bounds - starts[0], numbers
-        )
+        tokens = _read_within_limit(token_file, starts[0], starts[-1])
+        return self._split(tokens, bounds - starts[0], numbers)
 
-    def _make_block(
-        self, tokens: np.ndarray, bounds: np.ndarray, numbers: np.ndarray
-    ) -> RecordBlock:
-        return RecordBlock(
-            self, split_records(tokens.tobytes(), TOKEN_BYTES * bounds), numbers, numbers
-        )
+    def _split(self, tokens: np.ndarray, bounds: np.ndarray, numbers: np.ndarray) -> RecordBlock:
+        records = split_records(tokens.tobytes(), TOKEN_BYTES * bounds)
+        return RecordBlock(self, records, numbers, numbers)
 
 
 @Registry.register("formats.megatron")
