@@ -28,8 +28,8 @@ class Blocks:
     Args:
         source: The files to cut.
         block_bytes: About how many bytes of content a block holds.
-        of_all_fields: Whether to size the blocks as if every field were in use, so that a change of
-            ops does not change the blocks.
+        of_all_fields: Whether to size the blocks as if every field were in use, so that a change
+            of ops does not change the blocks.
         as_formerly: Whether to cut as 0.2.0 did, to resume from what it stored.
 
     Attributes:

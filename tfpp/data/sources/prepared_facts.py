@@ -64,7 +64,7 @@ def carrying_hidden(plan: Plan) -> Plan:
 
 
 def with_hidden(batch: Features) -> Features:
-    """Returns a batch with the features that `carrying_hidden` kept, under their stored names."""
+    """Returns a batch with the features that `carrying_hidden` kept."""
     return {**{key: batch[key] for key in batch if key != _CARRIED}, **batch[_CARRIED]}
 
 
