@@ -40,7 +40,8 @@ DEFAULT = ["Bert", "GPT2", "T5", "Camembert", "DebertaV2", "Gemma"]
 
 
 def marks(name):
-    if name in folders.KIN:  # They share their rules with a class that is compared anyway.
+    # These share their rules with a folder that is compared anyway, or have a test below.
+    if name in (*folders.KIN, "Whisper", "Llama-modern", "Llama-unprefixed"):
         return pytest.mark.exhaustive
     return () if name in DEFAULT else pytest.mark.slow
 

@@ -11,7 +11,7 @@ from tests.zoo import compare, texts
 
 FAMILIES = [
     "bert-base-uncased",
-    pytest.param("gpt2", marks=pytest.mark.slow),
+    pytest.param("gpt2", marks=pytest.mark.exhaustive),
     pytest.param("t5-small", marks=pytest.mark.slow),
     "t5.model",
     "small-bpe.model",

@@ -16,7 +16,7 @@ HUB_MODELS = [
     "google-bert/bert-base-uncased",
     "google-t5/t5-small",
     pytest.param("google/flan-t5-small", marks=pytest.mark.exhaustive),
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", marks=pytest.mark.exhaustive),
 ]
 ARCHIVED = ["gemma-3", "llama-3.1", "qwen-3", "deepseek-v3", "gpt-oss", "mistral-nemo"]
 # Without characters at random, since the two libraries follow different versions of Unicode.

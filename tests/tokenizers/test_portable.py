@@ -127,12 +127,19 @@ def test_bpe_word_limit():
         ids_of(model.pp(parse_special=True), ["fine", word])
 
 
-@pytest.mark.slow
 def test_unigram_word_limit():
     pp = zoo.BY_NAME["t5.model"].pp(parse_special=True)
-    dataset = support.texts_dataset(["fine", "\U00020000" * unigram.MAX_CHARS])
     with pytest.raises(tf.errors.InvalidArgumentError, match="more than 65,536 characters"):
-        list(tfpp.apply(dataset, f"{pp}|pad(4)", engine="portable"))
+        ids_of(pp, ["fine", "\U00020000" * unigram.MAX_CHARS])
+
+
+@pytest.mark.slow
+def test_a_limit_also_holds_in_a_dataset_that_keeps_few_tokens(tmp_path):
+    model = tokenizers.models.Unigram([("<unk>", 0.0), ("a", -1.0)], 0)
+    tokenizers.Tokenizer(model).save(str(tmp_path / "tokenizer.json"))
+    dataset = support.texts_dataset(["a", "a" * (unigram.MAX_CHARS + 1)])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="more than 65,536 characters"):
+        list(tfpp.apply(dataset, f"sp_tokenize({str(tmp_path)!r})|pad(4)", engine="portable"))
 
 
 def test_utf8_equals_python():

@@ -9,4 +9,6 @@ Start at description.py.
     moses.py          builds BioGPT's step
     unicode.py        the Unicode tables from which steps take their sets of characters
     byte_level.py     GPT-2's way to spell bytes as characters
+
+sentencepiece_proto.py has the schema of a .model file, which both reading and decoding need.
 """

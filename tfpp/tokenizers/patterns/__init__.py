@@ -8,6 +8,7 @@ that this cannot be promised for raises a PatternError. Start at `splitter` in b
     compiler.py    compiles those into an automaton
     char_sets.py   sets of characters, and each regex engine's named classes
     running.py     runs an automaton in Python
+    re2.py         writes patterns for TensorFlow's own regex ops
 """
 
 from tfpp.tokenizers.patterns.building import splitter
