@@ -24,6 +24,11 @@ _WORDS = [
 
 def shrunk(folder):
     """A model's tokenizer.json with only its first tokens and its characters: it loads at once."""
+    return json.loads(_shrunk_text(folder))
+
+
+@functools.cache
+def _shrunk_text(folder):
     content = json.loads(pathlib.Path(folder, "tokenizer.json").read_text())
     vocab = [
         token for token, id_ in content["model"]["vocab"].items() if id_ < 1500 or len(token) == 1
@@ -32,7 +37,7 @@ def shrunk(folder):
     pairs = (m.split(" ") if isinstance(m, str) else m for m in content["model"]["merges"])
     merges = [pair for pair in pairs if "".join(pair) in ids and ids.keys() >= set(pair)]
     content["model"].update(vocab=ids, merges=merges)
-    return content
+    return json.dumps(content)
 
 
 @functools.cache
@@ -134,7 +139,7 @@ def columns(chats):
         fields = {k: v for k, v in message.items() if k != "role" and k != "content"}
         if not isinstance(message.get("content"), str):
             fields["content"] = message.get("content")
-        return json.dumps(fields) if fields else ""
+        return json.dumps(fields, ensure_ascii=False) if fields else ""
 
     def content(message):
         return message["content"] if isinstance(message.get("content"), str) else ""

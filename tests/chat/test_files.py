@@ -27,7 +27,7 @@ from tests.chat.support import (
     write_lines,
 )
 from tfpp.cli.main import main
-from tfpp.ops.chat import in_python
+from tfpp.ops.chat.rendering import python_renderer
 
 ROLES = {"human": "user", "gpt": "assistant", "system": "system", "observation": "tool"}
 
@@ -133,25 +133,38 @@ def test_every_published_file_is_listed():
     )
 
 
-def test_a_late_chat_with_tools_goes_to_the_template_and_no_other_does(tmp_path, monkeypatch):
-    records = [{"messages": chat} for chat in random_chats(1500)]
-    records[1400] = {"messages": tool_chat({"town": "Hull"}, None), "tools": TOOLS}
-    seen, convert = set(), in_python.conversation_of
-
-    def watched(messages, **columns):
-        seen.add(messages[0]["content"])
-        return convert(messages, **columns)
-
-    monkeypatch.setattr(in_python, "conversation_of", watched)
-    rows = loaded(write_lines(tmp_path / "c.jsonl", records), f"chat({arguments('qwen2_5')})")
-    assert seen == {"Is it wet?"}
-    assert [ids for ids, _ in rows[1350:]] == [
-        expected_ids(small(), record["messages"], template("qwen2_5"), tools=record.get("tools"))
-        for record in records[1350:]
+def test_tools_and_system_prompts_that_appear_late_in_a_file(tmp_path, monkeypatch):
+    """Only the chats with tool calls go to Python. The others stay in the graph."""
+    plain, with_call = chat_of("a", "b"), tool_chat({"town": "Hull"}, None)
+    system = chat_of(system="Be brief.")
+    # Each record, and the chat that it stands for.
+    cases = [({"messages": chat}, chat) for chat in random_chats(100) * 14] + [
+        ({"messages": with_call, "tools": TOOLS}, with_call),
+        ({"messages": plain, "system": "Be brief."}, system + plain),
+        ({"messages": with_call, "system": "Be brief."}, system + with_call),
+        ({"messages": system + plain, "system": "Be brief.\n"}, system + plain),
+        ({"messages": system + plain, "system": ""}, system + plain),
+        ({"messages": plain, "system": None}, plain),
     ]
+    seen, parse = set(), python_renderer.parse_conversation
+
+    def watched(messages, **inputs):
+        seen.add(messages[-1]["content"])
+        return parse(messages, **inputs)
+
+    monkeypatch.setattr(python_renderer, "parse_conversation", watched)
+    path = write_lines(tmp_path / "c.jsonl", [record for record, _ in cases])
+    rows = loaded(path, f"chat({arguments('qwen2_5')})", length=999)
+    assert seen == {"Slightly."}
+    assert [ids for ids, _ in rows[1380:]] == [
+        expected_ids(small(), chat, template("qwen2_5"), tools=record.get("tools"))
+        for record, chat in cases[1380:]
+    ]
+    assert marked(small(), *rows[1401]).endswith("assistant\n⟦b<|im_end|>⟧\n")
 
 
-def test_the_format_and_the_other_examples_make_no_difference(tmp_path):
+@pytest.mark.parametrize("way", ["read", pytest.param("load", marks=pytest.mark.slow)])
+def test_the_format_and_the_other_examples_make_no_difference(tmp_path, way):
     other = [{"function": {"name": "search", "parameters": {"q": {"type": "string"}}}}]
     other = [{"type": "function", **other[0]}]
     records = [
@@ -166,8 +179,10 @@ def test_the_format_and_the_other_examples_make_no_difference(tmp_path):
     pq.write_table(pa.Table.from_pylist(records), tmp_path / "c.parquet")
     by_python = tfpp.get_preprocess_fn(f"chat({arguments('qwen2_5')}, render='python')")
     for file in tmp_path.iterdir():
-        assert [ids for ids, _ in loaded(file, f"chat({arguments('qwen2_5')})")] == right
-        assert [support.plain(by_python(e)["labels"]) for e in tfpp.read(str(file))] == right
+        if way == "load":
+            assert [ids for ids, _ in loaded(file, f"chat({arguments('qwen2_5')})")] == right
+        else:
+            assert [support.plain(by_python(e)["labels"]) for e in tfpp.read(str(file))] == right
 
 
 @pytest.mark.parametrize("render", ["graph", "python"])
@@ -178,24 +193,7 @@ def test_read_takes_a_file_whose_content_is_all_parts(tmp_path, render):
     assert support.plain(ids) == expected_ids(small(), chat_of("Marée?", "High."))
 
 
-def test_a_system_field_opens_the_chats_that_have_no_system_message(tmp_path):
-    plain, with_call = chat_of("a", "b"), tool_chat({"days": 2})
-    system = chat_of(system="Be brief.")
-    records = [{"messages": chat} for chat in random_chats(1100)] + [
-        {"messages": plain, "system": "Be brief."},
-        {"messages": with_call, "system": "Be brief."},
-        {"messages": system + plain, "system": "Be brief.\n"},
-        {"messages": system + plain, "system": ""},
-        {"messages": plain, "system": None},
-    ]
-    rows = loaded(write_lines(tmp_path / "c.jsonl", records), f"chat({arguments('qwen2_5')})")
-    chats = [system + plain, system + with_call, system + plain, system + plain, plain]
-    assert [ids for ids, _ in rows[1100:]] == [
-        expected_ids(small(), chat, template("qwen2_5")) for chat in chats
-    ]
-    assert marked(small(), *rows[1100]).endswith("assistant\n⟦b<|im_end|>⟧\n")
-
-
+@pytest.mark.slow
 def test_sharegpt_with_gaps(tmp_path):
     def record(weight, **more):
         turns = [{"from": "human", "value": "a"}, {"from": "gpt", "value": "b", "weight": weight}]
@@ -207,7 +205,7 @@ def test_sharegpt_with_gaps(tmp_path):
     assert ["system\nS<" in text for text in texts] == [False, False, True]
 
 
-@pytest.mark.parametrize("name", ["cohere2", "numbered"])
+@pytest.mark.parametrize("name", [pytest.param("cohere2", marks=pytest.mark.slow), "numbered"])
 def test_what_the_graph_cannot_render_needs_no_edit(tmp_path, name):
     path = tmp_path / "numbered.jinja" if name == "numbered" else template(name)
     source = "{% for m in messages %}{{ loop.index }} {{ m.content }}</s>{% endfor %}"
@@ -218,6 +216,7 @@ def test_what_the_graph_cannot_render_needs_no_edit(tmp_path, name):
     assert [ids for ids, _ in rows] == [expected_ids(universal(), chat, path) for chat in chats]
 
 
+@pytest.mark.slow
 def test_a_call_that_is_left_out_names_its_line_or_is_skipped(tmp_path):
     records = [{"messages": chat_of("a", str(number))} for number in range(30)]
     records[20] = {"messages": tool_chat({})}

@@ -45,7 +45,9 @@ def eagerly(pp, examples):
     return plain(tfpp.get_preprocess_fn(pp, batched=True)(next(iter(examples.ragged_batch(99)))))
 
 
-@pytest.mark.parametrize("rest", ["pack(90)", "pad(50, side='left')"])
+@pytest.mark.parametrize(
+    "rest", ["pack(90)", pytest.param("pad(50, side='left')", marks=pytest.mark.slow)]
+)
 def test_the_mask_follows_its_tokens(rest):
     chats = random_chats(20)
     rows = list(zip(*encoder(small())(chats)))
@@ -125,7 +127,7 @@ def test_tools_from_a_file(tmp_path):
     ]
     examples = tfpp.read(write_lines(tmp_path / "chats.jsonl", records))
     pp = chat_op(f"template={str(path)!r}, render='python'")
-    assert batched(pp, examples)["labels"] == [
+    assert eagerly(pp, examples)["labels"] == [
         expected_ids(small(), r["messages"], path, tools=r.get("tools")) for r in records
     ]
     graph = tfpp.get_preprocess_fn(pp.replace("python", "graph"))
@@ -188,7 +190,8 @@ def test_the_same_tools_for_every_chat_compile():
 @pytest.mark.parametrize("render", [pytest.param("graph", marks=pytest.mark.exhaustive), "python"])
 def test_an_iterator_checkpoints(tmp_path, render):
     pp = f"{chat_op(f'render={render!r}')}|pad(33)"
-    first, second = (iter(tfpp.apply(dataset_of(random_chats(9)), pp, batch_size=2)) for _ in "ab")
+    batches = tfpp.apply(dataset_of(random_chats(9)), pp, batch_size=2)
+    first, second = iter(batches), iter(batches)
     next(first)
     saved = tf.train.Checkpoint(iterator=first).write(str(tmp_path / "state"))
     tf.train.Checkpoint(iterator=second).read(saved)
@@ -317,9 +320,17 @@ def test_mistakes_fail_when_the_pipeline_is_built(more, message):
         tfpp.get_preprocess_fn(chat_op(more))
 
 
-def test_a_model_without_a_template():
+def test_data_without_messages_is_told_which_op_it_needs():
+    with pytest.raises(
+        tfpp.ConfigError, match=r"no feature 'messages'.*from_sharegpt.*from_alpaca"
+    ):
+        support.run(chat_op(), instruction="a", output="b")
+
+
+def test_a_model_without_a_template(tmp_path):
+    folder = write_model(tmp_path, shrunk(small()), bos_token=None, eos_token=None)
     with pytest.raises(tfpp.ConfigError, match="Pass template="):
-        tfpp.get_preprocess_fn(f"chat({support.gpt2()!r})")
+        tfpp.get_preprocess_fn(f"chat({folder!r})")
 
 
 def test_a_misspelt_argument_is_not_taken_silently_for_a_variable():

@@ -157,12 +157,17 @@ def test_a_pair_without_one_prompt_is_refused(features, message):
         preference(99, **features)
 
 
-@pytest.mark.parametrize("least, kept", [(1, [0, 2]), (3, [2])])
-def test_filter_loss(least, kept):
-    chats = [chat_of("a", "7"), chat_of("7" * 99, "b"), chat_of("a", "7" * 99)]
-    examples = tf.data.Dataset.from_tensor_slices({"messages": columns(chats), "n": [0, 1, 2]})
-    pp = f"chat({small()!r}, outkey='ids')|truncate(90)|filter_loss({least})|keep('n')"
-    assert [int(example["n"]) for example in tfpp.apply(examples, pp)] == kept
+def test_filter_loss():
+    chats = [chat_of("a", "7"), chat_of("7" * 99, "b"), chat_of("a", "77"), chat_of("a", "7" * 99)]
+    examples = tf.data.Dataset.from_tensor_slices({"messages": columns(chats), "n": range(4)})
+    # Each digit is a token, and so is the end of a turn.
+    pp = f"chat({small()!r}, outkey='ids', render='python')|truncate(90)|filter_loss(3)|keep('n')"
+    assert [int(example["n"]) for example in tfpp.apply(examples, pp)] == [2, 3]
+
+
+def test_filter_loss_asks_for_one_token_by_default():
+    examples = tf.data.Dataset.from_tensor_slices({"loss_mask": [[0, 0], [0, 1]], "n": [0, 1]})
+    assert [int(example["n"]) for example in tfpp.apply(examples, "filter_loss")] == [1]
 
 
 @pytest.mark.parametrize("style", [None, "maxtext"])

@@ -5,8 +5,8 @@ import tensorflow as tf
 
 import tfpp
 from tests.chat.support import chat_of, encoder, expected_ids, small
-from tfpp.ops.chat import limits
-from tfpp.ops.chat.template import Template
+from tfpp.ops.chat.jinja import limits
+from tfpp.ops.chat.jinja.template import ChatTemplate
 
 
 @pytest.fixture
@@ -59,8 +59,8 @@ def test_a_template_that_misbehaves_is_stopped(file, monkeypatch, source, cause)
 def test_a_template_that_loops_is_run_only_once(file, monkeypatch, render):
     """Otherwise each of the made-up chats would take the whole limit."""
     monkeypatch.setattr(limits, "MAX_SECONDS", 0.1)
-    runs, run = [], Template.render
-    monkeypatch.setattr(Template, "render", lambda *a, **k: runs.append(a) or run(*a, **k))
+    runs, run = [], ChatTemplate.render
+    monkeypatch.setattr(ChatTemplate, "render", lambda *a, **k: runs.append(a) or run(*a, **k))
     source = "{% set r = range(99999) %}" + "{% for i in r %}" * 2 + "{% endfor %}" * 2
     with pytest.raises(tfpp.ConfigError, match=r"limit of 0\.1 seconds"):
         encoder(small(), template=file(source), render=render)
@@ -119,30 +119,34 @@ def test_what_cannot_be_compiled_is_refused_and_the_fix_works(file, expression):
     assert ids == [expected_ids(small(), chat, path)]
 
 
-@pytest.mark.parametrize(
-    "expression, message",
-    [
+# For each template: expressions that it prints one after another, and a message that trips each.
+TRAPS = {
+    "searches": [
         ("c + '!' if 'se' + 'cret' in c else c", {"content": "a secret"}),
-        ("'' if c.startswith(('<', '#')) and c.endswith('>') else c", {"content": "#a>"}),
-        ("'' if c == 'skip' else c", {"content": "skip"}),
-        ("c.split('--')[0]", {"content": "a--b"}),
-        ("c if c | replace('x', 'y') | trim('y') else '?'", {"content": "xy"}),
-        ("c or 'nothing'", {"content": ""}),
-        ("c if c | trim | length > 0 else '-'", {"content": "\u3000"}),
-        ("m.name ~ c", {"content": "a", "name": "Bo"}),
-        ("m.get('thinking', '') + c", {"content": "a", "reasoning": "Hm"}),
-        ("c if m.keys() | length == 2 else c + '!'", {"content": "a", "other": 1}),
-        ("c", {"content": "a", "role": "tool"}),
+        ("'!' if c.startswith(('#', '$')) and c.endswith('%') else ''", {"content": "#a%"}),
+        ("'!' if c == 'skip' else ''", {"content": "skip"}),
+        ("'!' if c.split('--') | length > 1 else ''", {"content": "a--b"}),
+        ("m.name", {"content": "a", "name": "Bo"}),
+        ("m.get('thinking', '')", {"content": "a", "reasoning": "Hm"}),
+        ("''", {"content": "a", "role": "tool"}),
     ],
-)
-def test_a_chat_that_the_graph_would_get_wrong_is_an_error(file, expression, message):
-    path, chat = file(each_message(expression)), [{"role": "user", **message}]
-    graph = encoder(small(), template=path)
+    "replaces": [("c if c | replace('x', 'y') | trim('y') else '?'", {"content": "xy"})],
+    "empty": [("c or 'nothing'", {"content": ""})],
+    "blank": [("c if c | trim | length > 0 else '-'", {"content": "\u3000"})],
+    "any field": [("c if m.keys() | length == 2 else c + '!'", {"content": "a", "other": 1})],
+}
+
+
+@pytest.mark.parametrize("name", TRAPS)
+def test_a_chat_that_the_graph_would_get_wrong_is_an_error(file, name):
+    path = file(each_message(" }}{{ ".join(expression for expression, _ in TRAPS[name])))
+    graph, python = (encoder(small(), template=path, render=how) for how in ("graph", "python"))
     assert graph([chat_of("a", "b")])[0] == [expected_ids(small(), chat_of("a", "b"), path)]
-    with pytest.raises(tf.errors.InvalidArgumentError, match="render=`python`"):
-        graph([chat_of("a", "b"), chat])
-    ids, _ = encoder(small(), template=path, render="python")([chat])
-    assert ids == [expected_ids(small(), chat, path)]
+    chats = [[{"role": "user", **message}] for _, message in TRAPS[name]]
+    for chat in chats:
+        with pytest.raises(tf.errors.InvalidArgumentError, match="render=`python`"):
+            graph([chat_of("a", "b"), chat])
+    assert python(chats)[0] == [expected_ids(small(), chat, path) for chat in chats]
 
 
 def test_fields_that_the_template_ignores_do_no_harm():

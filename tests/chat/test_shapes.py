@@ -71,15 +71,9 @@ def test_parts_are_their_text(render):
     chats = [[texts() for _ in range(4)] for _ in range(20)]
     given = [chat_of(*([rng.choice(spellings)(t) for t in ts] for ts in chat)) for chat in chats]
     joined = [chat_of(*map("".join, chat)) for chat in chats]
-    op = f"chat({universal()!r}, template={str(template('llama3_1'))!r}, render={render!r})"
-    preprocess = tfpp.get_preprocess_fn(op)
-    for chat, plain in zip(given, joined):
-        assert support.plain(preprocess({"messages": chat})["labels"]) == expected(
-            "llama3_1", plain
-        )
-    result = preprocess({"messages": chat_of(parts("Tide?"), parts("High."))})
-    text_shown = marked(universal(), *(support.plain(result[k]) for k in ("labels", "loss_mask")))
-    assert text_shown.endswith("⟦High.<|eot_id|>⟧")
+    encode = encoder(universal(), template=template("llama3_1"), render=render)
+    assert encode(given)[0] == [expected("llama3_1", chat) for chat in joined]
+    assert shown(encode, chat_of(parts("Tide?"), parts("High."))).endswith("⟦High.<|eot_id|>⟧")
 
 
 def test_a_template_that_knows_parts_gets_them():
@@ -117,8 +111,10 @@ def test_a_call_in_any_shape(name):
         {"content": [{"type": "tool_use", "name": "weather", "input": arguments}]},
     ]
     chats = [[right[0], {"role": "assistant", **turn}, *right[2:]] for turn in turns]
-    for tools in (TOOLS, json.dumps(TOOLS), [json.dumps(tool) for tool in TOOLS]):
-        assert python(name)(chats, tools)[0] == [expected(name, right, tools=TOOLS)] * len(chats)
+    encode, ids = python(name), expected(name, right, tools=TOOLS)
+    assert encode(chats, TOOLS)[0] == [ids] * len(chats)
+    for tools in (json.dumps(TOOLS), [json.dumps(tool) for tool in TOOLS]):
+        assert encode([right], tools)[0] == [ids]
 
 
 def test_text_that_the_template_prints_as_it_is_stays_as_in_transformers():
@@ -294,8 +290,9 @@ def test_the_columns_beside_the_messages():
         encoder(small())([chat], chat_template_kwargs={"enable_thinking": False})
 
 
-@pytest.mark.parametrize("render", RENDERERS)
-@pytest.mark.parametrize("name", ["llama3_1", "smollm2"])
+@pytest.mark.parametrize(
+    "name, render", [("llama3_1", "graph"), ("llama3_1", "python"), ("smollm2", "python")]
+)
 def test_continuing_the_last_message(name, render):
     chats = [chat_of("a", "b", "c", " The tide is \n"), chat_of("a", "b"), chat_of("a b ")]
     options = {"template": template(name), "render": render, "continue_final_message": True}
@@ -304,7 +301,7 @@ def test_continuing_the_last_message(name, render):
     assert counted_texts(universal(), ids[0], masks[0])[-1].strip() == "The tide is"
 
 
-@pytest.mark.parametrize("render", RENDERERS)
+@pytest.mark.parametrize("render", [pytest.param("graph", marks=pytest.mark.slow), "python"])
 @pytest.mark.parametrize(
     "name, ending",
     [("GLM-4.6", "⟦High.<|user|>⟧"), ("cohere2", "⟦High.<|END_RESPONSE|><|END_OF_TURN_TOKEN|>⟧")],

@@ -36,6 +36,7 @@ IN_CI = [
     "qwen3",
     "smollm2",
 ]
+QUICK = ("GLM-4.6", "google-gemma-4-31B-it", "qwen3")
 # These have no token to end a turn with, so only the last answer gets one.
 WITHOUT_STOP = ("falcon-instruct", "llama-cpp-rwkv-world")
 # Its generation blocks make the mask, as in transformers.
@@ -149,7 +150,10 @@ def header_of(path):
     return tuple(tag for tag in tags if "think" not in tag and tag != "<|message_sep|>")
 
 
-@pytest.mark.parametrize("name", IN_CI)
+@pytest.mark.parametrize(
+    "name",
+    [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in IN_CI],
+)
 def test_the_rules_hold(name):
     assert check(name)["plain"] in ("as transformers", "stop added")
 

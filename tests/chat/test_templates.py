@@ -56,13 +56,12 @@ ENDINGS = {
     "smollm2": "<|im_end|>",
     "smollm3": "<|im_end|>\n",
 }
+# Each of these is laid out in a way of its own, and the rest are like one of them.
 UNUSUAL = ("deepseekv3", "llama-2-chat", "mistralai-Mistral-Nemo-Instruct-2407", "qwen3")
-# The others are laid out like one of these.
 DISTINCT = (
     *UNUSUAL,
     *"GLM-5.2 chatglm3 falcon-instruct gemma google-gemma-4-31B-it gptoss llama3_1 smollm3".split(),
 )
-
 
 # These write nothing after a chat's last answer, so tfpp adds a stop token.
 LAST_STOPS = {
@@ -79,8 +78,12 @@ def with_stop(model, name, chat):
     return expected_ids(model, chat, templates() / f"{name}.jinja") + stop
 
 
-def names(in_ci):
-    return [pytest.param(n, marks=() if n in in_ci else pytest.mark.exhaustive) for n in ENDINGS]
+def names(quick, in_ci):
+    slow, exhaustive = pytest.mark.slow, pytest.mark.exhaustive
+    return [
+        name if name in quick else pytest.param(name, marks=slow if name in in_ci else exhaustive)
+        for name in ENDINGS
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +102,7 @@ def test_every_template_is_listed():
     assert sorted(ENDINGS) == sorted(path.stem for path in templates().iterdir())
 
 
-@pytest.mark.parametrize("name", names(DISTINCT))
+@pytest.mark.parametrize("name", names(("llama-2-chat", "llama3_1", "qwen3"), DISTINCT))
 def test_plain_chats_compile(model, name):
     path = templates() / f"{name}.jinja"
     graph, python = (encoder(model, template=path, render=how) for how in ("graph", "python"))
@@ -117,7 +120,7 @@ def test_plain_chats_compile(model, name):
     assert counted == [f"{header}Tell{ENDINGS[name]}"]
 
 
-@pytest.mark.parametrize("name", names(UNUSUAL))
+@pytest.mark.parametrize("name", names(("qwen3",), UNUSUAL))
 def test_any_other_chat_is_exact_or_an_error(model, name):
     path = templates() / f"{name}.jinja"
     graph = encoder(model, template=path)
@@ -196,7 +199,7 @@ def test_a_refusal_is_quoted(model, render):
         encode([chat_of("a", "b", "c") + chat_of("d")])
 
 
-@pytest.mark.parametrize("render", ["graph", "python"])
+@pytest.mark.parametrize("render", [pytest.param("graph", marks=pytest.mark.slow), "python"])
 def test_the_date_and_variables_reach_the_template(model, render):
     options = {"template": templates() / "gptoss.jinja", "render": render}
     (ids,), _ = encoder(model, date="2031-02-03", reasoning_effort="low", **options)([chat_of("a")])
@@ -208,7 +211,7 @@ def test_the_date_and_variables_reach_the_template(model, render):
     [
         ("phi-3-mini", "<|end|>"),
         pytest.param("qwen-3", "<|im_end|>", marks=pytest.mark.exhaustive),
-        ("deepseek-v3", "<｜User｜>"),
+        pytest.param("deepseek-v3", "<｜User｜>", marks=pytest.mark.slow),
         pytest.param("llama-3.1", "<|eot_id|>", marks=pytest.mark.exhaustive),
         pytest.param("mistral-nemo", "[/INST]", marks=pytest.mark.exhaustive),
         pytest.param("gemma-3", "<end_of_turn>", marks=pytest.mark.slow),

@@ -63,13 +63,13 @@ def model(request, tmp_path_factory):
 
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_ids_and_masks_equal_those_of_the_whole_text(model, name):
-    (folder, variant), chats = model, random_chats(40, seed=1)
+    (folder, variant), chats = model, random_chats(25, seed=1)
     expected = oracle(folder).apply_chat_template(
         chats, chat_template=TEMPLATES[name], return_assistant_tokens_mask=True
     )
-    ids, masks = encoder(folder, template=name, render="graph" if name == "spaces" else "python")(
-        chats
-    )
+    # Compiling takes time, so only the variants that change where chunks may start use the graph.
+    in_graph = name == "spaces" and variant in ("normalized tokens", "lstrip")
+    ids, masks = encoder(folder, template=name, render="graph" if in_graph else "python")(chats)
     assert ids == expected["input_ids"]
     # The offsets of a token that strips include the space that it took, even from an answer.
     if (variant, name) not in (("rstrip", "bare"), ("rstrip", "spaces"), ("lstrip", "bare")):

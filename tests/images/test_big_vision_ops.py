@@ -63,25 +63,33 @@ def digest(examples):
 @pytest.mark.parametrize("case", CASES)
 def test_results_are_big_visions(case):
     pp, examples = prepared(case)
+    preprocess = tfpp.get_preprocess_fn(pp)
+    results = [preprocess(example) for example in examples]
+    assert digest(tf.nest.map_structure(lambda part: part.numpy(), results)) == CASES[case][1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["crop", "box and stack", "mask"])
+def test_results_in_a_graph_are_big_visions(case):
+    pp, examples = prepared(case)
     assert digest(list(tfpp.apply(examples, pp).as_numpy_iterator())) == CASES[case][1]
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_the_naflex_string_gives_batches_of_tuples():
     pp, examples = prepared("naflex")
     (batch,) = tfpp.apply(examples, pp, batch_size=4).as_numpy_iterator()
-    (expected,) = examples.map(tfpp.get_preprocess_fn(pp)).batch(4).as_numpy_iterator()
     assert [part.shape for part in batch["image"]] == [(4, 30, 192), (4, 30), (4, 30), (4, 30)]
-    np.testing.assert_equal(batch, expected)
+    assert digest([{"image": row} for row in zip(*batch["image"])]) == CASES["naflex"][1]
 
 
+@pytest.mark.slow
 def test_the_loader_gives_those_tuples_too():
     config = {"data": str(support.ROOT / "examples/data/image_captions.parquet"), "pp": NAFLEX}
-    examples = tfpp.read(config["data"]).map(tfpp.get_preprocess_fn(NAFLEX))
-    (expected,) = examples.batch(8).as_numpy_iterator()
+    rows = [row["image"] for row in map(tfpp.get_preprocess_fn(NAFLEX), tfpp.read(config["data"]))]
     (batch,) = tfpp.load_eval({**config, "batch_size": 8}).as_numpy_iterator()
     assert type(batch["image"]) is tuple
-    np.testing.assert_equal(batch["image"], expected["image"])
+    np.testing.assert_equal(batch["image"], tuple(map(np.stack, zip(*rows))))
 
 
 @pytest.mark.parametrize(

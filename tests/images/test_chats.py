@@ -10,8 +10,8 @@ import transformers
 
 import tfpp
 from tests import support
+from tests.chat.support import oracle, small
 from tests.images.chats import CHATS, SMOLVLM, SQUARE, TALL, WIDE, Model, gemma, qwen, smolvlm
-from tests.zoo import oracles
 
 # The tokenizers of the last two take seconds to load.
 MODELS = [smolvlm, *(pytest.param(model, marks=pytest.mark.slow) for model in (gemma, qwen))]
@@ -42,7 +42,8 @@ def counted_text(model, row):
 @pytest.mark.parametrize("make_model", MODELS)
 def test_ids_types_and_pixels_are_the_processors(make_model):
     model = make_model()
-    results = rows(f"{model.chat(PYTHON)}|{model.process_image()}", CHATS)
+    preprocess = tfpp.get_preprocess_fn(f"{model.chat(PYTHON)}|{model.process_image()}")
+    results = [preprocess({"messages": messages, "images": files}) for messages, files in CHATS]
     for (messages, files), row in zip(CHATS, results, strict=True):
         expected = model.expected(messages, files)
         assert not files or row.keys() - expected.keys() == {"messages", "images", "loss_mask"}
@@ -77,6 +78,7 @@ def test_a_placeholder_in_text_needs_no_python_and_never_counts(make_model, nati
         assert "".join(text.split()) == f"Likebutwide.{model.processor.tokenizer.eos_token}"
 
 
+@pytest.mark.slow
 def test_smolvlm_at_its_own_settings_from_a_column_of_hugging_face():
     model = Model(f"hf://{SMOLVLM}", transformers.AutoProcessor.from_pretrained(SMOLVLM), None)
     messages = [{"role": "user", "content": "<image>?"}, {"role": "assistant", "content": "Yes."}]
@@ -87,8 +89,12 @@ def test_smolvlm_at_its_own_settings_from_a_column_of_hugging_face():
 
 @pytest.mark.parametrize("files", [[], [WIDE, WIDE]])
 def test_another_count_of_images_is_an_error(files):
+    preprocess = tfpp.get_preprocess_fn(smolvlm().chat(PYTHON), batched=True)
+    lists = tf.ragged.constant([CHATS[2][1], files])
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"1 placeholders.*{len(files)} files"):
-        rows(smolvlm().chat(PYTHON), [CHATS[2], (CHATS[0][0], files)])
+        preprocess(
+            {"messages": [json.dumps(CHATS[2][0]), json.dumps(CHATS[0][0])], "images": lists}
+        )
 
 
 def image_spans(model, ids):
@@ -176,9 +182,9 @@ def test_another_familys_chats_are_refused():
 
 
 def test_a_model_whose_only_template_is_in_chat_template_json(tmp_path):
-    shutil.copy(support.hub("openai-community/gpt2", "tokenizer.json"), tmp_path)
+    shutil.copy(f"{small()}/tokenizer.json", tmp_path)
     template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
     (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": template}))
     pp = f"chat({str(tmp_path)!r}, render='python', loss='all')"
     row = support.run(pp, messages=[{"role": "user", "content": "Hi"}])
-    assert row["labels"] == oracles.HuggingFace(support.gpt2()).encode(["user: Hi\n"], False)[0]
+    assert row["labels"] == oracle(small()).encode("user: Hi\n")

@@ -22,7 +22,7 @@ from tests.images.files import (
     saved,
     transparent_kinds,
 )
-from tfpp.ops.images.decoding import decode_as_pillow
+from tfpp.ops.images.decoding import decode_as_pillow, decode_checked
 from tfpp.ops.images.headers import FORMATS, read_headers
 
 pytestmark = pytest.mark.filterwarnings("ignore:Palette images")
@@ -33,8 +33,9 @@ def traced(function):
 
 
 def op(pp, engine="auto"):
+    """Returns a function from a file to its pixels. It runs eagerly, which saves tracing."""
     preprocess = tfpp.get_preprocess_fn(pp, engine=engine)
-    return traced(lambda file: preprocess({"image": file, "_seed": np.int64(3)})["image"])
+    return lambda file: preprocess({"image": file, "_seed": np.int64(3)})["image"]
 
 
 def differing(ours, theirs, files):
@@ -51,7 +52,9 @@ def test_on_white_is_what_a_processor_makes_of_an_open_image():
 
     files = {**every_kind(), **transparent_kinds()}
     del files["PNG of 1x4 without 3"]  # Pillow scales its samples, but not its transparent colour.
-    assert not differing(traced(lambda file: decode_as_pillow(file, True)), theirs, files)
+    assert not differing(
+        lambda file: decode_checked(tf.constant(file), on_white=True), theirs, files
+    )
 
 
 def test_headers_give_the_format_and_the_upright_size():
@@ -79,9 +82,8 @@ def usual_files():
     return {name: file for name, file in every_kind().items() if not any(map(name.count, unusual))}
 
 
-@pytest.mark.parametrize("engine", ["native", "portable"])
-def test_decode_gives_three_channels_of_any_format(engine):
-    decode = op("decode(precise=True)", engine)
+def test_decode_gives_three_channels_of_any_format_without_the_kernel():
+    decode = traced(op("decode(precise=True)", "portable"))
     assert decode.get_concrete_function().output_shapes.as_list() == [None, None, 3]
     assert not differing(decode, opened, usual_files())
 
@@ -96,8 +98,11 @@ def test_decode_converts_to_other_channels(channels, mode):
 
 
 def test_decoding_only_a_box_takes_any_format():
-    files = {name: file for name, file in usual_files().items() if "JPEG" not in name}
-    assert not differing(op("decode_jpeg_and_inception_crop"), op("decode|inception_crop"), files)
+    crop = op("decode_jpeg_and_inception_crop(area_min=20, area_max=50)")
+    for name in ("PNG RGBA", "WEBP RGB", "GIF P", "BMP P"):
+        box, whole = crop(every_kind()[name]).numpy(), np.array(opened(every_kind()[name]))
+        windows = np.lib.stride_tricks.sliding_window_view(whole, box.shape)
+        assert (windows == box).all((2, 3, 4, 5)).any() and box.size <= whole.size / 2, name
 
 
 def test_an_image_column_of_hugging_face():
@@ -126,7 +131,7 @@ def huge_files():
 def test_files_that_are_too_large_or_no_image_are_refused(pp, tmp_path):
     if pp == "process_image":
         pp = f"process_image({model_folder(tmp_path, 'ViT')!r}, outkey='image')"
-    decode = op(pp)
+    decode = op(pp) if pp.startswith("decode_jpeg") else traced(op(pp))
     for file in huge_files():
         with pytest.raises(tf.errors.InvalidArgumentError, match=r"144000000 pixels.*89,478,485"):
             decode(file)

@@ -1,3 +1,5 @@
+"""big_vision's basic ops on images, against written-out values."""
+
 import io
 
 import numpy as np
@@ -80,9 +82,10 @@ def test_flip_lr_mirrors_about_half():
     assert mirrored + sum(np.array_equal(image, GRID) for image in images) == len(images)
 
 
-@pytest.mark.parametrize("op", ["decode|inception_crop", "decode_jpeg_and_inception_crop"])
+@pytest.mark.parametrize("op", ["inception_crop", "decode_jpeg_and_inception_crop"])
 def test_inception_crops_keep_to_their_ranges(op):
-    sides = np.array([crop.shape[:2] for crop in many(f"{op}(None, 20, 50)", encoded("JPEG"))])
+    image = encoded("JPEG") if op.startswith("decode") else GRID
+    sides = np.array([crop.shape[:2] for crop in many(f"{op}(None, 20, 50)", image)])
     areas, ratios = sides.prod(axis=1) / (40 * 60), sides[:, 1] / sides[:, 0]
     assert 0.2 <= areas.min() < 0.25 and 0.45 < areas.max() <= 0.5
     assert 0.7 < ratios.min() < 0.85 and 1.2 < ratios.max() < 1.4
@@ -91,8 +94,9 @@ def test_inception_crops_keep_to_their_ranges(op):
 def test_random_ops_follow_the_seed_and_not_the_batch_size():
     dataset = tf.data.Dataset.from_tensors({"image": GRID}).repeat(9)
     pp = "inception_crop(6)|random_crop(3)|flip_lr"
-    assert batched(pp, dataset, batch_size=2) == batched(pp, dataset, batch_size=9)
-    assert batched(pp, dataset, seed=1) != batched(pp, dataset, seed=2)
+    whole = batched(pp, dataset, batch_size=9, seed=1)
+    assert batched(pp, dataset, batch_size=2, seed=1) == whole
+    assert batched(pp, dataset, batch_size=9, seed=2) != whole
 
 
 def test_named_value_ranges():

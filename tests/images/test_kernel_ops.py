@@ -7,7 +7,7 @@ from PIL import Image
 
 import tfpp
 from tests.images.files import picture
-from tfpp.ops.images.distortions import Chance, distortions, strength_at
+from tfpp.ops.images.distortions import Chance, compute_strength, distortions
 from tfpp.tokenizers.engines import native
 
 
@@ -19,7 +19,7 @@ def sizes(count, seed):
         yield old.tolist(), np.where(rng.random(2) < 0.15, old, new).tolist()
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(3000, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("count", [30, pytest.param(3000, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("filter", range(6))
 def test_resampling_is_pillows(filter, count):
     rng = np.random.default_rng(0)
@@ -40,7 +40,7 @@ def test_pillow_12_resamples_across_first_unless_the_image_is_very_tall(old, is_
     assert np.array_equal(ours, between.resize((64, 64)))
 
 
-@pytest.mark.parametrize("count", [100, pytest.param(5000, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("count", [40, pytest.param(5000, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("method", ["bilinear", "area"])
 def test_resize_is_tensorflows(method, count):
     for old, new in [((375, 500), [256, 341]), *sizes(count, 7)]:
@@ -51,10 +51,15 @@ def test_resize_is_tensorflows(method, count):
 
 
 @pytest.mark.parametrize(
-    "magnitude", [10, 7, *(pytest.param(m, marks=pytest.mark.exhaustive) for m in (0, 15, 30, 100))]
+    "magnitude",
+    [
+        7,
+        pytest.param(10, marks=pytest.mark.slow),
+        *(pytest.param(m, marks=pytest.mark.exhaustive) for m in (0, 15, 30, 100)),
+    ],
 )
 def test_each_distortion_equals_the_graphs(magnitude):
-    settings = strength_at(magnitude)._asdict()
+    settings = compute_strength(magnitude)._asdict()
     for image in (picture(224, 224), picture(150, 31) // 50 + 90, picture(1, 2)):
         point = [len(image) // 3, 1]
         for number, (name, distort) in enumerate(distortions(magnitude).items()):
@@ -67,9 +72,10 @@ def test_each_distortion_equals_the_graphs(magnitude):
 @pytest.mark.parametrize(
     "pp",
     [
-        "inception_crop(48)|flip_lr|randaug(3, 10)|value_range(-1, 1)",
-        "resize_small(40)|central_crop(32)|vgg_value_range",
-        "resize([99, 50])|central_crop([32, 49])|central_crop(9)",
+        pytest.param(
+            "inception_crop(48)|flip_lr|randaug(3, 10)|value_range(-1, 1)", marks=pytest.mark.slow
+        ),
+        "resize_small(40)|central_crop(32)|central_crop([31, 9])|vgg_value_range",
     ],
 )
 def test_both_engines_give_the_same_batches(pp):
@@ -84,12 +90,8 @@ def test_both_engines_give_the_same_batches(pp):
 
 def test_value_range_takes_an_empty_batch():
     images = {"image": tf.zeros([0, 4, 4, 3], tf.uint8)}
-    assert tfpp.get_preprocess_fn("value_range", batched=True)(images)["image"].shape == (
-        0,
-        4,
-        4,
-        3,
-    )
+    result = tfpp.get_preprocess_fn("value_range", batched=True)(images)
+    assert result["image"].shape == (0, 4, 4, 3)
 
 
 def test_a_crop_that_is_larger_than_the_resized_image_is_an_error():

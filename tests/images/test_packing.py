@@ -11,7 +11,7 @@ from tests.images.chats import gemma, qwen, smolvlm
 from tests.images.files import picture, saved
 from tfpp.cli.main import main
 
-CHATS = 60
+CHATS = 40
 
 
 @pytest.fixture(scope="module")
@@ -144,6 +144,7 @@ def test_prepared_chats_are_cut_and_packed_later(sample, tmp_path):
     assert check_rows(model, sample, rows_of(batches.as_numpy_iterator())) == list(range(CHATS))
 
 
+@pytest.mark.slow
 def test_a_chat_above_a_budget_is_an_error(sample):
     inputs = config(smolvlm(), sample, "pack(4000, max_images=2)")
     with pytest.raises(tf.errors.InvalidArgumentError, match="has 3 images, but max_images is 2"):

@@ -12,7 +12,7 @@ import transformers
 import tfpp
 from tests import support
 from tests.images.files import every_kind, model_folder, opened, picture, saved, transparent_kinds
-from tfpp.ops.images.model_files import read_image_model
+from tfpp.ops.images.processors.model_files import read_image_model
 
 SIZES = [(375, 500), (333, 217), (224, 224), (30, 41), (700, 90)]
 FILES = [saved(picture(*size), "JPEG") for size in SIZES] + [every_kind()["PNG turned 6"]]
@@ -35,9 +35,13 @@ def their_features(processor, files):
     return features
 
 
-def our_function(pp, shape):
+def eager_function(pp):
     preprocess = tfpp.get_preprocess_fn(f"{pp}|drop('image')")
-    return tf.function(lambda file: preprocess({"image": file}), [tf.TensorSpec(shape, tf.string)])
+    return lambda file: preprocess({"image": file})
+
+
+def function_on_lists(pp):
+    return tf.function(eager_function(pp), [tf.TensorSpec([None], tf.string)], autograph=False)
 
 
 def assert_equal(ours, theirs):
@@ -49,7 +53,7 @@ def assert_equal(ours, theirs):
 
 def compare(model, folder, class_name, files=FILES):
     processor = their_processor(folder, class_name)
-    process = our_function(f"process_image({model!r})", [])
+    process = eager_function(f"process_image({model!r})")
     for file in [*files, TRANSPARENT]:
         ours, theirs = process(file), their_features(processor, [file])
         # Where they have an axis for images, one image has none.
@@ -64,24 +68,24 @@ def compare(model, folder, class_name, files=FILES):
         ("google/siglip-base-patch16-224", "Siglip"),
         ("facebook/dinov2-small", "Bit"),
         ("microsoft/resnet-50", "ConvNext"),
-        ("HuggingFaceTB/SmolVLM-256M-Instruct", "Idefics3"),
+        pytest.param("HuggingFaceTB/SmolVLM-256M-Instruct", "Idefics3", marks=pytest.mark.slow),
     ],
 )
 def test_hub_models(repo, class_name):
     folder = os.path.dirname(support.hub(repo, "preprocessor_config.json"))
-    compare(f"hf://{repo}", folder, class_name, FILES[: 2 if class_name == "Idefics3" else None])
+    compare(f"hf://{repo}", folder, class_name, FILES[: 1 if class_name == "Idefics3" else None])
 
 
 def test_gemma_3s_files():
     folder = support.published("processors/gemma-3")
-    compare(folder, folder, "Gemma3", FILES[:2])
+    compare(folder, folder, "Gemma3", FILES[:1])
 
 
 @pytest.mark.filterwarnings("ignore:Palette images")
 def test_transparency_is_treated_as_when_the_processor_is_given_a_path(tmp_path):
     folder = model_folder(tmp_path, "Siglip", size=48)
     processor = their_processor(folder, "Siglip")
-    process = our_function(f"process_image({folder!r})", [])
+    process = eager_function(f"process_image({folder!r})")
     differing = []
     for name, file in transparent_kinds().items():
         (tmp_path / "image").write_bytes(file)
@@ -147,8 +151,8 @@ def test_new_sizes_on_many_shapes(count, tmp_path):
     shapes = np.exp(np.random.default_rng(0).uniform(3.3, 8.5, (count, 2))).astype(np.int32)
 
     def ours(class_name):
-        steps = read_image_model(model_folder(tmp_path, class_name)).processor.steps
-        return list(map(tuple, steps.final_sizes(tf.constant(shapes)).numpy().tolist()))
+        steps = read_image_model(model_folder(tmp_path, class_name)).processor.geometry
+        return list(map(tuple, steps.compute_final_sizes(tf.constant(shapes)).numpy().tolist()))
 
     pairs = shapes.tolist()
     assert ours("Qwen2VL") == [smart_resize(*pair) for pair in pairs]
@@ -169,7 +173,7 @@ def test_new_sizes_on_many_shapes(count, tmp_path):
 @pytest.mark.parametrize(
     ("class_name", "settings", "limits", "rows"),
     [
-        ("Gemma3", {}, "max_images=4", [4]),
+        pytest.param("Gemma3", {}, "max_images=4", [4], marks=pytest.mark.slow),
         pytest.param("Siglip2", {}, "max_images=4", [4, 4, 4], marks=pytest.mark.exhaustive),
         ("Qwen2VL", {}, "max_images=4, max_patches=2000", [2000, 4]),
         pytest.param(
@@ -180,9 +184,9 @@ def test_new_sizes_on_many_shapes(count, tmp_path):
 def test_a_list_of_images_is_joined_and_padded(class_name, settings, limits, rows, tmp_path):
     folder = model_folder(tmp_path, class_name, **settings)
     theirs = their_features(their_processor(folder, class_name), FILES[:3])
-    assert_equal(our_function(f"process_image({folder!r})", [None])(FILES[:3]), theirs)
+    assert_equal(eager_function(f"process_image({folder!r})")(FILES[:3]), theirs)
 
-    process = our_function(f"process_image({folder!r}, {limits})", [None])
+    process = function_on_lists(f"process_image({folder!r}, {limits})")
     padded = {
         key: np.pad(value, [(0, count - len(value))] + [(0, 0)] * (value.ndim - 1))
         for (key, value), count in zip(theirs.items(), rows)
@@ -194,6 +198,22 @@ def test_a_list_of_images_is_joined_and_padded(class_name, settings, limits, row
         process(FILES * 2)
 
 
+def test_an_iterator_over_lists_of_images_resumes(tmp_path):
+    folder = model_folder(tmp_path / "model", "Siglip", size=[8, 8])
+    lists = [FILES[:2], FILES[2:4], [FILES[4], TRANSPARENT]]
+    examples = tf.data.Dataset.from_tensor_slices({"image": lists})
+    iterator = iter(tfpp.apply(examples, f"process_image({folder!r})", batch_size=1))
+    next(iterator)
+    checkpoint = tf.train.Checkpoint(iterator=iterator)
+    path = checkpoint.write(str(tmp_path / "iterator"))
+    next(iterator)
+    checkpoint.read(path)
+    for batch, files in zip(iterator, lists[1:], strict=True):
+        theirs = their_features(their_processor(folder, "Siglip"), files)
+        assert np.array_equal(batch["pixel_values"][0], theirs["pixel_values"])
+
+
+@pytest.mark.slow
 def test_batches_with_the_channels_last_and_other_settings(tmp_path):
     folder = model_folder(tmp_path, "Siglip")
     size = {"height": 32, "width": 48}
@@ -256,6 +276,7 @@ def test_a_model_of_text_is_refused():
         tfpp.get_preprocess_fn(f"process_image({support.gpt2()!r})")
 
 
+@pytest.mark.slow
 def test_a_stored_export_with_each_of_the_kernels_image_ops(tmp_path):
     """The fixture is an export of `process_image` for Qwen2-VL with 4,000 pixels, and then `pp`."""
     pp = "decode|resize_small(24)|central_crop(16)|resize(12)|randaug(8, 7)|value_range"

@@ -34,7 +34,7 @@ CHECKSUMS = {
 
 
 def checksums(distort):
-    sums = dict.fromkeys(distortions(0).keys() - {"sharpness"}, 0)
+    sums = dict.fromkeys(CHECKSUMS, 0)
     for name in sums:
         for magnitude, sign in [(0.0, 1.0), (7.0, -1.0), (10.0, 1.0), (15.0, -1.0), (30.0, 1.0)]:
             pixels = distort(name, magnitude, IMAGE, sign, [100, 30])
@@ -66,6 +66,7 @@ def images(pp, count, image=IMAGE, **options):
     return [example["image"].numpy() for example in tfpp.apply(examples, pp, **options)]
 
 
+@pytest.mark.slow
 def test_each_distortion_and_sign_is_as_likely():
     expected = collections.Counter(
         distorted(name, 7, IMAGE, sign, [0, 0]).tobytes()

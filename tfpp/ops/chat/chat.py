@@ -1,13 +1,10 @@
-"""The `chat` op."""
+"""The op `chat`, which turns a conversation into token ids and a loss mask."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import tensorflow as tf
-
-from tfpp.graph.tensors import to_tensor
 from tfpp.op import (
     Describes,
     Facts,
@@ -19,13 +16,9 @@ from tfpp.op import (
     is_needed,
     register,
 )
-from tfpp.ops.chat import turns
-from tfpp.ops.chat.conversation import COLUMNS
-from tfpp.ops.chat.encoder import ChatEncoder, Settings
-from tfpp.ops.chat.messages import ChatBatch, Turns, flat_keys, holds_messages, read_batch
-from tfpp.ops.images.placeholders import file_lists
-from tfpp_registry import ConfigError
-from tfpp_registry.errors import missing_key
+from tfpp.ops.chat.encoder import ChatEncoder, ChatOptions
+from tfpp.ops.chat.messages.conversation import TEMPLATE_INPUTS
+from tfpp.ops.chat.messages.features import FIELDS, message_keys, read_chats
 
 
 @register("chat")
@@ -47,37 +40,54 @@ def chat(
     outkey: str = "labels",
     **variables: Any,
 ) -> Map:
-    """The ids of transformers' `apply_chat_template`, and an aligned 0/1 `loss_mask`.
+    """Tokenizes a conversation with the model's chat template, and marks the answers for the loss.
 
-    The input is {"role": [...], "content": [...]}, as tfpp reads a list of messages, or the flat
-    features `messages/role` and `messages/content`. The features `tools`, `documents` and
-    `chat_template_kwargs` reach the template too. If it leaves out a message, a tool call or the
-    tools, the chat is an error. So is the loss of the last answer's reasoning, unless
-    `drop_reasoning` allows that. The text in the feature that `system` names, if the data has
-    it, opens each chat that has no system message.
+    It reads `messages`, a list of `{"role": ..., "content": ...}`. It writes `labels`, the ids that
+    transformers' `apply_chat_template` gives, and `loss_mask`. The mask is 1 on each of the
+    assistant's answers, including its stop token, unless the message has the `weight` 0. It follows
+    the tokens through `truncate`, `pad`, `pack` and `next_token`.
 
-    The mask covers each of the assistant's answers with its stop token, except those with the
-    `weight` 0. With `loss="last"` it covers only the last, and with "all" everything. With another
-    `outkey`, such as "chosen", the mask is `chosen_loss_mask`. `add_generation_prompt` ends the
-    text with the header of a new answer, and `continue_final_message` leaves the last one open.
+        chat('hf://HuggingFaceTB/SmolLM2-135M-Instruct')|truncate(129)|pack(129)|next_token
 
-    `template` is a file, or a name in the model's config. It is compiled to graph ops. Under
-    `load`, `iterate`, `prepare` and the command, a chat that those cannot render exactly, such as
-    one with tools, goes to the template itself. Elsewhere, and with `render="graph"`, it is an
-    error. `render="python"` always runs the template itself, and cannot be exported.
+    If the user says "Name a colour." and the assistant "Teal.", the mask covers "Teal.<|im_end|>".
 
-    `images` names a feature with each chat's image files. Each image part of a message, and each
-    "<image>" in its text, then becomes the tokens that the model's processor gives that image.
-    They never count for the loss, and `truncate` drops an image whole. Gemma 3 also gets
-    `token_type_ids`, and Qwen2.5-VL `mm_token_type_ids`. `image_settings` overrides the model's,
-    here and in the `process_image` that later decodes the files.
+    Messages may hold tool calls, reasoning and lists of parts. The features `tools`, `documents`
+    and `chat_template_kwargs` reach the template too, if the data has them. If the template leaves
+    out a message, a tool call or the tools, that chat is an error. With an `outkey` such as
+    "chosen", the mask is named `chosen_loss_mask`. See docs/chat.md for a guide.
 
-    Special tokens in a message stay text, unless `parse_special` lists them or is True. `date`, as
-    "2025-01-31", is for templates that ask for today's. Further arguments are the template's
-    variables, or a tokenizer op's overrides such as `pad_token`.
+    Args:
+        model: The model's folder, its tokenizer's file, or "hf://owner/name".
+        system: The feature that holds a system prompt, if the data has it. Its text opens each chat
+            that has no system message. A chat that has a different one is an error. None ignores
+            the feature.
+        loss: Which tokens count for the loss: "assistant" for every answer, "last" for the last
+            answer, or "all" for the whole chat.
+        add_generation_prompt: Whether to end with the header of a new answer, to prompt a model.
+        continue_final_message: Whether to leave the last message open, for a model to continue.
+        drop_reasoning: Whether the template may leave out the reasoning of the last answer. By
+            default that is an error.
+        template: A template to use in place of the model's default: a file, or a name in the
+            model's config.
+        render: How the template is run. "graph" compiles it to graph ops, which are fast and can be
+            exported, but refuse a chat that they cannot render exactly, such as one with tools.
+            "python" runs the template itself, and cannot be exported. "auto" is like "graph", but
+            under the loaders and the `tfpp` command it gives such chats to Python.
+        parse_special: The special tokens that a message may write, or True for all. By default, a
+            special token in a message stays ordinary text, so that it cannot end a turn.
+        date: Today's date for templates that ask for it, such as "2025-01-31". The default is
+            26 July 2024, so that the ids never depend on the clock.
+        images: The feature that holds each chat's image files. Each image part of a message, and
+            each "<image>" in its text, becomes the tokens that the model's processor gives that
+            image. They never count for the loss, and `truncate` drops an image whole. Gemma 3 also
+            gets `token_type_ids`, and Qwen2.5-VL gets `mm_token_type_ids`.
+        image_settings: Settings that override those of the model's image processor, both here and
+            in the `process_image` that later decodes the files.
+        **variables: Variables of the template, such as `enable_thinking=False` or `tools=[...]`,
+            and the overrides that tokenizer ops take, such as `pad_token`.
     """
     check_keys([inkey, outkey, *(key for key in (system, images) if key is not None)])
-    settings = Settings(
+    options = ChatOptions(
         loss=loss,
         add_generation_prompt=add_generation_prompt,
         continue_final_message=continue_final_message,
@@ -89,60 +99,50 @@ def chat(
         images=images,
         image_settings=image_settings,
     )
-    encoder = ChatEncoder(model, settings, variables)
+    encoder = ChatEncoder(model, options, variables)
     placeholders, prefix = encoder.placeholders, "" if outkey == "labels" else f"{outkey}_"
     mask_key = f"{prefix}loss_mask"
-    # The features with a value for each token, and those that are tied to the images.
-    beside, tied = [mask_key], placeholders.images if placeholders else None
-    if placeholders and placeholders.types_key:
-        beside.append(prefix + placeholders.types_key)
-    hidden = [tied.marks] if tied else []
+    # These features have a value for each token. The hidden one ties tokens to their images.
+    aligned, hidden = [mask_key], []
+    image_facts = placeholders.facts if placeholders else None
+    if placeholders:
+        aligned += [prefix + placeholders.types_key] if placeholders.types_key else []
+        hidden.append(placeholders.facts.marks)
 
     def encode(data: Features) -> Features:
-        ids, mask = encoder(_read_chats(data, inkey, system))
+        ids, mask = encoder(read_chats(data, inkey, system))
         result = {outkey: ids, mask_key: mask}
-        if placeholders and tied:
-            if tied.files not in data:
-                raise missing_key(tied.files, data)
-            files = file_lists(data[tied.files], tied.files, batched=is_batched())
-            ids, mask, types, marks = placeholders.expanded(ids, mask, files)
-            result = {outkey: ids, **dict(zip(beside, (mask, types))), tied.files: files}
+        if placeholders:
+            files = placeholders.read_files(data)
+            ids, mask, types, marks = placeholders.expand(ids, mask, files)
+            result = {
+                outkey: ids,
+                **dict(zip(aligned, (mask, types))),
+                placeholders.facts.files: files,
+            }
             result.update({key: marks for key in hidden if is_needed(key)})
         return {key: rows if is_batched() else rows.values for key, rows in result.items()}
 
-    facts = {key: Facts(filler=0) for key in (*beside, *hidden)}
+    facts = {key: Facts(filler=0) for key in (*aligned, *hidden)}
     facts[outkey] = Facts(
-        encoder.tokenizer, aligned=tuple(facts), loss=mask_key, may_be_padded=False, images=tied
+        encoder.tokenizer,
+        aligned=(*aligned, *hidden),
+        loss=mask_key,
+        may_be_padded=False,
+        images=image_facts,
     )
-    if tied:
-        facts[tied.files] = Facts(images=tied)
+    if image_facts:
+        facts[image_facts.files] = Facts(images=image_facts)
     return Map(
         encode,
-        reads=[inkey, *flat_keys(inkey), *COLUMNS, system, images],
-        writes=[outkey, *beside, images],
+        reads=[*message_keys(inkey, FIELDS), *TEMPLATE_INPUTS, system, images],
+        writes=[outkey, *aligned, images],
         facts=facts,
         effects=[
             Tokenizes(outkey, lambda data: [encode(data)[outkey]], first_id=encoder.bos_id),
-            Describes(outkey, tuple(beside)),
+            Describes(outkey, tuple(aligned)),
         ],
         carries=dict.fromkeys(hidden),
         batchable=True,
         token_key=outkey,
     )
-
-
-def _read_chats(data: Features, key: str, system: str | None) -> ChatBatch:
-    batch = read_batch(data, key, batched=is_batched())
-    if system is None or not turns.has_optional(data, system, "system"):
-        return batch
-    prompts = None if holds_messages(data[system]) else to_tensor(data[system], tf.string)
-    if prompts is None or prompts.dtype != tf.string or prompts.shape.rank != is_batched():
-        raise ConfigError(
-            f"{system!r} must be one text for each chat, its system prompt. If it is something "
-            "else, pass system=None."
-        )
-    prompts = tf.reshape(prompts, [-1])
-    if isinstance(batch.messages, Turns):
-        return batch._replace(messages=turns.with_missing_system_prompt(prompts, batch.messages))
-    # Only Python can look into messages that are JSON text.
-    return batch._replace(columns={**batch.columns, "system": prompts})

@@ -1,4 +1,4 @@
-"""The `preference` op."""
+"""The op `preference`, which tokenizes a chosen and a rejected answer to one prompt."""
 
 from __future__ import annotations
 
@@ -21,14 +21,21 @@ from tfpp.op import (
     is_batched,
     register,
 )
-from tfpp.ops.chat import turns
-from tfpp.ops.chat.conversation import COLUMNS
-from tfpp.ops.chat.encoder import ChatEncoder, Settings
-from tfpp.ops.chat.messages import ChatBatch, Turns, read_json_columns
+from tfpp.ops.chat.encoder import ChatEncoder, ChatOptions
+from tfpp.ops.chat.messages import features
+from tfpp.ops.chat.messages.batch import (
+    ChatBatch,
+    MessageBatch,
+    is_question_repeated,
+    join_chats,
+    prepend_system_prompt,
+    stack_chats,
+)
+from tfpp.ops.chat.messages.conversation import TEMPLATE_INPUTS
 from tfpp_registry import ConfigError
 
 _SIDES = ("chosen", "rejected")
-_Encoded = tuple[tf.RaggedTensor, tf.RaggedTensor]  # ids and loss mask
+_Encoded = tuple[tf.RaggedTensor, tf.RaggedTensor]  # The ids and the loss mask.
 
 
 @register("preference")
@@ -47,48 +54,61 @@ def preference(
     date: str | None = None,
     **variables: Any,
 ) -> Map:
-    """Makes a chat of each of two answers to one prompt, for DPO and its relatives.
+    """Tokenizes a chosen and a rejected answer to one prompt, for DPO and related methods.
 
-    It writes the ids `chosen` and `rejected`, each of at most `max_length`, and the aligned
-    `chosen_loss_mask` and `rejected_loss_mask`, which cover the answers alone.
+    It makes a chat of the prompt and each answer, as `chat` would. It writes the ids `chosen` and
+    `rejected`, with `chosen_loss_mask` and `rejected_loss_mask`, which cover the answers alone.
 
-    `prompt`, `chosen` and `rejected` name features that each hold a text, a message or a list of
-    messages, which may be ShareGPT's. If both answers hold the whole chat, their common start is
-    the prompt, and the data needs no other. If the data has the feature that `system` names, its
-    text opens both chats as a system message.
+        preference('hf://HuggingFaceTB/SmolLM2-135M-Instruct', 64)
+        |pad(64, key='chosen')|pad(64, key='rejected')
 
-    If either side is too long, both lose the same tokens from the start of the prompt, until it
-    fills half of `max_length`. An answer that is still too long then loses its end. The other
-    arguments are those of `chat`.
+    The prompt and the answers may each be a text, a message or a list of messages, in ShareGPT's
+    form too. If both answers hold the whole chat, their common start is the prompt, and the data
+    needs no other.
+
+    If either chat is too long, both lose the same tokens from the start of the prompt, until the
+    prompt fills half of `max_length`. An answer that is still too long then loses its end.
+
+    Args:
+        model: The model's folder, its tokenizer's file, or "hf://owner/name".
+        max_length: The most tokens that each of the two chats may have.
+        prompt: The feature that holds the prompt. None uses the answers' common start instead.
+        chosen, rejected: The features that hold the two answers.
+        system: The feature that holds a system prompt, if the data has it. Its text opens both
+            chats, unless it is empty or they open with it already.
+        drop_reasoning, template, render, parse_special, date, **variables: As in `chat`.
     """
     check_int("max_length", max_length, minimum=2)
     keys = [key for key in (system, prompt, chosen, rejected) if key is not None]
     check_keys(keys)
-    for name in {"loss", "add_generation_prompt", "continue_final_message"} & variables.keys():
-        raise ConfigError(f"{name}= does not apply: each answer is whole, and counts for the loss.")
-    settings = Settings(
+    for name in ("loss", "add_generation_prompt", "continue_final_message"):
+        if name in variables:
+            raise ConfigError(f"{name}= does not apply, since each answer is whole and counts.")
+    options = ChatOptions(
         drop_reasoning=drop_reasoning,
         template=template,
         render=render,
         parse_special=parse_special,
         date=date,
     )
-    encoder = ChatEncoder(model, settings, variables)
+    encoder = ChatEncoder(model, options, variables)
 
     def encode(data: Features) -> list[_Encoded]:
-        sides = [turns.turns_in(data, key, "assistant") for key in (chosen, rejected)]
-        has_prompt = prompt != "prompt" or any(key in data for key in turns.keys_of(prompt))
+        sides = [
+            features.read_text_or_messages(data, key, "assistant") for key in (chosen, rejected)
+        ]
+        has_prompt = prompt != "prompt" or any(key in data for key in features.message_keys(prompt))
         if prompt is not None and has_prompt:
-            question = turns.turns_in(data, prompt, "user")
-            sides = [_after_prompt(question, side) for side in sides]
-        if turns.has_optional(data, system, "system"):
-            prompts = turns.texts_in(data, str(system))
-            sides = [turns.with_system_prompt(prompts, side) for side in sides]
+            question = features.read_text_or_messages(data, prompt, "user")
+            sides = [_prepend_prompt(question, side) for side in sides]
+        if features.has_optional(data, system, "system"):
+            prompts = features.read_one_text(data, str(system))
+            sides = [prepend_system_prompt(prompts, side) for side in sides]
         # Both sides go through the template and the tokenizer as one batch.
-        sizes, count = _prompt_sizes(*sides), tf.size(sides[0].row_splits) - 1
-        columns = read_json_columns(data, batched=is_batched())
-        twice = {name: tf.tile(texts, [2]) for name, texts in columns.items()}
-        ids, mask = encoder(ChatBatch(_stacked(*sides), twice, tf.tile(sizes, [2])))
+        sizes, count = _count_prompt_messages(*sides), tf.size(sides[0].row_splits) - 1
+        inputs = features.read_template_inputs(data)
+        twice = {name: tf.tile(texts, [2]) for name, texts in inputs.items()}
+        ids, mask = encoder(ChatBatch(stack_chats(sides), twice, tf.tile(sizes, [2])))
         return [(ids[:count], mask[:count]), (ids[count:], mask[count:])]
 
     def as_feature(rows: tf.RaggedTensor) -> Tensor:
@@ -96,7 +116,7 @@ def preference(
 
     def run(data: Features) -> Features:
         result = {}
-        for side, (ids, mask) in zip(_SIDES, _fitted(encode(data), max_length)):
+        for side, (ids, mask) in zip(_SIDES, _truncate(encode(data), max_length)):
             result.update({side: as_feature(ids), f"{side}_loss_mask": as_feature(mask)})
         return result
 
@@ -106,14 +126,14 @@ def preference(
         facts[side] = Facts(encoder.tokenizer, aligned=(mask,), loss=mask, may_be_padded=False)
         facts[mask] = Facts(filler=0)
 
-        def whole(data: Features, number: int = number) -> list[Tensor]:
+        def untruncated(data: Features, number: int = number) -> list[Tensor]:
             return [as_feature(encode(data)[number][0])]
 
-        tokenizes = Tokenizes(side, whole, room=max_length, first_id=encoder.bos_id)
+        tokenizes = Tokenizes(side, untruncated, room=max_length, first_id=encoder.bos_id)
         effects += [tokenizes, Describes(side, (mask,))]
     return Map(
         run,
-        reads=[*(name for key in keys for name in turns.keys_of(key)), *COLUMNS],
+        reads=[*(name for key in keys for name in features.message_keys(key)), *TEMPLATE_INPUTS],
         writes=list(facts),
         facts=facts,
         effects=effects,
@@ -122,14 +142,13 @@ def preference(
     )
 
 
-def _after_prompt(prompt: Turns, answer: Turns) -> Turns:
+def _prepend_prompt(prompt: MessageBatch, answer: MessageBatch) -> MessageBatch:
     """Puts the prompt before each answer, unless the answer repeats it, as in UltraFeedback."""
-    asks = turns.at_edge(prompt.roles, prompt.row_splits, last=True) == "user"
-    is_whole = asks & turns.opens_chat(answer)
-    question = turns.at_edge(prompt.contents, prompt.row_splits, last=True)
-    questions = tf.repeat(tf.strings.strip(question), turns.sizes(answer))
+    is_whole = is_question_repeated(prompt, answer)
+    question = tf.strings.strip(prompt.take_last(prompt.contents))
+    questions = tf.repeat(question, answer.count_messages())
     is_question = tf.strings.strip(answer.contents) == questions
-    # Content that comes in parts is not at hand here, and passes.
+    # Content that comes in parts is still JSON here, so it is given the benefit of the doubt.
     is_question |= (answer.contents == "") & (answer.extras != "")
     has_question = tf.reduce_any(ragged(is_question, answer.row_splits), 1)
     message = [
@@ -137,21 +156,25 @@ def _after_prompt(prompt: Turns, answer: Turns) -> Turns:
         "alone, pass prompt=None to preference."
     ]
     needs_prompt = require(tf.reduce_all(has_question | ~is_whole), message, ~is_whole)
-    return turns.joined([turns.only_where(needs_prompt, prompt), answer])
+    return join_chats([prompt.keep_chats(needs_prompt), answer])
 
 
-def _prompt_sizes(chosen: Turns, rejected: Turns) -> tf.Tensor:
+def _count_prompt_messages(chosen: MessageBatch, rejected: MessageBatch) -> tf.Tensor:
     """Returns how many messages come before the answers, which must be the same on both sides."""
-    sides = chosen, rejected
-    most = tf.nn.relu(tf.minimum(*map(turns.sizes, sides)) - 1)
-    fields = [[ragged(field, side.row_splits) for field in side[:3]] for side in sides]
-    sizes = tf.reduce_min([_common_start(a, b, most) for a, b in zip(*fields)], 0)
-    for side in sides:
+    most = tf.nn.relu(tf.minimum(chosen.count_messages(), rejected.count_messages()) - 1)
+    sizes_by_field = [
+        _count_common_start(
+            ragged(one, chosen.row_splits), ragged(other, rejected.row_splits), most
+        )
+        for one, other in zip(chosen.vectors, rejected.vectors)
+    ]
+    sizes = tf.reduce_min(sizes_by_field, 0)
+    for side in (chosen, rejected):
         roles = tf.concat([side.roles, [""]], 0)
-        first = tf.gather(roles, side.row_splits[:-1] + sizes)
+        next_role = tf.gather(roles, side.row_splits[:-1] + sizes)
         # A system message alone is no prompt: the question is then in a feature that is not read.
-        asks = _first_true(ragged(side.roles == "user", side.row_splits)) < sizes
-        is_answer = asks & (first != "user") & (first != "system")
+        has_question = _find_first_true(ragged(side.roles == "user", side.row_splits)) < sizes
+        is_answer = has_question & (next_role != "user") & (next_role != "system")
         message = [
             "The chosen and the rejected chat do not start with the same prompt. If another "
             "feature holds it, name that with prompt= in preference."
@@ -160,21 +183,18 @@ def _prompt_sizes(chosen: Turns, rejected: Turns) -> tf.Tensor:
     return sizes
 
 
-def _stacked(first: Turns, second: Turns) -> Turns:
-    splits = tf.concat([first.row_splits, first.row_splits[-1] + second.row_splits[1:]], 0)
-    return Turns(*(tf.concat(pair, 0) for pair in zip(first[:3], second)), splits)  # type: ignore[call-arg]
-
-
-def _fitted(sides: Sequence[_Encoded], max_length: int) -> list[_Encoded]:
+def _truncate(sides: Sequence[_Encoded], max_length: int) -> list[_Encoded]:
     """Cuts both sides to `max_length`, so that they keep the same prompt."""
     lengths = [ids.row_lengths() for ids, _ in sides]
-    starts = [_first_true(mask.with_values(mask.values != 0)) for _, mask in sides]
-    prompt = _common_start(sides[0][0], sides[1][0], tf.minimum(*starts))
-    kept = tf.maximum(max_length - (tf.maximum(*lengths) - prompt), max_length // 2)
-    # The template may put text of its own between the prompt and one of the answers.
-    gaps = [tf.where(start < length, start - prompt, 0) for start, length in zip(starts, lengths)]
-    kept = tf.minimum(kept, tf.maximum(max_length - tf.maximum(*gaps) - 1, 1))
-    cut = tf.nn.relu(prompt - kept)
+    starts = [_find_first_true(mask.with_values(mask.values != 0)) for _, mask in sides]
+    prompt_length = _count_common_start(sides[0][0], sides[1][0], tf.minimum(*starts))
+    longest_answer = tf.maximum(*lengths) - prompt_length
+    room = tf.maximum(max_length - longest_answer, max_length // 2)
+    # The template may put text of its own between the prompt and an answer. At least the answer's
+    # first token must still fit.
+    gaps = [tf.where(at < length, at - prompt_length, 0) for at, length in zip(starts, lengths)]
+    room = tf.minimum(room, tf.maximum(max_length - tf.maximum(*gaps) - 1, 1))
+    cut = tf.nn.relu(prompt_length - room)
 
     def fit(rows: tf.RaggedTensor) -> tf.RaggedTensor:
         first = rows.row_starts() + cut
@@ -183,17 +203,19 @@ def _fitted(sides: Sequence[_Encoded], max_length: int) -> list[_Encoded]:
     return [(fit(ids), fit(mask)) for ids, mask in sides]
 
 
-def _common_start(first: tf.RaggedTensor, second: tf.RaggedTensor, most: tf.Tensor) -> tf.Tensor:
+def _count_common_start(
+    first: tf.RaggedTensor, second: tf.RaggedTensor, most: tf.Tensor
+) -> tf.Tensor:
     """Returns how many of the first `most` items of each row are equal before any differs."""
-    ours, theirs = (
+    heads, other_heads = (
         gather_spans(rows.values, rows.row_starts(), rows.row_starts() + most)
         for rows in (first, second)
     )
-    return _first_true(ours.with_values(ours.values != theirs.values))
+    return _find_first_true(heads.with_values(heads.values != other_heads.values))
 
 
-def _first_true(rows: tf.RaggedTensor) -> tf.Tensor:
-    """Returns the place of the first true item in each row, or else the row's length."""
-    places = tf.concat([tf.where(rows.values)[:, 0], rows.row_splits[-1:]], 0)
-    found = tf.gather(places, tf.searchsorted(places, rows.row_starts()))
+def _find_first_true(rows: tf.RaggedTensor) -> tf.Tensor:
+    """Returns the index of the first true item in each row, or else the row's length."""
+    indices = tf.concat([tf.where(rows.values)[:, 0], rows.row_splits[-1:]], 0)
+    found = tf.gather(indices, tf.searchsorted(indices, rows.row_starts()))
     return tf.minimum(found, rows.row_limits()) - rows.row_starts()

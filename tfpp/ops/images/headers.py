@@ -1,4 +1,4 @@
-"""Image files, and what their headers say."""
+"""Takes image files from features, and reads their format and size without decoding them."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from tfpp.graph.tensors import Tensor, to_tensor
 from tfpp.tokenizers.engines import native
 from tfpp_registry import ConfigError
 
-# Pillow takes a larger image for a decompression bomb too. This many pixels are 256 MiB of RGB.
+# This many pixels are 256 MiB of RGB. It is also Pillow's limit against decompression bombs.
 MAX_PIXELS = 2**28 // 3
-# In the order in which the kernel numbers them.
+# The kernel numbers the formats in this order.
 FORMATS = ("unknown", "JPEG", "PNG", "WebP", "GIF", "BMP")
 NOT_AN_IMAGE = (
     "a file is not a JPEG, PNG, WebP, GIF or BMP image, or its header is damaged. If the feature "
@@ -45,16 +45,15 @@ def read_headers(files: tf.Tensor) -> Headers:
     return Headers(kind, rows[..., 1:3], orientation, has_alpha > 0, is_deep_grey > 0)
 
 
-def checked_headers(files: tf.Tensor) -> Headers:
-    """Like `read_headers`, but fails on a file that is no image or has too many pixels."""
+def check_files(files: tf.Tensor) -> tf.Tensor:
+    """Returns one file or a vector of them, or fails if one is no image or has too many pixels."""
     headers = read_headers(files)
-    size = checked(headers.stored_size, headers.format > 0, NOT_AN_IMAGE)
-    size = within_limit(size, MAX_PIXELS, "Scale it down first")
-    with tf.control_dependencies([size]):
-        return headers._replace(format=tf.identity(headers.format), stored_size=size)
+    sizes = checked(headers.stored_size, headers.format > 0, NOT_AN_IMAGE)
+    with tf.control_dependencies([check_pixel_count(sizes, MAX_PIXELS, "Scale it down first")]):
+        return tf.identity(files)
 
 
-def within_limit(sizes: tf.Tensor, max_pixels: int, fix: str) -> tf.Tensor:
+def check_pixel_count(sizes: tf.Tensor, max_pixels: int, fix: str) -> tf.Tensor:
     """Returns heights and widths, which lie along the last axis, or fails if one is too large."""
     most = tf.reduce_max(tf.reduce_prod(tf.cast(sizes, tf.int64), -1))
     message = ["an image has ", most, f" pixels, and the limit is {max_pixels:,}. {fix}."]
@@ -76,7 +75,7 @@ def file_bytes(feature: Any) -> Tensor:
     return files
 
 
-def one_file(feature: Any) -> tf.Tensor:
+def to_single_file(feature: Any) -> tf.Tensor:
     file = file_bytes(feature)
     if file.shape.rank not in (0, None):
         raise ConfigError(

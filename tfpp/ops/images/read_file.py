@@ -1,4 +1,4 @@
-"""Reads the files that a feature names, as lists of captions and chats name their images."""
+"""The op `read_file`, for data sets that hold the paths of their images."""
 
 from __future__ import annotations
 
@@ -16,8 +16,10 @@ def read_file(key: str, root: str | None = None) -> Map:
     """Replaces a path, or each of a list of paths, by the bytes of that file.
 
     `read_file('image', '/data/coco')` turns "train/1.jpg" into the content of
-    /data/coco/train/1.jpg. A relative path starts at `root`, or else at the working directory. The
-    paths are those that TensorFlow opens: local ones, and gs://. An empty path stays empty.
+    /data/coco/train/1.jpg. A path may be local or start with gs://. An empty path stays empty.
+
+    Args:
+        root: The folder at which relative paths start. The default is the working directory.
     """
     check_keys([key])
     if not isinstance(root, (str, type(None))):

@@ -16,13 +16,14 @@ _GIF_GRAPHIC_CONTROL = 0xF9
 # Zeros after a file let a damaged one be read past its end, by as much as a palette and a block.
 _PADDING = 1024
 
-# Each of the two functions is traced once, and not for every pipeline.
-_on_file = tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
+# TensorFlow visits every node of a branch that is not taken. If these functions were inlined, they
+# would slow down each JPEG.
+_as_one_node = tf.function(autograph=False, experimental_attributes={"_noinline": True})
 
 
-@_on_file
-def in_png(file: tf.Tensor) -> tf.Tensor:
-    """Returns the colour as int32 [3], or -1s if there is none."""
+@_as_one_node
+def find_in_png(file: tf.Tensor) -> tf.Tensor:
+    """Returns the colour as int32 [3], or -1s if the file's transparency is of another kind."""
     size = tf.strings.length(file)
 
     def read(start: tf.Tensor | int, count: tf.Tensor | int, padded_to: int) -> tf.Tensor:
@@ -59,8 +60,8 @@ def in_png(file: tf.Tensor) -> tf.Tensor:
     return tf.cond(color_type < _PNG_ALPHA, declared_color, lambda: tf.constant(_NO_COLOR))
 
 
-@_on_file
-def in_gif(file: tf.Tensor) -> tf.Tensor:
+@_as_one_node
+def find_in_gif(file: tf.Tensor) -> tf.Tensor:
     """Returns the colour as int32 [3]. The first frame must have a transparent one."""
     size = tf.strings.length(file)
     data = tf.io.decode_raw(file + "\0" * _PADDING, tf.uint8)

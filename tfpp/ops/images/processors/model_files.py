@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfpp.ops.images.processors import Processor, Settings, class_for_model_type, processor_for
+from tfpp.ops.images.processors.classes import find_class_name, make_processor
+from tfpp.ops.images.processors.processor import ImageProcessor, ImageSettings
 from tfpp.tokenizers.sources import model_files
 from tfpp_registry import ConfigError
 
@@ -23,12 +24,12 @@ class ImageModel(NamedTuple):
 
     # The class of its image processor without the usual ending, as in "Siglip".
     class_name: str
-    processor: Processor
+    processor: ImageProcessor
     # The settings of the processor that joins images with text.
-    chat_settings: Settings
+    chat_settings: ImageSettings
 
 
-def read_image_model(model: str, overrides: Settings | None = None) -> ImageModel:
+def read_image_model(model: str, overrides: ImageSettings | None = None) -> ImageModel:
     """Reads a folder or a hub model. A file holds the settings, unless it is the tokenizer's."""
     if not isinstance(model, str):
         raise ConfigError(f"model must be a folder, a file or 'hf://owner/name', not {model!r}.")
@@ -58,11 +59,11 @@ def read_image_model(model: str, overrides: Settings | None = None) -> ImageMode
         class_name = re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", str(stated))
     else:
         model_type = read(_MODEL_SETTINGS).get("model_type")
-        class_name = class_for_model_type(model_type) or ""
+        class_name = find_class_name(model_type) or ""
         if not class_name:
             raise ConfigError(
                 f"{model} states no image_processor_type, and its model_type, {model_type!r}, is "
                 "not one whose image processor is supported."
             )
     chat_settings = {"processor_class": saved.get("processor_class"), **chat_settings}
-    return ImageModel(class_name, processor_for(class_name, saved, overrides or {}), chat_settings)
+    return ImageModel(class_name, make_processor(class_name, saved, overrides or {}), chat_settings)

@@ -1,7 +1,7 @@
-"""The little JSON that the graph reads and writes: the further fields of a message, as one text.
+"""Reads and writes a little JSON in the graph: the object that holds a message's extra fields.
 
-TensorFlow has no parser for it. These patterns take only what they can take exactly, and leave the
-rest of a text as it is, for the caller to refuse or to hand to Python.
+TensorFlow has no JSON parser, so this is done with regular expressions. They take only what they
+can take exactly, and leave the rest as it is, for the caller to refuse or to pass to Python.
 """
 
 from __future__ import annotations
@@ -11,58 +11,62 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfpp.ops.chat.conversation import TEXT_TYPES, WEIGHT_FIELDS
+from tfpp.ops.chat.messages.conversation import TEXT_TYPES, WEIGHT_FIELDS
 from tfpp.tokenizers.description.re2 import literal
 
 _ESCAPES = {'"': '"', "/": "/", "n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"}
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _SCALAR = rf"(?:{_STRING}|[-+.\w]+)"
 # The start of an object, and any fields of it that are not nested.
-_BEFORE = rf"\s*\{{(?:\s*{_STRING}\s*:\s*{_SCALAR}\s*,)*\s*"
+_EARLIER_FIELDS = rf"\s*\{{(?:\s*{_STRING}\s*:\s*{_SCALAR}\s*,)*\s*"
+# The inside of a string that has no \u escape, which graph ops could not undo.
 _TEXT = r'(?:[^"\\]|\\["\\/ntrbf])*'
 _TYPE = rf'\s*"type"\s*:\s*"(?:{"|".join(TEXT_TYPES)})"\s*'
 _TEXT_KEY = r'\s*"(?:text|value)"\s*:\s*'
 _PART = rf'\s*\{{(?:{_TYPE},{_TEXT_KEY}"{_TEXT}"\s*|{_TEXT_KEY}"{_TEXT}"\s*,{_TYPE})\}}\s*'
-_PLACE_HOLDER = '"":0'  # takes the place of a field that has been read
+_REMOVED_FIELD = '"":0'  # It replaces a field that has been read, so that the commas stay right.
 
 
-def quoted(texts: tf.Tensor) -> tf.Tensor:
-    """Returns each text as a JSON string. Control characters stay, as Python's parser allows."""
-    return '"' + tf.strings.regex_replace(texts, r'["\\]', r"\\\0") + '"'
-
-
-def with_field(objects: tf.Tensor, name: str, values: tf.Tensor) -> tf.Tensor:
+def add_field(objects: tf.Tensor, name: str, values: tf.Tensor) -> tf.Tensor:
     """Adds a field to each JSON object, where "" is an empty one. An empty value adds nothing."""
     is_text = values.dtype == tf.string
-    texts = quoted(values) if is_text else tf.strings.as_string(values)
+    texts = _quote(values) if is_text else tf.strings.as_string(values)
     rest = tf.strings.regex_replace(objects, r"^\s*(\{\s*\}\s*|null\s*)?$", "}")
     rest = tf.strings.regex_replace(rest, r"^\s*\{", ", ")
     result = f"{{{json.dumps(name)}: " + texts + rest
     return tf.where(values == "", objects, result) if is_text else result
 
 
-def renamed(objects: tf.Tensor, old: str, new: str) -> tf.Tensor:
+def _quote(texts: tf.Tensor) -> tf.Tensor:
+    """Returns each text as a JSON string. Control characters stay, as Python's parser allows."""
+    return '"' + tf.strings.regex_replace(texts, r'["\\]', r"\\\0") + '"'
+
+
+def rename_field(objects: tf.Tensor, old: str, new: str) -> tf.Tensor:
     """Renames a field of each object, if no nested field comes before it."""
-    return tf.strings.regex_replace(objects, rf'(?s)^({_BEFORE})"{old}"(\s*:)', rf'\1"{new}"\2')
+    return tf.strings.regex_replace(
+        objects, rf'(?s)^({_EARLIER_FIELDS})"{old}"(\s*:)', rf'\1"{new}"\2'
+    )
 
 
 def take_text_parts(objects: tf.Tensor, *, several: bool) -> tuple[tf.Tensor, ...]:
-    """Reads "content" where it is one part of text, or if `several` any number of them.
+    """Reads "content" where it is a list of one text part, or of any number if `several`.
 
-    Returns whether each object has such content, its text, and the object without it.
+    Returns:
+        Whether each object has such content, its joined text, and the object without it.
     """
     parts = f"{_PART}(?:,{_PART})*" if several else _PART
-    pattern = rf'(?s)^({_BEFORE})"content"\s*:\s*\[({parts})\](.*)$'
+    pattern = rf'(?s)^({_EARLIER_FIELDS})"content"\s*:\s*\[({parts})\](.*)$'
     has_parts = tf.strings.regex_full_match(objects, pattern)
     lists = tf.where(has_parts, tf.strings.regex_replace(objects, pattern, r"\2"), "")
     one = rf',?\s*\{{(?:{_TYPE},)?{_TEXT_KEY}"({_TEXT})"\s*(?:,{_TYPE})?\}}\s*'
-    texts = _unescaped(tf.strings.regex_replace(lists, one, r"\1"))
-    return has_parts, texts, tf.strings.regex_replace(objects, pattern, rf"\1{_PLACE_HOLDER}\3")
+    texts = _unescape(tf.strings.regex_replace(lists, one, r"\1"))
+    return has_parts, texts, tf.strings.regex_replace(objects, pattern, rf"\1{_REMOVED_FIELD}\3")
 
 
-def _unescaped(texts: tf.Tensor) -> tf.Tensor:
-    # An escaped backslash goes aside first, under a name that no text here has, so that it cannot
-    # start another escape.
+def _unescape(texts: tf.Tensor) -> tf.Tensor:
+    # An escaped backslash must not start another escape, so it is spelled \! until the end. No
+    # valid JSON has that sequence.
     texts = tf.strings.regex_replace(texts, r"\\\\", r"\\!")
     for letter, char in _ESCAPES.items():
         texts = tf.strings.regex_replace(texts, rf"\\{letter}", char)
@@ -71,16 +75,16 @@ def _unescaped(texts: tf.Tensor) -> tf.Tensor:
 
 def take_weights(objects: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns whether each object has the weight 0, and the object without a weight of 0 or 1."""
-    start = rf'(?s)^({_BEFORE})"(?:{"|".join(WEIGHT_FIELDS)})"\s*:\s*'
+    start = rf'(?s)^({_EARLIER_FIELDS})"(?:{"|".join(WEIGHT_FIELDS)})"\s*:\s*'
     is_zero = tf.strings.regex_full_match(objects, rf"{start}(?:0(?:\.0+)?|false)\s*[,}}].*")
     pattern = rf"{start}(?:[01](?:\.0+)?|false|true|null)(\s*[,}}])"
-    return is_zero, tf.strings.regex_replace(objects, pattern, rf"\1{_PLACE_HOLDER}\2")
+    return is_zero, tf.strings.regex_replace(objects, pattern, rf"\1{_REMOVED_FIELD}\2")
 
 
 def field_pattern(names: Sequence[str] | None) -> str:
-    """Matches an object with one of these fields at any depth, or with any field for None.
+    """Returns a pattern for objects with one of these fields at any depth. None means any field.
 
-    The first group is the name. A field other than "content" does not count if it is empty.
+    Its groups 1 and 2 together give the name. An empty field does not count, except "content".
     """
     keys = '[^"]+' if names is None else "|".join(map(literal, names))
     filled = r'(?:[^\s"n\[]|"[^"]|\[\s*[^\s\]])'

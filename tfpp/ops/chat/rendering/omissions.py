@@ -1,7 +1,7 @@
 """Checks that a template has left out nothing of a chat.
 
-Most templates pass over what they do not know without a word. A tool call then becomes an empty
-answer, which the model would learn.
+Most templates silently skip what they do not know. A tool call then becomes an empty answer, which
+the model would learn.
 """
 
 from __future__ import annotations
@@ -9,50 +9,57 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Callable
 
-from tfpp.ops.chat.conversation import REASONING, Message, Parts
-from tfpp.ops.chat.template import Rendered, RenderError
-from tfpp.ops.chat.traced import CONTENT, NO_MESSAGE
+from tfpp.ops.chat.jinja.template import RenderedChat, RenderError
+from tfpp.ops.chat.jinja.tracing import CONTENT, NO_MESSAGE
+from tfpp.ops.chat.messages.conversation import REASONING, ContentParts, Message
 
 LEAVES_OUT = "leaves out"
-THINK_END = "</think>"
+_THINK_END = "</think>"
 
-_Render = Callable[[Sequence[Message]], Rendered]
+_Render = Callable[[Sequence[Message]], RenderedChat]
 
 
 def check_complete(
-    messages: Sequence[Message], variables: Mapping[str, Any], rendered: Rendered, render: _Render
+    messages: Sequence[Message],
+    variables: Mapping[str, Any],
+    rendered: RenderedChat,
+    render: _Render,
 ) -> None:
     """Raises RenderError for the first thing that is missing. `render` runs the template again."""
     for number, message in enumerate(messages):
         for index, call in enumerate(message.get("tool_calls", ())):
             field, function = f"tool_calls/{index}", call["function"]
-            if (number, f"{field}/name") not in rendered.shown:
+            if (number, f"{field}/name") not in rendered.included:
                 raise RenderError(f"{LEAVES_OUT} the tool call to {function['name']}")
             has_arguments = function["arguments"] not in ({}, "{}")
-            if has_arguments and (number, f"{field}/arguments") not in rendered.shown:
+            if has_arguments and (number, f"{field}/arguments") not in rendered.included:
                 what = f"the arguments of the tool call to {function['name']}"
                 raise RenderError(f"{LEAVES_OUT} {what}")
-        missing = [f for f in _content_fields(message) if (number, f) not in rendered.shown]
-        if missing and not _is_left_out_on_purpose(messages, number, render):
+        fields = _list_content_fields(message)
+        is_missing = any((number, field) not in rendered.included for field in fields)
+        if is_missing and not _is_left_out_on_purpose(messages, number, render):
             role = message["role"]
             what = "a system message" if role == "system" else f"a message of the {role}"
             what = "the text beside a tool call" if "tool_calls" in message else what
             raise RenderError(f"{LEAVES_OUT} {what}")
     for name in ("tools", "documents"):
         for index in range(len(variables.get(name, ()))):
-            if (NO_MESSAGE, f"{name}/{index}") not in rendered.shown:
+            if (NO_MESSAGE, f"{name}/{index}") not in rendered.included:
                 raise RenderError(f"{LEAVES_OUT} the {name}")
 
 
-def check_last_reasoning(messages: Sequence[Message], rendered: Rendered) -> None:
-    """Templates drop the reasoning of earlier turns by design, but the last is to be learnt."""
+def check_last_reasoning(messages: Sequence[Message], rendered: RenderedChat) -> None:
+    """Raises RenderError if the last answer's reasoning is missing.
+
+    Templates drop the reasoning of earlier turns by design, but the last is there to be learnt.
+    """
     number, message = len(messages) - 1, messages[-1]
     content = message.get("content")
     if message["role"] != "assistant":
         return
-    is_lost = message.get(REASONING, "").strip() and (number, REASONING) not in rendered.shown
-    if isinstance(content, str) and THINK_END in content:
-        inline = content.partition(THINK_END)[0].rpartition("<think>")[2].strip()
+    is_lost = message.get(REASONING, "").strip() and (number, REASONING) not in rendered.included
+    if isinstance(content, str) and _THINK_END in content:
+        inline = content.partition(_THINK_END)[0].rpartition("<think>")[2].strip()
         is_lost = is_lost or inline not in rendered.text
     if is_lost:
         raise RenderError(
@@ -61,10 +68,10 @@ def check_last_reasoning(messages: Sequence[Message], rendered: Rendered) -> Non
         )
 
 
-def _content_fields(message: Message) -> list[str]:
+def _list_content_fields(message: Message) -> list[str]:
     """Returns the names under which the content's texts are traced, unless they are blank."""
     content = message.get("content")
-    if isinstance(content, Parts):
+    if isinstance(content, ContentParts):
         return [f"{CONTENT}/{n}" for n, part in enumerate(content) if part.get("text", "").strip()]
     return [CONTENT] if (content.strip() if isinstance(content, str) else content) else []
 
@@ -76,11 +83,12 @@ def _is_left_out_on_purpose(messages: Sequence[Message], number: int, render: _R
         return False
     if "tool_calls" in message:
         # gpt-oss takes the text beside a call as reasoning, and shows it until an answer follows.
-        version = messages[: number + 1]
+        variant = messages[: number + 1]
     else:
+        # If the content was only a switch, then a longer one is rendered.
         longer = {**message, "content": f"{message['content']} and more"}
-        version = [*messages[:number], longer, *messages[number + 1 :]]
+        variant = [*messages[:number], longer, *messages[number + 1 :]]
     try:
-        return (number, CONTENT) in render(version).shown
+        return (number, CONTENT) in render(variant).included
     except RenderError:
         return False
