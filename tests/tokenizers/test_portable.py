@@ -139,7 +139,7 @@ def test_a_limit_also_holds_in_a_dataset_that_keeps_few_tokens(tmp_path):
     tokenizers.Tokenizer(model).save(str(tmp_path / "tokenizer.json"))
     dataset = support.texts_dataset(["a", "a" * (unigram.MAX_CHARS + 1)])
     with pytest.raises(tf.errors.InvalidArgumentError, match="more than 65,536 characters"):
-        list(tfpp.apply(dataset, f"sp_tokenize({str(tmp_path)!r})|pad(4)", engine="portable"))
+        list(tfpp.apply(dataset, f"sp_tokenize({str(tmp_path)!r})|pad(4, 0)", engine="portable"))
 
 
 def test_utf8_equals_python():

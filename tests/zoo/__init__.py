@@ -149,7 +149,7 @@ _ALIKE = """
     bert-base-cased bert-base-multilingual-cased all-mpnet-base-v2 whisper-tiny flan-t5-small
     xlm-roberta-base roberta-base-vocab.json t5.model siglip.model xlm-r.model spm_example.model
     cl100k.tiktoken o200k.tiktoken clip-merges-alone biogpt-whitespace clip.json ModernBERT-base
-    bert-base-uncased-vocab.txt mistral.model
+    bert-base-uncased-vocab.txt mistral.model biogpt
 """.split()
 # The default tests take these real models and all the small ones. The rest are slow tests.
 _DEFAULT = ("bert-base-uncased", "gpt2", "t5-small")

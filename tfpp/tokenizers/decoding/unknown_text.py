@@ -23,10 +23,8 @@ def restore_unknown_text(
     """
     if isinstance(model, steps.Bpe) and model.byte_level:
         return strings  # It knows every byte; CLIP's unknown token is also its EOS.
-    rows, unknowns = (
-        ragged(tokens.ids, tokens.row_splits),
-        indices_where(tokens.ids == model.unk_id),
-    )
+    rows = ragged(tokens.ids, tokens.row_splits)
+    unknowns = indices_where(tokens.ids == model.unk_id)
     # Cutting a string by characters would scan it from its start for each unknown token.
     chars = tf.strings.unicode_decode(tf.reshape(texts, [-1]), "UTF-8")
     starts = tf.gather(chars.row_splits, tf.gather(row_ids(rows), unknowns))
@@ -35,7 +33,6 @@ def restore_unknown_text(
     originals = tf.strings.unicode_encode(codes, "UTF-8")
     if isinstance(model, steps.Bpe) and model.end_of_word:
         starts_word = is_first(rows) | (tokens.word_ids != shift(tokens.word_ids, 1, -1))
-        originals += tf.where(
-            tf.gather(shift(starts_word, -1, True), unknowns), model.end_of_word, ""
-        )
+        ends_word = tf.gather(shift(starts_word, -1, True), unknowns)
+        originals += tf.where(ends_word, model.end_of_word, "")
     return tf.tensor_scatter_nd_update(strings, unknowns[:, None], originals)

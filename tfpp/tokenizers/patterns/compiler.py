@@ -131,11 +131,7 @@ class _StateBuilder:
             for sets, ahead, next_behind in zip(self._members, aheads, behinds):
                 instructions, has_matched = waiting[ahead]
                 self._spend(len(instructions) + 2)
-                moved = dict.fromkeys(
-                    instruction.targets[0]
-                    for instruction in instructions
-                    if instruction.chars in sets
-                )
+                moved = dict.fromkeys(one.targets[0] for one in instructions if one.chars in sets)
                 transitions.append(2 * self._state_number(tuple(moved), next_behind) + has_matched)
         return tuple(starts), tuple(transitions)
 

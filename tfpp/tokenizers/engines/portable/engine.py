@@ -98,9 +98,8 @@ class PortableEngine:
         if not tokens or not self._normalizers:
             return {token.text: token for token in tokens}
         with tf.init_scope():
-            stream = _run_steps(
-                self._normalizers, utf8.decode(tf.constant([t.text for t in tokens]))
-            )
+            stream = utf8.decode(tf.constant([token.text for token in tokens]))
+            stream = _run_steps(self._normalizers, stream)
             codes, (starts, ends) = stream.numpy(), find_spans(stream)
             texts = ["".join(map(chr, codes[a:b])) for a, b in zip(starts.numpy(), ends.numpy())]
         return dict(zip(texts, tokens))

@@ -56,9 +56,8 @@ class Lattice:
             if best.dtype == tf.float32:
                 best = _reset(best, sources, word_of_node)
             totals = tf.gather(best, sources) + tf.gather(scores, taken)
-            taken, targets, totals = select(
-                totals > tf.gather(best, targets), taken, targets, totals
-            )
+            is_better = totals > tf.gather(best, targets)
+            taken, targets, totals = select(is_better, taken, targets, totals)
             return depth + 1, put(best, targets, totals), put(winners, targets, taken)
 
         best = put(tf.fill([size], tf.constant(-np.inf, scores.dtype)), starts, first_scores)

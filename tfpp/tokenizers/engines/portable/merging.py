@@ -85,18 +85,17 @@ class Merger:
             live: tf.Tensor, symbols: tf.Tensor, pairs: tf.Tensor, rounds: tf.Tensor, _: tf.Tensor
         ) -> Any:
             """Does one round. `live` indexes the symbols whose stretch may still merge."""
-            rows, live_stretches = tf.gather(pairs, live), tf.gather(stretches, live)
+            rows, stretch = tf.gather(pairs, live), tf.gather(stretches, live)
             priorities = tf.gather(self._priorities, rows)
             priorities += tf.gather(self._one_at_a_time, rows) * tf.cast(live, tf.int64)
-            best = tf.gather(
-                tf.math.unsorted_segment_min(priorities, live_stretches, count), live_stretches
-            )
+            best_by_stretch = tf.math.unsorted_segment_min(priorities, stretch, count)
+            best = tf.gather(best_by_stretch, stretch)
             can_merge = best < _NEVER
             chosen = _every_other(indices_where(can_merge & tf.equal(priorities, best)))
             lefts = tf.gather(live, chosen)
             symbols = put(symbols, lefts, tf.gather(self._merged, tf.gather(rows, chosen)))
             symbols = put(symbols, tf.gather(live, chosen + 1), ABSORBED)
-            live, live_stretches = select(put(can_merge, chosen + 1, False), live, live_stretches)
+            live, stretch = select(put(can_merge, chosen + 1, False), live, stretch)
 
             # Only the pairs on either side of a new symbol have changed. Index 0 is a boundary.
             padded, new = tf.pad(live, [[1, 1]]), tf.searchsorted(live, lefts)
@@ -106,9 +105,7 @@ class Merger:
             together = tf.equal(tf.gather(stretches, firsts), tf.gather(stretches, seconds))
             pairs = put(pairs, firsts, tf.where(together, rows, 0))
 
-            is_long = tf.reduce_any(
-                tf.equal(live_stretches[MAX_SYMBOLS:], live_stretches[:-MAX_SYMBOLS])
-            )
+            is_long = tf.reduce_any(tf.equal(stretch[MAX_SYMBOLS:], stretch[:-MAX_SYMBOLS]))
             return live, symbols, pairs, rounds + 1, ~(is_long & (rounds >= FREE_ROUNDS - 1))
 
         live = indices_where(continues | following(continues))

@@ -40,9 +40,8 @@ def _split_chars(step: steps.SplitChars) -> StreamFunction:
 
 def _start_words_with(stream: tf.Tensor, code: int, *, first_only: bool = False) -> tf.Tensor:
     is_start = tf.equal(previous(stream), TEXT_BREAK) if first_only else previous(stream) < 0
-    return insert(
-        stream, indices_where(is_start & (stream >= 0) & tf.not_equal(stream, code)), [code]
-    )
+    lacks_code = is_start & (stream >= 0) & tf.not_equal(stream, code)
+    return insert(stream, indices_where(lacks_code), [code])
 
 
 def _prefix_space(_: steps.PrefixSpace) -> StreamFunction:
@@ -56,11 +55,9 @@ def _metaspace(step: steps.Metaspace) -> StreamFunction:
         stream = tf.where(tf.equal(stream, _SPACE), marker, stream)
         if step.prepend != "never":
             stream = _start_words_with(stream, marker, first_only=step.prepend == "first")
-        return (
-            insert(stream, indices_where(tf.equal(stream, marker)), [WORD_BREAK])
-            if step.split
-            else stream
-        )
+        if not step.split:
+            return stream
+        return insert(stream, indices_where(tf.equal(stream, marker)), [WORD_BREAK])
 
     return split
 

@@ -98,10 +98,9 @@ def walk(
     found = tf.TensorArray(tf.int32, 1, True, infer_shape=False, element_shape=[None, 3])
     found = found.write(0, tf.zeros([0, 3], tf.int32))
     starts = indices_where(first_nodes >= 0)
-    state = loop(
-        has_items_left, descend, starts, tf.gather(first_nodes, starts), tf.constant(1), found
-    )
-    return Matches(*tf.unstack(state[-1].concat(), 3, axis=1))
+    nodes = tf.gather(first_nodes, starts)
+    *_, found = loop(has_items_left, descend, starts, nodes, tf.constant(1), found)
+    return Matches(*tf.unstack(found.concat(), 3, axis=1))
 
 
 def keep_longest(matches: Matches, size: tf.Tensor) -> Matches:

@@ -93,9 +93,8 @@ class UnicodeNormalizer:
         """
         classes = self._classes(stream)
         before = previous(classes)
-        seconds = indices_where(
-            (self._seconds(stream) >= 0) & (tf.equal(before, 0) | (before < classes))
-        )
+        is_second = (self._seconds(stream) >= 0) & (tf.equal(before, 0) | (before < classes))
+        seconds = indices_where(is_second)
         starters = indices_where(tf.equal(classes, 0))
         firsts = tf.gather(starters, tf.searchsorted(starters, seconds) - 1)
         pairs = self._pairs.find(tf.gather(stream, firsts), tf.gather(stream, seconds))

@@ -88,11 +88,8 @@ class UnigramEncoder:
             cursors, sums = select(tf.gather(piece_ids, cursors) >= 0, cursors, sums)
 
             texts = indices_where(tf.abs(sums) >= tf.gather(bounds, cursors))
-            unsafe_words = tf.searchsorted(first_pieces, tf.gather(cursors, texts))
-            starts, ends = (
-                tf.gather(words.starts, unsafe_words),
-                tf.gather(words.ends, unsafe_words),
-            )
+            unsafe = tf.searchsorted(first_pieces, tf.gather(cursors, texts))
+            starts, ends = (tf.gather(words.starts, unsafe), tf.gather(words.ends, unsafe))
             again = gather_words(stream, starts, ends)
             splits = self._lattice.best_splits(again, tf.gather(sums, texts))
             ids = put(ids, ranges(starts, ends), select(again >= 0, splits.ids)[0])

@@ -33,9 +33,8 @@ class WordPieceEncoder:
 
     def _encode(self, words: tf.Tensor) -> tf.Tensor:
         size, breaks, numbers = tf.size(words), indices_where(words < 0), word_numbers(words)
-        found = keep_longest(
-            self._trie.all_matches(put(words, breaks[:-1], ord(_WORD_START))), size
-        )
+        with_starts = put(words, breaks[:-1], ord(_WORD_START))
+        found = keep_longest(self._trie.all_matches(with_starts), size)
         ids = put(tf.fill([size], -1), found.starts, found.values)
         ends = tf.where(tf.gather(words, found.ends) < 0, size, found.ends)
         on_path = mark_paths(put(tf.fill([size], size), found.starts, ends), breaks[:-1])
@@ -44,9 +43,8 @@ class WordPieceEncoder:
         is_unknown = tf.math.segment_sum(counts, numbers) - 1 > self._model.max_word_length
         is_unknown = put(is_unknown, select(on_path & (ids < 0), numbers)[0], True)
         ids = tf.where(tf.gather(is_unknown, numbers), self._model.unk_id, ids)
-        ids, numbers = select(
-            (words < 0) | (on_path & ~tf.gather(is_unknown, numbers)), ids, numbers
-        )
+        is_kept = (words < 0) | (on_path & ~tf.gather(is_unknown, numbers))
+        ids, numbers = select(is_kept, ids, numbers)
         # The last item stands for the final WORD_BREAK, which is no word.
         firsts = tf.searchsorted(numbers, tf.range(tf.size(breaks)))
         return insert(ids, firsts, [WORD_BREAK])[:-1]

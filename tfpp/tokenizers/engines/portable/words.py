@@ -45,11 +45,10 @@ class Words:
         self._stream = stream
         self.starts, self.ends = find_runs(stream >= 0)
         keys, self.numbers = tf.unique(to_strings(stream, self.starts, self.ends))
-        occurrences = put(
-            tf.zeros_like(keys, tf.int32), self.numbers, tf.range(tf.size(self.starts))
-        )
+        # One occurrence of each distinct word.
+        chosen = put(tf.zeros_like(keys, tf.int32), self.numbers, tf.range(tf.size(self.starts)))
         self.distinct = gather_words(
-            stream, tf.gather(self.starts, occurrences), tf.gather(self.ends, occurrences)
+            stream, tf.gather(self.starts, chosen), tf.gather(self.ends, chosen)
         )
 
     def replaced_by(self, results: tf.Tensor) -> tf.Tensor:
