@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import re
 import sys
 import textwrap
 import warnings
@@ -121,10 +122,10 @@ def _format_help(name: str, command: ModuleType, flags: absl_flags.FlagValues) -
     ]
     # A flag with a short name is listed under both of its names.
     for flag in dict.fromkeys(flags[flag_name] for flag_name in flags):
-        # absl appends a remark to the help of a flag that can be repeated.
-        text = (flag.help or "").split(";\n")[0]
+        # absl puts an enum's values before its help, and a remark after that of a repeatable flag.
+        text = re.sub(r"^<.*?>: ", "", flag.help or "").split(";\n")[0]
         if flag.default is not None and flag.default is not False and flag.default != []:
             text += f" Default: {flag.default}."
         lines.append(f"  --{flag.name}" + (f", -{flag.short_name}" if flag.short_name else ""))
-        lines.append(textwrap.fill(text, 80, initial_indent=" " * 6, subsequent_indent=" " * 6))
+        lines += [" " * 6 + line for line in textwrap.wrap(text, 74, break_on_hyphens=False)]
     return "\n".join(lines)

@@ -60,7 +60,7 @@ def define(flags: absl_flags.FlagValues, *, batches: bool = True) -> None:
     absl_flags.DEFINE_string(
         "engine",
         "auto",
-        "How tokenizers run: native (tfpp's C++ kernel), portable (only TensorFlow's own ops, "
+        "What runs the ops: native (tfpp's C++ kernel), portable (only TensorFlow's own ops, "
         "which is slower), or auto (native if the kernel is installed).",
         flag_values=flags,
     )

@@ -79,7 +79,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         "on_error",
         None,
         ["fail", "skip"],
-        "Whether to fail or to skip an example that cannot be read or processed. Default: the "
+        "What to do with an example that cannot be read or processed: fail or skip. Default: the "
         "config's, or fail.",
         flag_values=flags,
     )
