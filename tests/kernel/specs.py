@@ -107,12 +107,12 @@ def with_scanner(name):
     """A constant as 0.1.0 wrote it, which names a known pattern and has no tables for it."""
     description = tfpp.get_tokenizer(around()).description
     description = dataclasses.replace(description, splitters=(common_steps.split_pattern(name),))
-    with mock.patch.object(stored_format, "compiled_equal", lambda step: None):
+    with mock.patch.object(stored_format, "compile_known_pattern", lambda step: None):
         return stored_format.serialize(description)
 
 
 def run_constant(stored, texts):
-    ids, splits, _, _ = native._ops.tfpp_tokenize(
+    ids, splits, _, _ = native.ops().tfpp_tokenize(
         texts, np.frombuffer(stored, np.uint8), digest=hashlib.sha256(stored).hexdigest()
     )
     return tf.RaggedTensor.from_row_splits(ids, splits).to_list()
