@@ -8,7 +8,8 @@ import pytest
 import tensorflow as tf
 
 import tfpp
-from tfpp.data.loading import order, stream
+from tests.reading.saving import save
+from tfpp.data.loading import engine, order, shuffle_groups
 
 
 @pytest.fixture(autouse=True)
@@ -16,8 +17,41 @@ def small_sizes(monkeypatch):
     """So that a file of some kilobytes has many blocks, groups and chunks."""
     monkeypatch.setattr(order, "_LEAST_BLOCK_BYTES", 300)
     monkeypatch.setattr(order, "_BYTES_FOR_EACH_SEQUENTIAL_TRACK", 2**12)
-    monkeypatch.setattr(stream, "CHUNK_BYTES", 2000)
-    monkeypatch.setattr(stream, "MOST_GROUP_BYTES", 6000)
+    monkeypatch.setattr(shuffle_groups, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr(shuffle_groups, "MOST_GROUP_BYTES", 6000)
+    # A test that takes a few batches should not pay for thousands of rows ahead of them.
+    monkeypatch.setattr(engine, "_MOST_HOST_ROWS_IN_A_DRAW", 256)
+
+
+# Ops whose graphs depend on nothing but their text, their input and the vocabulary.
+_PLAIN_OPS = {
+    *"bert_tokenize pack pad mask_tokens filter_length next_token add_cls prepare".split(),
+    *"keep copy label_to_index choice_no_replacement".split(),
+}
+
+
+def reuse_traces(trace):
+    """Wraps a class that traces a plan, so that all tests share the trace of equal arguments.
+
+    Tracing takes most of the time of a small run. A trace holds no state of the run.
+    """
+    traces = {}
+
+    def trace_once(plan, fields, *others):
+        has_input_facts = plan.with_steps([]).facts
+        names = {step.name for step in plan.steps if step.text}
+        if has_input_facts or not names <= _PLAIN_OPS:
+            return trace(plan, fields, *others)
+        vocabularies = [tokenizer.description.tokens for tokenizer in plan.tokenizers]
+        # The one function among the arguments says which strings are kept.
+        settings = [[one(f.path[0]) for f in fields] if callable(one) else one for one in others]
+        texts = [step.text for step in plan.steps]
+        key = repr([texts, plan.builder.engine, vocabularies, fields, settings])
+        if key not in traces:
+            traces[key] = trace(plan, fields, *others)
+        return traces[key]
+
+    return trace_once
 
 
 def documents(count, first=1, longest=12):
@@ -29,6 +63,14 @@ def documents(count, first=1, longest=12):
 
 def numbered(count, first=0):
     return [{"n": n} for n in range(first, first + count)]
+
+
+def unequal_files(folder, kind, examples):
+    """Five files, of which one holds most examples, and one is empty if the format can be."""
+    bounds = [0, 3, 3, len(examples) // 10, len(examples) - 70, len(examples)]
+    parts = [examples[start:end] for start, end in zip(bounds, bounds[1:])]
+    parts = [part for part in parts if part or kind.startswith(("jsonl", "tfrecord"))]
+    return [save(folder / f"{i}.{kind}", part, group=50) for i, part in enumerate(parts)]
 
 
 def take(batches, steps=None):

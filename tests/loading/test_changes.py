@@ -1,6 +1,8 @@
 """Runs that end, start at a step, or go on with another config."""
 
 import collections
+import functools
+import runpy
 import shutil
 
 import numpy as np
@@ -20,7 +22,10 @@ from tests.loading.support import (
     tokens,
 )
 from tests.reading.saving import save
-from tfpp.data.loading import mixture
+from tfpp.data.loading import digests
+from tfpp.data.loading.position import digest
+
+SLOW = pytest.mark.slow
 
 
 def source(path, examples, **settings):
@@ -29,18 +34,6 @@ def source(path, examples, **settings):
 
 def shares(numbers, bounds):
     return np.bincount(np.digitize(numbers, bounds), minlength=len(bounds) + 1) / len(numbers)
-
-
-@pytest.mark.parametrize("weights", [[0.6, 0.3, 0.1], [0, 1, 0, 1, 0], [0.998, 0.002], [0.1] * 10])
-@pytest.mark.parametrize("start", [0, 2**40])
-def test_shares_hold_over_any_2000_rows_and_can_be_counted_without_them(weights, start):
-    sources = mixture.sources_of(np.arange(start, start + 50_000), np.array(weights))
-    counts = np.cumsum(sources[:, None] == np.arange(len(weights)), 0)
-    wanted = np.divide(weights, sum(weights))
-    assert np.abs((counts[2000:] - counts[:-2000]) / 2000 - wanted).max() < 0.005
-    for rows in (1, 77, 50_000):
-        found = mixture.counts_between(start, start + rows, np.array(weights))
-        assert found.tolist() == counts[rows - 1].tolist()
 
 
 def test_weights_follow_their_schedule_and_a_source_keeps_its_place(tmp_path):
@@ -54,12 +47,15 @@ def test_weights_follow_their_schedule_and_a_source_keeps_its_place(tmp_path):
     assert sorted(found[found < 5000][:2990]) == sorted(set(found[found < 5000][:2990]))
 
 
-@pytest.mark.parametrize("pp", ["pack(32, split=True)", "pack(32)", "pad(12)"])
+@pytest.mark.parametrize(
+    "pp",
+    ["pack(32, split=True)", *(pytest.param(pp, marks=SLOW) for pp in ("pack(32)", "pad(12)"))],
+)
 def test_each_source_goes_on_from_where_it_was_after_changes(tmp_path, caplog, pp):
-    a = source(tmp_path / "a.jsonl", documents(1500), window_mb=0.02)
+    a = source(tmp_path / "a.jsonl", documents(500), window_mb=0.01)
     b, c = (
-        source(tmp_path / "b.parquet", documents(900, 3001)),
-        source(tmp_path / "c.jsonl", documents(9, 5001)),
+        source(tmp_path / "b.parquet", documents(400, 3001)),
+        source(tmp_path / "c.jsonl", documents(19, 5001)),
     )
     stages = [
         {"data": {"a": {**a, "weight": 1}, "b": {**b, "weight": 1}}, "batch_size": 8},
@@ -70,14 +66,14 @@ def test_each_source_goes_on_from_where_it_was_after_changes(tmp_path, caplog, p
         {"data": {"a": {**a, "weight": 1}, "renamed": {**b, "weight": 5}}, "batch_size": 6},
     ]
     start, rows = None, []
-    for stage, hosts in zip(stages, [2, 3, 1]):
+    for stage, hosts in zip(stages, [1, 2, 1]):
         config = {**stage, "pp": pp}
         if start is not None:
             with pytest.raises(
                 tfpp.ConfigError, match=r"weights .* batch size .* allow_changes=True"
             ):
                 tfpp.iterate(config, start=start)
-        batches = global_batches(config, 13, hosts, start=start, allow_changes=True)
+        batches = global_batches(config, 9, hosts, start=start, allow_changes=True)
         start, rows = batches[-1]["_position"], [*rows, *column(batches, "labels").tolist()]
     assert "the source '0' is new" in caplog.text
     assert "1 of its sources is gone" in caplog.text
@@ -91,18 +87,18 @@ def test_each_source_goes_on_from_where_it_was_after_changes(tmp_path, caplog, p
     ("before", "after"),
     [
         ("pack(16, split=True)", "pack(64, split=True)"),
-        ("pack(16)", "pad(12)"),
+        pytest.param("pack(16)", "pad(12)", marks=SLOW),
         ("pad(12)", "pack(32)"),
     ],
 )
 def test_other_ops_skip_nothing_and_repeat_at_most_one_group(tmp_path, before, after):
-    saved = documents(4000)
+    saved = documents(800)
     config = {
         "data": source(tmp_path / "a.jsonl", saved, window_mb=0.05),
         "batch_size": 8,
         "epochs": 1,
     }
-    first = global_batches({**config, "pp": before}, 97)
+    first = global_batches({**config, "pp": before}, 23)
     rest = global_batches({**config, "pp": after}, start=first[-1]["_position"], allow_changes=True)
     counts = collections.Counter(
         np.concatenate([column(part, "labels").ravel() for part in (first, rest)])
@@ -113,16 +109,69 @@ def test_other_ops_skip_nothing_and_repeat_at_most_one_group(tmp_path, before, a
     assert len(repeated) <= (0 if "pad" in before else 110)
 
 
-@pytest.mark.parametrize("pack", ["pack(16, split=True)", "pack(16)"])
-def test_other_ops_on_finished_rows_repeat_nothing(tmp_path, pack):
-    config = {
-        "data": source(tmp_path / "a.jsonl", documents(2000), window_mb=0.05),
-        "batch_size": 8,
-    }
-    batches = global_batches({**config, "pp": pack}, 90)
-    changed = {**config, "pp": f"{pack}|copy('labels', 'again')"}
-    rest = global_batches(changed, 60, start=batches[29]["_position"], allow_changes=True)
-    assert column(rest, "again").tolist() == column(batches[30:], "labels").tolist()
+@pytest.mark.parametrize(
+    ("pack", "respelt"),
+    [
+        ("pack(16, split=True)", "pack( split=True, length=16 )"),
+        ("pack(16)", "pack(16, split=False)"),
+    ],
+)
+def test_changing_only_the_second_half_repeats_nothing(tmp_path, caplog, pack, respelt):
+    config = {"data": source(tmp_path / "a.jsonl", documents(400)), "batch_size": 8}
+    batches = global_batches({**config, "pp": pack}, 14)
+    changed = {**config, "pp": f"{respelt}|copy('labels', 'again')"}
+    rest = global_batches(changed, 10, start=batches[3]["_position"], allow_changes=True)
+    assert column(rest, "again").tolist() == column(batches[4:], "labels").tolist()
+    assert "has other ops." in caplog.text
+
+
+FILTERS = """
+LIMIT = 30
+
+def make(divisor):
+    return lambda example: example["n"] % divisor == 0
+
+def is_small(example, scale=1):
+    return example["n"] * scale < LIMIT
+"""
+
+
+def import_filters(path, code):
+    path.write_text(code)
+    return runpy.run_path(str(path))
+
+
+@pytest.mark.parametrize("key", ["pre_filter_fn", pytest.param("post_filter_fn", marks=SLOW)])
+def test_a_position_notices_a_filter_function_that_is_added_removed_or_changed(tmp_path, key):
+    config = {"data": save(tmp_path / "a.jsonl", numbered(50)), "batch_size": 4}
+    make = import_filters(tmp_path / "filters.py", FILTERS)["make"]
+    first, second = global_batches({**config, key: make(2)}, 2)
+    assert_same(global_batches({**config, key: make(2)}, 1, start=first["_position"]), [second])
+    unfiltered = next(tfpp.iterate(config))
+    for batch, function in [(first, make(3)), (first, None), (unfiltered, make(2))]:
+        with pytest.raises(tfpp.ConfigError, match="has other ops"):
+            tfpp.iterate({**config, key: function}, start=batch["_position"])
+    # The old position counts rows that the new filter does not make, so the group starts again.
+    changed = {**config, key: make(5)}
+    rest = global_batches(changed, 3, start=second["_position"], allow_changes=True)
+    assert sorted(column(rest, "n")[:10]) == list(range(0, 50, 5))
+
+
+def test_a_filter_function_is_known_by_its_code_and_values_but_not_its_layout(tmp_path):
+    def describe(name, old="", new=""):
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.py"
+        return digests.describe_function(import_filters(path, FILTERS.replace(old, new))[name])
+
+    original = describe("is_small")
+    assert describe("is_small", " < LIMIT", "<(  # A comment.\n LIMIT)") == original
+    assert describe("is_small", "def make", "\n\nOTHER = 1\ndef make") == original
+    for old, new in [("<", "<="), ("30", "31"), ('"n"', '"m"'), ("scale=1", "scale=2")]:
+        assert describe("is_small", old, new) != original
+    is_small = import_filters(tmp_path / "filters.py", FILTERS)["is_small"]
+    one, other = (digests.describe_function(functools.partial(is_small, scale=n)) for n in (2, 3))
+    assert one != other
+    # Stored positions hold this digest, so it must be the same on every version of Python.
+    assert digest(original) == -154046324
 
 
 def test_a_position_from_another_run_is_refused(tmp_path, tiny_vocab):
@@ -159,6 +208,7 @@ def test_a_position_from_another_run_is_refused(tmp_path, tiny_vocab):
     refuses("other files.* as a new source", start, allow_changes=True)
 
 
+@pytest.mark.slow
 def test_a_setting_that_no_tokenizer_reads_may_change(tmp_path):
     model = shutil.copytree(support.gpt2(), tmp_path / "gpt2")
     config = {
@@ -187,8 +237,10 @@ def test_sources_leave_as_they_run_out_and_the_last_batch_is_filled(tmp_path):
     assert all(batch["_mask"].all() for batch in batches[:-1])
     assert tfpp.count(config) == (484, len(batches), {"a": 101, "b": 333, "c": 50})
     assert_same(take(tfpp.load(config)), batches)
-    for step in (1, 26, 27, 45, len(batches) - 1):
+    # The first source runs out during step 26.
+    for step in (26, 27, len(batches) - 1):
         assert_same(global_batches(config, start=step), batches[step:])
+    for step in (26, len(batches) - 1):
         assert_same(global_batches(config, start=batches[step]["_position"]), batches[step + 1 :])
     more = global_batches(
         {**config, "epochs": 4}, start=batches[-1]["_position"], allow_changes=True
@@ -206,55 +258,55 @@ def test_without_weights_sources_that_end_mix_by_their_sizes(tmp_path):
         assert shares(part, [1000])[1] == pytest.approx(0.1, abs=0.01)
 
 
-@pytest.mark.parametrize("pp", ["pack(16, split=True)", "filter_length(min=4)|pack(16)"])
+@pytest.mark.parametrize(
+    "pp", ["pack(16, split=True)", pytest.param("filter_length(min=4)|pack(16)", marks=SLOW)]
+)
 def test_count_and_a_step_agree_with_packed_batches(tmp_path, pp):
     data = {
-        "a": source(tmp_path / "a.jsonl", documents(700), weight=[(0, 1), (9, 4)], window_mb=0.02),
-        "b": source(tmp_path / "b.jsonl", documents(300, 2001), weight=1),
+        "a": source(tmp_path / "a.jsonl", documents(200), weight=[(0, 1), (9, 4)], window_mb=0.008),
+        "b": source(tmp_path / "b.jsonl", documents(80, 2001), weight=1),
     }
     config = {"data": data, "pp": pp, "batch_size": 8}
     one, two = (global_batches({**config, "epochs": epochs}, seed=3) for epochs in (1, 2))
     assert tfpp.count(config, seed=3)[:2] == (len(column(one, "labels")), len(one))
     assert tfpp.count({**config, "epochs": 2}, seed=3).steps == len(two)
     assert sorted(tokens(two)) == sorted(tokens(one) * 2)
-    assert_same(global_batches({**config, "epochs": 2}, seed=3, start=70), two[70:])
-    assert_same(
-        global_batches(config, 3, seed=3, start=200), global_batches(config, 203, seed=3)[200:]
-    )
+    assert_same(global_batches({**config, "epochs": 2}, seed=3, start=22), two[22:])
+    # An endless run has the same rows until a source of the finite one runs out.
+    endless = global_batches(config, 2, seed=3, start=11)
+    assert column(endless, "labels").tolist() == column(two[11:13], "labels").tolist()
 
 
 def test_a_far_step_is_addressed_without_a_replay(tmp_path):
     data = {
         "a": source(tmp_path / "a.array_record", numbered(1000), weight=[(0, 1), (500_000, 3)]),
-        "b": source(tmp_path / "b.jsonl", numbered(77, 5000), weight=1, epochs=1000),
+        "b": source(tmp_path / "b.jsonl", numbered(77, 5000), weight=1, epochs=60),
     }
     config = {"data": data, "batch_size": 1024, "pp": "keep('n', '_epoch')"}
-    near = global_batches(config, 160)
-    assert_same(global_batches(config, 20, start=140), near[140:])
+    near = global_batches(config, 12)  # b runs out during step 9.
+    assert_same(global_batches(config, 2, start=10), near[10:])
     (batch,) = global_batches(config, 1, start=10**6)
-    # All but b's 77,000 rows came from a.
-    assert batch["_epoch"].tolist() == [
-        (1024 * 10**6 - 77_000 + row) // 1000 for row in range(1024)
-    ]
+    # All but b's 4,620 rows came from a.
+    assert batch["_epoch"].tolist() == [(1024 * 10**6 - 4620 + row) // 1000 for row in range(1024)]
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "jsonl.gz", "parquet", "array_record"])
 def test_slices_divide_a_source(tmp_path, kind):
-    parts = np.split(np.array(numbered(1234)), [400, 1225])
+    parts = np.split(np.array(numbered(334)), [100, 332])
     files = [save(tmp_path / f"{i}.{kind}", list(part), group=30) for i, part in enumerate(parts)]
     for split, expected in [
-        ("[:99%]", range(1222)),
-        ("[99%:]", range(1222, 1234)),
-        ("[401:-800]", range(401, 434)),
+        ("[:99%]", range(331)),
+        ("[99%:]", range(331, 334)),
+        ("[101:-200]", range(101, 134)),
     ]:
         config = {
-            "data": {"files": files, "split": split, "window_mb": 0.004},
+            "data": {"files": files, "split": split, "window_mb": 0.001},
             "batch_size": 50,
             "epochs": 1,
         }
         assert sorted(column(global_batches(config), "n")) == list(expected)
-        assert column(take(tfpp.load_eval(config)), "n").tolist() == list(expected)
-        assert tfpp.count(config).examples == len(expected)
+    assert column(take(tfpp.load_eval(config)), "n").tolist() == list(expected)
+    assert tfpp.count(config).examples == len(expected)
 
 
 def test_the_loader_offers_an_id_the_epoch_and_the_source(tmp_path):

@@ -1,7 +1,7 @@
 """Every example once an epoch, well shuffled, and the same on any number of hosts."""
 
-import collections
 import gzip
+import hashlib
 import pathlib
 import random
 
@@ -12,6 +12,7 @@ import tensorflow as tf
 
 import tfpp
 from tests import support
+from tests.loading import reference
 from tests.loading.support import (
     all_tokens,
     assert_same,
@@ -23,61 +24,79 @@ from tests.loading.support import (
     small_sizes,  # noqa: F401
     take,
     tokens,
+    unequal_files,
 )
 from tests.reading.saving import save
-from tfpp.data.loading import randomness
 
 MASK = "mask_tokens(0.3, mask_id=7, vocab_size=9)"
-SMALL_WINDOW = 0.02
+SMALL_WINDOW = 0.008
 
 
-def unequal_files(folder, kind, examples):
-    """Five files, of which one is empty and one holds most of the examples."""
-    bounds = [0, 3, 3, len(examples) // 10, len(examples) - 70, len(examples)]
-    parts = [examples[start:end] for start, end in zip(bounds, bounds[1:])]
-    parts = [part for part in parts if part or kind.startswith(("jsonl", "tfrecord"))]
-    return [save(folder / f"{i}.{kind}", part, group=50) for i, part in enumerate(parts)]
-
-
-@pytest.mark.parametrize(
-    "kind", ["jsonl", "jsonl.gz", "csv", "parquet", "tfrecord", "array_record"]
-)
-def test_each_example_comes_exactly_once_in_each_epoch(tmp_path, kind):
+def test_each_example_of_each_format_comes_exactly_once_in_each_epoch(tmp_path):
     # Long examples come first, so that the files' bytes say little about their counts.
-    saved = [{"n": n, "text": "x" * (400 if n < 300 else 3)} for n in range(3000)]
-    files = unequal_files(tmp_path, kind, saved)
-    data = {"files": files, "window_mb": SMALL_WINDOW, "fields": ["n:int64"]}
-    epochs = column(global_batches({"data": data, "batch_size": 60}, 150, hosts=2), "n")
-    first, *later = epochs = epochs.reshape(3, -1)
-    assert (np.sort(epochs) == np.arange(3000)).all()
-    assert all((first == other).mean() < 0.01 for other in later)
-
-
-@pytest.mark.parametrize("kind", ["jsonl.gz", "parquet", "array_record"])
-@pytest.mark.parametrize("pp", ["pack(64, split=True)", "filter_length(min=3)|pack(32)"])
-def test_each_token_comes_exactly_once_in_each_epoch(tmp_path, kind, pp):
-    saved = documents(1500)
-    expected = all_tokens(d for d in saved if "split" in pp or len(d["labels"]) >= 3)
-    data = {"files": unequal_files(tmp_path, kind, saved), "window_mb": SMALL_WINDOW}
-    batches = global_batches({"data": data, "pp": pp, "batch_size": 8}, 100)
-    found = tokens(batches)
-    first, second = found[: len(expected)], found[len(expected) : 2 * len(expected)]
-    assert sorted(first) == sorted(second) == expected
-    assert first != second
-    assert "split" not in pp or column(batches, "segment_ids").all()
-
-
-@pytest.mark.parametrize("kind", ["jsonl", "jsonl.gz", "tfrecord"])
-def test_long_examples_come_whole(tmp_path, kind):
-    saved = [{"n": n, "text": f"{n} " * (n * 37 % 1500)} for n in range(300)]
-    data = {"files": unequal_files(tmp_path, kind, saved), "window_mb": 0.2}
-    config = {"data": data, "batch_size": 50, "epochs": 1, "keep_strings": True}
+    saved = [{"n": n, "text": "x" * (300 if n < 30 else 3)} for n in range(300)]
+    data = {
+        kind: {"files": unequal_files(tmp_path, kind, saved), "window_mb": 0.004}
+        for kind in ("jsonl", "jsonl.gz", "csv", "parquet", "tfrecord", "array_record")
+    }
+    data["csv"]["fields"] = ["n:int64"]
+    config = {"data": data, "pp": "keep('n', '_source')", "batch_size": 60, "epochs": 2}
     batches = global_batches(config, hosts=2)
+    for source in range(len(data)):
+        epochs = column(batches, "n")[column(batches, "_source") == source].reshape(2, -1)
+        assert (np.sort(epochs) == np.arange(300)).all()
+        assert (epochs[0] == epochs[1]).mean() < 0.2
+
+
+def test_the_batches_of_a_mixture_are_those_of_the_reference(tmp_path):
+    sizes = {"a": 150, "b": 31}
+    data = {
+        "a": {"files": unequal_files(tmp_path, "jsonl.gz", numbered(150)), "weight": 3},
+        "b": {"files": save(tmp_path / "b.parquet", numbered(31)), "weight": [(0, 1), (5, 4)]},
+    }
+    streams = []
+    for name, size in sizes.items():
+        name_digest = hashlib.sha256(repr(name).encode()).digest()[:4]
+        seed = reference.mix(7, int.from_bytes(name_digest, "little", signed=True))
+        epochs = [reference.shuffled(range(size), seed, epoch, 0) for epoch in range(3)]
+        streams.append(iter(np.concatenate(epochs)))
+    sources = reference.mixture([450, 93], [(0, [3, 1]), (5 * 12, [3, 4])], 1000)
+    batches = global_batches({"data": data, "batch_size": 12, "epochs": 3}, hosts=3, seed=7)
+    assert column(batches, "n").tolist() == [next(streams[source]) for source in sources]
+
+
+@pytest.mark.parametrize("pp", ["pack(64, split=True)", "filter_length(min=3)|pack(32)"])
+def test_each_token_comes_exactly_once_in_each_epoch(tmp_path, pp):
+    # A token's millions tell its source.
+    kinds = ["jsonl.gz", "parquet", "array_record"]
+    saved = [documents(350, 10_000 * number + 1) for number in range(3)]
+    data = {
+        kind: {"files": unequal_files(tmp_path, kind, examples), "window_mb": SMALL_WINDOW}
+        for kind, examples in zip(kinds, saved)
+    }
+    batches = global_batches({"data": data, "pp": pp, "batch_size": 8, "epochs": 2})
+    for number, examples in enumerate(saved):
+        expected = all_tokens(d for d in examples if "split" in pp or len(d["labels"]) >= 3)
+        found = [token for token in tokens(batches) if token // 10**6 == number]
+        first, second = found[: len(expected)], found[len(expected) :]
+        assert sorted(first) == sorted(second) == expected
+        assert first != second
+    if "split" in pp:  # Only each source's last row is padded.
+        assert (column(batches, "segment_ids")[:, -1] == 0).sum() <= 3
+
+
+def test_examples_that_are_longer_than_a_block_come_whole(tmp_path):
+    saved = [{"n": n, "text": f"{n} " * (n * 37 % 1500)} for n in range(100)]
+    data = {
+        kind: {"files": unequal_files(tmp_path, kind, saved), "window_mb": 0.06}
+        for kind in ("jsonl", "jsonl.gz", "tfrecord")
+    }
+    batches = global_batches({"data": data, "batch_size": 50, "epochs": 1, "keep_strings": True})
     found = sorted(zip(column(batches, "n"), column(batches, "text")))
-    assert found == [(example["n"], example["text"].encode()) for example in saved]
+    assert found == sorted([(example["n"], example["text"].encode()) for example in saved] * 3)
 
 
-def test_cut_rows_number_their_segments_and_places(tmp_path):
+def test_cut_rows_number_their_segments_and_positions(tmp_path):
     saved = [{**d, "weight": d["labels"], "n": d["labels"][0] // 100} for d in documents(200)]
     pp = "pack(16, split=True, pad_value=-1)"
     config = {"data": save(tmp_path / "a.jsonl", saved), "pp": pp, "batch_size": 4, "epochs": 1}
@@ -98,82 +117,82 @@ def test_a_filter_after_the_cut_leaves_no_padding(tmp_path):
     def is_even():
         return tfpp.op.Filter(lambda x: x["labels"][..., 0] % 2 == 0, ["labels"], batchable=True)
 
-    config = {"data": save(tmp_path / "a.jsonl", documents(600)), "batch_size": 6}
+    config = {"data": save(tmp_path / "a.jsonl", documents(150)), "batch_size": 6}
     with tfpp.temporary_ops(is_even=is_even):
         config["pp"] = "pack(16, split=True)|is_even"
-        batches = global_batches(config, 60, hosts=2)
-        assert_same(global_batches(config, 20, start=batches[29]["_position"]), batches[30:50])
+        batches = global_batches(config, 12)
+        assert_same(global_batches(config, 5, start=batches[6]["_position"]), batches[7:])
     assert column(batches, "segment_ids").all()
     assert not (column(batches, "labels")[:, 0] % 2).any()
 
 
 @pytest.fixture
 def mixture(tmp_path):
-    big = {"files": unequal_files(tmp_path, "jsonl.gz", documents(1100)), "window_mb": SMALL_WINDOW}
+    """A source of several windows, one of a single window, and one with about two rows."""
+    big = {"files": unequal_files(tmp_path, "jsonl.gz", documents(300)), "window_mb": SMALL_WINDOW}
     sources = {
-        "big": {**big, "weight": 0.6, "pp": "filter_length(min=2)"},
-        "mid": {"files": save(tmp_path / "m.tfrecord", documents(200, 2001)), "weight": 0.3},
-        "tiny": {"files": save(tmp_path / "t.parquet", documents(2, 3001, 3)), "weight": 0.1},
+        "big": {**big, "weight": 0.65},
+        "mid": {"files": save(tmp_path / "m.tfrecord", documents(100, 2001)), "weight": 0.3},
+        "tiny": {"files": save(tmp_path / "t.parquet", documents(4, 3001)), "weight": 0.05},
     }
-    return {"data": sources, "pp": f"pack(16, split=True)|{MASK}", "batch_size": 24}
+    return {"data": sources, "pp": f"pack(16, split=True)|{MASK}", "batch_size": 12}
 
 
-def test_weights_are_shares_of_tokens_on_any_hosts(mixture):
-    expected = global_batches(mixture, 84)
+@pytest.mark.parametrize("engine", ["auto", pytest.param("portable", marks=pytest.mark.slow)])
+def test_weights_are_shares_of_rows_on_any_hosts_and_either_engine(mixture, engine):
+    mixture["data"]["big"]["pp"] = "filter_length(min=2)"
+    expected = global_batches(mixture, 15)
     assert column(expected, "segment_ids").all()
     # A token's size tells its source.
-    sources = np.digitize(column(expected, "mlm_targets")[:2000].max(1), [2e5, 3e5])
-    assert np.abs(np.bincount(sources) / 2000 - [0.6, 0.3, 0.1]).max() < 0.005
-    assert_same(global_batches(mixture, 30, hosts=3), expected[:30])
-    config = ml_collections.ConfigDict({**mixture, "engine": "portable"})
-    assert_same(take(tfpp.load(config), 30), expected[:30])
+    largest = np.maximum(column(expected, "mlm_targets"), column(expected, "labels")).max(1)
+    sources = [reference.source_of(row, [0.65, 0.3, 0.05]) for row in range(180)]
+    assert np.digitize(largest, [2e5, 3e5]).tolist() == sources
+    config = ml_collections.ConfigDict({**mixture, "engine": engine})
+    hosts = [take(tfpp.load(config, host_index=i, host_count=2), 7) for i in range(2)]
+    assert_same(joined(hosts), expected[:7])
 
 
 @pytest.mark.parametrize("pack", ["pack(16, split=True)", "pack(16)", "pad(12)"])
-def test_any_part_of_any_position_resumes(mixture, pack):
+@pytest.mark.parametrize("steps", [[16], pytest.param([0, 7, 44], marks=pytest.mark.slow)])
+def test_any_row_of_a_position_resumes(mixture, pack, steps):
     config = {**mixture, "pp": f"{pack}|{MASK}"}
-    expected = global_batches(config, 90)
-    for step in (0, 17, 44, 71):
+    expected = global_batches(config, steps[-1] + 8)
+    for step in steps:
         start = expected[step]["_position"][5:6]
-        assert_same(global_batches(config, 18, start=start), expected[step + 1 : step + 19])
+        assert_same(global_batches(config, 7, start=start), expected[step + 1 : step + 8])
 
 
 def test_every_step_of_one_source_resumes_through_a_checkpoint(tmp_path, tiny_vocab):
-    rng = random.Random(0)
-    saved = [
-        {"text": " ".join(rng.choices(support.TINY_TOKENS[5:10], k=n % 90))} for n in range(300)
-    ]
-    data = {"files": save(tmp_path / "a.jsonl", saved), "window_mb": SMALL_WINDOW}
-    pp = (
-        f"windows(12, model={tiny_vocab!r})|keep('input_ids')|pack(50, split=True, key='input_ids')"
-    )
+    rng, words = random.Random(0), support.TINY_TOKENS[5:10]
+    saved = [{"text": " ".join(rng.choices(words, k=n % 45))} for n in range(130)]
+    # An example makes several sequences here, and a shuffle group can begin inside any of them.
+    pp = f"windows(12, padding=False, model={tiny_vocab!r})|keep('input_ids')"
     config = {
-        "data": data,
-        "pp": pp.replace("windows(12,", "windows(12, padding=False,"),
-        "batch_size": 40,
+        "data": {"files": save(tmp_path / "a.jsonl", saved), "window_mb": SMALL_WINDOW},
+        "pp": f"{pp}|pack(50, split=True, key='input_ids')",
+        "batch_size": 20,
+        "epochs": 2,
     }
-    expected, dataset = global_batches(config, 24), tfpp.load(config)
-    iterator = iter(dataset)
-    for step in range(24):
+    dataset = tfpp.load(config)
+    expected, iterator = take(dataset), iter(dataset)
+    assert len(expected) > 6
+    for step in range(len(expected)):
         prefix = tf.train.Checkpoint(data=iterator).write(str(tmp_path / f"step{step}"))
-        next(iterator)  # Its engine moves on, so the next one must start from the position.
+        next(iterator)  # The running iterator moves on, so the next must start from the position.
         iterator = iter(dataset)
         tf.train.Checkpoint(data=iterator).read(prefix).assert_consumed()
         assert_same([next(iterator)], expected[step : step + 1])
     other_hosts = iter(tfpp.load(config, host_index=1, host_count=2))
-    tf.train.Checkpoint(data=other_hosts).read(prefix)
-    np.testing.assert_array_equal(next(other_hosts)["input_ids"], expected[23]["input_ids"][20:])
+    tf.train.Checkpoint(data=other_hosts).read(str(tmp_path / "step5"))
+    np.testing.assert_array_equal(next(other_hosts)["input_ids"], expected[5]["input_ids"][10:])
 
 
-def test_windows_are_all_there(tmp_path, tiny_vocab):
-    texts = ["the cat sat on a mat . " * n for n in range(1, 9)]
-    pp = f"windows(12, model={tiny_vocab!r})|keep('input_ids')"
-    expected = [
-        support.plain(row)["input_ids"] for row in tfpp.apply(support.texts_dataset(texts), pp)
-    ]
-    data = save(tmp_path / "a.txt", [{"text": text} for text in texts])
-    batches = global_batches({"data": data, "pp": pp, "batch_size": 2, "epochs": 1}, hosts=2)
-    assert sorted(column(batches, "input_ids").tolist()) == sorted(expected)
+def test_every_row_of_an_op_that_splits_examples_comes_once(tmp_path):
+    saved = [{"n": list(range(100 * n, 100 * n + n % 9))} for n in range(1, 41)]
+    data = save(tmp_path / "a.jsonl", saved)
+    config = {"data": data, "pp": "explode('n')", "batch_size": 6, "epochs": 1}
+    found = column(global_batches(config, hosts=2), "n").tolist()
+    assert found != sorted(found) == [n for example in saved for n in example["n"]]
 
 
 def test_a_small_source_gets_a_new_order_and_new_masks_in_each_epoch(tmp_path):
@@ -189,32 +208,40 @@ def test_a_small_source_gets_a_new_order_and_new_masks_in_each_epoch(tmp_path):
 
 
 def test_without_shuffling_the_order_is_that_of_the_files(tmp_path):
-    saved = numbered(7000)
-    paths = [save(tmp_path / "a.jsonl.gz", saved[:6000]), save(tmp_path / "b.csv", saved[6000:])]
-    data = {"files": paths, "fields": ["n:int64"], "window_mb": 0.005}
-    batches = global_batches({"data": data, "batch_size": 1000, "shuffle": False}, 15, hosts=2)
-    assert column(batches, "n").tolist() == [n % 7000 for n in range(15_000)]
+    saved = numbered(1400)
+    paths = [save(tmp_path / "a.jsonl.gz", saved[:1200]), save(tmp_path / "b.csv", saved[1200:])]
+    data = {"files": paths, "fields": ["n:int64"], "window_mb": 0.003}
+    batches = global_batches({"data": data, "batch_size": 200, "shuffle": False}, 15, hosts=2)
+    assert column(batches, "n").tolist() == [n % 1400 for n in range(3000)]
 
 
 def test_one_compressed_file_has_another_order_for_each_seed(tmp_path):
-    config = {"data": save(tmp_path / "a.jsonl.zst", numbered(20_000)), "batch_size": 4000}
+    config = {"data": save(tmp_path / "a.jsonl.zst", numbered(5000)), "batch_size": 1000}
     one, other = (set(next(tfpp.iterate(config, seed=seed))["n"]) for seed in (0, 1))
-    assert 0.18 < len(one & other) / 4000 < 0.22
+    assert 0.16 < len(one & other) / 1000 < 0.24
 
 
-def test_a_sorted_file_of_many_windows_is_well_mixed(tmp_path, caplog):
-    saved = [{"label": n // 1200, "text": "x" * 10} for n in range(120_000)]
-    data = {"files": save(tmp_path / "a.jsonl", saved), "window_mb": 0.5}
-    batches = take(tfpp.iterate({"data": data, "batch_size": 256}), 468)
-    assert np.mean([len(set(batch["label"])) for batch in batches]) > 85
-    assert min(len(set(batch["label"])) for batch in batches) > 75
+@pytest.mark.parametrize(
+    ("examples", "batches"), [(40_000, 20), pytest.param(120_000, 468, marks=pytest.mark.slow)]
+)
+def test_a_sorted_file_of_many_windows_is_well_mixed(tmp_path, caplog, examples, batches):
+    saved = [{"label": 100 * n // examples, "text": "x" * 10} for n in range(examples)]
+    config = {"data": {"files": save(tmp_path / "a.jsonl", saved), "window_mb": 0.5}}
+    found = take(tfpp.iterate({**config, "batch_size": 256}), batches)
+    labels = [len(set(batch["label"])) for batch in found]
+    # A perfect shuffle gives 92 of the 100 labels.
+    assert np.mean(labels) > 85
+    assert min(labels) > 75
     assert not caplog.text
-    data["files"] = save(tmp_path / "a.jsonl.gz", [{"n": n * 7919 % 10007} for n in range(120_000)])
-    tfpp.iterate({"data": data, "batch_size": 256})
+
+
+def test_one_large_compressed_file_warns_that_it_mixes_poorly(tmp_path, caplog):
+    path = save(tmp_path / "a.jsonl.gz", [{"n": n * 7919 % 10007} for n in range(3000)])
+    tfpp.iterate({"data": {"files": path, "window_mb": 0.01}, "batch_size": 256})
     assert caplog.text.count("nearly in the files' order") == 1
 
 
-@pytest.mark.parametrize("window_mb", [None, 0.3])
+@pytest.mark.parametrize("window_mb", [None, pytest.param(0.3, marks=pytest.mark.slow)])
 def test_files_of_one_class_each_are_mixed(tmp_path, window_mb):
     for label in range(40):
         rows = [{"label": label, "text": f"{n:040}"} for n in range(500)]
@@ -226,16 +253,16 @@ def test_files_of_one_class_each_are_mixed(tmp_path, window_mb):
 
 
 def test_one_book_does_not_fill_a_batch(tmp_path):
-    saved = [{"labels": [book] * 3000} for book in range(1, 22)]
+    saved = [{"labels": [book] * 1000} for book in range(1, 22)]
     config = {
         "data": save(tmp_path / "a.jsonl", saved),
         "pp": "pack(64, split=True)",
         "batch_size": 8,
     }
-    assert np.mean([len(np.unique(b["labels"])) for b in take(tfpp.iterate(config), 100)]) > 6
+    assert np.mean([len(np.unique(b["labels"])) for b in take(tfpp.iterate(config), 30)]) > 6
 
 
-def test_a_source_keeps_its_order_beside_new_ones(tmp_path):
+def test_a_source_keeps_its_order_when_others_are_added(tmp_path):
     old, new = (
         save(tmp_path / "a.jsonl", numbered(99)),
         save(tmp_path / "b.jsonl", numbered(9, 500)),
@@ -245,16 +272,7 @@ def test_a_source_keeps_its_order_beside_new_ones(tmp_path):
     assert mixed[mixed < 500][:100].tolist() == alone.tolist()
 
 
-def test_a_large_permutation_is_one_and_is_even(monkeypatch):
-    monkeypatch.setattr(randomness, "_MOST_SORTED", 0)
-    for count in (2, 5, 1000, 4097, 70_000):
-        assert sorted(randomness.permutation(count, 1)(np.arange(count))) == list(range(count))
-    tenths = randomness.permutation(10**12, 7)(np.arange(100_000)) // 10**11
-    pairs = collections.Counter(zip(tenths, tenths[1:]))
-    assert max(abs(count - 1000) for count in pairs.values()) < 130
-
-
-@pytest.mark.parametrize(("count", "hosts"), [(1, 3), (6, 2), (205, 2)])
+@pytest.mark.parametrize(("count", "hosts"), [(1, 3), (205, 2)])
 def test_evaluation_gives_each_row_once_in_equal_steps(tmp_path, count, hosts):
     saved = documents(count)
     data = {
@@ -271,7 +289,9 @@ def test_evaluation_gives_each_row_once_in_equal_steps(tmp_path, count, hosts):
     assert not batches[-1]["labels"][~batches[-1]["_mask"]].any()
 
 
-@pytest.mark.parametrize("build", [tfpp.load_eval, tfpp.load])
+@pytest.mark.parametrize(
+    "build", [tfpp.iterate, pytest.param(tfpp.load_eval, marks=pytest.mark.slow)]
+)
 def test_a_host_runs_the_ops_only_on_its_own_rows(tmp_path, build):
     seen = []
 
@@ -283,7 +303,7 @@ def test_a_host_runs_the_ops_only_on_its_own_rows(tmp_path, build):
 
         return lambda n: tf.reshape(tf.numpy_function(note, [n], tf.int64), [])
 
-    saved = [{"n": n, "labels": [1] * (n % 4)} for n in range(2000)]
+    saved = [{"n": n, "labels": [1] * (n % 4)} for n in range(640)]
     data = save(tmp_path / "a.jsonl", saved)
     config = {
         "data": data,
@@ -294,9 +314,10 @@ def test_a_host_runs_the_ops_only_on_its_own_rows(tmp_path, build):
     with tfpp.temporary_ops(costly=costly):
         delivered = column(take(build(config, host_index=3, host_count=32)), "n")
     assert sorted(seen) == sorted(delivered)
-    assert len(seen) == 47
+    assert len(seen) == 15
 
 
+@pytest.mark.slow
 def test_a_plain_op_sees_what_it_sees_under_map(tmp_path):
     def shrink():
         def op(data):

@@ -1,8 +1,7 @@
-"""The strings of docs/evaluate.md, against plain Python on the oracle's tokens."""
+"""The recipes of docs/evaluate.md with short rows, against plain Python on the oracle's tokens."""
 
 import collections
 import random
-import re
 import runpy
 
 import numpy as np
@@ -12,10 +11,11 @@ import tokenizers
 
 import tfpp
 from tests import support
-from tests.loading.support import column, global_batches, joined, take
+from tests.loading.support import column, global_batches, take
 from tests.reading.saving import save
 
 BOS = 50256
+KEEP = "keep('inputs', 'targets', 'loss_mask', {})"
 WORDS = "the tide comes in twice a day , naïve 東京 42 .".split()
 
 
@@ -25,15 +25,6 @@ def ids():
     return lambda text: oracle.encode(text).ids
 
 
-def documented(name):
-    """The page's own string, with short rows and a local model."""
-    page = (support.ROOT / "docs" / "evaluate.md").read_text("utf-8")
-    code = re.search(rf"(?ms)^{name} = \(.*?^\)$", page)[0]
-    scope = {"model": repr(support.gpt2())}
-    exec(code.replace("1025", "33").replace("512", "20"), scope)
-    return scope[name]
-
-
 def texts(seed, count):
     rng = random.Random(seed)
     return [
@@ -41,12 +32,12 @@ def texts(seed, count):
     ]
 
 
-def evaluated(data, pp):
+def evaluate(data, pp):
     config = {"data": data, "pp": pp, "batch_size": 6}
-    return joined([take(tfpp.load_eval(config, host_index=i, host_count=2)) for i in range(2)])
+    return take(tfpp.load_eval(config))
 
 
-def scored(batches, rows=slice(None)):
+def scored_pairs(batches, rows=slice(None)):
     """Each target that counts, with the token before it."""
     inputs, targets, mask = (column(batches, k)[rows] for k in ("inputs", "targets", "loss_mask"))
     return collections.Counter(zip(inputs[mask > 0].tolist(), targets[mask > 0].tolist()))
@@ -56,13 +47,21 @@ def pairs(sequences):
     return collections.Counter(pair for ids in sequences for pair in zip([BOS, *ids], ids))
 
 
-@pytest.mark.parametrize("name", ["perplexity", "overlapping"])
-def test_each_target_is_scored_once_under_its_source(tmp_path, ids, name):
+def tokenize(arguments=""):
+    return f"bpe_tokenize({support.gpt2()!r}, {arguments})"
+
+
+@pytest.mark.parametrize(
+    "windows",
+    ["windows(33, 1)", pytest.param("windows(33, 20, mask_overlap=True)", marks=pytest.mark.slow)],
+)
+def test_each_target_is_scored_once_under_its_source(tmp_path, ids, windows):
     sources = {"a": texts(0, 40), "b": texts(1, 25)}
     data = {k: save(tmp_path / f"{k}.jsonl", [{"text": t} for t in v]) for k, v in sources.items()}
-    batches = evaluated(data, documented(name))
+    keep = KEEP.format("'segment_ids', 'positions', '_source'")
+    batches = evaluate(data, f"{tokenize()}|add_bos|{windows}|pack(33)|next_token|{keep}")
     for number, own in enumerate(sources.values()):
-        assert scored(batches, column(batches, "_source") == number) == pairs(map(ids, own))
+        assert scored_pairs(batches, column(batches, "_source") == number) == pairs(map(ids, own))
 
 
 def test_with_overlap_every_later_target_has_that_much_context(tmp_path):
@@ -70,20 +69,21 @@ def test_with_overlap_every_later_target_has_that_much_context(tmp_path):
         tmp_path / "a.jsonl", [{"labels": list(range(1, 200)), "loss_mask": [1, 0] * 99 + [1]}]
     )
     pp = "align('labels', loss_mask=0)|windows(33, 20, mask_overlap=True)|pad(33)|next_token"
-    batches = evaluated(path, pp)
+    batches = evaluate(path, pp)
     rows, places = np.nonzero(column(batches, "loss_mask"))
     assert column(batches, "targets")[rows, places].tolist() == list(range(3, 200, 2))
     assert places[rows > 0].min() >= 19
     with pytest.raises(tfpp.ConfigError, match=r"Put align\('labels', loss_mask=0\) first"):
-        evaluated(path, pp.partition("|")[2])
+        evaluate(path, pp.partition("|")[2])
 
 
+@pytest.mark.slow
 def test_bits_per_byte_counts_each_byte_once(tmp_path, ids):
     own = texts(2, 30)
-    batches = evaluated(
-        save(tmp_path / "a.jsonl", [{"text": t} for t in own]), documented("by_bytes")
-    )
-    assert scored(batches) == pairs(map(ids, own))
+    keep = KEEP.format("'bytes', 'window_index'")
+    pp = f"count_bytes|{tokenize()}|add_bos|windows(33, 1)|pad(33, 0)|next_token|{keep}"
+    batches = evaluate(save(tmp_path / "a.jsonl", [{"text": t} for t in own]), pp)
+    assert scored_pairs(batches) == pairs(map(ids, own))
     firsts = column(batches, "window_index") == 0
     assert column(batches, "bytes")[firsts].tolist() == [len(text.encode()) for text in own]
 
@@ -94,7 +94,15 @@ def test_each_choice_is_scored_after_its_question(tmp_path, ids):
         for n, question in enumerate(texts(3, 9))
         if n % 3 < 2 + n
     ]
-    batches = evaluated(save(tmp_path / "a.parquet", saved), documented("by_choice"))
+    ops = [
+        "explode('choices', index_key='choice')|strfmt(' {choices}', outkey='choices')",
+        tokenize("inkey='question', outkey='prompt'"),
+        tokenize("inkey='choices', outkey='ending'"),
+        "masked_concat(['prompt', 'ending'], 'labels', loss_mask=[0, 1])",
+        "align('labels', loss_mask=0)|truncate(33, 'left')|pad(33, 0)|next_token",
+        KEEP.format("'choice', 'answer', '_id'"),
+    ]
+    batches = evaluate(save(tmp_path / "a.parquet", saved), "|".join(ops))
     names = ("inputs", "targets", "loss_mask", "choice", "answer", "_id")
     found = iter(zip(*(column(batches, name) for name in names)))
     seen = []
@@ -129,6 +137,7 @@ def test_explode_divides_several_lists_together():
         tfpp.apply(examples, "explode('n')")
 
 
+@pytest.mark.slow
 def test_the_annealing_config_moves_its_weights_and_holds_examples_out(tmp_path, ids):
     sources = {"prose": ["tide " * 9] * 30 + ["held out"], "code": ["42 " * 5] * 30 + ["x = 1"]}
     paths = ",".join(

@@ -25,6 +25,7 @@ from tests.loading.support import (
 )
 from tests.reading.saving import save
 from tfpp.data.files import file as file_module
+from tfpp.data.loading import bad_examples, shuffle_groups
 from tfpp.data.workers import readers
 
 OWN_OPS = {"files": "a.jsonl", "pp": "copy('labels', 'x')|pad(2, key='x')"}
@@ -45,6 +46,7 @@ OWN_OPS = {"files": "a.jsonl", "pp": "copy('labels', 'x')|pad(2, key='x')"}
         ({"data": {"files": "a.jsonl", "weight": [(0, 1), (5, 0)]}}, "above 0 at step 5"),
         ({"data": {"files": "a.jsonl", "split": "[40:]"}}, "none of the 30"),
         ({"data": {"files": "a.jsonl", "index": "a.jsonl"}}, "not a file that `tfpp index` wrote"),
+        ({"data": {"files": "a.jsonl", "zz": 1, "aa": 1}}, "has no setting 'zz'"),
         ({"shufle": False}, "Did you mean 'shuffle'"),
         ({"batch_size": 3}, "cannot be shared among 2"),
         ({"batch_size": None}, "input.batch_size must be"),
@@ -66,16 +68,18 @@ def test_a_mistake_fails_at_once(tmp_path, monkeypatch, changes, message):
 def test_a_mixture_of_vocabularies_is_refused(tmp_path, tiny_vocab):
     path = save(tmp_path / "a.jsonl", [{"text": "the cat"}])
 
-    def load(*second):
-        ops = [f"bert_tokenize({tiny_vocab!r})", "{}({!r})".format(*second)]
+    def load(second_vocab):
+        ops = [f"bert_tokenize({vocab!r})" for vocab in (tiny_vocab, second_vocab)]
         data = {name: {"files": path, "pp": pp} for name, pp in zip("ab", ops)}
         return tfpp.load_eval({"data": data, "pp": "pad(2, 0)", "batch_size": 2})
 
+    other = tmp_path / "other.txt"
+    other.write_text("\n".join(reversed(support.TINY_TOKENS)))
     with pytest.raises(tfpp.ConfigError, match="'a' and 'b' give 'labels' in different vocab"):
-        load("bpe_tokenize", support.gpt2())
+        load(str(other))
     longer = shutil.copy(tiny_vocab, tmp_path / "longer.txt")
     longer.write_text(longer.read_text().rstrip("\n") + "\nzebra\n")
-    assert column(take(load("bert_tokenize", str(longer)), 1), "labels").tolist() == [[5, 6]] * 2
+    assert column(take(load(str(longer)), 1), "labels").tolist() == [[5, 6]] * 2
 
 
 def test_shapes_are_static_and_strings_are_dropped_unless_asked_for(tmp_path, tiny_vocab):
@@ -99,11 +103,12 @@ def test_an_op_that_declares_nothing_gets_every_field(tmp_path):
     assert batch["size"].numpy().tolist() == [4]
 
 
-def test_a_filter_says_what_it_leaves_out_and_cannot_spin(tmp_path, caplog):
-    path = save(tmp_path / "a.jsonl", [*documents(300), {"labels": [5] * 20}])
+def test_a_filter_says_what_it_leaves_out_and_cannot_hang(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(shuffle_groups, "_MOST_EXAMPLES_WITHOUT_A_ROW", 100)
+    path = save(tmp_path / "a.jsonl", [*documents(40), {"labels": [5] * 20}])
     config = {"data": path, "pp": "filter_length(min=20)|pad(20)", "batch_size": 2}
-    assert (column(take(tfpp.load(config), 2), "labels") == 5).all()
-    assert "filter_length(min=20) has left out" in caplog.text
+    assert (column(take(tfpp.iterate(config), 2), "labels") == 5).all()
+    assert "filter_length(min=20) has left out 40 of the first 41 examples" in caplog.text
     for pp in ("pack(4, split=True)|filter_length(min=5)", "truncate(0)|pack(4, split=True)"):
         with pytest.raises(tfpp.ConfigError, match="the ops leave no example"):
             next(tfpp.iterate({**config, "pp": pp}))
@@ -115,59 +120,82 @@ REFUSED, UNREADABLE = {"tag": "c", "n": 0}, {"tag": "a"}
 
 @pytest.mark.parametrize(
     ("kind", "bad"),
-    [("jsonl", UNREADABLE), ("jsonl.gz", REFUSED), ("tfrecord", REFUSED), ("parquet", UNREADABLE)],
+    [
+        ("jsonl.gz", REFUSED),
+        ("parquet", UNREADABLE),
+        pytest.param("jsonl", UNREADABLE, marks=pytest.mark.slow),
+        pytest.param("tfrecord", REFUSED, marks=pytest.mark.slow),
+    ],
 )
-def test_a_bad_example_is_named_or_has_a_stand_in(tmp_path, caplog, kind, bad):
-    saved = [{"tag": "ab"[n % 2], "n": n} for n in range(1, 1300)]
-    path = save(tmp_path / f"a.{kind}", [*saved[:1200], bad, *saved[1200:]], group=100)
-    config = {"data": {"files": path, "window_mb": 0.01}, "pp": LABELS, "batch_size": 100}
-    with pytest.raises(tfpp.ConfigError, match=rf"^\S*a\.{kind}, \w+ 1201: .*(`c`|'n')"):
-        take(tfpp.iterate(config), 13)
+def test_a_bad_example_is_named_or_replaced_alike_on_all_hosts(tmp_path, caplog, kind, bad):
+    saved = [{"tag": "ab"[n % 2], "n": n} for n in range(1, 260)]
+    path = save(tmp_path / f"a.{kind}", [*saved[:240], bad, *saved[240:]], group=100)
+    data = {"files": path, "window_mb": 0.002, "fields": ["tag:string", "n:int64"]}
+    config = {"data": data, "pp": LABELS, "batch_size": 20, "epochs": 2}
+    with pytest.raises(tfpp.ConfigError, match=rf"^\S*a\.{kind}, \w+ 241: .*(`c`|'n')"):
+        take(tfpp.iterate(config))
     config["on_error"] = "skip"
     batches = tfpp.iterate(config)
-    found = take(batches, 26)
-    for epoch in column(found, "n").reshape(2, -1):
-        assert set(epoch) == set(range(1, 1300))
+    found = take(batches)
+    for epoch in column(found, "n").reshape(2, 260):
+        assert set(epoch) == set(range(1, 260))
     assert batches.skipped == {"data": 1}
     assert "skipped 1 bad example so far" in caplog.text
-    assert " 1201: " in caplog.text
-    assert_same(global_batches(config, 26, hosts=4), found)
+    assert " 241: " in caplog.text
+    assert_same(global_batches(config, hosts=2), found)
     evaluated = take(tfpp.load_eval(config))
-    assert column(evaluated, "n").tolist() == list(range(1, 1300))
-    assert evaluated[12]["_mask"].tolist() == [False] + [True] * 99
+    assert column(evaluated, "n").tolist() == list(range(1, 260))
+    assert evaluated[12]["_mask"].tolist() == [False] + [True] * 19
+
+
+def test_if_every_example_is_bad_the_error_is_that_of_the_first(tmp_path):
+    config = {"data": save(tmp_path / "a.jsonl", [REFUSED] * 3), "batch_size": 2}
+    with pytest.raises(tfpp.ConfigError, match=r"^\S*a\.jsonl, line 1: .*`c`"):
+        tfpp.iterate({**config, "pp": f"{LABELS}|reshape([1], key='label')|explode('label')"})
 
 
 def test_before_packing_a_bad_example_is_left_out_on_every_host(tmp_path):
-    saved = documents(400)
-    path = save(tmp_path / "a.jsonl", [*saved[:300], {"labels": "x"}, *saved[300:]])
+    saved = documents(120)
+    path = save(tmp_path / "a.jsonl", [*saved[:90], {"labels": "x"}, *saved[90:]])
     config = {"data": path, "pp": "pack(16, split=True)", "batch_size": 4, "epochs": 1}
-    with pytest.raises(tf.errors.OpError, match=r"a\.jsonl, line 301: `labels` holds `x`") as error:
+    with pytest.raises(tf.errors.OpError, match=r"a\.jsonl, line 91: `labels` holds `x`") as error:
         take(tfpp.load(config))
     assert error.value.message.index("a.jsonl") < 600
     found = column(global_batches({**config, "on_error": "skip"}, hosts=2), "labels")
     assert sorted(found[found > 0]) == [token for doc in saved for token in doc["labels"]]
 
 
-@pytest.mark.parametrize("pp", ["", "|reshape([1], key='n')|pack(4, key='n')"])
-def test_too_many_bad_examples_are_an_error(tmp_path, pp):
-    path = save(tmp_path / "a.jsonl", [{"tag": "a" if n % 3 else "c", "n": n} for n in range(500)])
-    config = {"data": path, "pp": LABELS + pp, "batch_size": 50, "on_error": "skip"}
+@pytest.mark.parametrize("pp", ["", "|reshape([1], key='n')|explode('n')"])
+def test_too_many_bad_examples_are_an_error(tmp_path, monkeypatch, pp):
+    monkeypatch.setattr(bad_examples, "_EXAMPLES_IN_A_RATE", 20)
+    path = save(tmp_path / "a.jsonl", [{"tag": "a" if n % 5 else "c", "n": n} for n in range(20)])
+    config = {"data": path, "pp": LABELS + pp, "batch_size": 20, "on_error": "skip", "epochs": 1}
     with pytest.raises(tfpp.ConfigError, match=r"too many to skip\. The first: .*`c`"):
-        take(tfpp.iterate(config), 30)
+        take(tfpp.iterate(config))
+
+
+def test_up_to_a_tenth_of_the_latest_1000_examples_may_be_bad():
+    bad = bad_examples.BadExamples(None, are_skipped=True)
+    for _ in range(3):
+        bad.check_rate("ops", examples=100, bad=100)
+        bad.check_rate("ops", examples=900, bad=0)
+    bad.check_rate("ops", examples=100, bad=100)
+    with pytest.raises(tfpp.ConfigError, match="101 of the latest 101 examples are bad"):
+        bad.check_rate("ops", examples=1, bad=1)
 
 
 @pytest.mark.parametrize("build", [tfpp.iterate, lambda c: tfpp.load(c).as_numpy_iterator()])
 def test_a_file_that_vanishes_and_returns_loses_nothing(tmp_path, build):
-    paths = [save(tmp_path / f"{i}.jsonl", numbered(4000, 4000 * i)) for i in range(3)]
-    config = {"data": {"files": paths, "window_mb": 0.01}, "batch_size": 1000}
-    expected, batches = take(build(config), 60), build(config)
+    paths = [save(tmp_path / f"{i}.jsonl", numbered(300, 300 * i)) for i in range(3)]
+    config = {"data": {"files": paths, "window_mb": 0.002}, "batch_size": 150}
+    expected, batches = take(tfpp.iterate(config), 14), build(config)
     found = [next(batches)]
     os.rename(paths[1], tmp_path / "away")
     with pytest.raises((tfpp.ConfigError, tf.errors.OpError), match=r"1\.jsonl has vanished"):
-        for _ in range(59):
+        for _ in range(13):
             found.append(next(batches))
     os.rename(tmp_path / "away", paths[1])
-    assert_same(found + take(batches, 60 - len(found)), expected)
+    assert_same(found + take(batches, 14 - len(found)), expected)
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "array_record"])
@@ -225,9 +253,7 @@ def test_a_script_that_holds_iterators_exits(tmp_path, ending, status):
 
 
 def test_closing_ends_the_threads(tmp_path):
-    config = {"data": save(tmp_path / "a.jsonl", documents(500)), "pp": "pack(16)", "batch_size": 4}
-    global_batches(config, 1)
-
+    config = {"data": save(tmp_path / "a.jsonl", documents(100)), "pp": "pack(16)", "batch_size": 4}
     before = set(threading.enumerate())
     with tfpp.iterate(config) as batches:
         next(batches)

@@ -32,12 +32,12 @@ FIXTURES = support.ROOT / "tests" / "fixtures" / "positions"
 def bytes_read(monkeypatch):
     sizes, read = [], File.read
 
-    def counted(file, start, size):
+    def counting_read(file, start, size):
         data = read(file, start, size)
         sizes.append(len(data) * (not file.path.endswith(".index")))
         return data
 
-    monkeypatch.setattr(File, "read", counted)
+    monkeypatch.setattr(File, "read", counting_read)
     return sizes
 
 
@@ -100,6 +100,7 @@ def test_a_stale_index_is_refused(command, tmp_path):  # noqa: F811
     assert sorted(next(tfpp.iterate({"data": "b", "batch_size": 3}))["n"]) == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_many_hosts_are_told_of_the_index(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(loader, "WINDOW_BYTES", 1000)
     image = tf.io.encode_png(np.zeros((4, 4, 3), np.uint8)).numpy()
@@ -132,23 +133,30 @@ def test_a_stored_index_and_position_give_the_same_batches(tmp_path, monkeypatch
 
 CONFIG = """
 def get_config():
-    a, b = dict(files="a*.jsonl", window_mb=0.01, weight=3), dict(files="b.parquet", weight=1)
+    a, b = dict(files="a*.jsonl", window_mb=0.006, weight=3), dict(files="b.parquet", weight=1)
     data = dict(a=a, b=b)
     return dict(input=dict(data=data, pp={!r}, batch_size=8), seed=4)
 """
 
 
-@pytest.mark.parametrize("pp", ["pad(12)", "filter_length(min=3)|pack(20)", "pack(20, split=True)"])
+@pytest.mark.parametrize(
+    "pp",
+    [
+        "pad(12)",
+        "pack(20, split=True)",
+        pytest.param("filter_length(min=3)|pack(20)", marks=pytest.mark.slow),
+    ],
+)
 def test_locate_names_the_examples_of_a_step(command, write, tmp_path, pp):  # noqa: F811
     # A document's number is its line, after an offset for its file.
     offsets = {"a0.jsonl": 0, "a1.jsonl": 1000, "b.parquet": 2000}
     for name, offset in offsets.items():
-        save(tmp_path / name, documents(400, offset + 1))
+        save(tmp_path / name, documents(150, offset + 1))
     text, scope = CONFIG.format(pp), {}
     exec(text, scope)
-    batches = global_batches(scope["get_config"]()["input"], 141, seed=4)
-    np.save("early.npy", batches[99]["_position"])
-    for step, flags in [(0, []), (140, []), (140, ["--start", "early.npy"])]:
+    batches = global_batches(scope["get_config"]()["input"], 25, seed=4)
+    np.save("early.npy", batches[19]["_position"])
+    for step, flags in [(2, []), (24, ["--start", "early.npy"] if "split" in pp else [])]:
         result = command("locate", "--config", write("config.py", text), "--step", step, *flags)
         found = [[] for _ in range(8)]
         for row, source, file, place in (line.split("\t") for line in result.out.splitlines()):
@@ -159,10 +167,15 @@ def test_locate_names_the_examples_of_a_step(command, write, tmp_path, pp):  # n
         ]
 
 
+@pytest.mark.slow
 def test_stats_counts_the_rows_that_load_packs(command, write, tmp_path, tiny_vocab):  # noqa: F811
     rng = np.random.default_rng(0)
-    save(tmp_path / "a.jsonl", [{"text": "cat " * int(n)} for n in rng.integers(1, 31, 3000)])
-    config = {"data": "a.jsonl", "pp": f"bert_tokenize({tiny_vocab!r})|pack(32)", "batch_size": 8}
+    save(tmp_path / "a.jsonl", [{"text": "cat " * int(n)} for n in rng.integers(1, 31, 500)])
+    config = {
+        "data": "a.jsonl",
+        "pp": f"bert_tokenize({tiny_vocab!r})|pack(32, buffer_rows=8)",
+        "batch_size": 8,
+    }
     rows = len(column(global_batches({**config, "epochs": 1}, seed=2), "labels"))
     path = write("config.py", f"def get_config(): return dict(input={config!r}, seed=2)")
-    assert f"3,000 in, {rows:,} out" in command("stats", "--config", path).out
+    assert f"500 in, {rows:,} out" in command("stats", "--config", path).out

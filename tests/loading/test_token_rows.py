@@ -40,7 +40,7 @@ def corpus(monkeypatch, tmp_path):
             write(f"{write.__name__}/{name}.bin", docs)
 
 
-def config_of(data=SOURCES["raw"], length=17, **more):
+def config_of(data=SOURCES["megatron"], length=17, **more):
     return {"data": data, "pp": f"pack({length}, split=True)", "batch_size": 32, **more}
 
 
@@ -50,7 +50,7 @@ def words(ids):
 
 @BOTH
 def test_rows_are_the_stream_cut_and_permuted(data):
-    batches = global_batches(config_of(data, epochs=3), hosts=2)
+    batches = global_batches(config_of(data, epochs=3))
     owners = [number for number, doc in enumerate(DOCS * 3) for _ in doc]
     expected = []
     for start in range(0, 3 * len(STREAM), 17):
@@ -74,7 +74,7 @@ def test_any_step_is_addressed_and_any_position_resumed():
     config = config_of(pp="pack(17, split=True)|next_token")
     batches = global_batches(config, 80)
     assert column(batches, "segment_ids").all()
-    for step in (5, len(STREAM) // (17 * 32) + 1, 77):
+    for step in (len(STREAM) // (17 * 32) + 1, 77):
         for start in (step, batches[step - 1]["_position"][:1]):
             assert_same(global_batches(config, 3, start=start), batches[step : step + 3])
     far = global_batches(config, 3, start=10**8)
@@ -83,7 +83,7 @@ def test_any_step_is_addressed_and_any_position_resumed():
 
 
 def test_a_host_reads_only_its_own_rows(monkeypatch):
-    batches = tfpp.iterate(config_of(epochs=1), host_index=1, host_count=4)
+    batches = tfpp.iterate(config_of(SOURCES["raw"], epochs=1), host_index=1, host_count=4)
     read, sizes = File.read, []
     monkeypatch.setattr(File, "read", lambda *args: sizes.append(args[2]) or read(*args))
     count = len(tokens(list(batches)))

@@ -39,6 +39,7 @@ def outputs(processes):
     return printed
 
 
+@pytest.mark.slow
 def test_each_config_names_its_sample():
     for case in CONFIG_CASES:
         assert case.config().input.data == f"examples/{case.sample}"

@@ -12,8 +12,9 @@ from tests.support import TINY_TOKENS, plain
 TOKENIZE = "bert_tokenize('vocab.txt')"
 RANDOM = f"{TOKENIZE}|pack(32)|mask_tokens(0.3)"
 FORMATS = ["tfrecord", "parquet", "array_record"]
-# For what the formats share.
+# The first is for what the formats share, and the second for what each writer does itself.
 ONE_FORMAT = [FORMATS[0], *(pytest.param(f, marks=pytest.mark.exhaustive) for f in FORMATS[1:])]
+EACH_FORMAT = [FORMATS[0], *(pytest.param(f, marks=pytest.mark.slow) for f in FORMATS[1:])]
 
 _WORDS = [token for token in TINY_TOKENS if token.isalpha()]
 

@@ -79,6 +79,7 @@ def test_a_shuffle_on_beam_gives_the_bytes_of_a_local_run(beam, prepare):
     assert contents("out") == contents("local")
 
 
+@pytest.mark.slow
 def test_retried_and_duplicated_work_gives_the_same_bytes(prepare):
     prepare(RANDOM, output="local")
     planned, folder = (

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import tfpp
 from tests.prepared.support import (
+    EACH_FORMAT,
     FORMATS,
     ONE_FORMAT,
     TOKENIZE,
@@ -65,6 +66,7 @@ def test_load_trains_from_a_folder_with_no_model_named(prepare, corpus, format_)
     assert (batch["labels"] == 4).sum(1).tolist() == lengths
 
 
+@pytest.mark.slow
 def test_a_folder_is_an_input_of_the_commands(prepare, corpus, command):
     prepare(TOKENIZE)
     expected = [[2, *ids_of(example)] for example in corpus]
@@ -109,7 +111,7 @@ def _every_kind():
     return make
 
 
-@pytest.mark.parametrize("format_", FORMATS)
+@pytest.mark.parametrize("format_", EACH_FORMAT)
 def test_every_dtype_and_shape_comes_back(prepare, corpus, format_):
     write_lines("in.jsonl", corpus[:6])
     with tfpp.temporary_ops(every_kind=_every_kind):
@@ -203,3 +205,19 @@ def test_folders_with_indexes_and_an_index_file_still_open(command):
     assert rows_of(data, "add_cls|pad(4)")["labels"] == expected[1:]
     data = {"files": "lines.jsonl", "index": "lines.index", "split": "[1:]"}
     assert rows_of(data, keep_strings=True)["text"] == [b"a dog", b"dog"]
+
+
+def test_a_folder_of_chats_with_images_still_opens(command):
+    """Made by chat(images='images') with a tiny model in Qwen2-VL's style. Never remake it.
+
+    The chats have a red image of 4 x 8 pixels, no image, and a blue one that shrinks to 8 x 8. A
+    patch is 2 x 2 pixels, and an image token (7) stands for four patches.
+    """
+    zipfile.ZipFile(ROOT / "tests/fixtures/prepared/version1-images.zip").extractall()
+    assert "is whole: 3 examples and 28 tokens" in command("check", "chats").err
+    rows = rows_of("chats", "pack(30, max_patches=24)|process_image('model', inkey='images')")
+    red, text = [2, 5, 7, 7, 6, 8, 4, 3, 9, 4], [2, 8, 4, 3, 11, 4]
+    blue = [2, 5, 7, 7, 7, 7, 6, 8, 4, 3, 10, 4]
+    assert rows["labels"] == [[*red, *text, *blue, 0, 0]]
+    assert rows["image_grid_thw"] == [[[1, 2, 4], [1, 4, 4], *[[0, 0, 0]] * 4]]
+    assert rows["pixel_values"] == [[[1] * 4 + [0] * 8] * 8 + [[0] * 8 + [1] * 4] * 16]

@@ -57,7 +57,7 @@ def test_what_the_format_cannot_hold_is_refused(prepare):
 @pytest.mark.parametrize(
     ("flags", "name"),
     [
-        (MEGATRON, "data-00000-of-00001.bin"),
+        pytest.param(MEGATRON, "data-00000-of-00001.bin", marks=pytest.mark.exhaustive),
         (MEGATRON, "data-00000-of-00001.idx"),
         ((), "data-00000-of-00001.tfrecord"),
         ((), "_index/00000"),

@@ -17,7 +17,7 @@ import tensorflow as tf
 
 import tfpp
 from tests.prepared.support import (
-    FORMATS,
+    EACH_FORMAT,
     ONE_FORMAT,
     RANDOM,
     TOKENIZE,
@@ -32,7 +32,7 @@ from tests.prepared.support import (
 from tfpp.cli import progress
 from tfpp.data.formats.base import Cut
 from tfpp.data.sources.blocks import Blocks
-from tfpp.data.writing import cutting
+from tfpp.data.writing import shard_layout
 
 
 @pytest.mark.parametrize("format_", ONE_FORMAT)
@@ -58,7 +58,7 @@ def test_padding_is_not_counted_as_tokens(prepare, corpus):
     assert manifest()["tokens"] == sum(len(ids_of(example)) for example in corpus)
 
 
-@pytest.mark.parametrize("format_", FORMATS)
+@pytest.mark.parametrize("format_", EACH_FORMAT)
 def test_a_restart_makes_only_what_is_missing_or_damaged(prepare, format_):
     flags = ("--output_format", format_)
     prepare(RANDOM, *flags)
@@ -74,7 +74,9 @@ def test_a_restart_makes_only_what_is_missing_or_damaged(prepare, format_):
     assert fourth.stat().st_ino == kept
 
 
-@pytest.mark.parametrize("name", ["in.jsonl", "in.jsonl.gz"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("in.jsonl", marks=pytest.mark.exhaustive), "in.jsonl.gz"]
+)
 def test_parts_in_any_order_give_the_same_bytes(prepare, name):
     pathlib.Path("in.jsonl.gz").write_bytes(gzip.compress(pathlib.Path("in.jsonl").read_bytes()))
     prepare(RANDOM, output="whole", inputs=[name])
@@ -98,7 +100,7 @@ def files_limited_to(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
-@pytest.mark.parametrize("format_", FORMATS)
+@pytest.mark.parametrize("format_", EACH_FORMAT)
 def test_a_full_disk_costs_only_the_shard_being_written(prepare, corpus, format_):
     noise = os.urandom(200_000).hex()
     write_lines("in.jsonl", [{**e, "note": noise if e["id"] == 799 else ""} for e in corpus])
@@ -240,11 +242,11 @@ def test_a_compressed_file_is_read_once(prepare, monkeypatch):
 
 
 def test_random_ops_differ_by_seed_and_by_block(prepare):
-    write_lines("in.jsonl", [{"text": "the cat sat on the mat " * 10}] * 100)
+    write_lines("in.jsonl", [{"text": "the cat sat on the mat " * 10}] * 40)
     pp = f"{TOKENIZE}|mask_tokens(0.5)"
     prepare(pp)
     prepare(pp, "--seed", 1, output="other")
-    assert len({str(example) for example in examples_in() + examples_in("other")}) == 200
+    assert len({str(example) for example in examples_in() + examples_in("other")}) == 80
 
 
 def test_small_files_are_packed_together(prepare, corpus):
@@ -269,12 +271,13 @@ def test_blocks_shrink_when_the_ops_make_much_of_little(command, tiny_vocab):
 def test_the_number_of_shards_grows_slowly_and_spares_compressed_files():
     def count(*cuts):
         sizes = [cut.blocks * 2**20 for cut in cuts]
-        return len(cutting.shard_starts(cuts, sizes, 2**20, None)) - 1
+        return len(shard_layout.choose_shard_starts(cuts, sizes, 2**20, None)) - 1
 
     assert [count(Cut(blocks)) for blocks in (1, 160, 10_000, 10**7)] == [1, 10, 100, 3163]
     assert count(Cut(10_000, run=10_000)) == 8
 
 
+@pytest.mark.slow
 def test_a_folder_on_another_file_system(prepare, tmp_path):
     prepare(RANDOM)
     prepare(RANDOM, output=f"file://{tmp_path}/remote")

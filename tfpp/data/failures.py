@@ -1,4 +1,4 @@
-"""Finds the examples that cannot be read, or on which the ops fail."""
+"""Finds the bad examples in a batch that cannot be read, or on which the ops fail."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tfpp.data.schema.types import MisfitError
 
 _Result = TypeVar("_Result")
 
-# What an example can cause, unlike a lack of memory or a failing disk.
+# The errors that a bad example can cause. A lack of memory or a failing disk is not among them.
 DATA_ERRORS = (
     MisfitError,
     tf.errors.InvalidArgumentError,
@@ -30,17 +30,18 @@ def without_failures(
     """Runs a function on some examples. If it fails, bisects them to find the bad ones.
 
     Args:
-        run: Takes the indices of some of the examples.
+        run: Takes the ascending indices of some of the examples.
         count: The number of examples.
-        on_failure: Is told of each bad example as it is found, and may raise to end the search.
+        on_failure: Is called with each bad example's index and cause, in order. It may raise to
+            end the search.
 
     Returns:
         The result for the good examples, and the cause for each bad one by its index.
     """
     causes: dict[int, str] = {}
-    spans = [(0, count)]
-    while spans:
-        start, end = spans.pop()
+    pending = [(0, count)]
+    while pending:
+        start, end = pending.pop()
         try:
             result = run(np.arange(start, end))
             if end - start == count:
@@ -49,14 +50,20 @@ def without_failures(
             if end - start == 1:
                 causes[start] = message_of(error)
             elif end > start:
-                spans += [((start + end) // 2, end), (start, (start + end) // 2)]
+                middle = (start + end) // 2
+                pending += [(middle, end), (start, middle)]
+        # This is outside the `except`, so that what it raises is not chained to TensorFlow's error.
         if end - start == 1 and start in causes:
             on_failure(start, causes[start])
     return run(np.delete(np.arange(count), list(causes))), causes
 
 
 def message_of(error: Exception) -> str:
-    """Returns an error's message, without the graph nodes that TensorFlow wraps it in."""
+    """Returns an error's message for display, without TensorFlow's graph nodes and tracebacks.
+
+    TensorFlow offers the cause only inside this text, whose form changes between its versions. So
+    no decision may depend on the result.
+    """
     if not isinstance(error, tf.errors.OpError):
         return str(error)
     message = re.sub(r"\{\{[^}]*\}\}|\s*\[\[.*|\s*\[Op:.*", "", error.message, flags=re.DOTALL)

@@ -1,15 +1,34 @@
-"""From a config's files to batches. docs/architecture.md explains it with a diagram.
+"""Turns a config's files into batches that are the same on any number of hosts.
 
-    config     reads the `input` section
-    order      the order of a source's examples, a window at a time
-    halves     the ops, traced as the half that every host runs and the half for its own rows
-    pipeline   one source with its order and its ops
-    stream     a source's rows, from any cursor on
-    token_rows the same for rows that are cut straight from token files
-    mixture    which source gives each row of the global batch
-    position   the step and the cursors, as `_position` holds them
-    loader     all the sources of a config, and where a run starts
-    engine     the threads that make one host's batches
+docs/architecture.md explains the design with a diagram. Start at loader.py, which joins the parts.
 
-The entry points are in entry_points.py, read.py and read_records.py. inputs.py serves the command.
+Before the first batch:
+
+    config.py             reads the `input` section; big_vision_input.py translates big_vision's
+    opening.py            opens each source, and builds its ops
+    traced_ops.py         traces the ops as a first half and a second half
+    batch_checks.py       refuses ops and mixtures whose rows cannot share a batch
+    position.py           the stored form of `_position`
+    digests.py            what a position records of the config
+    resuming.py           compares a stored position with the config
+
+The rows of one source:
+
+    permutations.py       seeds and permutations in NumPy
+    tracks.py             the order in which an epoch reads the blocks
+    order.py              the order of the examples, a window at a time
+    pipeline.py           runs the ops on a table; bad_examples.py handles those that fail
+    shuffle_groups.py     runs the first half, and shuffles its rows
+    token_buffer.py       cuts the rows of `pack(split=True)`
+    stream.py             gives the rows from any cursor on, as the ranges of row_range.py
+    token_rows.py         the same for rows that are cut straight from token files
+
+The batches:
+
+    mixture.py            decides which source gives each row
+    assembly.py           runs the second half on one host's rows, and cuts them into batches
+    batch_iterator.py     the iterator, with the threads that work ahead of it
+    datasets.py           the iterator as a dataset, using python_calls.py and host_share.py
+
+sequential.py is apart from these. It reads a source once and in order, for the command.
 """

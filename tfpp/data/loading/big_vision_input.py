@@ -1,4 +1,4 @@
-"""Rewrites the keys of big_vision's `input` section, or of one of its evaluators, as tfpp's."""
+"""Translates big_vision's `input` section, or one of its evaluators, into tfpp's keys."""
 
 from __future__ import annotations
 
@@ -14,30 +14,37 @@ from tfpp_registry import ConfigError
 from tfpp_registry.errors import did_you_mean
 
 # These tune big_vision's own pipeline, and change no example.
-_TUNING = (
+_TUNING_KEYS = (
     "shuffle_buffer_size cache_raw cache num_parallel_calls prefetch tfdata thread_pool_size "
     "batch_size_eval"
 ).split()
-_FILTERS = ("pre_filter_fn", "post_filter_fn")
-_OF_ONE_PIPELINE = (*_FILTERS, "skip_errors")
-KEYS = (*_OF_ONE_PIPELINE, "pack", "keep_only", *_TUNING)
+_FILTER_KEYS = ("pre_filter_fn", "post_filter_fn")
+# In big_vision's mixtures, these belong in each source's own section.
+_PER_SOURCE_KEYS = (*_FILTER_KEYS, "skip_errors")
+KEYS = (*_PER_SOURCE_KEYS, "pack", "keep_only", *_TUNING_KEYS)
+# The keys that it adds to a source.
 DATA_KEYS = ("name", "data_dir", "skip_decode")
 _JSONL_KEYS = ("fname", "fopen_keys", "download_keys", "start", "stop")
 
 
-class Extras(NamedTuple):
-    """What big_vision's keys add to one source."""
+class SourceAdditions(NamedTuple):
+    """What big_vision's keys add to one source.
 
-    # The ops that come before and after all its others.
-    before: list[str]
-    after: list[str]
-    # The factories of ops that only this source's string has.
-    ops: Mapping[str, Callable[..., Any]]
+    Attributes:
+        ops_before, ops_after: The ops that come before and after all its others.
+        filters: Its `pre_filter_fn` and `post_filter_fn`, as far as it has them.
+        factories: The ops that call those functions, under the same names.
+    """
+
+    ops_before: list[str]
+    ops_after: list[str]
+    filters: list[Callable[..., Any]]
+    factories: Mapping[str, Callable[..., Any]]
     skips_errors: bool
 
 
-def without_evaluator_keys(entries: dict[str, Any], known: Collection[str]) -> dict[str, Any]:
-    """An evaluator calls its string `pp_fn`, and has settings of its own beside it."""
+def translate_evaluator(entries: dict[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """Renames an evaluator's `pp_fn` to `pp`, and drops the settings that are not about input."""
     if "pp_fn" not in entries:
         return entries
     if "pp" in entries:
@@ -48,24 +55,28 @@ def without_evaluator_keys(entries: dict[str, Any], known: Collection[str]) -> d
 
 
 def is_mixture(data: Any) -> bool:
-    """In its mixtures, `data` holds weights, and each source has a section under its own name."""
+    """In big_vision's mixtures, `data` holds only weights. Each source has its own section."""
     weights = list(data.values()) if isinstance(data, dict) else []
     return bool(weights) and all(isinstance(weight, numbers.Real) for weight in weights)
 
 
-def sections_of(entries: Mapping[str, Any]) -> list[str]:
-    """The names of those sections, including any that the mixture does not use."""
+def list_sections(entries: Mapping[str, Any]) -> list[str]:
+    """Returns the names of such a mixture's sections, including any that it does not use."""
     sections = (
         key for key, value in entries.items() if isinstance(value, dict) and "data" in value
     )
     return [*sections, *entries["data"]] if is_mixture(entries["data"]) else []
 
 
-def mixture(weights: Mapping[str, Any], entries: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """Returns each source of such a mixture in tfpp's form, with its section."""
+def translate_mixture(
+    weights: Mapping[str, Any], entries: Mapping[str, Any]
+) -> dict[str, tuple[Any, Any]]:
+    """Returns each source of such a mixture in tfpp's form, with its section, by name."""
     found = {}
-    for key in (key for key in (*_OF_ONE_PIPELINE, "pp") if entries.get(key)):
-        raise ConfigError(f"in this form of mixture, {key} belongs in each source's own section.")
+    if misplaced := [key for key in (*_PER_SOURCE_KEYS, "pp") if entries.get(key)]:
+        raise ConfigError(
+            f"in this form of mixture, {misplaced[0]} belongs in each source's own section."
+        )
     for name, weight in weights.items():
         section = entries.get(name)
         if not (isinstance(section, dict) and "data" in section):
@@ -74,7 +85,8 @@ def mixture(weights: Mapping[str, Any], entries: Mapping[str, Any]) -> dict[str,
                 "data and pp."
             )
         known = ("data", "pp", *KEYS)
-        for key in sorted(section.keys() - set(known)):
+        if unknown := section.keys() - set(known):
+            key = min(unknown)
             raise ConfigError(
                 f"there is no input.{name}.{key}.{did_you_mean(key, known)} It takes: "
                 f"{', '.join(known)}."
@@ -88,15 +100,17 @@ def mixture(weights: Mapping[str, Any], entries: Mapping[str, Any]) -> dict[str,
     return found
 
 
-def is_named(data: Mapping[str, Any]) -> bool:
-    """Whether `data` is one data set, and no mixture with a source called "name"."""
+def is_named_dataset(data: Mapping[str, Any]) -> bool:
+    """Returns whether `data` names one data set, and is no mixture with a source called "name"."""
     name = data.get("name")
     if not isinstance(name, str) or "files" in data:
         return False
     return name.startswith("bv:") or len(data) == 1 or not {"split", "data_dir"}.isdisjoint(data)
 
 
-def source(data: Mapping[str, Any], section: Mapping[str, Any]) -> tuple[dict[str, Any], Extras]:
+def translate_source(
+    data: Mapping[str, Any], section: Mapping[str, Any]
+) -> tuple[dict[str, Any], SourceAdditions]:
     """Returns a source's keys with `files` in place of `name`, and what its section adds."""
     entries = dict(data)
     before: list[str] = []
@@ -104,7 +118,7 @@ def source(data: Mapping[str, Any], section: Mapping[str, Any]) -> tuple[dict[st
         raise ConfigError("a source has either files or the name of a TFDS data set, not both.")
     name = entries.pop("name", None)
     if name == "bv:jsonl":
-        entries, before = _jsonl(entries)
+        entries, before = _translate_jsonl(entries)
     elif isinstance(name, str) and name.startswith("bv:"):
         raise ConfigError(f"tfpp reads TFDS data sets and bv:jsonl, but not {name}.")
     elif name is not None:
@@ -112,9 +126,10 @@ def source(data: Mapping[str, Any], section: Mapping[str, Any]) -> tuple[dict[st
         entries.setdefault("skip_decode", ("image",))
     if "data_dir" in entries:
         raise ConfigError("data_dir goes with the name of a TFDS data set.")
-    ops = {key: _filter(key, section[key]) for key in _FILTERS if section.get(key) is not None}
-    before += [key for key in ops if key == "pre_filter_fn"]
-    after = [key for key in ops if key == "post_filter_fn"]
+    filters = {key: section[key] for key in _FILTER_KEYS if section.get(key) is not None}
+    factories = {key: _make_filter_factory(key, function) for key, function in filters.items()}
+    before += ["pre_filter_fn"] if "pre_filter_fn" in filters else []
+    after = ["post_filter_fn"] if "post_filter_fn" in filters else []
     if keys := section.get("keep_only"):
         after.append(f"keep({', '.join(map(repr, [keys] if isinstance(keys, str) else keys))})")
     if lengths := section.get("pack"):
@@ -122,16 +137,18 @@ def source(data: Mapping[str, Any], section: Mapping[str, Any]) -> tuple[dict[st
             raise ConfigError("pack must give each key a length, as in pack={'text': 128}.")
         after += [f"truncate({length!r}, key={key!r})" for key, length in lengths.items()]
         after.append(f"pack({lengths!r})")
-    return entries, Extras(before, after, ops, bool(section.get("skip_errors")))
+    skips_errors = bool(section.get("skip_errors"))
+    return entries, SourceAdditions(before, after, list(filters.values()), factories, skips_errors)
 
 
-def _filter(key: str, function: Any) -> Callable[[], Filter]:
+def _make_filter_factory(key: str, function: Any) -> Callable[[], Filter]:
     if not callable(function):
         raise ConfigError(f"{key} must be a function of an example, not {function!r}.")
     return lambda: Filter(function)
 
 
-def _jsonl(entries: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+def _translate_jsonl(entries: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Returns a `bv:jsonl` source in tfpp's form, and the ops that read its `fopen_keys`."""
     path, opened, downloaded, start, stop = (entries.pop(key, None) for key in _JSONL_KEYS)
     if downloaded:
         raise ConfigError("tfpp downloads nothing. Fetch the download_keys first, and list paths.")

@@ -1,4 +1,8 @@
-"""Keeps a trainer from sharding batches that are one host's share already."""
+"""Keeps a trainer from sharding batches that are one host's share already.
+
+Keras shards each dataset among the processes by default, which would silently drop most of the
+examples. tf.data's own option against sharding does not stop it.
+"""
 
 from __future__ import annotations
 

@@ -1,26 +1,32 @@
-"""Decides where a run goes on, given the position of a run that may have differed from it."""
+"""Decides where a run resumes, given the position of a run whose config may have differed."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
 
-from tfpp.data.loading.position import Cursor, Position, SourceState
+from tfpp.data.loading.position import Position, SourceState
 from tfpp_registry import ConfigError
 
 
-def stored_state(stored: Position, fresh: SourceState, names: Sequence[int]) -> SourceState | None:
-    """Finds a source in a position: by its name, or else by its files if it has been renamed."""
-    named = (state for state in stored.sources if state.name == fresh.name)
-    unnamed = (state for state in stored.sources if state.name not in names)
-    renamed = (state for state in unnamed if fresh.files and state.files == fresh.files)
-    return next(named, None) or next(renamed, None)
+def find_stored_state(
+    stored: Sequence[SourceState], source: SourceState, fresh: Position
+) -> SourceState | None:
+    """Finds one of `fresh`'s sources among stored ones: by its name, or else by its files."""
+    for state in stored:
+        if state.name == source.name:
+            return state
+    names_in_use = {state.name for state in fresh.sources}
+    for state in stored:
+        if state.name not in names_in_use and source.files and state.files == source.files:
+            return state
+    return None
 
 
-def continued(
+def resume_position(
     stored: Position, fresh: Position, names: Sequence[str], *, allow_changes: bool
 ) -> Position:
-    """Returns the position from which a config goes on.
+    """Returns the position from which a config resumes, or fails and says what differs.
 
     Args:
         stored: Where the earlier run stopped.
@@ -34,19 +40,20 @@ def continued(
             "lost or repeated. Restore them, or begin again with start=None."
         )
     changes, sources = [], []
-    unclaimed = list(stored.sources)
-    for name, own in zip(names, fresh.sources):
-        found = stored_state(
-            stored._replace(sources=unclaimed), own, [s.name for s in fresh.sources]
-        )
+    unmatched = list(stored.sources)
+    for name, source in zip(names, fresh.sources):
+        found = find_stored_state(unmatched, source, fresh)
         if found is None:
             changes.append(f"the source {name!r} is new")
         else:
-            unclaimed.remove(found)
-            own = _continued_source(found, own, name, stored.commits, changes)
-        sources.append(own)
-    if unclaimed:
-        changes.append(f"{len(unclaimed)} of its sources {'are' if unclaimed[1:] else 'is'} gone")
+            unmatched.remove(found)
+            if found.name != source.name:
+                changes.append(f"the source {name!r} had another name")
+            source, change = _resume_source(found, source, name, stored.commits)
+            changes += [change] if change else []
+        sources.append(source)
+    if unmatched:
+        changes.append(f"{len(unmatched)} of its sources {'are' if unmatched[1:] else 'is'} gone")
     if stored.mixture != fresh.mixture:
         changes.append("the weights or epochs differ")
     if stored.batch_size != fresh.batch_size:
@@ -57,49 +64,52 @@ def continued(
             "pass allow_changes=True to go on from there with this config."
         )
     if changes:
-        log = logging.getLogger("tfpp").warning
-        log(f"going on after step {stored.step:,} with changes: {'; '.join(changes)}.")
+        logging.getLogger("tfpp").warning(
+            f"going on after step {stored.step:,} with changes: {'; '.join(changes)}."
+        )
         # A source that has run out may have been given more epochs.
         sources = [state._replace(cursor=state.cursor._replace(has_ended=0)) for state in sources]
     return fresh._replace(step=stored.step, sources=sources)
 
 
-def _continued_source(
-    stored: SourceState, own: SourceState, name: str, commits: Sequence[str], changes: list[str]
-) -> SourceState:
-    if stored.name != own.name:
-        changes.append(f"the source {name!r} had another name")
-    if not own.files:  # It sits out, and keeps its place.
-        return stored
+def _resume_source(
+    stored: SourceState, fresh: SourceState, name: str, commits: Sequence[str]
+) -> tuple[SourceState, str | None]:
+    """Returns the state from which one source resumes, and a description of any change of ops."""
+    if not fresh.files:  # It has no weight in this run, and keeps its cursor for a later one.
+        return stored, None
     if not stored.files:
-        return own
-    if stored.files != own.files:
+        return fresh, None
+    _check_same_order(stored, fresh, name)
+    cursor, has_same_vocabularies = stored.cursor, stored.vocabularies == fresh.vocabularies
+    if stored.ops == fresh.ops and has_same_vocabularies:
+        return fresh._replace(cursor=cursor), None
+    used = f" (the run used the hub's commit {' and '.join(commits)})" if commits else ""
+    subject = "ops" if stored.ops != fresh.ops else f"vocabularies{used}"
+    change = f"the source {name!r} has other {subject}"
+    makes_same_rows = stored.first_half == fresh.first_half and has_same_vocabularies
+    if not makes_same_rows and (cursor.token or cursor.row):
+        change += ", so the shuffle group that it had begun is made again"
+        cursor = cursor._replace(token=0, row=0, has_ended=0)
+    return fresh._replace(cursor=cursor), change
+
+
+def _check_same_order(stored: SourceState, fresh: SourceState, name: str) -> None:
+    """Refuses the changes after which a cursor would point at other examples."""
+    if stored.files != fresh.files:
         raise ConfigError(
             f"start is a position from a run in which the source {name!r} had other files, another "
             "split or index, or other options for reading them, so examples would be lost or "
             "repeated. Restore them, and add any new files as a new source. Token files also count "
             "as new once pack(split=True) starts or ceases to be their first op."
         )
-    if stored.window_kib != own.window_kib:
+    if stored.window_kib != fresh.window_kib:
         raise ConfigError(
             f"the order of the source {name!r} depends on its window, which was "
             f"{stored.window_kib / 1024:g} MB. Leave window_mb out, or set it to that."
         )
-    if stored.inherited != own.inherited:
+    if stored.inherited != fresh.inherited:
         raise ConfigError(
             "this run goes on from a position of tfpp 0.2.0. Give load the same start= as before, "
             "or any later position, and then restore the checkpoint."
         )
-    cursor = stored.cursor
-    if (stored.ops, stored.vocabularies) != (own.ops, own.vocabularies):
-        used = f" (the run used the hub's commit {' and '.join(commits)})" if commits else ""
-        subject = "ops" if stored.ops != own.ops else f"vocabularies{used}"
-        changes.append(f"the source {name!r} has other {subject}")
-        makes_other_rows = (stored.first_half, stored.vocabularies) != (
-            own.first_half,
-            own.vocabularies,
-        )
-        if makes_other_rows and (cursor.token or cursor.row):
-            changes[-1] += ", so the shuffle group that it had begun is made again"
-            cursor = Cursor(*cursor[:4])
-    return own._replace(cursor=cursor)

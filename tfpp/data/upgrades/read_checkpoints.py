@@ -1,4 +1,4 @@
-"""Lets `tfpp.read` go on from a checkpoint of 0.2.0, which cut some files into larger blocks."""
+"""Lets `tfpp.read` resume from a checkpoint of 0.2.0, which cut some files into larger blocks."""
 
 from __future__ import annotations
 
@@ -9,19 +9,22 @@ import numpy as np
 from tfpp.data.sources.blocks import Blocks
 
 
-def read_numbers(blocks: Blocks) -> tuple[range, Callable[[int], int]]:
+def number_blocks(blocks: Blocks) -> tuple[range, Callable[[int], int]]:
     """Returns the numbers that `read` counts through, and a function from each to its block.
 
-    A checkpoint holds the next number, which for 0.2.0 was that of one of its blocks. Where the
-    blocks differ, the numbers rise in steps larger than any of those. A number's remainder then
-    says at which former block the reading began, and its quotient how many blocks came since.
-    A block beyond the last one is empty.
+    A checkpoint holds the next number, which in 0.2.0 was the index of one of its blocks. Where
+    today's blocks differ, the numbers rise in steps that are larger than any such index. A number's
+    remainder then says at which old block the reading began, and its quotient how many of today's
+    blocks have come since. The function may give an index beyond the last block.
     """
-    files = zip(blocks.source.readers, blocks.source.files)
-    former = [reader._former_cut(file, blocks.block_bytes).blocks for reader, file in files]
-    if sum(former) == len(blocks):
+    if any(blocks.source.rows):  # 0.2.0 could not read a slice.
         return range(len(blocks)), int
-    parts = [cut.blocks // max(count, 1) for cut, count in zip(blocks.cuts, former)]
-    firsts = np.cumsum([0, *np.repeat(parts, former)]).tolist()
+    old = Blocks(blocks.source, blocks.block_bytes, as_formerly=True)
+    if len(old) == len(blocks):
+        return range(len(blocks)), int
+    # Each old block of a file is equally many of today's.
+    old_counts = [cut.blocks for cut in old.cuts]
+    sizes = [cut.blocks // max(count, 1) for cut, count in zip(blocks.cuts, old_counts)]
+    firsts = np.cumsum([0, *np.repeat(sizes, old_counts)]).tolist()
     step = len(firsts)
     return range(0, step * len(blocks), step), lambda number: firsts[number % step] + number // step

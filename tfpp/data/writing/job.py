@@ -1,4 +1,8 @@
-"""All that decides the bytes of a prepared folder, found from a sample of the input."""
+"""Plans the job of `tfpp prepare`, from a sample of the input.
+
+The job's record holds all that decides the bytes of the folder, and the folder stores it. So a
+later process can tell whether it is continuing the same job.
+"""
 
 from __future__ import annotations
 
@@ -24,9 +28,10 @@ from tfpp.data.sources.opening import known_facts, needs_of, open_source
 from tfpp.data.sources.prepared import fields_of
 from tfpp.data.sources.prepared_folder import Record, digest_of
 from tfpp.data.sources.source import Source
-from tfpp.data.writing import cutting, megatron
+from tfpp.data.writing import megatron
 from tfpp.data.writing.ops import BlockOps, completed
-from tfpp.data.writing.writers import ArrayRecordFile, ParquetFile, TFRecordFile
+from tfpp.data.writing.shard_layout import choose_shard_starts
+from tfpp.data.writing.writers import ArrayRecordWriter, ParquetWriter, TFRecordWriter
 from tfpp.op.building import KnownFacts
 from tfpp.op.facts import HIDDEN
 from tfpp.plan.identity import build_identified
@@ -34,25 +39,28 @@ from tfpp.plan.plan import Plan
 from tfpp_registry import ConfigError
 
 WRITERS: dict[str, Any] = {
-    "tfrecord": TFRecordFile,
-    "parquet": ParquetFile,
-    "array_record": ArrayRecordFile,
-    "megatron": megatron.MegatronFile,
+    "tfrecord": TFRecordWriter,
+    "parquet": ParquetWriter,
+    "array_record": ArrayRecordWriter,
+    "megatron": megatron.MegatronWriter,
 }
-# Each example takes it along through a shuffle, so that a shard's receipt can state its tokens.
+# The first pass of a shuffle stores this with each example, so that the receipt of a shuffled shard
+# can state its tokens.
 TOKEN_COUNT = Field((f"{HIDDEN}token_count",), "int64", ())
 
 _TEXT_FORMATS = {"txt", "jsonl", "csv", "tsv"}
 _MOST_BYTES_FROM_A_BLOCK = 2**25
 _LEAST_BLOCK_BYTES = 2**12
 # Packing wastes half a row of each block. A token has about 4 bytes of text, so this is 64 rows.
-_BYTES_FOR_EACH_PLACE_IN_A_ROW = 256
+_BYTES_FOR_EACH_TOKEN_IN_A_ROW = 256
 _PROBE_EXAMPLES = 64
+# These differences between two jobs usually follow from others, which a message then names alone.
+_OTHER_FEATURES, _OTHER_SHARDS = "ops that gave other features", "another --shards"
 
 
 @dataclasses.dataclass(frozen=True)
 class PrepareRequest:
-    """What the user asked for."""
+    """The flags of `tfpp prepare`, for one source. `format` is that of the output."""
 
     files: Any
     pp: str
@@ -69,17 +77,24 @@ class PrepareRequest:
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """What a worker needs to make any shard."""
+    """All that a worker needs in order to make any shard. It can be pickled.
 
-    # What the folder stores of it.
+    Attributes:
+        record: What the folder stores of the job.
+        paths: The input files.
+        types: The types of their fields.
+        known: What the input says about its features, if it is a prepared folder or token files.
+        skips_errors: Whether bad examples are skipped. It is not in the record, so that a job
+            which failed on one can be continued with skipping.
+    """
+
     record: Record
     paths: list[str]
     options: ReadOptions
     types: Object
     known: KnownFacts | None
     engine: str
-    # Not in the record, so that a job which met a bad example can go on by skipping.
-    skips: bool
+    skips_errors: bool
 
     @property
     def shard_count(self) -> int:
@@ -95,7 +110,7 @@ class Job:
         return f"data-{shard:05}-of-{self.shard_count:05}.{extension}"
 
     def check_agrees(self, ops: BlockOps) -> None:
-        """For a worker, which may have another installation than the launcher."""
+        """Fails if a worker's installation of tfpp or its ops differ from the launcher's."""
         expected = [field for field in self.fields if field != TOKEN_COUNT]
         if self.record["tfpp"] != tfpp.__version__ or ops.fields != expected:
             raise ConfigError(
@@ -106,22 +121,28 @@ class Job:
 
 @dataclasses.dataclass(frozen=True)
 class PlannedJob:
-    """A job, with what only the process that planned it has."""
+    """A job, with what only the process that planned it has.
+
+    Attributes:
+        tokenizer_files: The saved tokenizers that go into the folder, by their names there.
+        bundle: Returns the files that the ops read, for workers that cannot reach them.
+    """
 
     job: Job
     ops: BlockOps
     tokenizer_files: dict[str, bytes]
-    # Returns the files that the ops read, for `reading_from`.
     bundle: Callable[[], bytes]
 
 
 def plan_job(request: PrepareRequest) -> PlannedJob:
-    writer = WRITERS[request.format]
-    getattr(writer, "library", str)()
+    """Opens the input and builds the ops. Any mistake fails here, before anything is written."""
+    if request.format == "array_record":
+        ArrayRecordWriter.import_library()
     known = known_facts(request.files, request.options)
-    plan, calls, _, _, recorder = build_identified(request.pp, engine=request.engine, facts=known)
-    whole_plan = completed(plan)
-    needs = dataclasses.replace(needs_of(whole_plan), read=plan.reads)
+    identified = build_identified(request.pp, engine=request.engine, facts=known)
+    plan, recorder = identified.plan, identified.recorder
+    storing_plan = completed(plan)
+    needs = dataclasses.replace(needs_of(storing_plan), read=plan.reads)
     source, _ = open_source(
         request.files, request.options, needs, split=request.split, index=request.index
     )
@@ -129,48 +150,32 @@ def plan_job(request: PrepareRequest) -> PlannedJob:
         if file.size is None or file.label != file.path:
             raise ConfigError(f"{file.label} can be read only once; save it to a file first.")
     with source.explaining_missing_text():
-        ops = BlockOps(whole_plan, source.fields, request.seed)
+        ops = BlockOps(storing_plan, source.fields, request.seed)
     record_layout.layout_entry(ops.fields)  # It refuses names that would clash.
-    blocks = Blocks(source, _block_bytes(source, ops))
+    blocks = Blocks(source, _choose_block_bytes(source, ops))
     sizes = blocks.content_sizes()
     about_facts, tokenizer_files = facts.described(plan.known)
-    texts = _texts(source, plan)
+    texts = _find_text_features(source, plan)
     record = {
         "tfpp": tfpp.__version__,
         "format": request.format,
         "ops": request.pp,
-        "ops_digest": digest_of(calls),
+        "ops_digest": digest_of(identified.calls),
         "vocabularies": [hashlib.sha256(content).hexdigest() for content in recorder.seen()[1]],
         "seed": request.seed,
         "shuffle": request.shuffle,
         "features": [field._asdict() for field in ops.fields],
         "texts": sorted(texts.intersection(field.path[0] for field in ops.fields)),
         **about_facts,
-        "read_options": _described_options(source.options),
-        "inputs": [
-            {
-                # Without the folder, so that the manifest is the same wherever it is made.
-                "name": os.path.basename(file.path),
-                "format": format_,
-                "bytes": file.size,
-                "sample": file.digest,
-                "blocks": cut.blocks,
-                "content_bytes": size,
-                "rows": rows and [rows.start, rows.stop],
-            }
-            for file, format_, cut, size, rows in zip(
-                source.files, source.formats, blocks.cuts, sizes, source.rows
-            )
-        ],
+        "read_options": _describe_options(source.options),
+        "inputs": _describe_inputs(blocks),
         "block_bytes": blocks.block_bytes,
-        "shard_starts": cutting.shard_starts(
-            blocks.cuts, sizes, blocks.block_bytes, request.shards
-        ),
+        "shard_starts": choose_shard_starts(blocks.cuts, sizes, blocks.block_bytes, request.shards),
     }
     if request.format == "megatron":
-        record["dtype"] = megatron.dtype_for(ops.fields, plan.known[megatron.KEY])
+        record["dtype"] = megatron.choose_dtype(ops.fields, plan.known[megatron.KEY])
     job = Job(
-        json.loads(json.dumps(record)),
+        json.loads(json.dumps(record)),  # So that it equals what is read back from the folder.
         [absolute(file.path) for file in source.files],
         source.options,
         source.types,
@@ -181,24 +186,27 @@ def plan_job(request: PrepareRequest) -> PlannedJob:
     return PlannedJob(job, ops, tokenizer_files, recorder.bundle)
 
 
-def differences(stored: Record, wanted: Record) -> list[str]:
-    """Names what keeps two jobs from sharing a folder. Files may have moved."""
-    theirs, ours = _subjects(stored), _subjects(wanted)
+def list_differences(stored: Record, wanted: Record) -> list[str]:
+    """Returns a phrase for each thing that keeps two jobs from sharing a folder."""
+    theirs, ours = _identify(stored), _identify(wanted)
     if theirs.keys() != ours.keys():
         return ["--shuffle" if "--shuffle" in theirs else "no --shuffle"]
-    found = [subject for subject in ours if theirs[subject] != ours[subject]]
-    # The last two follow from the others.
-    return [subject for subject in found if subject not in list(ours)[-2:]] or found
+    found = [phrase for phrase in ours if theirs[phrase] != ours[phrase]]
+    return [phrase for phrase in found if phrase not in (_OTHER_FEATURES, _OTHER_SHARDS)] or found
 
 
-def identity(record: Record) -> str:
-    return digest_of(_subjects(record))
+def digest_job(record: Record) -> str:
+    """Returns a digest that is equal for jobs which may share a folder."""
+    return digest_of(_identify(record))
 
 
-def _subjects(record: Record) -> dict[str, Any]:
-    def values(*keys: str) -> list[Any]:
-        return [record[key] for key in keys]
+def _identify(record: Record) -> dict[str, Any]:
+    """Returns what must be equal between such jobs, each under the phrase for a difference.
 
+    The files' names are not among it, so they may move. Receipts store a digest of the result, so
+    the phrases may not change.
+    """
+    features = [record["features"], record["facts"], record["tokenizer_files"]]
     inputs = [
         (file["bytes"], file["sample"], file["format"], file.get("rows"))
         for file in record["inputs"]
@@ -212,40 +220,56 @@ def _subjects(record: Record) -> dict[str, Any]:
         "another --output_format": record["format"],
         **({"--shuffle": True} if record.get("shuffle") else {}),
         "another version of tfpp": record["tfpp"],
-        "ops that gave other features": digest_of(values("features", "facts", "tokenizer_files")),
-        "another --shards": values("block_bytes", "shard_starts"),
+        _OTHER_FEATURES: digest_of(features),
+        _OTHER_SHARDS: [record["block_bytes"], record["shard_starts"]],
     }
 
 
-def _described_options(options: ReadOptions) -> Record:
-    """A model is left out, since its files may move. The facts hold what it says."""
+def _describe_inputs(blocks: Blocks) -> list[Record]:
+    source = blocks.source
+    files = zip(source.files, source.formats, blocks.cuts, blocks.content_sizes(), source.rows)
+    return [
+        {
+            # Without the folder, so that the manifest is the same wherever it is made.
+            "name": os.path.basename(file.path),
+            "format": format_,
+            "bytes": file.size,
+            "sample": file.digest,
+            "blocks": cut.blocks,
+            "content_bytes": size,
+            "rows": rows and [rows.start, rows.stop],
+        }
+        for file, format_, cut, size, rows in files
+    ]
+
+
+def _describe_options(options: ReadOptions) -> Record:
+    """`model` is left out, since its files may move. The record's facts hold what it says."""
     given = [name for name in ("dtype", "eos") if getattr(options, name) is not None]
     return {name: getattr(options, name) for name in (*OPTION_NAMES[1:], *given)}
 
 
-def _texts(source: Source, plan: Plan) -> set[str]:
-    """The features that come unchanged from text files, and so hold nothing but UTF-8."""
-    if not _TEXT_FORMATS.issuperset(source.formats):
+def _find_text_features(source: Source, plan: Plan) -> set[str]:
+    """Returns the features that come unchanged from text files, and so hold only UTF-8."""
+    writes = [step.op.writes for step in plan.steps]
+    if not _TEXT_FORMATS.issuperset(source.formats) or None in writes:
         return set()
-    ops = [step.op for step in plan.steps]
-    return {k for k in source.types if all(o.writes is not None and k not in o.writes for o in ops)}
+    return set(source.types) - {key for keys in writes for key in keys or ()}
 
 
-def _block_bytes(source: Source, ops: BlockOps) -> int:
-    """Blocks grow for long rows, and shrink if the ops make much of little, as `pad` can."""
+def _choose_block_bytes(source: Source, ops: BlockOps) -> int:
+    """Blocks grow for long rows, and shrink if the ops' result is far larger than their input."""
     longest = max(size or 0 for field in ops.fields for size in (0, *field.shape))
-    size = max(BLOCK_BYTES, _BYTES_FOR_EACH_PLACE_IN_A_ROW * longest)
+    size = max(BLOCK_BYTES, _BYTES_FOR_EACH_TOKEN_IN_A_ROW * longest)
     sample = next(source.first_tables())[:_PROBE_EXAMPLES]
     try:
         rows = ops(source.arrays(sample), 0, np.arange(len(sample)))
     except DATA_ERRORS:
-        return size  # Its shard will name the example.
-    # One row may be mostly padding.
+        return size  # The error comes again when its shard is made, and names the example then.
     stored = [column.values for column in rows.columns.values()]
-    growth = sum(sum(map(len, a)) if a.dtype == object else a.nbytes for a in stored) * (
-        1 - 1 / max(rows.examples, 1)
-    )
-    growth /= content_bytes(sample) or 1
+    stored_bytes = sum(sum(map(len, a)) if a.dtype == object else a.nbytes for a in stored)
+    # One row is not counted, since the last packed row may be mostly padding.
+    growth = stored_bytes * (1 - 1 / max(rows.size, 1)) / (content_bytes(sample) or 1)
     while size > _LEAST_BLOCK_BYTES and size * growth > _MOST_BYTES_FROM_A_BLOCK:
         size //= 2
     return size

@@ -19,15 +19,15 @@ from tfpp_registry import ConfigError
 _LEAST_WIDE_VOCABULARY = 65_500
 
 
-def dtype_for(fields: Sequence[Field], facts: Facts) -> str:
+def choose_dtype(fields: Sequence[Field], facts: Facts) -> str:
     """Returns the type of the stored ids. Fails unless the ops leave nothing else to store."""
     if facts.segments is not None:
         raise ConfigError(
             "Megatron's files hold documents, and cannot mark padding or packed rows. Remove pad "
             "and pack from the ops, and pack as you load."
         )
-    is_ids = [f.name == KEY and "int" in f.dtype and len(f.shape) == 1 for f in fields]
-    if is_ids != [True]:
+    first = fields[0]
+    if len(fields) > 1 or first.name != KEY or "int" not in first.dtype or len(first.shape) != 1:
         found = ", ".join(field.name for field in fields if not is_hidden(field.name))
         raise ConfigError(
             f"Megatron's files hold only one list of ids for each example, but the ops leave "
@@ -39,16 +39,16 @@ def dtype_for(fields: Sequence[Field], facts: Facts) -> str:
     return "uint16" if size < _LEAST_WIDE_VOCABULARY else "int32"
 
 
-class MegatronFile:
-    """Each example is a document of one sequence."""
+class MegatronWriter:
+    """Writes each example as a document of one sequence. The index is written after `close`."""
 
-    def __init__(self, path: str, fields: Sequence[Field], dtype: str) -> None:
+    def __init__(self, path: str, dtype: str) -> None:
         self._dtype, self._lengths = np.dtype(dtype), [np.zeros(0, np.int64)]
         self._file = open(path, "wb")  # noqa: SIM115
 
     @staticmethod
-    def records(fields: Sequence[Field], columns: Mapping[Path, Column]) -> Column:
-        return columns[KEY,]
+    def serialize(fields: Sequence[Field], columns: Mapping[Path, Column]) -> Column:
+        return columns[(KEY,)]
 
     def write(self, records: Column) -> None:
         ids = records.values
@@ -65,6 +65,7 @@ class MegatronFile:
         self._file.close()
 
     def write_index(self, output: IO[bytes]) -> None:
+        """Writes the header, the sequences' lengths and offsets, and the documents' starts."""
         lengths = np.concatenate(self._lengths)
         (code,) = (code for code, name in MEGATRON_DTYPES.items() if name == self._dtype.name)
         output.write(MEGATRON_HEADER.pack(MEGATRON_MAGIC, 1, code, len(lengths), len(lengths) + 1))

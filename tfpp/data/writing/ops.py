@@ -1,4 +1,8 @@
-"""A config string as one function from a block's arrays to the columns that are stored."""
+"""Runs the ops of `tfpp prepare` on a block, and gives the columns that are stored.
+
+The loader divides the ops into halves and carries tokens from one call to the next. Here a block's
+rows may depend on nothing but the block, so all the ops are one function.
+"""
 
 from __future__ import annotations
 
@@ -19,30 +23,38 @@ from tfpp.run.on_batch import run_batch
 from tfpp.run.token_marks import counted_marks, marking_tokens, without_marks
 from tfpp_registry import ConfigError
 
-_NUMBER = tf.TensorSpec([], tf.int64)
 
+class RowsToStore(NamedTuple):
+    """Some rows, their number, and the tokens in each without its padding."""
 
-class Rows(NamedTuple):
     columns: Columns
-    examples: int
-    # Of each example, without its padding.
+    size: int
     tokens: np.ndarray
 
 
 def completed(plan: Plan) -> Plan:
-    """Adds the ops that count tokens and keep hidden features."""
+    """Adds the steps that mark the tokens for counting, and that keep the hidden features."""
     return marking_tokens(carrying_hidden(plan))
 
 
 class BlockOps:
-    """Takes a `completed` plan. Several threads may run it at once."""
+    """All the ops, traced once. Several threads may call it at a time.
+
+    Args:
+        plan: The result of `completed`.
+        inputs: The fields of the examples.
+        seed: The seed of random ops.
+
+    Attributes:
+        fields: The features that are stored.
+    """
 
     def __init__(self, plan: Plan, inputs: list[Field], seed: int) -> None:
         self._inputs = inputs
 
-        def run(parts: Arrays, block: tf.Tensor, places: tf.Tensor) -> tuple[Features, Any]:
+        def run(parts: Arrays, block: tf.Tensor, indices: tf.Tensor) -> tuple[Features, Any]:
             result = run_batch(
-                plan, arrays.to_features(inputs, parts), position_seeds(seed, block, places)
+                plan, arrays.to_features(inputs, parts), position_seeds(seed, block, indices)
             )
             stored = with_hidden(without_marks(result))
             self.fields = sorted(fields_of(tf.nest.map_structure(tf.type_spec_from_value, stored)))
@@ -50,22 +62,24 @@ class BlockOps:
 
         with tf.device("CPU"):
             self._run = tf.function(run, autograph=False).get_concrete_function(
-                arrays.specs(inputs), _NUMBER, tf.TensorSpec([None], tf.int64)
+                arrays.specs(inputs), tf.TensorSpec([], tf.int64), tf.TensorSpec([None], tf.int64)
             )
         if not self.fields:
             raise ConfigError("the ops leave no feature to store.")
 
-    def __call__(self, parts: Arrays, block: int, places: np.ndarray) -> Rows:
-        """The number of the block and each example's place in it decide the random numbers."""
+    def __call__(self, parts: Arrays, block: int, indices: np.ndarray) -> RowsToStore:
+        """The block's number and each example's index in it decide the random numbers."""
         with tf.device("CPU"):
-            rows, marks = self._run(arrays.to_tensors(self._inputs, parts), np.int64(block), places)
+            rows, marks = self._run(
+                arrays.to_tensors(self._inputs, parts), np.int64(block), indices
+            )
         result = columns_of(rows)
         count = next(iter(result.values())).size
-        tokens = sum((_trues(Column.of(mark)) for mark in marks), np.zeros(count, np.int64))
-        return Rows(result, count, tokens)
+        tokens = sum((_count_true(Column.of(mark)) for mark in marks), np.zeros(count, np.int64))
+        return RowsToStore(result, count, tokens)
 
 
-def _trues(marks: Column) -> np.ndarray:
-    """Counts them for each example."""
+def _count_true(marks: Column) -> np.ndarray:
+    """Counts the true values in each row."""
     bounds = marks.bounds(len(marks.axes))
     return np.diff(bounds - np.searchsorted(np.flatnonzero(~marks.values), bounds))

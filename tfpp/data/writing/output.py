@@ -1,4 +1,4 @@
-"""An output that appears under its name only once it is complete."""
+"""The output files of `tfpp run`, which appear under their names only once all are complete."""
 
 from __future__ import annotations
 
@@ -17,31 +17,39 @@ from tfpp.data.formats.jsonl import JsonLinesReader
 from tfpp.data.formats.tfrecord import TFRecordReader
 from tfpp.data.schema.columns import Column
 from tfpp.data.schema.fields import Field, Path
-from tfpp.data.writing.writers import JsonLinesFile, TFRecordFile
+from tfpp.data.writing.writers import JsonLinesFile, TFRecordWriter
 from tfpp.signals import STOP_SIGNALS
 from tfpp_registry import ConfigError
 
 # Every shard is open at once, for writing and for reading back in order.
-MAX_SHARDS = 1000
+_MOST_SHARDS = 1000
+_OTHER_COMPRESSIONS = (".zst", ".zstd", ".gzip", ".zz", ".zlib", ".xz", ".bz2")
 
-_Writer = Union[TFRecordFile, JsonLinesFile]
+_Writer = Union[TFRecordWriter, JsonLinesFile]
 _WRITERS: dict[str, type[_Writer]] = {
-    **dict.fromkeys(TFRecordReader.extensions, TFRecordFile),
+    **dict.fromkeys(TFRecordReader.extensions, TFRecordWriter),
     **dict.fromkeys(JsonLinesReader.extensions, JsonLinesFile),
 }
 
 
 class OutputFiles:
-    """Where examples will go. Making one only checks that they can, before any work is done."""
+    """Where examples will go. Making one only checks that they can, before any work is done.
+
+    Args:
+        path: The output's name, whose extension gives its format, or "-" for standard output.
+        shards: The number of files. They take the examples in turn.
+        overwrite: Whether an earlier output of this name may be replaced.
+
+    Attributes:
+        names: The paths of the files.
+    """
 
     def __init__(self, path: str, *, shards: int = 1, overwrite: bool = False) -> None:
         self.path = os.path.expanduser(path)
         self.names = names.shard_names(self.path, shards)
         self._overwrite = overwrite
-        self._writer = _WRITERS.get("jsonl" if self.is_standard_output else names.extension(path))
-        if self._writer is None or path.lower().endswith(
-            (".zst", ".zstd", ".gzip", ".zz", ".zlib", ".xz", ".bz2")
-        ):
+        extension = "jsonl" if self.is_standard_output else names.extension(path)
+        if extension not in _WRITERS or path.lower().endswith(_OTHER_COMPRESSIONS):
             raise ConfigError(
                 f"the output {path} must end in .tfrecord or .jsonl, or in one of them and .gz."
             )
@@ -49,17 +57,18 @@ class OutputFiles:
             raise ConfigError(f"the output {path} must be a local path; copy the files afterwards.")
         if self.is_standard_output and shards > 1:
             raise ConfigError("standard output cannot be sharded; name a file with --output.")
-        if shards > MAX_SHARDS:
-            raise ConfigError(f"an output has at most {MAX_SHARDS} shards, not {shards}.")
-        self._replaceable()
+        if shards > _MOST_SHARDS:
+            raise ConfigError(f"an output has at most {_MOST_SHARDS} shards, not {shards}.")
+        self._writer_class = _WRITERS[extension]
+        self._find_replaced_files()
 
     @property
     def is_standard_output(self) -> bool:
         return self.path == names.STANDARD_STREAM
 
     def check_is_not_among(self, inputs: Sequence[str]) -> None:
-        """An output that a glob takes for an input would grow with each run."""
-        replaced = {os.path.realpath(path) for path in self._replaceable()}
+        """Fails if the output is an input too, as through a glob. It would grow with each run."""
+        replaced = {os.path.realpath(path) for path in self._find_replaced_files()}
         for path in inputs:
             if os.path.realpath(path) in replaced:
                 raise ConfigError(
@@ -70,26 +79,24 @@ class OutputFiles:
     @contextlib.contextmanager
     def writing(self, fields: Sequence[Field]) -> Iterator[Callable[[Mapping[Path, Column]], None]]:
         """Yields a function that writes a batch. Only leaving without an error keeps the files."""
-        kind = self._writer
-        assert kind is not None
         compress = self.path.lower().endswith(".gz")
         writers: list[_Writer] = []
         written = 0
 
         def write(columns: Mapping[Path, Column]) -> None:
             nonlocal written
-            records = kind.records(fields, columns)
+            records = self._writer_class.serialize(fields, columns)
             with reporting_failure(self.path):
                 for offset in range(min(len(writers), len(records))):
-                    writers[(written + offset) % len(writers)].write(
-                        records[offset :: len(writers)]
-                    )
+                    writer = writers[(written + offset) % len(writers)]
+                    writer.write(records[offset :: len(writers)])
             written += len(records)
 
         with self._staging() as partial_files:
             try:
                 with reporting_failure(self.path):
-                    writers.extend(kind(path, fields, compress=compress) for path in partial_files)
+                    for path in partial_files:
+                        writers.append(self._writer_class(path, fields, compress=compress))
                 yield write
                 with reporting_failure(self.path):
                     while writers:
@@ -101,7 +108,7 @@ class OutputFiles:
 
     @contextlib.contextmanager
     def _staging(self) -> Iterator[list[str]]:
-        """Yields the paths to write to."""
+        """Gives temporary paths to write to, and moves those files to their names at the end."""
         if self.is_standard_output:
             yield self.names
             return
@@ -116,15 +123,15 @@ class OutputFiles:
             with open(path, "rb") as file:
                 os.fsync(file.fileno())
         # Old shards go first, so that a crash leaves a set with gaps and never a mixed one.
-        with _uninterrupted():
-            for old in self._replaceable():
+        with _deferring_stop_signals():
+            for old in self._find_replaced_files():
                 if [old] != self.names:
                     os.remove(old)
             for path, name in zip(partial_files, self.names):
                 os.replace(path, name)
 
-    def _replaceable(self) -> list[str]:
-        """Returns the files of an earlier output of this name, if they may be replaced."""
+    def _find_replaced_files(self) -> list[str]:
+        """Returns the files of an earlier output of this name, or fails if they must stay."""
         if self.is_standard_output:
             return []
         earlier = [self.path] if os.path.lexists(self.path) else []
@@ -138,14 +145,14 @@ class OutputFiles:
 
 
 def write_whole(path: str, content: bytes) -> None:
-    """Writes a small file, which also appears only once it is complete."""
+    """Writes a small file, which appears under its name only once it is complete."""
     with publishing(path) as partial_file, open(partial_file, "wb") as file:
         file.write(content)
 
 
 @contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Holds back the signals that ask the process to stop. A mask would cover only this thread."""
+def _deferring_stop_signals() -> Iterator[None]:
+    """Replaces the signals' handlers for a while, since a signal mask covers only one thread."""
     is_main = threading.current_thread() is threading.main_thread()
     held: list[int] = []
     handlers = {
@@ -163,7 +170,7 @@ def _uninterrupted() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _staging_folder(path: str) -> Iterator[str]:
-    """A hidden folder beside `path`, whose files no glob for finished ones would match."""
+    """Makes a hidden folder next to `path`, so that no glob finds the unfinished files."""
     parent = os.path.dirname(path) or "."
     with reporting_failure(path):
         os.makedirs(parent, exist_ok=True)

@@ -1,4 +1,8 @@
-"""Makes shards, each from its own blocks alone, or from its own part of a shuffle."""
+"""Makes the shards of a prepared folder.
+
+A shard depends only on its own blocks of the input, or under --shuffle on its own part of the
+permutation. Several processes may make the same shard at once, since they write the same bytes.
+"""
 
 from __future__ import annotations
 
@@ -26,327 +30,288 @@ from tfpp.data.schema.columns import Column
 from tfpp.data.sources import example_tables
 from tfpp.data.sources.blocks import Blocks
 from tfpp.data.sources.index import write_index
-from tfpp.data.sources.prepared import shard_fault
-from tfpp.data.sources.prepared_folder import (
-    RECEIPTS,
-    DamagedRecordError,
-    PreparedFolder,
-    Record,
-    sha256_of,
-)
+from tfpp.data.sources.prepared_folder import PreparedFolder, Record, sha256_of
 from tfpp.data.sources.source import Source
 from tfpp.data.workers import Workers, thread_count
-from tfpp.data.writing import cutting
-from tfpp.data.writing.job import TOKEN_COUNT, WRITERS, Job, identity
-from tfpp.data.writing.megatron import MegatronFile
-from tfpp.data.writing.ops import BlockOps, Rows
+from tfpp.data.writing.job import TOKEN_COUNT, WRITERS, Job
+from tfpp.data.writing.megatron import MegatronWriter
+from tfpp.data.writing.ops import BlockOps, RowsToStore
+from tfpp.data.writing.receipts import Receipts
+from tfpp.data.writing.shard_layout import ShardLayout
 from tfpp.data.writing.shuffling import SecondPass
-from tfpp.data.writing.writers import TFRecordFile
+from tfpp.data.writing.writers import ParquetWriter, TFRecordWriter
 from tfpp_registry import ConfigError
 
 # Python's lock leaves nothing to gain from more.
 _MOST_THREADS = 8
 _MOST_OPEN_FILES = 4 * _MOST_THREADS
 
-# The examples of one block, with the source that holds only its file.
-_Part = tuple[Source, pa.Table]
+# The examples of one block, after a source that holds only the block's file.
+_ReadBlock = tuple[Source, pa.Table]
 
 
-class Layout:
-    """Where a job's blocks lie among its files and shards."""
-
-    def __init__(self, job: Job) -> None:
-        self._record = job.record
-        inputs = job.record["inputs"]
-        self._starts = np.cumsum([0, *(file["blocks"] for file in inputs)])
-        self._bytes_before = np.cumsum([0, *(file["bytes"] for file in inputs)])
-
-    def blocks(self, shard: int) -> range:
-        return range(*self._record["shard_starts"][shard : shard + 2])
-
-    def place(self, block: int) -> tuple[int, int]:
-        """Its file, and its number there."""
-        file = int(np.searchsorted(self._starts, block, "right")) - 1
-        return file, int(block - self._starts[file])
-
-    def files(self, blocks: range) -> range:
-        return range(self.place(blocks[0])[0], self.place(blocks[-1])[0] + 1)
-
-    def input_bytes(self, blocks: range) -> int:
-        start, end = np.interp([blocks.start, blocks.stop], self._starts, self._bytes_before)
-        return round(end) - round(start)
-
-    def pools(self, shard: int) -> list[range]:
-        files = (self._record["inputs"][self.place(block)[0]] for block in self.blocks(shard))
-        sizes = (file["content_bytes"] / file["blocks"] for file in files)
-        return list(cutting.pools(self.blocks(shard), sizes, self._record["block_bytes"]))
-
-
-class Receipts:
-    """A shard is done once it has a receipt that it matches."""
-
-    def __init__(self, folder: PreparedFolder, job: Job) -> None:
-        self._folder, self._identity, self._skips = folder, identity(job.record), job.skips
-
-    def write(self, shard: int, receipt: Record) -> None:
-        self._folder.write_record(self._name(shard), {"job": self._identity, "shard": receipt})
-
-    def valid(self, shard: int, *, thorough: bool = False) -> Record | None:
-        try:
-            record = self._folder.read_record(self._name(shard))
-        except DamagedRecordError:
-            return None
-        if record is None or record["job"] != self._identity:
-            return None
-        if record["shard"]["skipped"] and not self._skips:
-            return None
-        fault = shard_fault(self._folder, record["shard"], thorough=thorough)
-        return None if fault else record["shard"]
-
-    @staticmethod
-    def _name(shard: int) -> str:
-        return f"{RECEIPTS}/{shard:05}.json"
-
-
-class _Made(NamedTuple):
-    """The result of one pool. If it was only read, it has no records."""
+class _ChunkResult(NamedTuple):
+    """What came of one chunk. If it was read only for its checksum, it has no records."""
 
     input_checksum: int
     records: Any = None
     examples: int = 0
     tokens: int = 0
     skipped: int = 0
-    # Gives the file, the line and the cause of one of those.
-    first_skipped: Callable[[], ConfigError] | None = None
+    # Names the file, the line and the cause of the first skipped example, which takes a pass.
+    describe_skipped: Callable[[], ConfigError] | None = None
 
 
 class ShardMaker:
+    """Makes any shards of a job in its folder, on `threads` threads or one for each core."""
+
     def __init__(
         self, job: Job, ops: BlockOps, folder: PreparedFolder, threads: int | None = None
     ) -> None:
         self._job, self._ops, self._folder = job, ops, folder
         self._threads = threads or min(thread_count(), _MOST_THREADS)
-        self._layout, self._receipts = Layout(job), Receipts(folder, job)
-        self._writer, self._fields = WRITERS[job.record["format"]], job.fields
-        self._open: collections.OrderedDict[int, Blocks] = collections.OrderedDict()
+        self._layout, self._receipts = ShardLayout(job.record), Receipts(folder, job)
+        self._writer_class, self._fields = WRITERS[job.record["format"]], job.fields
+        self._open_files: collections.OrderedDict[int, Blocks] = collections.OrderedDict()
         self._lock = threading.Lock()
         self._has_warned = False
 
     def make(self, shards: Sequence[int], advance: Callable[[int], None] = lambda _: None) -> None:
-        """Makes those that are not done, and checks that the input of the others is the same.
+        """Makes the shards that are not done, and checks that the others' input has not changed.
 
-        `advance` is told the bytes of input that each step has covered.
+        `advance` is called with the bytes of input that each piece of work has covered.
         """
-        done = {shard: self._receipts.valid(shard, thorough=True) for shard in shards}
-        is_shuffled = self._job.record["shuffle"]
-        from_input = [shard for shard in shards if done[shard] or not is_shuffled]
-        # Threads work ahead, also across the end of a shard, while this one writes. One of them
-        # reads, since threads that overtook each other in a compressed file would each start again.
-        reader, makers = Workers(1), Workers(self._threads)
-        results = _in_order(
-            (
-                makers.submit(self._pool, pool, reader.submit(self._read, pool), not done[shard])
-                for shard in from_input
-                for pool in self._layout.pools(shard)
-            ),
-            2 * self._threads + 2,
-        )
+        receipts = {shard: self._receipts.read_if_valid(shard, thorough=True) for shard in shards}
+        to_shuffle = [n for n in shards if self._job.record["shuffle"] and not receipts[n]]
+        to_read = [n for n in shards if receipts[n] or not self._job.record["shuffle"]]
+        # Threads work ahead, also across the end of a shard, while this one writes. Only one reads,
+        # since threads that overtook each other in a compressed file would each start it again.
+        reader, workers = Workers(1), Workers(self._threads)
 
-        def results_of(shard: int) -> Iterator[_Made]:
-            for pool in self._layout.pools(shard):
+        def submit_chunks() -> Iterator[Future[_ChunkResult]]:
+            for shard in to_read:
+                for chunk in self._layout.chunks(shard):
+                    reading = reader.submit(self._read_chunk, chunk)
+                    yield workers.submit(self._process_chunk, chunk, reading, not receipts[shard])
+
+        results = _await_in_order(submit_chunks(), ahead=2 * self._threads + 2)
+
+        def take_results(shard: int) -> Iterator[_ChunkResult]:
+            for chunk in self._layout.chunks(shard):
                 yield next(results)
-                advance(self._layout.input_bytes(pool))
+                advance(self._layout.input_bytes(chunk))
 
-        with contextlib.closing(reader), contextlib.closing(makers):
-            for shard in from_input:
-                if (receipt := done[shard]) is None:
-                    self._write(shard, results_of(shard))
+        with contextlib.closing(reader), contextlib.closing(workers):
+            for shard in to_read:
+                if receipt := receipts[shard]:
+                    self._check_same_input(shard, receipt, take_results(shard))
                 else:
-                    self._compare(shard, receipt, results_of(shard))
-            for shard in (shard for shard in shards if is_shuffled and not done[shard]):
-                self._write_shuffled(shard, makers)
+                    self._write_shard(shard, take_results(shard))
+            for shard in to_shuffle:
+                self._write_shuffled_shard(shard, workers)
                 advance(self._layout.input_bytes(self._layout.blocks(shard)))
 
     @functools.cached_property
     def _second_pass(self) -> SecondPass:
         return SecondPass(self._job, self._folder)
 
-    def _write_shuffled(self, shard: int, makers: Workers) -> None:
+    def _write_shuffled_shard(self, shard: int, workers: Workers) -> None:
         try:
-            second = self._second_pass
+            second_pass = self._second_pass
         except ConfigError:
-            # Another attempt may have finished the folder, and removed the first pass.
-            if self._receipts.valid(shard, thorough=True) is None:
+            # Another process may have finished the folder, and removed the first pass.
+            if self._receipts.read_if_valid(shard, thorough=True) is None:
                 raise
             return
-        submitted = (
-            makers.submit(lambda part: self._made(second.rows(part)), part)
-            for part in second.parts(shard)
+        futures = (
+            workers.submit(lambda part: self._serialize(second_pass.read(part)), part)
+            for part in second_pass.divide(shard)
         )
-        # The receipt speaks for the part of the input that has this shard's number.
-        of_input = {key: second.receipts[shard][key] for key in ("input_checksum", "skipped")}
-        self._write(shard, _in_order(submitted, self._threads + 1), of_input)
+        # Its receipt describes the input of the unshuffled shard with the same number.
+        unshuffled = second_pass.receipts[shard]
+        about_input = {key: unshuffled[key] for key in ("input_checksum", "skipped")}
+        self._write_shard(shard, _await_in_order(futures, ahead=self._threads + 1), about_input)
 
-    def _write(self, shard: int, results: Iterator[_Made], of_input: Record | None = None) -> None:
-        name, record = self._job.shard_name(shard), self._job.record
-        totals = dict.fromkeys(("examples", "tokens", "skipped"), 0)
-        checksums, first_skipped = [], None
-        setting = {"parquet": "texts", "megatron": "dtype"}.get(record["format"])
-        extra = [record[setting]] if setting else []
+    def _write_shard(
+        self, shard: int, results: Iterator[_ChunkResult], about_input: Record | None = None
+    ) -> None:
+        name = self._job.shard_name(shard)
+        chunks: list[_ChunkResult] = []
         try:
             with self._folder.publishing(name) as path:
-                with _closing(self._writer(path, self._fields, *extra)) as file:
-                    for made in results:
-                        if made.examples:
-                            file.write(made.records)
-                        checksums.append(made.input_checksum)
-                        totals = {key: totals[key] + getattr(made, key) for key in totals}
-                        first_skipped = first_skipped or made.first_skipped
+                with _closing_writer(self._open_writer(path)) as writer:
+                    for result in results:
+                        if result.examples:
+                            writer.write(result.records)
+                        self._warn_once(result.describe_skipped)
+                        chunks.append(result._replace(records=None, describe_skipped=None))
                 written = File(path)
                 receipt: Record = {
                     "name": name,
-                    **totals,
+                    "examples": sum(chunk.examples for chunk in chunks),
+                    "tokens": sum(chunk.tokens for chunk in chunks),
+                    "skipped": sum(chunk.skipped for chunk in chunks),
                     "bytes": written.size,
                     "sha256": sha256_of(written),
                     "sample": written.digest,
-                    "input_checksum": _joined(checksums),
-                    **(of_input or {}),
-                    **self._write_index(shard, file, written),
+                    "input_checksum": _join_checksums([chunk.input_checksum for chunk in chunks]),
+                    **(about_input or {}),
+                    **self._write_index(shard, writer, written),
                 }
         except ConfigError:
-            # Another attempt may have finished the folder, and swept up this one's file.
-            if self._receipts.valid(shard, thorough=True) is None:
+            # Another process may have finished the folder, and removed this one's partial file.
+            if self._receipts.read_if_valid(shard, thorough=True) is None:
                 raise
-            collections.deque(results, 0)
+            collections.deque(results, 0)  # The next shard's results come after these.
             return
         self._receipts.write(shard, receipt)
-        if first_skipped and not self._has_warned:
+
+    def _warn_once(self, describe_skipped: Callable[[], ConfigError] | None) -> None:
+        if describe_skipped and not self._has_warned:
             self._has_warned = True
-            self._job.options.warn(f"bad examples are skipped, such as {first_skipped()}")
+            self._job.options.warn(f"bad examples are skipped, such as {describe_skipped()}")
+
+    def _open_writer(self, path: str) -> Any:
+        if self._writer_class is ParquetWriter:
+            return ParquetWriter(path, self._fields, self._job.record["texts"])
+        if self._writer_class is MegatronWriter:
+            return MegatronWriter(path, self._job.record["dtype"])
+        return self._writer_class(path, self._fields)
 
     def _write_index(self, shard: int, writer: Any, written: File) -> Record:
-        """Returns what the receipt says of it. The other formats have an index inside."""
-        if isinstance(writer, MegatronFile):
-            name, write = megatron_index_path(self._job.shard_name(shard)), writer.write_index
-        elif isinstance(writer, TFRecordFile):
-            name, reader = f"_index/{shard:05}", TFRecordReader(self._job.options)
-            write = functools.partial(write_index, [written], [reader])  # type: ignore[assignment]
+        """Writes a shard's index, unless its format has one inside. Returns its receipt entries."""
+        if isinstance(writer, MegatronWriter):
+            name = megatron_index_path(self._job.shard_name(shard))
+        elif isinstance(writer, TFRecordWriter):
+            name = f"_index/{shard:05}"
         else:
             return {}
         with self._folder.publishing(name) as path:
-            with open(path, "wb") as index:
-                write(index)
+            with open(path, "wb") as output:
+                if isinstance(writer, MegatronWriter):
+                    writer.write_index(output)
+                else:
+                    write_index([written], [TFRecordReader(self._job.options)], output)
             return {"index": name, "index_sha256": sha256_of(File(path))}
 
-    def _made(self, rows: Rows) -> _Made:
+    def _serialize(self, rows: RowsToStore) -> _ChunkResult:
         columns = rows.columns
         if TOKEN_COUNT in self._fields:
-            columns = {**columns, TOKEN_COUNT.path: Column(rows.tokens, rows.examples, ())}
-        records = self._writer.records(self._fields, columns) if rows.examples else None
-        return _Made(0, records, rows.examples, int(rows.tokens.sum()))
+            columns = {**columns, TOKEN_COUNT.path: Column(rows.tokens, rows.size, ())}
+        records = self._writer_class.serialize(self._fields, columns) if rows.size else None
+        return _ChunkResult(0, records, rows.size, int(rows.tokens.sum()))
 
-    def _compare(self, shard: int, receipt: Record, results: Iterator[_Made]) -> None:
-        if _joined([made.input_checksum for made in results]) != receipt["input_checksum"]:
-            files = self._layout.files(self._layout.blocks(shard))
+    def _check_same_input(
+        self, shard: int, receipt: Record, results: Iterator[_ChunkResult]
+    ) -> None:
+        checksum = _join_checksums([result.input_checksum for result in results])
+        if checksum != receipt["input_checksum"]:
+            files = self._layout.files(shard)
             others = " or a file after it" if len(files) > 1 else ""
             raise ConfigError(
                 f"{self._folder.label} was prepared from other inputs: {self._job.paths[files[0]]}"
                 f"{others} has changed since. Restore it, or prepare into a new folder."
             )
 
-    def _read(self, pool: range) -> list[_Part]:
-        places = [(self._blocks(file), index) for file, index in map(self._layout.place, pool)]
-        return [(blocks.source, blocks.read(index)) for blocks, index in places]
+    def _read_chunk(self, chunk: range) -> list[_ReadBlock]:
+        read = []
+        for file, index in map(self._layout.locate, chunk):
+            blocks = self._open_file(file)
+            read.append((blocks.source, blocks.read(index)))
+        return read
 
-    def _pool(self, pool: range, reading: Future[list[_Part]], runs_ops: bool) -> _Made:
-        parts = reading.result()
-        checksum = _joined([_checksum(table) for _, table in parts])
-        starts = np.cumsum([0, *(len(table) for _, table in parts)])
+    def _process_chunk(
+        self, chunk: range, reading: Future[list[_ReadBlock]], runs_ops: bool
+    ) -> _ChunkResult:
+        blocks = reading.result()
+        checksum = _join_checksums([_checksum_table(table) for _, table in blocks])
+        # The index in the chunk of each block's first example, and then the number of examples.
+        starts = np.cumsum([0, *(len(table) for _, table in blocks)])
         if not runs_ops or not starts[-1]:
-            return _Made(checksum)
-        inputs = parts[0][0].fields
+            return _ChunkResult(checksum)
+        fields = blocks[0][0].fields
 
-        def run(places: np.ndarray) -> Rows:
-            some = np.split(places, np.searchsorted(places, starts[1:-1]))
+        def run(indices: np.ndarray) -> RowsToStore:
+            by_block = np.split(indices, np.searchsorted(indices, starts[1:-1]))
             parsed = [
                 source.arrays(example_tables.take(table, rows - start))
-                for (source, table), rows, start in zip(parts, some, starts)
+                for (source, table), rows, start in zip(blocks, by_block, starts)
             ]
             if len(parsed) > 1:
-                whole = example_tables.joined([arrays.to_table(inputs, part) for part in parsed])
-                parsed = [arrays.from_table(inputs, whole)]
-            return self._ops(parsed[0], pool.start, places)
+                joined = example_tables.joined([arrays.to_table(fields, part) for part in parsed])
+                parsed = [arrays.from_table(fields, joined)]
+            return self._ops(parsed[0], chunk.start, indices)
 
-        def error(place: int, cause: str) -> ConfigError:
-            """Takes a pass over the file, for the number of the line."""
-            part = int(np.searchsorted(starts, place, "right")) - 1
-            return parts[part][0].error(parts[part][1], place - starts[part], cause)
+        def make_error(index: int, cause: str) -> ConfigError:
+            block = int(np.searchsorted(starts, index, "right")) - 1
+            source, table = blocks[block]
+            return source.error(table, index - starts[block], cause)
 
-        def fail(place: int, cause: str) -> None:
-            if not self._job.skips:
-                raise error(place, cause)
+        def on_failure(index: int, cause: str) -> None:
+            if not self._job.skips_errors:
+                raise make_error(index, cause)
 
-        rows, causes = without_failures(run, starts[-1], fail)
-        first_skipped = (lambda: error(*min(causes.items()))) if causes else None
-        return self._made(rows)._replace(
-            input_checksum=checksum, skipped=len(causes), first_skipped=first_skipped
+        rows, causes = without_failures(run, starts[-1], on_failure)
+        describe = functools.partial(make_error, *min(causes.items())) if causes else None
+        return self._serialize(rows)._replace(
+            input_checksum=checksum, skipped=len(causes), describe_skipped=describe
         )
 
-    def _blocks(self, file: int) -> Blocks:
-        """They are kept, so that the next shard goes on in a compressed file where one ended."""
+    def _open_file(self, file: int) -> Blocks:
+        """Open files are kept, so that a shard goes on in a compressed file where one ended."""
         with self._lock:
-            if file not in self._open:
+            if file not in self._open_files:
                 stored = self._job.record["inputs"][file]
                 # A worker opens only its own files, and takes their types from the launcher.
                 options = dataclasses.replace(self._job.options, format=stored["format"])
                 source = Source([self._job.paths[file]], options, types=self._job.types)
                 source.rows = [stored["rows"] and range(*stored["rows"])]
                 blocks = Blocks(source, self._job.record["block_bytes"])
-                found = blocks.source.files[0].size, blocks.source.files[0].digest, len(blocks)
+                found = source.files[0].size, source.files[0].digest, len(blocks)
                 if found != (stored["bytes"], stored["sample"], stored["blocks"]):
                     raise ConfigError(f"{self._job.paths[file]} has changed since the job began.")
-                self._open[file] = blocks
-                if len(self._open) > _MOST_OPEN_FILES:
-                    self._open.popitem(last=False)
-            return self._open[file]
+                self._open_files[file] = blocks
+                if len(self._open_files) > _MOST_OPEN_FILES:
+                    self._open_files.popitem(last=False)
+            return self._open_files[file]
 
 
-def _in_order(submitted: Iterator[Future[_Made]], ahead: int) -> Iterator[_Made]:
-    """Yields the results, and meanwhile keeps some later work submitted."""
-    waiting = collections.deque(itertools.islice(submitted, ahead))
+def _await_in_order(futures: Iterator[Future[_ChunkResult]], ahead: int) -> Iterator[_ChunkResult]:
+    """Yields the results of lazily submitted work, and keeps `ahead` pieces of it submitted."""
+    waiting = collections.deque(itertools.islice(futures, ahead))
     while waiting:
-        waiting.extend(itertools.islice(submitted, 1))
+        waiting.extend(itertools.islice(futures, 1))
         yield waiting.popleft().result()
 
 
 @contextlib.contextmanager
-def _closing(file: Any) -> Iterator[Any]:
-    """After one failure, that of closing would only hide it."""
+def _closing_writer(writer: Any) -> Iterator[Any]:
+    """Like `contextlib.closing`, except that a failure to close does not hide an earlier error."""
     try:
-        yield file
+        yield writer
     except BaseException:
         with contextlib.suppress(OSError):
-            file.close()
+            writer.close()
         raise
-    file.close()
+    writer.close()
 
 
-def _checksum(table: pa.Table) -> int:
+def _checksum_table(table: pa.Table) -> int:
+    """Returns a checksum of the examples' content. Receipts store it, so it may not change."""
     parts = []
     for name in sorted(set(table.column_names) - {example_tables.ERROR, *example_tables.ORIGIN}):
         column = arrays.whole(table[name])
         while pa.types.is_nested(column.type):
             parts.append(column.value_lengths().fill_null(-1).to_numpy().tobytes())
             column = column.flatten()
+        column = column.drop_null()
         if pa.types.is_large_binary(column.type):
-            data, bounds = (
-                end_to_end(column.drop_null()) if len(column.drop_null()) else (b"", np.zeros(1))
-            )
+            data, bounds = end_to_end(column) if len(column) else (b"", np.zeros(1))
             parts += [bytes(data), bounds.tobytes()]
         else:
-            parts.append(arrays.to_numpy(column.drop_null()).tobytes())
-    return _joined(list(map(google_crc32c.value, parts)))
+            parts.append(arrays.to_numpy(column).tobytes())
+    return _join_checksums([google_crc32c.value(part) for part in parts])
 
 
-def _joined(checksums: list[int]) -> int:
+def _join_checksums(checksums: list[int]) -> int:
     return google_crc32c.value(np.array(checksums, "<u4").tobytes())

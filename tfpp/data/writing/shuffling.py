@@ -14,7 +14,7 @@ import functools
 import numpy as np
 
 from tfpp.data.formats.options import ReadOptions
-from tfpp.data.loading.randomness import permutation
+from tfpp.data.loading.permutations import permutation
 from tfpp.data.schema import arrays
 from tfpp.data.schema.columns import columns_of
 from tfpp.data.schema.types import WantedFields
@@ -22,7 +22,7 @@ from tfpp.data.sources.index import Index, read_indexes
 from tfpp.data.sources.prepared import PreparedSource, manifest_of
 from tfpp.data.sources.prepared_folder import MANIFEST, UNSHUFFLED, PreparedFolder, Record
 from tfpp.data.writing.job import TOKEN_COUNT, Job, PlannedJob
-from tfpp.data.writing.ops import Rows
+from tfpp.data.writing.ops import RowsToStore
 from tfpp_registry import ConfigError
 
 # The shards' bytes depend on it, since each part is a row group of a Parquet file.
@@ -30,7 +30,7 @@ PART_BYTES = 2**23
 
 
 def first_pass(planned: PlannedJob) -> PlannedJob:
-    """Returns the job that runs the ops for a shuffled one."""
+    """Returns the job that makes the first pass of a shuffled one."""
     job = planned.job
     features = [field._asdict() for field in sorted([*job.fields, TOKEN_COUNT])]
     record = {**job.record, "shuffle": False, "format": "tfrecord", "features": features}
@@ -43,7 +43,7 @@ class SecondPass:
     def __init__(self, job: Job, folder: PreparedFolder) -> None:
         self._job, self._unshuffled = job, folder.inside(UNSHUFFLED)
         manifest = manifest_of(self._unshuffled)
-        # For each part of the input: its checksum, and the bad examples that were skipped.
+        # Those of the first pass, which hold the input's checksums and the skipped examples.
         self.receipts: list[Record] = manifest["shards"]
         self._count = manifest["examples"]
         self._order = permutation(self._count, job.record["seed"])
@@ -56,19 +56,20 @@ class SecondPass:
                     "Prepare into a new folder."
                 )
 
-    def parts(self, shard: int) -> list[range]:
-        """Divides a shard's places in the permutation into parts that fit in memory."""
+    def divide(self, shard: int) -> list[range]:
+        """Divides a shard's indices in the permutation into parts that fit in memory."""
         start, stop = (self._count * n // self._job.shard_count for n in (shard, shard + 1))
         total_bytes = sum(receipt["bytes"] for receipt in self.receipts)
         step = max(1, PART_BYTES * self._count // max(total_bytes, 1))
         return [range(first, min(first + step, stop)) for first in range(start, stop, step)]
 
-    def rows(self, part: range) -> Rows:
+    def read(self, part: range) -> RowsToStore:
+        """Reads the examples at some indices of the permutation."""
         source, index = self._opened
         table = index.take(self._order(np.arange(part.start, part.stop)))
         columns = columns_of(arrays.to_features(source.fields, source.checked_arrays(table)))
         tokens = columns.pop(TOKEN_COUNT.path).values
-        return Rows(columns, len(part), tokens)
+        return RowsToStore(columns, len(part), tokens)
 
     @functools.cached_property
     def _opened(self) -> tuple[PreparedSource, Index]:

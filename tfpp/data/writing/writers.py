@@ -1,6 +1,8 @@
-"""The output formats. Each turns a batch into records, and writes records to one file.
+"""The writers of the output formats.
 
-`records` may run on several threads. Equal batches always give equal bytes.
+Each has a static `serialize`, which turns a batch into records and may run on several threads. An
+instance writes such records to one file, with `write` and `close`. Equal batches always give equal
+bytes.
 """
 
 from __future__ import annotations
@@ -32,24 +34,22 @@ _GZIP_LEVEL = 1
 _TO_ESCAPE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-class _ExampleFile:
-    """Holds tf.train.Example, the first of which carries the layout."""
+class _ExampleWriter:
+    """A base for files of tf.train.Example, whose first record also holds the features' layout."""
 
-    records = staticmethod(record_layout.serialized)
+    serialize = staticmethod(record_layout.serialized)
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self._layout: example_encoding.Entries | None = record_layout.layout_entry(fields)
 
-    def _with_layout(self, records: list[bytes]) -> list[bytes]:
+    def _add_layout_once(self, records: list[bytes]) -> list[bytes]:
         if records and self._layout:
-            records, self._layout = (
-                [example_encoding.with_entry(records[0], self._layout), *records[1:]],
-                None,
-            )
+            records = [example_encoding.with_entry(records[0], self._layout), *records[1:]]
+            self._layout = None
         return records
 
 
-class TFRecordFile(_ExampleFile):
+class TFRecordWriter(_ExampleWriter):
     """TensorFlow's writer takes a call for each record, so whole batches are framed here."""
 
     def __init__(self, path: str, fields: Sequence[Field], *, compress: bool = False) -> None:
@@ -61,11 +61,11 @@ class TFRecordFile(_ExampleFile):
             self._file = self._stack.enter_context(packer)
 
     def write(self, records: list[bytes]) -> None:
-        records = self._with_layout(records)
+        records = self._add_layout_once(records)
+        sizes = example_encoding.sizes_of(records)
+        # Each record has a header before it and a checksum after it.
         pieces = records * 3
-        pieces[0::3] = example_encoding.headers_of(
-            _record_header, example_encoding.sizes_of(records)
-        )[0]
+        pieces[0::3] = example_encoding.headers_of(_record_header, sizes)[0]
         pieces[1::3] = records
         pieces[2::3] = masked_checksums(records).astype("<u4").view("V4").tolist()
         self._file.write(b"".join(pieces))
@@ -80,20 +80,20 @@ def _record_header(size: int) -> bytes:
     return length + masked_checksum(length).to_bytes(4, "little")
 
 
-class ArrayRecordFile(_ExampleFile):
+class ArrayRecordWriter(_ExampleWriter):
     def __init__(self, path: str, fields: Sequence[Field]) -> None:
         super().__init__(fields)
         # Grain reads at random, and wants each record in a group of its own.
-        self._writer = self.library().ArrayRecordWriter(path, "group_size:1,uncompressed")
+        self._writer = self.import_library().ArrayRecordWriter(path, "group_size:1,uncompressed")
 
     @staticmethod
-    def library() -> Any:
+    def import_library() -> Any:
         module = "array_record.python.array_record_module"
         return import_extra(module, "array_record", "Writing ArrayRecord")
 
     def write(self, records: list[bytes]) -> None:
         with _as_os_error():
-            for record in self._with_layout(records):
+            for record in self._add_layout_once(records):
                 self._writer.write(record)
 
     def close(self) -> None:
@@ -103,32 +103,33 @@ class ArrayRecordFile(_ExampleFile):
 
 @contextlib.contextmanager
 def _as_os_error() -> Iterator[None]:
+    """ArrayRecord raises RuntimeError for a full disk, where the other writers raise OSError."""
     try:
         yield
     except RuntimeError as error:
         raise OSError(None, str(error).split(";")[0]) from error
 
 
-class ParquetFile:
-    """A batch is a row group. Strings are binary, but for the fields in `texts`."""
+class ParquetWriter:
+    """Writes each batch as a row group. Strings are binary, except for the fields in `texts`."""
 
     def __init__(self, path: str, fields: Sequence[Field], texts: Collection[str] = ()) -> None:
-        empty = self.records(fields, {field.path: _no_examples(field) for field in fields})
+        empty = self.serialize(fields, {field.path: _empty_column(field) for field in fields})
         self._schema = pa.schema(
-            field.with_type(_as_text(field.type)) if field.name in texts else field
+            field.with_type(_to_text_type(field.type)) if field.name in texts else field
             for field in empty.schema
         )
         self._writer = pyarrow.parquet.ParquetWriter(path, self._schema, write_page_checksum=True)
 
     @staticmethod
-    def records(fields: Sequence[Field], columns: Mapping[Path, Column]) -> Any:
-        def joined(item: Any) -> Any:
+    def serialize(fields: Sequence[Field], columns: Mapping[Path, Column]) -> Any:
+        def to_struct(item: Any) -> Any:
             if not isinstance(item, dict):
                 return item
-            return pa.StructArray.from_arrays(list(map(joined, item.values())), list(item))
+            return pa.StructArray.from_arrays(list(map(to_struct, item.values())), list(item))
 
-        arrays = nested((field.path, _arrow_array(field, columns[field.path])) for field in fields)
-        return pa.table({name: joined(item) for name, item in arrays.items()})
+        arrays = nested((field.path, _to_arrow(field, columns[field.path])) for field in fields)
+        return pa.table({name: to_struct(item) for name, item in arrays.items()})
 
     def write(self, records: Any) -> None:
         if records.num_rows:
@@ -138,13 +139,13 @@ class ParquetFile:
         self._writer.close()
 
 
-def _no_examples(field: Field) -> Column:
+def _empty_column(field: Field) -> Column:
     axes = tuple(np.zeros(1, np.int64) if size is None else size for size in field.shape)
     dtype = {"string": "object", "bfloat16": "float32"}.get(field.dtype, field.dtype)
     return Column(np.zeros(0, dtype), 0, axes)
 
 
-def _arrow_array(field: Field, column: Column) -> Any:
+def _to_arrow(field: Field, column: Column) -> Any:
     values = column.values.astype(np.float32) if field.dtype == "bfloat16" else column.values
     array = pa.array(values, pa.binary() if field.dtype == "string" else None)
     for axis, size in reversed(list(enumerate(field.shape))):
@@ -155,11 +156,11 @@ def _arrow_array(field: Field, column: Column) -> Any:
     return array
 
 
-def _as_text(type_: Any) -> Any:
+def _to_text_type(type_: Any) -> Any:
     if pa.types.is_struct(type_):
-        return pa.struct(field.with_type(_as_text(field.type)) for field in type_)
+        return pa.struct(field.with_type(_to_text_type(field.type)) for field in type_)
     if isinstance(type_, (pa.ListType, pa.FixedSizeListType)):
-        return pa.list_(_as_text(type_.value_type), getattr(type_, "list_size", -1))
+        return pa.list_(_to_text_type(type_.value_type), getattr(type_, "list_size", -1))
     return pa.string() if type_ == pa.binary() else type_
 
 
@@ -172,9 +173,11 @@ class JsonLinesFile:
             self._file = open(path, "w", encoding="utf-8")  # noqa: SIM115
 
     @staticmethod
-    def records(fields: Sequence[Field], columns: Mapping[Path, Column]) -> list[Any]:
+    def serialize(fields: Sequence[Field], columns: Mapping[Path, Column]) -> list[Any]:
         paths = [field.path for field in fields]
-        by_field = [columns[f.path].lists(_plain(f, columns[f.path].values)) for f in fields]
+        by_field = [
+            columns[f.path].lists(_to_json_values(f, columns[f.path].values)) for f in fields
+        ]
         encode = json.JSONEncoder(ensure_ascii=False).encode
         lines = (encode(nested(zip(paths, values))) + "\n" for values in zip(*by_field))
         return [_TO_ESCAPE.sub(lambda match: f"\\u{ord(match[0]):04x}", line) for line in lines]
@@ -189,7 +192,7 @@ class JsonLinesFile:
             self._file.close()
 
 
-def _plain(field: Field, values: np.ndarray) -> list[Any]:
+def _to_json_values(field: Field, values: np.ndarray) -> list[Any]:
     if field.dtype in ("float32", "float16", "bfloat16"):
         # Through its shortest spelling, 0.1 stays 0.1 and does not become 0.10000000149011612.
         return values.astype(np.float32).astype(str).astype(float).tolist()
