@@ -75,8 +75,9 @@ def test_every_op_is_enrolled():
     assert set(BUILT_IN_OPS) <= {name for case in CASES for name in op_names(case)}
 
 
-# Compiling a chat template takes seconds, and tests/chat runs those ops in each way too.
-QUICK = [case for case in CASES if not changes_count(case) and not uses(case, "chat", "preference")]
+# Chats and images take long, and tests/chat and tests/images run their ops in each way too.
+COSTLY_OPS = ("chat", "preference", "decode", "process_image")
+QUICK = [case for case in CASES if not changes_count(case) and not uses(case, *COSTLY_OPS)]
 
 
 @pytest.mark.parametrize("case", as_params(QUICK))

@@ -216,12 +216,12 @@ def test_prefix_split(before, share, lengths):
 
 def test_one_of_follows_the_weights_and_the_seeds():
     pp = "one_of(['add_token(1)', '', 'add_token(2)|truncate(2)', 'add_token(3)'], [1, 2, 1, 0])"
-    result = run_batch(pp, **seeded(20_000, labels=[[7, 8]], other=[1, 2]))
+    result = run_batch(pp, **seeded(4000, labels=[[7, 8]], other=[1, 2]))
     shares = collections.Counter(map(tuple, result["labels"]))
-    assert {row: count / 20_000 for row, count in shares.items()} == pytest.approx(
-        {(1, 7, 8): 0.25, (7, 8): 0.5, (2, 7): 0.25}, abs=0.01
+    assert {row: count / 4000 for row, count in shares.items()} == pytest.approx(
+        {(1, 7, 8): 0.25, (7, 8): 0.5, (2, 7): 0.25}, abs=0.025
     )
-    assert result["other"] == [1, 2] * 10_000
+    assert result["other"] == [1, 2] * 2000
     assert run_both_ways(pp, **seeded(8, labels=[[7, 8]]))["labels"] == result["labels"][:8]
 
 

@@ -141,24 +141,26 @@ def test_each_key_can_have_its_own_length():
     assert sorted(filter(any, pairs)) == sorted(filter(any, expected))
 
 
-def test_rows_are_filled_with_the_pad_id_and_offsets_come_along():
-    pp = f"bpe_tokenize({support.roberta()!r}, offsets_key='offsets')|pack(5)|mask_tokens(1.0)"
+def test_offsets_come_along_and_later_ops_know_the_padding_and_the_segments():
+    pp = (
+        f"bpe_tokenize({support.roberta()!r}, offsets_key='offsets')|pack(5)"
+        "|shift_right(9, outkey='shifted')|mask_tokens(1.0)"
+    )
     rows = plain(packed(support.texts_dataset(["Hello world", "Hello"]), pp))
     assert rows["mlm_targets"] == [[31414, 232, 31414, 1, 1]]
     assert rows["mlm_mask"] == [[1, 1, 1, 0, 0]]
+    assert rows["shifted"] == [[9, 31414, 9, 1, 1]]
     assert rows["offsets"] == [[[0, 5], [6, 11], [0, 5], [0, 0], [0, 0]]]
-
-
-def test_shift_right_stays_within_segments():
-    rows = packed(dataset(labels=numbered([2, 3])), "pack(7)|shift_right(9)")
-    assert rows["labels"].tolist() == [[9, 1, 9, 3, 4, 0, 0]]
 
 
 @pytest.mark.parametrize(
     "pp",
     [
-        "filter_length(2)|windows(4, 1)|pack(16, buffer_rows=5)"
-        "|mask_tokens(mask_id=1, vocab_size=9999)",
+        pytest.param(
+            "filter_length(2)|pack(16, buffer_rows=5)|mask_tokens(mask_id=1, vocab_size=9999)",
+            marks=pytest.mark.slow,
+        ),
+        "windows(4, 1)",
         "pack(16, split=True)",
     ],
 )

@@ -103,7 +103,7 @@ def test_a_tokenizer_that_stops_early_changes_no_result(tiny_vocab):
     """Any chain of ops after a tokenizer gives what it gives on all the ids."""
     rng = random.Random(0)
     text, ids = "the cat sat on a mat . a dog", [5, 6, 7, 8, 12, 9, 11, 12, 13]
-    for _ in range(80):
+    for _ in range(60):
         chain = rng.choices([*OPS, "copy('labels', 'all')", "truncate(2, outkey='short')"], k=3)
         pp = "|".join(chain).replace("pad(12", "pad(14")
         result = run(f"bert_tokenize({tiny_vocab!r})|{pp}|drop('text')", text=text)

@@ -66,7 +66,6 @@ CASES = [
         "|getidx('words', 'index', 'f')|getidx('pairs', 'index')|setdefault('maybe', 'none')"
         "|setdefault('absent', [1, 2])",
         lists,
-        is_traced_by_default=True,
     ),
     Case(
         "choice(inkey=['words', 'numbers'], outkey='{key}_1')|choice(2, 'pairs')"
