@@ -55,6 +55,7 @@ def uses(case, *ops):
     return any(name in ops for name in op_names(case))
 
 
+@functools.cache
 def op_names(case):
     return [call.name for call in parse(re.sub(r"\{\w+\}", "0", case.pp))]
 
@@ -63,12 +64,24 @@ def changes_count(case):
     return uses(case, "explode", "filter_length", "filter_loss", "pack", "windows")
 
 
-def as_params(chosen, mark=()):
-    """Gives `mark` to the cases that do not ask to be run through tf.data by default."""
-    return [
-        pytest.param(case, id=case.pp[:70], marks=() if case.is_traced_by_default else mark)
-        for case in chosen
-    ]
+def as_params(chosen, marks_of=lambda case: ()):
+    return [pytest.param(case, id=case.pp[:70], marks=marks_of(case)) for case in chosen]
+
+
+def adds_coverage(case):
+    """Whether a case has an op that no earlier case has, or ops that only `apply` can run."""
+    earlier = {name for other in CASES[: CASES.index(case)] for name in op_names(other)}
+    return changes_count(case) or not earlier.issuperset(op_names(case))
+
+
+def slow_marks(case):
+    if case.is_traced_by_default:
+        return ()
+    return pytest.mark.slow if adds_coverage(case) else pytest.mark.exhaustive
+
+
+def exhaustive_marks(case):
+    return () if case.is_traced_by_default else pytest.mark.exhaustive
 
 
 def test_every_op_is_enrolled():
@@ -97,7 +110,7 @@ def one_at_a_time(case):
     return examples.map(tfpp.get_preprocess_fn(pp)), results_of_single_examples(case)
 
 
-@pytest.mark.parametrize("case", as_params(CASES, pytest.mark.slow))
+@pytest.mark.parametrize("case", as_params(CASES, slow_marks))
 def test_apply_equals_map_then_batch(case):
     expected, rows = one_at_a_time(case)
     batches = tfpp.apply(dataset_of(case), config_of(case), batch_size=3)
@@ -107,7 +120,7 @@ def test_apply_equals_map_then_batch(case):
     assert shapes(batches) == shapes(expected.ragged_batch(3))
 
 
-@pytest.mark.parametrize("case", as_params(CASES, pytest.mark.exhaustive))
+@pytest.mark.parametrize("case", as_params(CASES, exhaustive_marks))
 def test_apply_without_a_batch_size_equals_map(case):
     expected, rows = one_at_a_time(case)
     one_by_one = tfpp.apply(dataset_of(case), config_of(case))

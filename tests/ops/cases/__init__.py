@@ -27,5 +27,5 @@ class Case:
     pp: str
     # Returns the features of a few examples, stacked; ragged ones become vectors of any length.
     features: Callable[[], dict] = texts
-    # Whether the default tests also run it through tf.data. For the others, the slow tests do.
+    # Whether the default tests also run it through tf.data, and not only eagerly.
     is_traced_by_default: bool = False
