@@ -172,6 +172,7 @@ def test_user_defined_pieces_that_divide_turns_stay_text(tmp_path, kind):
     assert reference.decode(forged).count("<end_of_turn>") == 2
 
 
+@pytest.mark.slow
 def test_a_compiled_template_is_not_reused_once_it_or_its_variables_change(tmp_path):
     path, chat = tmp_path / "t.jinja", chat_of("a", "b", "c")
     for start, word in [("A", "x"), ("B", "x"), ("B", "y")]:
@@ -296,6 +297,7 @@ def test_a_template_file_as_people_save_it(tmp_path):
         assert encoder(small(), template=path)([chat])[0] == [expected_ids(small(), chat)]
 
 
+@pytest.mark.slow
 def test_a_sentencepiece_model_writes_one_bos(tmp_path):
     model = pathlib.Path(support.model("llama-2-slow"), "tokenizer.model")
     shutil.copy(model, tmp_path)

@@ -137,7 +137,10 @@ TRAPS = {
 }
 
 
-@pytest.mark.parametrize("name", TRAPS)
+@pytest.mark.parametrize(
+    "name",
+    [n if n in ("searches", "empty") else pytest.param(n, marks=pytest.mark.slow) for n in TRAPS],
+)
 def test_a_chat_that_the_graph_would_get_wrong_is_an_error(file, name):
     path = file(each_message(" }}{{ ".join(expression for expression, _ in TRAPS[name])))
     graph, python = (encoder(small(), template=path, render=how) for how in ("graph", "python"))

@@ -97,7 +97,15 @@ def test_a_template_that_takes_only_parts(tmp_path, render):
     assert marked(small(), ids, mask) == "<|im_start|>a text<|im_end|><|im_start|>⟦b<|im_end|>⟧"
 
 
-@pytest.mark.parametrize("name", ["qwen2_5", "llama3_1", "google-gemma-4-31B-it", "Qwen3-Coder"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "qwen2_5",
+        "llama3_1",
+        "google-gemma-4-31B-it",
+        pytest.param("Qwen3-Coder", marks=pytest.mark.slow),
+    ],
+)
 def test_a_call_in_any_shape(name):
     arguments = {"town": 'Zürich "<&>"', "days": 2, "deep": {"b": [1.5, None], "a": True}}
     right, as_text = tool_chat(arguments), json.dumps(arguments)

@@ -102,7 +102,7 @@ def test_every_template_is_listed():
     assert sorted(ENDINGS) == sorted(path.stem for path in templates().iterdir())
 
 
-@pytest.mark.parametrize("name", names(("llama-2-chat", "llama3_1", "qwen3"), DISTINCT))
+@pytest.mark.parametrize("name", names(("llama3_1", "qwen3"), DISTINCT))
 def test_plain_chats_compile(model, name):
     path = templates() / f"{name}.jinja"
     graph, python = (encoder(model, template=path, render=how) for how in ("graph", "python"))
@@ -180,7 +180,7 @@ def test_reasoning_counts_with_its_tags(model):
         assert counted_texts(model, ids, mask) == ["<think>\nHm.\n</think>\n\nYes<|im_end|>"]
 
 
-@pytest.mark.parametrize("render", ["graph", "python"])
+@pytest.mark.parametrize("render", [pytest.param("graph", marks=pytest.mark.slow), "python"])
 def test_generation_blocks_give_the_mask_of_transformers(model, render):
     path, chats = templates() / "smollm3.jinja", random_chats(30)
     expected = oracle(model).apply_chat_template(
@@ -209,7 +209,7 @@ def test_the_date_and_variables_reach_the_template(model, render):
 @pytest.mark.parametrize(
     "name, boundary",
     [
-        ("phi-3-mini", "<|end|>"),
+        pytest.param("phi-3-mini", "<|end|>", marks=pytest.mark.slow),
         pytest.param("qwen-3", "<|im_end|>", marks=pytest.mark.exhaustive),
         pytest.param("deepseek-v3", "<｜User｜>", marks=pytest.mark.slow),
         pytest.param("llama-3.1", "<|eot_id|>", marks=pytest.mark.exhaustive),

@@ -82,7 +82,9 @@ def test_flip_lr_mirrors_about_half():
     assert mirrored + sum(np.array_equal(image, GRID) for image in images) == len(images)
 
 
-@pytest.mark.parametrize("op", ["inception_crop", "decode_jpeg_and_inception_crop"])
+@pytest.mark.parametrize(
+    "op", ["inception_crop", pytest.param("decode_jpeg_and_inception_crop", marks=pytest.mark.slow)]
+)
 def test_inception_crops_keep_to_their_ranges(op):
     image = encoded("JPEG") if op.startswith("decode") else GRID
     sides = np.array([crop.shape[:2] for crop in many(f"{op}(None, 20, 50)", image)])
@@ -109,6 +111,7 @@ def test_named_value_ranges():
     )
 
 
+@pytest.mark.slow
 def test_images_of_varying_size_stay_dense_without_batches():
     dataset = tf.data.Dataset.from_tensors({"image": encoded("PNG"), "text": "A"})
     (example,) = tfpp.apply(dataset, "decode|value_range(0, 255)|lower")

@@ -64,10 +64,10 @@ def compare(model, folder, class_name, files=FILES):
 @pytest.mark.parametrize(
     ("repo", "class_name"),
     [
-        ("google/vit-base-patch16-224", "ViT"),
+        pytest.param("google/vit-base-patch16-224", "ViT", marks=pytest.mark.slow),
         ("google/siglip-base-patch16-224", "Siglip"),
         ("facebook/dinov2-small", "Bit"),
-        ("microsoft/resnet-50", "ConvNext"),
+        pytest.param("microsoft/resnet-50", "ConvNext", marks=pytest.mark.slow),
         pytest.param("HuggingFaceTB/SmolVLM-256M-Instruct", "Idefics3", marks=pytest.mark.slow),
     ],
 )
@@ -173,9 +173,11 @@ def test_new_sizes_on_many_shapes(count, tmp_path):
 @pytest.mark.parametrize(
     ("class_name", "settings", "limits", "rows"),
     [
-        pytest.param("Gemma3", {}, "max_images=4", [4], marks=pytest.mark.slow),
+        ("Gemma3", {}, "max_images=4", [4]),
         pytest.param("Siglip2", {}, "max_images=4", [4, 4, 4], marks=pytest.mark.exhaustive),
-        ("Qwen2VL", {}, "max_images=4, max_patches=2000", [2000, 4]),
+        pytest.param(
+            "Qwen2VL", {}, "max_images=4, max_patches=2000", [2000, 4], marks=pytest.mark.slow
+        ),
         pytest.param(
             "SmolVLM", SMALL_TILES, "max_patches=50", [50, 50], marks=pytest.mark.exhaustive
         ),

@@ -80,6 +80,7 @@ def test_each_distortion_and_sign_is_as_likely():
     assert 70 < len(found) < 130 and max(found.values()) <= 2
 
 
+@pytest.mark.slow
 def test_layers_are_drawn_apart_and_follow_the_seed():
     first, again, other = (images("randaug(2, 7)", 60, seed=seed) for seed in (0, 0, 1))
     assert np.array_equal(first, again) and not np.array_equal(first, other)
