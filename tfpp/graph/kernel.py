@@ -1,8 +1,8 @@
 """Chooses between graph ops and the kernel's faster ops on rows of int32s.
 
-A function that is written in graph ops may have a kernel version, which gives the same bytes. The
-decorator `twin` ties the two together. The kernel version runs if the plan allows the kernel and
-the arguments are of a form that it takes. Everywhere else, the graph ops run.
+A function that is written in graph ops may have a kernel version, which gives the same bytes.
+The decorator `twin` ties the two together. The kernel version runs if the plan allows the
+kernel and the arguments are of a form that it takes. Everywhere else, the graph ops run.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ import tensorflow as tf
 
 from tfpp.graph.tensors import Tensor, is_ragged, ragged
 
-# The kinds of part that `frame` builds a row from: one value, the row's items in the first or the
+# The kinds of part that a row is built from: one value, the row's items in the first or the
 # second source, and a value repeated for each of those items. Stored graphs hold these numbers.
 VALUE, FIRST, SECOND, VALUE_FOR_FIRST, VALUE_FOR_SECOND = range(5)
 # The part that copies the items of the first source.

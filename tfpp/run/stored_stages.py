@@ -36,7 +36,7 @@ _LAYOUT_1_WARNING = (
 
 
 def empty_unneeded(data: Features, needs: NeededFeatures) -> Features:
-    """Like `handed_on`, but keeps each unneeded feature, with content that takes little memory."""
+    """Keeps each feature that no later op needs, but with content that takes little memory."""
     needed = handed_on(data, needs)
     return {
         key: needed[key] if key in needed else tf.nest.map_structure(_empty, value)

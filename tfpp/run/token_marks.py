@@ -22,7 +22,7 @@ _MARKS = "_is_token"
 
 
 def marking_tokens(plan: Plan) -> Plan:
-    """Returns the plan with a last step that writes the marks. `unmarked` takes them out again."""
+    """Returns the plan with a last step that adds the marks to its result."""
     keys = [key for key, facts in plan.known.items() if facts.tokenizer] or [plan.known.token_key]
     paddings = {key: Padding(plan.known[key]) for key in keys}
 
