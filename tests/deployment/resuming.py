@@ -1,5 +1,6 @@
-"""Restores iterator checkpoints in a new process, and prints the batches that follow."""
+"""Restores iterator checkpoints in a new process, and prints a digest of the next batches."""
 
+import hashlib
 import json
 import sys
 from unittest import mock
@@ -8,7 +9,6 @@ import tensorflow as tf
 
 import tfpp
 from tests.config_cases import BY_NAME
-from tests.support import plain
 
 BATCHES = 30
 
@@ -21,8 +21,12 @@ def iterator_of(name, pp, engine):
     return iter(batches.prefetch(2))
 
 
-def next_batches(iterator):
-    return repr([plain(dict(sorted(next(iterator).items()))) for _ in range(BATCHES)])
+def digest_of_next(iterator):
+    digest = hashlib.sha256()
+    for _ in range(BATCHES):
+        for part in tf.nest.flatten(next(iterator), expand_composites=True):
+            digest.update(tf.io.serialize_tensor(part).numpy())
+    return digest.hexdigest()
 
 
 def main(jobs):
@@ -30,7 +34,7 @@ def main(jobs):
     for checkpoint, arguments in json.loads(jobs).items():
         iterator = iterator_of(*arguments)
         tf.train.Checkpoint(iterator=iterator).read(checkpoint).assert_consumed()
-        results[checkpoint] = next_batches(iterator)
+        results[checkpoint] = digest_of_next(iterator)
     print(json.dumps(results))
 
 

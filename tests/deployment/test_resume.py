@@ -28,11 +28,15 @@ def test_resumed_batches_are_the_same(names, tmp_path):
     jobs, later = {}, {}
     for name, engine in runs:
         key = f"{name}-{engine}"
-        jobs[key] = name, BY_NAME[name].config().input.pp, engine
+        pp = BY_NAME[name].config().input.pp
+        if name == "image_chat":
+            # Its pixels take 57 MB a row, and `process_image` has no state to restore.
+            pp = pp.partition("|process_image")[0]
+        jobs[key] = name, pp, engine
         iterator = resuming.iterator_of(*jobs[key])
-        first = resuming.next_batches(iterator)
+        first = resuming.digest_of_next(iterator)
         next(iterator)
         tf.train.Checkpoint(iterator=iterator).write(str(tmp_path / key))
-        later[key] = resuming.next_batches(iterator)
+        later[key] = resuming.digest_of_next(iterator)
         assert first != later[key] == later[f"{name}-native"], key
     assert json.loads(run_python("-m", resuming.__name__, json.dumps(jobs), cwd=tmp_path)) == later
