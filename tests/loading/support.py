@@ -26,7 +26,7 @@ def small_sizes(monkeypatch):
 # Ops whose graphs depend on nothing but their text, their input and the vocabulary.
 _PLAIN_OPS = {
     *"bert_tokenize pack pad mask_tokens filter_length next_token add_cls prepare".split(),
-    *"keep copy label_to_index choice_no_replacement".split(),
+    *"keep copy explode reshape label_to_index choice_no_replacement".split(),
 }
 
 

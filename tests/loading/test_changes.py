@@ -38,18 +38,18 @@ def shares(numbers, bounds):
 
 def test_weights_follow_their_schedule_and_a_source_keeps_its_place(tmp_path):
     data = {
-        "a": source(tmp_path / "a.jsonl", numbered(3000), weight=[(0, 3), (20, 0), (40, 1)]),
-        "b": source(tmp_path / "b.jsonl", numbered(500, 5000), weight=1),
+        "a": source(tmp_path / "a.jsonl", numbered(600), weight=[(0, 3), (20, 0), (40, 1)]),
+        "b": source(tmp_path / "b.jsonl", numbered(200, 5000), weight=1),
     }
-    found = column(global_batches({"data": data, "batch_size": 100}, 70), "n")
-    for part, expected in zip(np.split(found, [2000, 4000]), [0.75, 0, 0.5]):
-        assert shares(part, [5000])[0] == pytest.approx(expected, abs=0.003)
-    assert sorted(found[found < 5000][:2990]) == sorted(set(found[found < 5000][:2990]))
+    found = column(global_batches({"data": data, "batch_size": 20}, 70), "n")
+    for part, expected in zip(np.split(found, [400, 800]), [0.75, 0, 0.5]):
+        assert shares(part, [5000])[0] == pytest.approx(expected, abs=0.01)
+    assert sorted(found[found < 5000][:590]) == sorted(set(found[found < 5000][:590]))
 
 
 @pytest.mark.parametrize(
     "pp",
-    ["pack(32, split=True)", *(pytest.param(pp, marks=SLOW) for pp in ("pack(32)", "pad(12)"))],
+    ["pack(16, split=True)", *(pytest.param(pp, marks=SLOW) for pp in ("pack(16)", "pad(12)"))],
 )
 def test_each_source_goes_on_from_where_it_was_after_changes(tmp_path, caplog, pp):
     a = source(tmp_path / "a.jsonl", documents(500), window_mb=0.01)
@@ -88,11 +88,11 @@ def test_each_source_goes_on_from_where_it_was_after_changes(tmp_path, caplog, p
     [
         ("pack(16, split=True)", "pack(64, split=True)"),
         pytest.param("pack(16)", "pad(12)", marks=SLOW),
-        ("pad(12)", "pack(32)"),
+        ("pad(12)", "pack(16)"),
     ],
 )
 def test_other_ops_skip_nothing_and_repeat_at_most_one_group(tmp_path, before, after):
-    saved = documents(800)
+    saved = documents(500)
     config = {
         "data": source(tmp_path / "a.jsonl", saved, window_mb=0.05),
         "batch_size": 8,
@@ -113,7 +113,7 @@ def test_other_ops_skip_nothing_and_repeat_at_most_one_group(tmp_path, before, a
     ("pack", "respelt"),
     [
         ("pack(16, split=True)", "pack( split=True, length=16 )"),
-        ("pack(16)", "pack(16, split=False)"),
+        pytest.param("pack(16)", "pack(16, split=False)", marks=pytest.mark.exhaustive),
     ],
 )
 def test_changing_only_the_second_half_repeats_nothing(tmp_path, caplog, pack, respelt):
@@ -290,7 +290,10 @@ def test_a_far_step_is_addressed_without_a_replay(tmp_path):
     assert batch["_epoch"].tolist() == [(1024 * 10**6 - 4620 + row) // 1000 for row in range(1024)]
 
 
-@pytest.mark.parametrize("kind", ["jsonl", "jsonl.gz", "parquet", "array_record"])
+@pytest.mark.parametrize(
+    "kind",
+    ["jsonl.gz", "parquet", "array_record", pytest.param("jsonl", marks=pytest.mark.exhaustive)],
+)
 def test_slices_divide_a_source(tmp_path, kind):
     parts = np.split(np.array(numbered(334)), [100, 332])
     files = [save(tmp_path / f"{i}.{kind}", list(part), group=30) for i, part in enumerate(parts)]

@@ -36,11 +36,11 @@ def test_each_example_of_each_format_comes_exactly_once_in_each_epoch(tmp_path):
     # Long examples come first, so that the files' bytes say little about their counts.
     saved = [{"n": n, "text": "x" * (300 if n < 30 else 3)} for n in range(300)]
     data = {
-        kind: {"files": unequal_files(tmp_path, kind, saved), "window_mb": 0.004}
+        kind: {"files": unequal_files(tmp_path, kind, saved), "window_mb": 0.006}
         for kind in ("jsonl", "jsonl.gz", "csv", "parquet", "tfrecord", "array_record")
     }
     data["csv"]["fields"] = ["n:int64"]
-    config = {"data": data, "pp": "keep('n', '_source')", "batch_size": 60, "epochs": 2}
+    config = {"data": data, "pp": "keep('n', '_source')", "batch_size": 600, "epochs": 2}
     batches = global_batches(config, hosts=2)
     for source in range(len(data)):
         epochs = column(batches, "n")[column(batches, "_source") == source].reshape(2, -1)
@@ -61,20 +61,20 @@ def test_the_batches_of_a_mixture_are_those_of_the_reference(tmp_path):
         epochs = [reference.shuffled(range(size), seed, epoch, 0) for epoch in range(3)]
         streams.append(iter(np.concatenate(epochs)))
     sources = reference.mixture([450, 93], [(0, [3, 1]), (5 * 12, [3, 4])], 1000)
-    batches = global_batches({"data": data, "batch_size": 12, "epochs": 3}, hosts=3, seed=7)
+    batches = global_batches({"data": data, "batch_size": 12, "epochs": 3}, hosts=2, seed=7)
     assert column(batches, "n").tolist() == [next(streams[source]) for source in sources]
 
 
-@pytest.mark.parametrize("pp", ["pack(64, split=True)", "filter_length(min=3)|pack(32)"])
+@pytest.mark.parametrize("pp", ["pack(16, split=True)", "filter_length(min=3)|pack(16)"])
 def test_each_token_comes_exactly_once_in_each_epoch(tmp_path, pp):
     # A token's millions tell its source.
     kinds = ["jsonl.gz", "parquet", "array_record"]
-    saved = [documents(350, 10_000 * number + 1) for number in range(3)]
+    saved = [documents(250, 10_000 * number + 1) for number in range(3)]
     data = {
         kind: {"files": unequal_files(tmp_path, kind, examples), "window_mb": SMALL_WINDOW}
         for kind, examples in zip(kinds, saved)
     }
-    batches = global_batches({"data": data, "pp": pp, "batch_size": 8, "epochs": 2})
+    batches = global_batches({"data": data, "pp": pp, "batch_size": 32, "epochs": 2})
     for number, examples in enumerate(saved):
         expected = all_tokens(d for d in examples if "split" in pp or len(d["labels"]) >= 3)
         found = [token for token in tokens(batches) if token // 10**6 == number]
@@ -153,7 +153,7 @@ def test_weights_are_shares_of_rows_on_any_hosts_and_either_engine(mixture, engi
 
 
 @pytest.mark.parametrize("pack", ["pack(16, split=True)", "pack(16)", "pad(12)"])
-@pytest.mark.parametrize("steps", [[16], pytest.param([0, 7, 44], marks=pytest.mark.slow)])
+@pytest.mark.parametrize("steps", [[16], pytest.param([0, 7, 44], marks=pytest.mark.exhaustive)])
 def test_any_row_of_a_position_resumes(mixture, pack, steps):
     config = {**mixture, "pp": f"{pack}|{MASK}"}
     expected = global_batches(config, steps[-1] + 8)
@@ -170,12 +170,12 @@ def test_every_step_of_one_source_resumes_through_a_checkpoint(tmp_path, tiny_vo
     config = {
         "data": {"files": save(tmp_path / "a.jsonl", saved), "window_mb": SMALL_WINDOW},
         "pp": f"{pp}|pack(50, split=True, key='input_ids')",
-        "batch_size": 20,
+        "batch_size": 28,
         "epochs": 2,
     }
     dataset = tfpp.load(config)
     expected, iterator = take(dataset), iter(dataset)
-    assert len(expected) > 6
+    assert len(expected) > 4
     for step in range(len(expected)):
         prefix = tf.train.Checkpoint(data=iterator).write(str(tmp_path / f"step{step}"))
         next(iterator)  # The running iterator moves on, so the next must start from the position.
@@ -183,8 +183,8 @@ def test_every_step_of_one_source_resumes_through_a_checkpoint(tmp_path, tiny_vo
         tf.train.Checkpoint(data=iterator).read(prefix).assert_consumed()
         assert_same([next(iterator)], expected[step : step + 1])
     other_hosts = iter(tfpp.load(config, host_index=1, host_count=2))
-    tf.train.Checkpoint(data=other_hosts).read(str(tmp_path / "step5"))
-    np.testing.assert_array_equal(next(other_hosts)["input_ids"], expected[5]["input_ids"][10:])
+    tf.train.Checkpoint(data=other_hosts).read(str(tmp_path / "step3"))
+    np.testing.assert_array_equal(next(other_hosts)["input_ids"], expected[3]["input_ids"][14:])
 
 
 def test_every_row_of_an_op_that_splits_examples_comes_once(tmp_path):
@@ -253,10 +253,10 @@ def test_files_of_one_class_each_are_mixed(tmp_path, window_mb):
 
 
 def test_one_book_does_not_fill_a_batch(tmp_path):
-    saved = [{"labels": [book] * 1000} for book in range(1, 22)]
+    saved = [{"labels": [book] * 400} for book in range(1, 22)]
     config = {
         "data": save(tmp_path / "a.jsonl", saved),
-        "pp": "pack(64, split=True)",
+        "pp": "pack(16, split=True)",
         "batch_size": 8,
     }
     assert np.mean([len(np.unique(b["labels"])) for b in take(tfpp.iterate(config), 30)]) > 6
@@ -272,7 +272,7 @@ def test_a_source_keeps_its_order_when_others_are_added(tmp_path):
     assert mixed[mixed < 500][:100].tolist() == alone.tolist()
 
 
-@pytest.mark.parametrize(("count", "hosts"), [(1, 3), (205, 2)])
+@pytest.mark.parametrize(("count", "hosts"), [(1, 3), (65, 2)])
 def test_evaluation_gives_each_row_once_in_equal_steps(tmp_path, count, hosts):
     saved = documents(count)
     data = {

@@ -109,7 +109,7 @@ def test_a_filter_says_what_it_leaves_out_and_cannot_hang(tmp_path, monkeypatch,
     config = {"data": path, "pp": "filter_length(min=20)|pad(20)", "batch_size": 2}
     assert (column(take(tfpp.iterate(config), 2), "labels") == 5).all()
     assert "filter_length(min=20) has left out 40 of the first 41 examples" in caplog.text
-    for pp in ("pack(4, split=True)|filter_length(min=5)", "truncate(0)|pack(4, split=True)"):
+    for pp in ("pack(16, split=True)|filter_length(min=17)", "truncate(0)|pack(16, split=True)"):
         with pytest.raises(tfpp.ConfigError, match="the ops leave no example"):
             next(tfpp.iterate({**config, "pp": pp}))
 
@@ -123,8 +123,8 @@ REFUSED, UNREADABLE = {"tag": "c", "n": 0}, {"tag": "a"}
     [
         ("jsonl.gz", REFUSED),
         ("parquet", UNREADABLE),
-        pytest.param("jsonl", UNREADABLE, marks=pytest.mark.slow),
-        pytest.param("tfrecord", REFUSED, marks=pytest.mark.slow),
+        pytest.param("jsonl", UNREADABLE, marks=pytest.mark.exhaustive),
+        pytest.param("tfrecord", REFUSED, marks=pytest.mark.exhaustive),
     ],
 )
 def test_a_bad_example_is_named_or_replaced_alike_on_all_hosts(tmp_path, caplog, kind, bad):

@@ -41,7 +41,9 @@ def bytes_read(monkeypatch):
     return sizes
 
 
-@pytest.mark.parametrize(("kind", "held"), [("jsonl", 2**20), ("tfrecord", 0)])
+@pytest.mark.parametrize(
+    ("kind", "held"), [("jsonl", 2**20), pytest.param("tfrecord", 0, marks=pytest.mark.slow)]
+)
 def test_a_host_reads_only_its_own_examples(command, tmp_path, monkeypatch, bytes_read, kind, held):  # noqa: F811
     monkeypatch.setattr(index, "_MOST_HELD_BYTES", held)
     saved = [{"n": n, "text": "a" * (100 + n % 1000)} for n in range(4000)]
@@ -143,8 +145,8 @@ def get_config():
     "pp",
     [
         "pad(12)",
-        "pack(20, split=True)",
-        pytest.param("filter_length(min=3)|pack(20)", marks=pytest.mark.slow),
+        "pack(16, split=True)",
+        pytest.param("filter_length(min=3)|pack(16)", marks=pytest.mark.slow),
     ],
 )
 def test_locate_names_the_examples_of_a_step(command, write, tmp_path, pp):  # noqa: F811

@@ -128,7 +128,7 @@ def test_a_source_shorter_than_a_row_and_one_without_documents():
 @pytest.mark.parametrize(
     "changes",
     [
-        {"pp": "add_eos|pack(17, split=True)"},
+        {"data": SOURCES["raw"], "pp": "add_eos|pack(17, split=True)"},
         {"pp": "pack(17, split=True)|filter_length(1)"},
         {"data": {**SOURCES["raw"], "index": False}},
     ],

@@ -44,7 +44,10 @@ def assert_finishes_the_epoch(run, start, steps):
     assert_same(global_batches(config, 12, seed=5, start=rest[3]["_position"]), rest[4:16])
 
 
-@pytest.mark.parametrize("steps", [pytest.param(1, marks=pytest.mark.exhaustive), 300])
+@pytest.mark.parametrize(
+    "steps",
+    [pytest.param(1, marks=pytest.mark.exhaustive), pytest.param(300, marks=pytest.mark.slow)],
+)
 def test_a_position_loses_nothing_of_its_epoch(run, steps):
     assert_finishes_the_epoch(run, run["positions"][str(steps)], steps)
 

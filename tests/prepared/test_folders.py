@@ -82,7 +82,8 @@ def test_fields_and_lists_of_folders(prepare):
     for folder in ("a", "b"):
         prepare(TOKENIZE, output=folder)
     prepare(f"{TOKENIZE}|pad(8)", output="c")
-    assert examples_in(["a", "b"], fields=["id"]) == [{"id": i} for i in range(800)] * 2
+    (both,) = tfpp.read(["a", "b"], fields=["id"]).batch(2000)
+    assert plain(both) == {"id": [*range(800)] * 2}
     with pytest.raises(tfpp.ConfigError, match="Did you mean 'labels'"):
         tfpp.read("a", ["label"])
     with pytest.raises(tfpp.ConfigError, match="differ in their features"):

@@ -14,7 +14,8 @@ from tfpp.cli.image_stats import ImageStats
 from tfpp.cli.token_stats import TokenStats
 from tfpp.data.count_and_locate import epoch_of_rows
 from tfpp.data.loading.config import InputConfig, SourceConfig, read_input
-from tfpp.data.loading.loader import Loader, open_sources
+from tfpp.data.loading.loader import Loader
+from tfpp.data.loading.opening import open_sources
 from tfpp.data.loading.pipeline import SourcePipeline
 from tfpp.data.loading.sequential import SequentialInput
 from tfpp.data.schema.columns import columns_of

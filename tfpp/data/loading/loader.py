@@ -15,7 +15,6 @@ from tfpp.data.loading.config import InputConfig, SourceConfig, weight_at
 from tfpp.data.loading.digests import describe_run
 from tfpp.data.loading.mixture import ENDLESS, Mixer, WeightSchedule
 from tfpp.data.loading.opening import OpenedSource, naming_source_in_errors
-from tfpp.data.loading.opening import open_sources as open_sources
 from tfpp.data.loading.order import Order, UnfinishedEpoch
 from tfpp.data.loading.permutations import hash_ints
 from tfpp.data.loading.pipeline import SourcePipeline
