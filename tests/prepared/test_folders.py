@@ -208,6 +208,7 @@ def test_folders_with_indexes_and_an_index_file_still_open(command):
     assert rows_of(data, keep_strings=True)["text"] == [b"a dog", b"dog"]
 
 
+@pytest.mark.slow
 def test_a_folder_of_chats_with_images_still_opens(command):
     """Made by chat(images='images') with a tiny model in Qwen2-VL's style. Never remake it.
 

@@ -19,7 +19,7 @@ READERS = {"tfrecord": "tensorflow", "parquet": "datasets", "array_record": "gra
 def test_the_manuals_reader_gets_the_ids(prepare, corpus, tmp_path, format_, package):
     needs(package)
     prepare(TOKENIZE, "--output_format", format_, output="ids")
-    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/prepare.md").read_text("utf-8"))
+    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/prepared.md").read_text("utf-8"))
     (code,) = (block for block in blocks if f"ids/*.{format_}" in block)
     script = (
         f"import json, sys\nsys.modules['tfpp'] = None\n{code}"
