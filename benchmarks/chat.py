@@ -29,7 +29,7 @@ from absl import app, flags
 
 import tfpp
 from tfpp.plan.build import build_plan
-from tfpp.run.function import function_of
+from tfpp.run.function import make_function
 
 _DOCUMENTS = flags.DEFINE_string("documents", None, "Texts of a few KB.", required=True)
 _MODEL = flags.DEFINE_string("model", None, "A chat model's folder; by default SmolLM2's.")
@@ -80,7 +80,7 @@ def _phrase(text: str, rng: random.Random) -> str:
 
 def _tfpp(folder: str) -> Callable[[Sequence[Chat]], Callable[[], Any]]:
     plan = build_plan(f"chat({folder!r})|keep('labels', 'loss_mask')", in_process=True)
-    preprocess = function_of(plan, batched=True)
+    preprocess = make_function(plan, batched=True)
 
     def field(message: dict[str, Any], name: str) -> str:
         if name != "extra":

@@ -25,7 +25,7 @@ import tfpp
 from benchmarks import inputs
 from benchmarks.contenders_in_tensorflow import drain, idle_iterator
 from tfpp.plan.build import build_plan
-from tfpp.tokenizers.engines.choose import engine_for
+from tfpp.tokenizers.engines.choose import get_engine
 
 _CONFIGS = pathlib.Path(__file__).parent.parent / "configs"
 _BERT = "bert_tokenize('hf://google-bert/bert-base-uncased'"
@@ -95,7 +95,7 @@ class _Side:
     def __init__(self, pp: str, batch_size: int, parts: list[tf.data.Dataset]) -> None:
         self._datasets = [tfpp.apply(part, pp, batch_size=batch_size) for part in parts]
         self._warm_up, self._timed = map(_epochs, self._datasets)
-        self._engine: Any = engine_for(build_plan(pp).tokenizers[0].description, "native")
+        self._engine: Any = get_engine(build_plan(pp).tokenizers[0].description, "native")
 
     def seconds(self) -> tuple[float, float]:
         """Returns the time by the clock, and that of all threads' work."""

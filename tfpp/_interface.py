@@ -12,8 +12,8 @@ import tfpp.tokenizers.stored_pickles  # noqa: F401
 from tfpp.config_arg import parse_arg
 from tfpp.data.count_and_locate import count
 from tfpp.data.entry_points import iterate, load, load_eval
-from tfpp.data.loading.read import read
-from tfpp.data.loading.read_records import read_records
+from tfpp.data.read import read
+from tfpp.data.read_records import read_records
 from tfpp.data.upgrades.checkpoints import position_from_checkpoint
 from tfpp.op.models import get_tokenizer
 from tfpp.run.apply import apply

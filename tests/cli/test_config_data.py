@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.cli.marks import slow
+from tests.marks import slow
 
 CONFIG = """
 def get_config():

@@ -7,10 +7,10 @@ from PIL import Image
 
 import tfpp
 from tests import config_cases, support
-from tests.cli.marks import exhaustive, slow
 from tests.images.files import every_kind, model_folder, picture, saved
+from tests.marks import exhaustive, slow
 from tfpp.cli import image_grid
-from tfpp.data.schema.columns import columns_of
+from tfpp.data.schema.columns import to_columns
 from tfpp.op.building import KnownFacts
 
 READ = "read_file('image')"
@@ -60,7 +60,7 @@ def test_patches_are_drawn_as_the_image_that_they_came_from(class_name, settings
     pp = pp if class_name else "decode|patchify(14)"
     image = picture(56, 84)
     batch = tfpp.get_preprocess_fn(pp, batched=True)({"image": tf.constant([saved(image)])})
-    (panel,) = image_grid.make_panels(columns_of(batch), KnownFacts(), {})
+    (panel,) = image_grid.make_panels(to_columns(batch), KnownFacts(), {})
     ((drawn,),) = panel.images.values()
     assert np.abs(drawn * 255 - image).max() < 0.01
 

@@ -11,12 +11,12 @@ import tensorflow as tf
 
 from tfpp.cli import input_flags, pipeline_flags
 from tfpp.cli.commands import run
-from tfpp.data.formats import lines
+from tfpp.data.formats.helpers import lines
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.loading.sequential import SequentialInput
 from tfpp.data.schema import from_values as values
-from tfpp.data.schema.columns import columns_of
-from tfpp.data.schema.fields import fields_of
+from tfpp.data.schema.columns import to_columns
+from tfpp.data.schema.fields import fields_from_spec
 from tfpp.data.sources.source import Source
 from tfpp.data.writing.output import OutputFiles
 from tfpp.plan.build import build_plan
@@ -50,10 +50,10 @@ def read(command, write, monkeypatch):
         (source,) = input_flags.choose_sources(flags, pipeline_flags.read(flags))
         with (
             input_flags.open_input(source, build_plan(""), 256) as batches,
-            OutputFiles("-").writing(fields_of(batches.spec)) as print_batch,
+            OutputFiles("-").writing(fields_from_spec(batches.spec)) as print_batch,
         ):
             for batch in batches:
-                print_batch(columns_of(batch))
+                print_batch(to_columns(batch))
 
     monkeypatch.setattr(run, "main", print_examples)
     return lambda name, content, *flags: command("run", "--pp=", write(name, content), *flags)

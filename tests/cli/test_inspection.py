@@ -8,7 +8,7 @@ import pytest
 
 import tfpp
 from tests import support
-from tests.cli.marks import exhaustive, slow
+from tests.marks import exhaustive, slow
 from tfpp_registry.registry import OP_PREFIX, names_under
 
 BERT = "bert_tokenize('vocab.txt')"

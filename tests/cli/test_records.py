@@ -8,11 +8,12 @@ import tensorflow as tf
 
 import tfpp
 from tests import support
-from tests.cli.marks import exhaustive, slow
+from tests.marks import exhaustive, slow
 from tfpp.data.files.file import File
-from tfpp.data.formats import example_encoding, record_layout, tfrecord
-from tfpp.data.schema.columns import columns_of
-from tfpp.data.schema.fields import fields_of
+from tfpp.data.formats.helpers import example_encoding, record_layout
+from tfpp.data.formats.readers import tfrecord
+from tfpp.data.schema.columns import to_columns
+from tfpp.data.schema.fields import fields_from_spec
 from tfpp.data.writing.output import OutputFiles
 
 # Written by the first release from `every_kind`. Every later release must read it; never remake it.
@@ -44,8 +45,8 @@ def every_kind():
 
 def save(path, batch, spec=None, **options):
     spec = spec or tf.nest.map_structure(tf.type_spec_from_value, batch)
-    with OutputFiles(str(path), **options).writing(fields_of(spec)) as write:
-        write(columns_of(batch))
+    with OutputFiles(str(path), **options).writing(fields_from_spec(spec)) as write:
+        write(to_columns(batch))
 
 
 def assert_reads_every_kind(dataset):
@@ -113,7 +114,9 @@ def test_bytes_equal_those_of_the_protobuf_library(bits):
     shifts = random.integers(0, max(bits, 1), 3000).astype(np.uint64)
     values = (random.integers(0, 2**bits, 3000, np.uint64) >> shifts).view(np.int64)
     bounds = np.array([0, 1, 1, 40, 3000])
-    records = example_encoding.examples([example_encoding.feature_entries("x", values, bounds)])
+    records = example_encoding.encode_examples(
+        [example_encoding.encode_feature("x", values, bounds)]
+    )
     for record, start, end in zip(records, bounds, bounds[1:]):
         feature = tf.train.Feature(int64_list=tf.train.Int64List(value=values[start:end].tolist()))
         expected = tf.train.Example(features=tf.train.Features(feature={"x": feature}))
@@ -160,7 +163,7 @@ def test_a_first_record_whose_length_spells_the_gzip_magic(tmp_path):
     path = str(tmp_path / "a.tfrecord")
     with tf.io.TFRecordWriter(path) as writer:
         writer.write(bytes(0x088B1F))
-    assert tfrecord.compression_of(File(path)) is None
+    assert tfrecord.detect_compression(File(path)) is None
 
 
 @pytest.mark.slow

@@ -18,8 +18,8 @@ from absl import flags as absl_flags
 
 import tfpp
 from tests import support
-from tests.cli.marks import exhaustive, slow
 from tests.deployment.processes import run_python
+from tests.marks import exhaustive, slow
 from tfpp.cli import pipeline_flags, process
 from tfpp.cli.commands import COMMANDS
 from tfpp.data.writing import writers
@@ -198,7 +198,7 @@ def test_a_failure_keeps_the_earlier_output(command, write, tmp_path, monkeypatc
         self._file.close()
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(writers.JsonLinesFile, "close", full_disk)
+    monkeypatch.setattr(writers.JsonLinesWriter, "close", full_disk)
     result = command("run", "--pp=", write("a.txt", "a"), "--output=out.jsonl", "--overwrite")
     assert result.error == "error: cannot write out.jsonl: No space left on device.\n"
     assert sorted(os.listdir(tmp_path)) == ["a.txt", "out.jsonl"]

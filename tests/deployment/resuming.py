@@ -16,7 +16,7 @@ BATCHES = 30
 def iterator_of(name, pp, engine):
     examples = BY_NAME[name].dataset().shuffle(5, seed=1).repeat()
     # One chunk of the real size would hold all the batches that are compared.
-    with mock.patch("tfpp.ops.examples.packing._SPLIT_CHUNK_TOKENS", 100):
+    with mock.patch("tfpp.ops.rows.pack._SPLIT_CHUNK_TOKENS", 100):
         batches = tfpp.apply(examples, pp, batch_size=3, seed=5, engine=engine)
     return iter(batches.prefetch(2))
 

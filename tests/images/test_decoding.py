@@ -22,8 +22,8 @@ from tests.images.files import (
     saved,
     transparent_kinds,
 )
-from tfpp.ops.images.decoding import decode_as_pillow, decode_checked
 from tfpp.ops.images.headers import FORMATS, read_headers
+from tfpp.ops.images.pillow_decoding import decode_as_pillow, decode_checked
 
 pytestmark = pytest.mark.filterwarnings("ignore:Palette images")
 

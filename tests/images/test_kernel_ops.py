@@ -7,7 +7,7 @@ from PIL import Image
 
 import tfpp
 from tests.images.files import picture
-from tfpp.ops.images.distortions import Chance, compute_strength, distortions
+from tfpp.ops.images.distortions import RandomChoices, compute_strength, distortions
 from tfpp.tokenizers.engines import native
 
 
@@ -65,7 +65,7 @@ def test_each_distortion_equals_the_graphs(magnitude):
         for number, (name, distort) in enumerate(distortions(magnitude).items()):
             for sign in (0, 1):
                 ours = native.ops().tfpp_rand_augment(image, [[number, sign, *point]], **settings)
-                chance = Chance(tf.constant(2.0 * sign - 1), tf.constant(point))
+                chance = RandomChoices(tf.constant(2.0 * sign - 1), tf.constant(point))
                 assert np.array_equal(ours, distort(tf.constant(image), chance)), name
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import tfpp
 from tests.support import plain, run
-from tfpp.ops.images.distortions import Chance, distortions
+from tfpp.ops.images.distortions import RandomChoices, distortions
 
 IMAGE = (np.arange(120 * 130 * 3).reshape(120, 130, 3) ** 2 % 199 + 20).astype(np.uint8)
 # The CRC-32 of what big_vision's function makes of IMAGE, over the magnitudes and signs below.
@@ -43,7 +43,7 @@ def checksums(distort):
 
 
 def distorted(name, magnitude, image, sign, point):
-    chance = Chance(tf.constant(sign), tf.constant(point))
+    chance = RandomChoices(tf.constant(sign), tf.constant(point))
     return distortions(magnitude)[name](tf.constant(image), chance).numpy()
 
 

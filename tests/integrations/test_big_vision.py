@@ -17,8 +17,8 @@ import tensorflow as tf
 
 import tfpp
 from tests import support
-from tests.cli.marks import slow
 from tests.config_cases import BY_NAME
+from tests.marks import slow
 from tests.ops.cases.big_vision import captioned_images
 from tests.support import plain
 from tests.three_ways import batched

@@ -24,8 +24,8 @@ from keras.src.trainers.data_adapters.tf_dataset_adapter import TFDatasetAdapter
 
 import tfpp
 from tests import support
-from tests.cli.marks import exhaustive, slow
 from tests.integrations.keras_fixture import FIXTURES
+from tests.marks import exhaustive, slow
 from tfpp.keras import Preprocess, as_tuples
 
 TEXTS = ["the cats", "a"]

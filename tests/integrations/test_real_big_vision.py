@@ -21,7 +21,7 @@ from tests.reading import tfds_folders
 from tests.support import plain
 from tests.zoo import made
 from tfpp.op import models
-from tfpp.ops.images.distortions import Chance, distortions
+from tfpp.ops.images.distortions import RandomChoices, distortions
 from tfpp_registry import big_vision_ops
 from tfpp_registry.registry import OP_PREFIX, names_under
 
@@ -61,7 +61,9 @@ def test_distortions_give_the_same_pixels(magnitude):
         for name, distort in distortions(magnitude).items():
             for sign in (1.0, -1.0):
                 point = [int(rng.integers(height)), int(rng.integers(width))]
-                ours = distort(tf.constant(image), Chance(tf.constant(sign), tf.constant(point)))
+                ours = distort(
+                    tf.constant(image), RandomChoices(tf.constant(sign), tf.constant(point))
+                )
                 assert np.array_equal(ours, their_distortion(name, magnitude, image, sign, point))
 
 

@@ -17,7 +17,7 @@ import tfpp
 from tests.zoo import made
 from tfpp.tokenizers.description import common_steps
 from tfpp.tokenizers.engines import native, stored_format
-from tfpp.tokenizers.engines.choose import engine_for
+from tfpp.tokenizers.engines.choose import get_engine
 
 _FOLDER = tempfile.TemporaryDirectory()
 _NUMBERS = itertools.count()
@@ -120,7 +120,7 @@ def run_constant(stored, texts):
 
 def tokenize(path, texts, *, limit=None, with_offsets=False, engine="native"):
     """Returns the ids of each text, or with offsets a list of (id, offsets, word id)."""
-    tokens = engine_for(tfpp.get_tokenizer(path).description, engine).tokenize(
+    tokens = get_engine(tfpp.get_tokenizer(path).description, engine).tokenize(
         tf.constant(texts), parse_special=True, limit=limit, with_offsets=with_offsets
     )
     values = tokens.ids.numpy().tolist()

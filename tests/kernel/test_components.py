@@ -8,8 +8,8 @@ import tensorflow as tf
 from tokenizers import Tokenizer, decoders, processors
 
 import tfpp
-from tests.cli.marks import exhaustive
 from tests.kernel import specs
+from tests.marks import exhaustive
 from tests.zoo import texts
 from tfpp.tokenizers.patterns.building import BEHAVIORS
 

@@ -12,13 +12,13 @@ import tensorflow as tf
 import tfpp
 from tests.kernel import specs
 from tests.zoo import made
-from tfpp.tokenizers.engines.choose import engine_for
+from tfpp.tokenizers.engines.choose import get_engine
 
 LINES = random.Random(0).choices(made.training_lines(), k=60_000)
 
 
 def tokens_of(path, texts):
-    engine = engine_for(tfpp.get_tokenizer(path).description, "native")
+    engine = get_engine(tfpp.get_tokenizer(path).description, "native")
     tokens = engine.tokenize(tf.constant(texts), parse_special=False, limit=None, with_offsets=True)
     return [tokens.ids, np.diff(tokens.row_splits), tokens.offsets, tokens.word_ids]
 

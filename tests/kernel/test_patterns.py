@@ -10,8 +10,8 @@ import pytest
 
 import tfpp
 from tests import support
-from tests.cli.marks import exhaustive, slow
 from tests.kernel import random_patterns, specs
+from tests.marks import exhaustive, slow
 from tests.zoo import texts
 from tfpp.tokenizers import patterns
 from tfpp.tokenizers.description import common_steps, steps

@@ -10,12 +10,12 @@ import tensorflow as tf
 
 import tfpp
 from tests import support
-from tests.cli.marks import exhaustive, slow
 from tests.kernel import stored_row_ops
+from tests.marks import exhaustive, slow
 from tests.support import plain
 from tests.zoo import made, texts
 from tfpp.graph import kernel
-from tfpp.ops.examples.first_fit import first_fit
+from tfpp.ops.rows.first_fit import first_fit
 from tfpp.plan.build import build_plan
 from tfpp.run.on_batch import run_batch
 from tfpp.tokenizers.engines import native
@@ -137,7 +137,7 @@ def test_first_fit_against_placing_one_by_one(capacities):
         free += [np.array(capacities)] * (row == len(free))
         free[row] -= sizes[example]
     numbers = list(dict.fromkeys(places[example] for example in range(300)))
-    with kernel.using(native.ops()):
+    with kernel.use_ops(native.ops()):
         rows = first_fit(tf.unstack(tf.constant(sizes), axis=1), capacities)
     assert plain(rows) == [numbers.index(places[example]) for example in range(300)]
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tfpp
 from tests.kernel.test_row_ops import kernel_ops_in, random_rows
 from tests.support import plain
-from tfpp.data.formats import record_layout
+from tfpp.data.formats.helpers import record_layout
 from tfpp.data.schema.fields import Field
 from tfpp.graph import kernel
 from tfpp.graph.batches import take_examples
@@ -28,7 +28,7 @@ def record(**lists):
 
 
 def parsed(records, fields):
-    with kernel.using(native.ops()):
+    with kernel.use_ops(native.ops()):
         return record_layout.parse(tf.constant(records, tf.string), fields)
 
 
@@ -104,7 +104,7 @@ def test_load_reads_what_the_kernel_refuses(tmp_path, encoded, ids):
 @pytest.mark.parametrize("indices", [[], [5, 5, 0, 39, 1]])
 def test_taking_rows_equals_gathering_them(indices):
     rows, indices = random_rows(random.Random(0), 40, 9), tf.constant(indices, tf.int32)
-    with kernel.using(native.ops()):
+    with kernel.use_ops(native.ops()):
         take = tf.function(take_examples).get_concrete_function(rows, indices)
     assert kernel_ops_in(take.graph.as_graph_def()) == {"TfppFrame"}
     assert plain(take(rows, indices)) == plain(tf.gather(rows, indices))

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import tfpp
 from tests.reading.saving import save
-from tfpp.data.loading import engine, order, shuffle_groups
+from tfpp.data.loading import batch_iterator, order, shuffle_groups
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +20,7 @@ def small_sizes(monkeypatch):
     monkeypatch.setattr(shuffle_groups, "CHUNK_BYTES", 2000)
     monkeypatch.setattr(shuffle_groups, "MOST_GROUP_BYTES", 6000)
     # A test that takes a few batches should not pay for thousands of rows ahead of them.
-    monkeypatch.setattr(engine, "_MOST_HOST_ROWS_IN_A_DRAW", 256)
+    monkeypatch.setattr(batch_iterator, "_MOST_HOST_ROWS_IN_A_DRAW", 256)
 
 
 # Ops whose graphs depend on nothing but their text, their input and the vocabulary.

@@ -14,7 +14,7 @@ from tests.reading import token_files as files
 from tests.reading.token_files import EOS, documents, flat
 from tfpp.data import count_and_locate
 from tfpp.data.files.file import File
-from tfpp.data.formats.tokens import documents as paging
+from tfpp.data.formats.helpers.tokens import documents as paging
 from tfpp.data.loading import token_rows
 from tfpp.data.loading.config import read_input
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tfpp
 from tests import support
 from tests.support import plain
-from tfpp.ops.examples.first_fit import first_fit
+from tfpp.ops.rows.first_fit import first_fit
 from tfpp.run import batching
 
 

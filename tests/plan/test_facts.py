@@ -12,7 +12,7 @@ from tests import support, three_ways
 from tests.support import plain, run
 from tests.three_ways import dataset_of, results
 from tfpp import ConfigError, Registry, op
-from tfpp.graph import runs
+from tfpp.graph import ranges
 from tfpp.graph.tensors import to_tensor
 from tfpp.plan.build import build_plan
 from tfpp.run.on_batch import run_batch
@@ -319,7 +319,7 @@ def test_a_value_that_does_not_fit_is_an_error(ops):
     ],
 )
 def test_too_many_tokens_are_refused(tiny_vocab, ops, monkeypatch):
-    monkeypatch.setattr(runs, "_MAX_ITEMS", 5)
+    monkeypatch.setattr(ranges, "_MAX_ITEMS", 5)
     plan = build_plan(ops.replace("(V)", f"({tiny_vocab!r})"), engine="portable")
     batch = {"labels": tf.ragged.constant([[5, 6, 7]] * 2), "text": ["a cat sat"] * 2}
     with pytest.raises(tf.errors.InvalidArgumentError, match="Lower the batch size"):

@@ -60,10 +60,10 @@ def transformed(beam, tmp_path):
 
 def test_the_default_runner_is_never_chosen():
     with pytest.raises(tfpp.ConfigError, match="needs a runner"):
-        beam_shards.runner_named(None)
+        beam_shards.choose_runner(None)
     for name in ("DirectRunner", "direct", "TestDirectRunner", "a.b.SwitchingDirectRunner"):
-        assert beam_shards.runner_named(name) == "FnApiRunner"
-    assert beam_shards.runner_named("DataflowRunner") == "DataflowRunner"
+        assert beam_shards.choose_runner(name) == "FnApiRunner"
+    assert beam_shards.choose_runner("DataflowRunner") == "DataflowRunner"
 
 
 def test_a_missing_beam_names_the_extra(prepare, monkeypatch):

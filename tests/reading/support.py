@@ -10,7 +10,7 @@ from tests.reading.tfds_folders import encoded
 from tests.support import plain
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.schema import arrays
-from tfpp.data.schema.fields import nested
+from tfpp.data.schema.fields import nest_features
 from tfpp.data.sources.blocks import Blocks
 from tfpp.data.sources.opening import open_source
 
@@ -34,7 +34,7 @@ def read_block(blocks, index):
     source = blocks.source
     table = arrays.to_table(source.fields, source.checked_arrays(blocks.read(index)))
     paths = [field.path for field in source.fields]
-    return [nested(zip(paths, values)) for values in zip(*table.to_pydict().values())]
+    return [nest_features(zip(paths, values)) for values in zip(*table.to_pydict().values())]
 
 
 def tar_of(members, format=tarfile.PAX_FORMAT):

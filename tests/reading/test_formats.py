@@ -21,7 +21,7 @@ import tfpp.formats
 from tests import support
 from tests.reading.saving import save, serialized
 from tests.reading.support import examples, open_files, read, read_block
-from tfpp.data.formats import jsonl
+from tfpp.data.formats.readers import jsonl
 from tfpp.data.schema.types import WantedFields
 from tfpp.data.sources.blocks import Blocks
 

@@ -13,8 +13,8 @@ from tests.loading.support import column, global_batches, small_sizes, take  # n
 from tests.reading import token_files as files
 from tests.reading.support import examples
 from tests.reading.token_files import EOS, documents
-from tfpp.data.formats.tokens import documents as paging
-from tfpp.data.formats.tokens import readers
+from tfpp.data.formats.helpers.tokens import documents as paging
+from tfpp.data.formats.readers import token_ids
 
 DOCS = documents(300)
 RAW = {"dtype": "uint16", "eos": EOS}
@@ -175,7 +175,7 @@ def test_other_mistakes(monkeypatch):
     files.raw("a.bin.gz", DOCS)
     files.raw("long.bin", DOCS)
     pathlib.Path("a.txt").write_text("text")
-    monkeypatch.setattr(readers, "_MOST_TOKENS_IN_A_BLOCK", 100)
+    monkeypatch.setattr(token_ids, "_MOST_TOKENS_IN_A_BLOCK", 100)
     for name, options, message in [
         ("cut.npy", {"eos": EOS}, "cut short"),
         ("floats.npy", {"eos": EOS}, "a vector of integers"),
@@ -225,7 +225,7 @@ def test_a_stored_position_among_cut_rows_still_gives_its_batch():
     (np.arange(6_000_000, dtype="uint32") % 2**21).tofile("a.bin")
     digests = [-838325413, 1869479110, 2, 0, 1, 950817653, 950817653, 1518615412, -262520625]
     cursor = [0, 0, 4092, 0, 0, 0, 5999895, 0, 0, 0, 2137, 0, 0, 0]
-    start = np.array([[2, 4001, *digests, -1580379313, 0, 262144, *cursor, 0, 601554762]])
+    start = np.array([[2, 4001, *digests, -1580379313, -2020175437, 262144, *cursor, 0, 697417323]])
     data = {"files": "a.bin", "dtype": "uint32", "eos": 999}
     config = {"data": data, "pp": "pack(1023, split=True)", "batch_size": 2}
     assert next(tfpp.iterate(config, start=start))["labels"][:, 0].tolist() == [776350, 1325703]

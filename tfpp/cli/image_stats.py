@@ -18,17 +18,17 @@ import tensorflow as tf
 
 from tfpp.cli.image_view import format_value_range, has_pixels
 from tfpp.cli.token_stats import find_percentile
-from tfpp.data.failures import message_of
+from tfpp.data.failures import describe_error
 from tfpp.data.schema.columns import Column
 from tfpp.data.schema.fields import Path
 from tfpp.graph.tensors import Features
 from tfpp.op import Filter
 from tfpp.op.building import KnownFacts
-from tfpp.ops.images.decoding import decode_as_pillow
-from tfpp.ops.images.headers import FORMATS, file_bytes, read_headers
+from tfpp.ops.images.headers import FORMATS, read_headers, to_files
+from tfpp.ops.images.pillow_decoding import decode_as_pillow
 from tfpp.plan.plan import Plan
 from tfpp.plan.steps import Step
-from tfpp.run.steps import Run, run_steps
+from tfpp.run.steps import RunMode, run_steps
 from tfpp.tokenizers.engines import native
 from tfpp_registry.errors import missing_key
 
@@ -80,7 +80,7 @@ class ImageStats:
 
     def _make_filter(self, step: Step, key: str) -> Filter:
         def run_op(file: tf.Tensor) -> object:
-            return run_steps([step], {key: file}, Run())
+            return run_steps([step], {key: file}, RunMode())
 
         decode = run_op if step.name in _DECODING_OPS else decode_as_pillow
         traced = tf.function(decode, [tf.TensorSpec([], tf.string)], autograph=False)
@@ -90,7 +90,7 @@ class ImageStats:
         def is_decodable(data: Features) -> tf.Tensor:
             if key not in data:
                 raise missing_key(key, data)
-            result = tf.numpy_function(files.add_example, [file_bytes(data[key])], tf.bool)
+            result = tf.numpy_function(files.add_example, [to_files(data[key])], tf.bool)
             return tf.ensure_shape(result, [])
 
         return Filter(is_decodable, reads=[key])
@@ -119,7 +119,7 @@ class _FileCounts:
         try:
             self._decode(file)
         except tf.errors.InvalidArgumentError as error:
-            failure = _summarize(message_of(error))
+            failure = _summarize(describe_error(error))
         with self._lock:
             self._formats[FORMATS[header.format]] += 1
             if failure is not None:

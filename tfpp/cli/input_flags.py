@@ -158,13 +158,13 @@ def open_input(source: SourceConfig, plan: Plan, batch_size: int) -> SequentialI
     """Opens a source to read in order. Inside `with`, an op's error gains its file and line."""
     from tfpp.data.files.names import NoFileError
     from tfpp.data.loading.sequential import SequentialInput
-    from tfpp.data.sources.opening import needs_of, open_source
+    from tfpp.data.sources.opening import find_wanted_fields, open_source
 
     try:
         # Reading in order needs no index, except for the count of examples that a split is of.
         index = False if source.split is None else source.index
         opened, _ = open_source(
-            source.files, source.options, needs_of(plan), split=source.split, index=index
+            source.files, source.options, find_wanted_fields(plan), split=source.split, index=index
         )
         return SequentialInput(opened, plan, batch_size)
     except NoFileError as error:

@@ -12,20 +12,20 @@ from typing import Callable
 from tfpp.cli import input_flags, pipeline_flags, process, progress
 from tfpp.cli.image_stats import ImageStats
 from tfpp.cli.token_stats import TokenStats
-from tfpp.data.count_and_locate import epoch_of_rows
+from tfpp.data.count_and_locate import iterate_first_epoch
 from tfpp.data.loading.config import InputConfig, SourceConfig, read_input
 from tfpp.data.loading.loader import Loader
 from tfpp.data.loading.opening import open_sources
 from tfpp.data.loading.pipeline import SourcePipeline
 from tfpp.data.loading.sequential import SequentialInput
-from tfpp.data.schema.columns import columns_of
-from tfpp.data.schema.fields import fields_of
-from tfpp.data.sources.token_files import token_files_of
-from tfpp.graph.batches import size_of
+from tfpp.data.schema.columns import to_columns
+from tfpp.data.schema.fields import fields_from_spec
+from tfpp.data.sources.token_files import get_token_files
+from tfpp.graph.batches import get_batch_size
 from tfpp.graph.tensors import Features
 from tfpp.op import Stage
 from tfpp.run import token_marks
-from tfpp.run.feeding import FedSteps
+from tfpp.run.python_batches import BatchRunner
 from tfpp_registry import ConfigError
 
 
@@ -54,7 +54,7 @@ class SourceStats:
             self.tokens.lengths
             or self._packs
             or any(facts.tokenizer for _, facts in plan.known.items())
-            or token_files_of(self._inputs.source)
+            or get_token_files(self._inputs.source)
         )
         self.examples_in = self.rows_out = 0
         self.positions: collections.Counter[str] = collections.Counter()
@@ -63,16 +63,18 @@ class SourceStats:
 
     def measure(self, open_loader: Callable[[], dict[str, SourcePipeline]]) -> None:
         """Reads the source once. `open_loader` returns what `open_as_loader` does."""
-        plan = token_marks.marking_tokens(self.tokens.plan)
+        plan = token_marks.add_marking_step(self.tokens.plan)
         with self._inputs as inputs:
-            in_order = FedSteps(
+            in_order = BatchRunner(
                 self._count_examples(inputs),
                 inputs.spec,
                 plan.steps,
                 batch_size=self._pipeline.batch_size,
                 seed=self._pipeline.seed,
             )
-            fields_of(token_marks.without_marks(in_order.spec))  # Refuses what no batch can hold.
+            fields_from_spec(
+                token_marks.drop_marks(in_order.spec)
+            )  # Refuses what no batch can hold.
             if not (self.has_tokens or self.images.has_files):
                 raise ConfigError(
                     "the pipeline has no tokenizer op and decodes no image: nothing to count."
@@ -83,13 +85,13 @@ class SourceStats:
                 # The padding of packed rows depends on the order, so they are made as `load` does.
                 loaded = open_loader()[self.source.label]
                 self.examples_in = loaded.source.count(sys.maxsize) or 0
-                self._add_all(epoch_of_rows(loaded, plan), SequentialInput(loaded.source))
+                self._add_all(iterate_first_epoch(loaded, plan), SequentialInput(loaded.source))
             else:
                 self._add_all(in_order, inputs)
 
     def _count_examples(self, batches: Iterable[Features]) -> Iterator[Features]:
         for batch in batches:
-            self.examples_in += int(size_of(batch))
+            self.examples_in += int(get_batch_size(batch))
             yield batch
 
     def _add_all(self, results: Iterable[Features], inputs: SequentialInput) -> None:
@@ -102,13 +104,13 @@ class SourceStats:
                 show_progress(self.examples_in)
 
     def _add(self, marked_batch: Features) -> None:
-        batch, marks = token_marks.unmarked(marked_batch)
-        columns = columns_of(batch)
+        batch, marks = token_marks.split_off_marks(marked_batch)
+        columns = to_columns(batch)
         self.rows_out += next(iter(columns.values())).size
         self.images.add(columns)
         if not self.has_tokens:
             return
-        for key, is_token in token_marks.counted(marks, self.plan.known).items():
+        for key, is_token in token_marks.select_countable(marks, self.plan.known).items():
             self.positions[key] += len(is_token)
             self.padding[key] += int((~is_token).sum())
             if (mask := columns.get((self.plan.known[key].loss or "",))) is not None:

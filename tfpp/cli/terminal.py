@@ -52,6 +52,6 @@ def describe_failure(failure: Exception) -> str:
     """Returns what to tell the user about an error, without error numbers or graph nodes."""
     if isinstance(failure, OSError) and failure.strerror:
         return f"{failure.filename}: {failure.strerror}." if failure.filename else failure.strerror
-    from tfpp.data.failures import message_of  # It imports TensorFlow, which --help must not.
+    from tfpp.data.failures import describe_error  # It imports TensorFlow, which --help must not.
 
-    return message_of(failure)
+    return describe_error(failure)

@@ -17,7 +17,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.graph import rows
-from tfpp.graph.tensors import Features, Tensor, as_rows, filled, flat_values, is_ragged, map_values
+from tfpp.graph.tensors import (
+    Features,
+    Tensor,
+    as_rows,
+    fill_like,
+    flat_values,
+    is_ragged,
+    map_values,
+)
 from tfpp.op import Adds, Cuts, Facts, Map, Padding, Tokenizes, is_batched, read_tokens
 from tfpp.op.building import KnownFacts
 from tfpp.op.facts import HIDDEN
@@ -140,7 +148,7 @@ class TokenStats:
 
         def probe(data: Features) -> tf.Tensor | None:
             texts = effect.whole(data)
-            sizes = tf.add_n([_sum_per_example(filled(text, 1)) for text in texts])
+            sizes = tf.add_n([_sum_per_example(fill_like(text, 1)) for text in texts])
             unknowns = tf.zeros_like(sizes)
             for text in texts:
                 if unknown is not None and text.dtype.is_integer:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfpp.data.entry_points import started
+from tfpp.data.entry_points import open_run
 from tfpp.data.loading.assembly import read_rows, run_second_half
 from tfpp.data.loading.config import InputConfig, read_input
 from tfpp.data.loading.loader import Loader
@@ -67,7 +67,7 @@ def count(config: Any, seed: int = 0) -> Count:
         >>> tfpp.count(config)
         Count(examples=5, steps=4, by_source={'data': 5})
     """
-    loader, _ = started(read_input(config), seed, None, False)
+    loader, _ = open_run(read_input(config), seed, None, False)
     by_source = {pipeline.name: _count_epoch(pipeline) for pipeline in loader.pipelines}
     examples = sum(by_source.values())
     rows = _count_run(loader, by_source) if loader.is_finite else examples
@@ -94,7 +94,7 @@ def _count_run(loader: Loader, epoch_rows: dict[str, int]) -> int:
         return mixer.row
 
 
-def epoch_of_rows(pipeline: SourcePipeline, plan: Plan) -> Iterator[Features]:
+def iterate_first_epoch(pipeline: SourcePipeline, plan: Plan) -> Iterator[Features]:
     """Yields the rows of a source's first epoch, in batches of any size.
 
     `plan` has the source's own ops, and may have others between them that only measure.
@@ -131,7 +131,7 @@ class LocatedExample(NamedTuple):
 
 def locate(config: InputConfig, seed: int, step: int, start: Any = None) -> list[LocatedExample]:
     """Returns the examples of one global batch, by row. `start` is any earlier position."""
-    loader, first = started(config, seed, start, False, finds_members=True)
+    loader, first = open_run(config, seed, start, False, finds_members=True)
     if first.step > step:
         raise ConfigError(f"that position is after {first.step:,} steps. Pass an earlier one.")
     with loader.open_mixer(first) as mixer:
@@ -147,7 +147,7 @@ def locate(config: InputConfig, seed: int, step: int, start: Any = None) -> list
         if pipeline.bad_examples.are_skipped:
             _, _, table = run_second_half(pipeline, table, ranges, replaces_bad=True)
         if MEMBERS in table.column_names:
-            members = arrays.whole(table[MEMBERS])
+            members = arrays.as_one_array(table[MEMBERS])
             rows = np.repeat(rows, members.value_lengths().to_numpy())
             table = pa.Table.from_struct_array(members.flatten())
         elif table[FILE][0].as_py() < 0:

@@ -11,9 +11,9 @@ import tensorflow as tf
 
 from tfpp.data.loading import position
 from tfpp.data.loading.batch_checks import check_rows_fit_batches
+from tfpp.data.loading.batch_iterator import BatchIterator
 from tfpp.data.loading.config import InputConfig, read_input
 from tfpp.data.loading.datasets import as_dataset
-from tfpp.data.loading.engine import Batches
 from tfpp.data.loading.loader import Loader
 from tfpp.data.loading.opening import open_sources
 from tfpp.data.loading.position import Position
@@ -29,7 +29,7 @@ def iterate(
     host_count: int = 1,
     start: Any = None,
     allow_changes: bool = False,
-) -> Batches:
+) -> BatchIterator:
     """Returns an iterator over one host's share of a config's shuffled batches.
 
     The hosts' parts, joined in order, are the same global batch for any `host_count`. Each batch
@@ -71,8 +71,8 @@ def iterate(
     """
     input_config = read_input(config)
     host_rows = input_config.host_rows(host_index, host_count)
-    loader, first = started(input_config, seed, start, allow_changes, host_count)
-    return Batches(loader, host_rows, first)
+    loader, first = open_run(input_config, seed, start, allow_changes, host_count)
+    return BatchIterator(loader, host_rows, first)
 
 
 def load(
@@ -115,7 +115,7 @@ def load(
     """
     input_config = read_input(config)
     host_rows = input_config.host_rows(host_index, host_count)
-    loader, first = started(input_config, seed, start, allow_changes, host_count)
+    loader, first = open_run(input_config, seed, start, allow_changes, host_count)
     return as_dataset(loader, host_rows, first, allow_changes=allow_changes)
 
 
@@ -158,11 +158,11 @@ def load_eval(
     input_config = dataclasses.replace(
         input_config, sources=sources, shuffle=False, is_evaluation=True
     )
-    loader, first = started(input_config, seed, None, False, host_count)
+    loader, first = open_run(input_config, seed, None, False, host_count)
     return as_dataset(loader, host_rows, first)
 
 
-def started(
+def open_run(
     config: InputConfig,
     seed: int,
     start: Any,

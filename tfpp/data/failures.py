@@ -8,13 +8,13 @@ from typing import Callable, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from tfpp.data.schema.types import MisfitError
+from tfpp.data.schema.types import BadExampleError
 
 _Result = TypeVar("_Result")
 
 # The errors that a bad example can cause. A lack of memory or a failing disk is not among them.
 DATA_ERRORS = (
-    MisfitError,
+    BadExampleError,
     tf.errors.InvalidArgumentError,
     tf.errors.OutOfRangeError,
     tf.errors.DataLossError,
@@ -22,7 +22,7 @@ DATA_ERRORS = (
 )
 
 
-def without_failures(
+def run_on_good_examples(
     run: Callable[[np.ndarray], _Result],
     count: int,
     on_failure: Callable[[int, str], object] = lambda index, cause: None,
@@ -48,7 +48,7 @@ def without_failures(
                 return result, causes
         except DATA_ERRORS as error:
             if end - start == 1:
-                causes[start] = message_of(error)
+                causes[start] = describe_error(error)
             elif end > start:
                 middle = (start + end) // 2
                 pending += [(middle, end), (start, middle)]
@@ -58,7 +58,7 @@ def without_failures(
     return run(np.delete(np.arange(count), list(causes))), causes
 
 
-def message_of(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     """Returns an error's message for display, without TensorFlow's graph nodes and tracebacks.
 
     TensorFlow offers the cause only inside this text, whose form changes between its versions. So

@@ -4,7 +4,7 @@ Start at `tensors.py`, which the others build on.
 
     tensors.py  treats dense and ragged tensors alike
     rows.py     truncates, extends and pads sequences
-    runs.py     lays ranges of integers end to end
+    ranges.py     lays ranges of integers end to end
     batches.py  measures, indexes and loops over a batch of features
     checks.py   checks data while the graph runs
     random.py   stateless random numbers for each example

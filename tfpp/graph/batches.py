@@ -11,16 +11,16 @@ from tfpp.graph import kernel
 from tfpp.graph.tensors import Tensor, is_ragged, row_count, to_tensor
 
 
-def tensors_of(features: Any) -> Any:
+def to_tensors(features: Any) -> Any:
     """Converts the lists and arrays in a feature dict to tensors, however deeply it is nested."""
     if isinstance(features, Mapping):
-        return {key: tensors_of(value) for key, value in features.items()}
+        return {key: to_tensors(value) for key, value in features.items()}
     if isinstance(features, tuple) and any(map(tf.is_tensor, features)):
-        return tuple(map(tensors_of, features))
+        return tuple(map(to_tensors, features))
     return features if isinstance(features, tf.SparseTensor) else to_tensor(features)
 
 
-def size_of(batch: Any) -> tf.Tensor:
+def get_batch_size(batch: Any) -> tf.Tensor:
     """Returns the number of examples in a batch of tensors, as an int64."""
     return row_count(tf.nest.flatten(batch)[0])
 
@@ -49,10 +49,10 @@ def _take_in_kernel(feature: tf.RaggedTensor, indices: tf.Tensor) -> Tensor:
     # This takes about two thirds of the time of tf.gather, or of `take_rows`.
     values, *bounds = kernel.Spans.of(feature)
     spans = kernel.Spans(values, *(tf.gather(each, indices) for each in bounds))
-    return kernel.frame([spans], [kernel.ITEMS])
+    return kernel.build_rows([spans], [kernel.ITEMS])
 
 
-@kernel.twin(_take_in_kernel, feature=kernel.is_rows)
+@kernel.fast_path(_take_in_kernel, feature=kernel.is_rows)
 def _take(feature: Tensor, indices: tf.Tensor) -> Tensor:
     return tf.gather(feature, indices)
 

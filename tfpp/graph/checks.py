@@ -29,13 +29,13 @@ def require(
         return tf.identity(value)
 
 
-def checked(tensor: Tensor, condition: tf.Tensor, *message: str | tf.Tensor) -> Tensor:
+def require_all(tensor: Tensor, condition: tf.Tensor, *message: str | tf.Tensor) -> Tensor:
     """Like `require`, for a dense or ragged tensor and a condition of any shape."""
     values = require(tf.reduce_all(condition), message, flat_values(tensor))
     return with_flat_values(tensor, values)
 
 
-def without_quotes(text: str) -> str:
+def replace_quotes(text: str) -> str:
     """Replaces quotes and apostrophes, before which Assert would print a backslash."""
     text = re.sub(r"(?<=\w)'(?=\w)", "\N{RIGHT SINGLE QUOTATION MARK}", text)
     return re.sub(r"['\"]", "`", text)
@@ -43,5 +43,5 @@ def without_quotes(text: str) -> str:
 
 def _as_text(part: str | tf.Tensor) -> str | tf.Tensor:
     if isinstance(part, str):
-        return without_quotes(part)
+        return replace_quotes(part)
     return part if part.dtype == tf.string else tf.strings.as_string(part)

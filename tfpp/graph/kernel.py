@@ -1,7 +1,7 @@
 """Chooses between graph ops and the kernel's faster ops on rows of int32s.
 
 A function that is written in graph ops may have a kernel version, which gives the same bytes.
-The decorator `twin` ties the two together. The kernel version runs if the plan allows the
+The decorator `fast_path` ties the two together. The kernel version runs if the plan allows the
 kernel and the arguments are of a form that it takes. Everywhere else, the graph ops run.
 """
 
@@ -35,7 +35,7 @@ _ops: contextvars.ContextVar[Any] = contextvars.ContextVar("tfpp_kernel", defaul
 
 
 @contextlib.contextmanager
-def using(ops: Any) -> Iterator[None]:
+def use_ops(ops: Any) -> Iterator[None]:
     """Sets what `ops` returns inside the block: the loaded kernel, or None for graph ops only."""
     token = _ops.set(ops)
     try:
@@ -49,7 +49,7 @@ def ops() -> Any:
     return _ops.get()
 
 
-def twin(
+def fast_path(
     in_kernel: Callable[..., Any], **accepts: Callable[[Any], bool]
 ) -> Callable[[_Function], _Function]:
     """Decorates a function that is written in graph ops, to give it a kernel version.
@@ -112,7 +112,7 @@ class Spans(NamedTuple):
         return cls(rows.values, rows.row_splits[:-1], rows.row_splits[1:])
 
 
-def frame(
+def build_rows(
     sources: Sequence[Spans],
     parts: Sequence[tuple[int, int]],
     width: int | tf.Tensor | None = None,
@@ -148,7 +148,7 @@ def frame(
     return ragged(values, splits)
 
 
-def shortened(matrix: tf.Tensor, first: int) -> tf.Tensor:
+def drop_column(matrix: tf.Tensor, first: int) -> tf.Tensor:
     """Drops the first column of a matrix if `first` is 1, and the last column if it is 0."""
     if packing := _find_packing_call(matrix):
         result = packing(drops_first=bool(first), drops_last=not first)

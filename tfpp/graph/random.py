@@ -41,13 +41,13 @@ def draw_rows(seeds: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
     return draw(tf.expand_dims(seeds, -1), tf.range(count))
 
 
-def below(bits: tf.Tensor, bound: int | tf.Tensor) -> tf.Tensor:
+def uniform_int(bits: tf.Tensor, bound: int | tf.Tensor) -> tf.Tensor:
     """Turns the high half of uint64s into int32s from 0 up to `bound`, exclusive."""
     return tf.cast(_shift_right(_shift_right(bits, 32) * tf.cast(bound, tf.uint64), 32), tf.int32)
 
 
-def fraction(bits: tf.Tensor) -> tf.Tensor:
-    """Turns the low 24 bits of uint64s into float32s in [0, 1), independent of `below`."""
+def uniform_float(bits: tf.Tensor) -> tf.Tensor:
+    """Turns the low 24 bits of uint64s into float32s in [0, 1), independent of `uniform_int`."""
     low_bits = tf.bitwise.bitwise_and(tf.cast(bits, tf.int32), 2**24 - 1)
     return tf.cast(low_bits, tf.float32) * 2.0**-24
 

@@ -7,12 +7,12 @@ from typing import Any
 import tensorflow as tf
 
 from tfpp.graph import kernel
-from tfpp.graph.runs import count_up, narrowed, splits_of
+from tfpp.graph.ranges import count_up, to_int32_splits, to_row_splits
 from tfpp.graph.tensors import (
     Tensor,
     as_rows,
     dimension,
-    filled,
+    fill_like,
     flat_values,
     is_ragged,
     ragged,
@@ -39,10 +39,10 @@ def truncate(tensor: Tensor, length: int, side: str = "right") -> Tensor:
 def _cut_in_kernel(rows: tf.RaggedTensor, cuts: tf.Tensor, side: str) -> Tensor:
     whole = kernel.Spans.of(rows)
     kept = whole._replace(ends=cuts) if side == "right" else whole._replace(starts=cuts)
-    return kernel.frame([kept], [kernel.ITEMS])
+    return kernel.build_rows([kept], [kernel.ITEMS])
 
 
-@kernel.twin(_cut_in_kernel, rows=kernel.is_rows)
+@kernel.fast_path(_cut_in_kernel, rows=kernel.is_rows)
 def _cut(rows: tf.RaggedTensor, cuts: tf.Tensor, side: str) -> Tensor:
     """Drops what lies on `side` of each row's cut."""
     starts = rows.row_splits[:-1]
@@ -66,10 +66,10 @@ def add(tensor: Tensor, value: Any, *, begin: bool) -> Tensor:
 
 def _add_in_kernel(rows: tf.RaggedTensor, value: int, begin: bool) -> Tensor:
     parts = [(kernel.VALUE, value), kernel.ITEMS]
-    return kernel.frame([kernel.Spans.of(rows)], parts if begin else parts[::-1])
+    return kernel.build_rows([kernel.Spans.of(rows)], parts if begin else parts[::-1])
 
 
-@kernel.twin(_add_in_kernel, rows=kernel.is_rows, value=kernel.is_number)
+@kernel.fast_path(_add_in_kernel, rows=kernel.is_rows, value=kernel.is_number)
 def _add_to_rows(rows: tf.RaggedTensor, value: Any, begin: bool) -> Tensor:
     # Append `value` as one more row, and then take that row before or after each of the others.
     splits = rows.row_splits
@@ -101,10 +101,12 @@ def pad(tensor: Tensor, length: int | None, value: Any, side: str = "right") -> 
 
 
 def _pad_in_kernel(rows: tf.RaggedTensor, length: int, value: int, side: str) -> Tensor:
-    return kernel.frame([kernel.Spans.of(rows)], [kernel.ITEMS], length, value, side)
+    return kernel.build_rows([kernel.Spans.of(rows)], [kernel.ITEMS], length, value, side)
 
 
-@kernel.twin(_pad_in_kernel, rows=kernel.is_rows, length=kernel.is_number, value=kernel.is_number)
+@kernel.fast_path(
+    _pad_in_kernel, rows=kernel.is_rows, length=kernel.is_number, value=kernel.is_number
+)
 def _pad_rows(rows: tf.RaggedTensor, length: int | None, value: Any, side: str) -> Tensor:
     if side == "left":
         rows = rows if length is None else truncate(rows, length)
@@ -123,13 +125,15 @@ def _pad_rows(rows: tf.RaggedTensor, length: int | None, value: Any, side: str) 
 
 
 def _mask_in_kernel(tensor: tf.RaggedTensor, length: int, side: str = "right") -> Tensor:
-    return kernel.frame([kernel.Spans.of(tensor)], [(kernel.VALUE_FOR_FIRST, 1)], length, 0, side)
+    return kernel.build_rows(
+        [kernel.Spans.of(tensor)], [(kernel.VALUE_FOR_FIRST, 1)], length, 0, side
+    )
 
 
-@kernel.twin(_mask_in_kernel, tensor=kernel.is_rows, length=kernel.is_number)
+@kernel.fast_path(_mask_in_kernel, tensor=kernel.is_rows, length=kernel.is_number)
 def padding_mask(tensor: Tensor, length: int | None, side: str = "right") -> Tensor:
     """Returns int32s in the shape that `pad` gives: 1 for an item, 0 for padding."""
-    return pad(filled(tensor, 1), length, 0, side)
+    return pad(fill_like(tensor, 1), length, 0, side)
 
 
 def shift_right(tensor: Tensor, value: Any) -> Tensor:
@@ -144,18 +148,18 @@ def shift_right(tensor: Tensor, value: Any) -> Tensor:
 
 def select(tensor: Tensor, wanted: Tensor) -> Tensor:
     """Keeps the items where `wanted`, of the same shape, is true."""
-    values, splits = end_to_end(tensor)
+    values, splits = flatten_sequences(tensor)
     indices = tf.where(tf.reshape(flat_values(wanted), [-1]))[:, 0]
     bounds = tf.searchsorted(indices, tf.cast(splits, tf.int64), out_type=tf.int64)
     _, restore = as_rows(tensor)
     return restore(ragged(tf.gather(values, indices), bounds))
 
 
-def end_to_end(tensor: Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def flatten_sequences(tensor: Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns all items in one vector, and the int32 row splits of the sequences in it."""
     rows = as_rows(tensor)[0]
-    splits = rows.row_splits if is_ragged(rows) else splits_of(tf.cast(lengths(rows), tf.int64))
-    return tf.reshape(flat_values(tensor), [-1]), narrowed(splits)
+    splits = rows.row_splits if is_ragged(rows) else to_row_splits(tf.cast(lengths(rows), tf.int64))
+    return tf.reshape(flat_values(tensor), [-1]), to_int32_splits(splits)
 
 
 def truncate_keeping_last(tensor: Tensor, length: int) -> Tensor:

@@ -73,14 +73,14 @@ def with_flat_values(tensor: Tensor, values: tf.Tensor) -> Tensor:
     return map_values(lambda _: values, tensor)
 
 
-def like(tensor: Tensor, vector: tf.Tensor) -> Tensor:
+def reshape_like(tensor: Tensor, vector: tf.Tensor) -> Tensor:
     """Arranges a vector, with an item for each element of `tensor`, in its shape."""
     return map_values(
         lambda values: tf.ensure_shape(tf.reshape(vector, tf.shape(values)), values.shape), tensor
     )
 
 
-def filled(tensor: Tensor, value: int) -> Tensor:
+def fill_like(tensor: Tensor, value: int) -> Tensor:
     """Returns int32s that all equal `value`, in the shape of `tensor`."""
     return map_values(lambda values: tf.fill(tf.shape(values), value), tensor)
 

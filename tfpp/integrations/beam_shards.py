@@ -16,10 +16,10 @@ from typing import Callable
 
 from tfpp.data.extras import import_extra
 from tfpp.data.formats.options import ReadOptions
-from tfpp.data.schema.types import fields_in
+from tfpp.data.schema.types import list_fields
 from tfpp.data.sources.prepared_folder import PreparedFolder
+from tfpp.data.writing.block_ops import BlockOps, add_storing_steps
 from tfpp.data.writing.job import PlannedJob
-from tfpp.data.writing.ops import BlockOps, completed
 from tfpp.data.writing.preparing import Preparation
 from tfpp.data.writing.shards import ShardMaker
 from tfpp.integrations.beam_workers import PicklableOps, build_once
@@ -30,7 +30,7 @@ _LOCAL_FLAGS = "--runner=FnApiRunner --direct_running_mode=multi_processing --di
 _SECONDS_BETWEEN_POLLS = 5
 
 
-def runner_named(name: str | None) -> str:
+def choose_runner(name: str | None) -> str:
     """Returns the runner to use for --runner.
 
     Beam's default, DirectRunner, may download a program. It is replaced by FnApiRunner, which also
@@ -52,7 +52,7 @@ class Launcher:
         try:
             self._options = PipelineOptions(shlex.split(flags))
             standard = self._options.view_as(StandardOptions)
-            standard.runner = runner_named(standard.runner)
+            standard.runner = choose_runner(standard.runner)
             self._beam.runners.create_runner(standard.runner)
         except ConfigError:
             raise
@@ -110,9 +110,9 @@ class ShardWork:
 
     def _build_maker(self) -> ShardMaker:
         job = self._job
-        plan = completed(self._ops.build(job.known))
-        ops = BlockOps(plan, fields_in(job.types), job.record["seed"])
-        job.check_agrees(ops)
+        plan = add_storing_steps(self._ops.build(job.known))
+        ops = BlockOps(plan, list_fields(job.types), job.record["seed"])
+        job.check_same_installation(ops)
         # The runner keeps the cores busy, with a bundle for each.
         return ShardMaker(job, ops, self._folder, threads=1)
 
@@ -126,7 +126,7 @@ def _watch_progress(
 
     def watch() -> None:
         while not ended.wait(_SECONDS_BETWEEN_POLLS):
-            done = waiting & preparation.with_receipts()
+            done = waiting & preparation.list_finished()
             waiting.difference_update(done)
             advance(preparation.input_bytes(list(done)))
 

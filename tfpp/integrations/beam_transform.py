@@ -11,20 +11,20 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.data.extras import import_extra
-from tfpp.data.failures import DATA_ERRORS, message_of
+from tfpp.data.failures import DATA_ERRORS, describe_error
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.schema import arrays, columns, from_values
 from tfpp.data.schema import types as schema
-from tfpp.data.schema.fields import Field, nested
+from tfpp.data.schema.fields import Field, nest_features
 from tfpp.data.schema.infer import choose_types
-from tfpp.data.sources.opening import needs_of
+from tfpp.data.sources.opening import find_wanted_fields
 from tfpp.graph.random import position_seeds
 from tfpp.integrations.beam_workers import PicklableOps, build_once
 from tfpp.plan.build import build_plan
 from tfpp.plan.plan import Plan
 from tfpp.plan.steps import NeededFeatures
-from tfpp.run.on_batch import Batch, continue_batch
-from tfpp.run.steps import handed_on
+from tfpp.run.on_batch import SeededBatch, continue_batch
+from tfpp.run.steps import drop_unneeded
 from tfpp.tokenizers.sources.bundles import recording
 from tfpp_registry import ConfigError
 
@@ -107,18 +107,18 @@ class _BatchOps:
         fields, features = self._to_features(plan, elements)
         traced = build_once((self._ops.key, *fields), lambda: self._trace(plan, fields))
         if any(step.is_random for step in plan.steps):
-            numbers = _hash_examples(columns.columns_of(features))
+            numbers = _hash_examples(columns.to_columns(features))
         else:
             numbers = np.zeros(len(elements), np.int64)
         try:
             with tf.device("CPU"):
                 rows, origins = traced(features, numbers)
         except DATA_ERRORS as error:
-            raise ConfigError(message_of(error)) from error
-        result = columns.columns_of(rows)
+            raise ConfigError(describe_error(error)) from error
+        result = columns.to_columns(rows)
         for indices, *row in zip(origins.to_list(), *map(_split_examples, result.values())):
             latest = max([timestamps[index] for index in indices] or timestamps)
-            yield beam.window.TimestampedValue(nested(zip(result, row)), latest)
+            yield beam.window.TimestampedValue(nest_features(zip(result, row)), latest)
 
     def _to_features(self, plan: Plan, elements: Sequence[Any]) -> tuple[list[Field], Any]:
         examples = list(map(_to_example, elements))
@@ -127,22 +127,22 @@ class _BatchOps:
             for name in types:
                 if plan.reads is not None and name not in plan.reads:
                     types[name] = _keep_precision(types[name], _collect_field(name, elements))
-            values = from_values.arrays(examples, types)
-        except schema.MisfitError as error:
+            values = from_values.to_arrays(examples, types)
+        except schema.BadExampleError as error:
             raise ConfigError(f"an element does not fit the others: {error}") from None
-        fields = schema.fields_in(types)
+        fields = schema.list_fields(types)
         return fields, arrays.to_features(fields, values)
 
-    def _infer_types(self, plan: Plan, examples: list[Any]) -> schema.Object:
+    def _infer_types(self, plan: Plan, examples: list[Any]) -> schema.ObjectType:
         types = choose_types(
-            examples, None, self._options.fields, needs_of(plan), self._options.warn
+            examples, None, self._options.fields, find_wanted_fields(plan), self._options.warn
         )
         # Inference leaves out a field whose values differ in type. Beam chooses the batches, so the
         # field would vanish from some results and not from others.
         names = {name for example in examples for name in example if example[name] is not None}
         lost = [name for name in sorted(names - set(types)) if plan.needs(name, False)]
         if lost and not self._options.fields:
-            raise schema.MisfitError(
+            raise schema.BadExampleError(
                 f"{lost} are missing or of another type in some. List what to read in fields=."
             )
         return types
@@ -151,7 +151,7 @@ class _BatchOps:
         def run(batch: Any, numbers: tf.Tensor) -> Any:
             """Returns the rows, and the indices of each one's elements where those are known."""
             seeds = position_seeds(self._seed, 0, numbers)
-            given = Batch(batch, seeds, tf.range(tf.size(numbers)))
+            given = SeededBatch(batch, seeds, tf.range(tf.size(numbers)))
             made = continue_batch(plan.steps, given, finds_members=True)
             origins = made.members
             if origins is None:
@@ -159,7 +159,7 @@ class _BatchOps:
                 origins = tf.RaggedTensor.from_tensor(
                     unknown if made.owners is None else made.owners[:, None]
                 )
-            return handed_on(made.features, NeededFeatures()), origins
+            return drop_unneeded(made.features, NeededFeatures()), origins
 
         with tf.device("CPU"):
             return tf.function(run, autograph=False).get_concrete_function(
@@ -218,5 +218,5 @@ def _split_examples(column: columns.Column) -> list[Any]:
         if isinstance(axis, int) and isinstance(items, np.ndarray):
             items = items.reshape(column.bounds(index)[-1], axis, *items.shape[1:])
         else:
-            items = columns.cut(items, column.splits(index))
+            items = columns.split_at(items, column.splits(index))
     return list(items)

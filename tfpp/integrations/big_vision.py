@@ -13,7 +13,7 @@ from typing import Any, Callable
 from tfpp.graph.tensors import Features
 from tfpp.op import models
 from tfpp.plan.build import build_plan
-from tfpp.run.function import function_of
+from tfpp.run.function import make_function
 from tfpp_registry import ConfigError, Registry, big_vision_ops
 from tfpp_registry.errors import did_you_mean
 from tfpp_registry.registry import OP_PREFIX, names_under
@@ -151,7 +151,7 @@ def _make_factory(name: str) -> Callable[..., Callable[[Features], Features]]:
             earlier = _last_built.plan.then_unknown()
         plan = build_plan(f"{name}({', '.join(arguments)})", after=earlier)
         _last_built.frame, _last_built.plan = frame, plan
-        return function_of(plan)
+        return make_function(plan)
 
     return build
 

@@ -12,11 +12,11 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec
 
-from tfpp.data.entry_points import started
+from tfpp.data.entry_points import open_run
 from tfpp.data.loading import position
+from tfpp.data.loading.batch_iterator import BatchIterator, NumpyBatch, batch_fields
 from tfpp.data.loading.config import read_input
-from tfpp.data.loading.engine import Batch, Batches, batch_fields
-from tfpp.data.schema.fields import Field, Path, leaves, nested
+from tfpp.data.schema.fields import Field, Path, flatten_features, nest_features
 from tfpp.data.workers import Workers
 from tfpp_registry import ConfigError
 
@@ -71,7 +71,7 @@ def iterate(
     row_sharding = _fit_sharding(sharding, Field(("batch",), "int32", ()), size)
     slices = row_sharding.addressable_devices_indices_map((size,)).values()
     own_rows = np.unique(np.concatenate([np.arange(size)[rows] for rows in slices]))
-    loader, first = started(settings, seed, start, allow_changes, size // len(own_rows))
+    loader, first = open_run(settings, seed, start, allow_changes, size // len(own_rows))
     shardings = {f.path: _fit_sharding(sharding, f, size) for f in batch_fields(loader, first)}
     if jax.process_count() > 1:
         digests = multihost_utils.process_allgather(np.int32(position.digest(first)))
@@ -81,7 +81,7 @@ def iterate(
                 "their rows would not make one batch. Give all the same, and name a hub model's "
                 "commit, as in hf://owner/name@COMMIT."
             )
-    return DeviceBatches(Batches(loader, own_rows, first), shardings, own_rows, size)
+    return DeviceBatches(BatchIterator(loader, own_rows, first), shardings, own_rows, size)
 
 
 def _fit_sharding(sharding: NamedSharding, field: Field, batch_size: int) -> NamedSharding:
@@ -103,7 +103,7 @@ def _fit_sharding(sharding: NamedSharding, field: Field, batch_size: int) -> Nam
     return fitted
 
 
-class DeviceBatches(Iterator[Batch]):
+class DeviceBatches(Iterator[NumpyBatch]):
     """The iterator that `iterate` returns. A thread puts the next batch on the devices in advance.
 
     Attributes:
@@ -113,7 +113,7 @@ class DeviceBatches(Iterator[Batch]):
 
     def __init__(
         self,
-        batches: Batches,
+        batches: BatchIterator,
         shardings: dict[Path, NamedSharding],
         own_rows: np.ndarray,
         size: int,
@@ -125,7 +125,7 @@ class DeviceBatches(Iterator[Batch]):
         # Neither this nor the thread's job refers to `self`, so a dropped iterator gets closed.
         self._close = weakref.finalize(self, _close, self._thread, batches)
 
-    def __next__(self) -> Batch:
+    def __next__(self) -> NumpyBatch:
         if not self._close.alive:
             raise StopIteration
         pending = self._pending = self._pending or self._thread.submit(self._fetch)
@@ -147,14 +147,14 @@ class DeviceBatches(Iterator[Batch]):
         self.close()
 
 
-def _close(thread: Workers, batches: Batches) -> None:
+def _close(thread: Workers, batches: BatchIterator) -> None:
     thread.close()
     batches.close()
 
 
 def _fetch_to_devices(
-    batches: Batches, shardings: dict[Path, NamedSharding], own_rows: np.ndarray, size: int
-) -> tuple[Batch, np.ndarray]:
+    batches: BatchIterator, shardings: dict[Path, NamedSharding], own_rows: np.ndarray, size: int
+) -> tuple[NumpyBatch, np.ndarray]:
     def put_on_devices(path: Path, rows: np.ndarray) -> jax.Array:
         rows = _narrow(rows, "/".join(path))
 
@@ -166,8 +166,10 @@ def _fetch_to_devices(
 
         return jax.make_array_from_callback((size, *rows.shape[1:]), shardings[path], get_shard)
 
-    features = leaves(next(batches)).items()
-    return nested((path, put_on_devices(path, rows)) for path, rows in features), batches.position
+    features = flatten_features(next(batches)).items()
+    return nest_features(
+        (path, put_on_devices(path, rows)) for path, rows in features
+    ), batches.position
 
 
 def _narrow(values: np.ndarray, name: str) -> np.ndarray:

@@ -28,13 +28,14 @@ For their functions:
     randomness.py       gives random numbers for each example
     padding.py          tells tokens from padding
     per_example.py      runs code that is written for one example on a batch
-    examples.py         handles features that hold a list for each example
-    token_ops.py        moves aligned features along with their tokens
+    lists.py         handles features that hold a list for each example
+    aligned.py        moves aligned features along with their tokens
     image_cuts.py       keeps truncation from cutting through an image's tokens
     autograph.py        applies AutoGraph to users' functions
 """
 
 from tfpp.graph.tensors import Features, Tensor
+from tfpp.op.aligned import moving
 from tfpp.op.arguments import check_choice, check_flags, check_fraction, check_int, check_keys
 from tfpp.op.building import (
     all_facts,
@@ -56,7 +57,6 @@ from tfpp.op.per_example import each_example, for_every_example, on_feature
 from tfpp.op.randomness import Random
 from tfpp.op.reading import example_rank, read, read_sequences, read_text, read_tokens
 from tfpp.op.token_arguments import Filler, TokenKeys, pad_value_of, token_keys
-from tfpp.op.token_ops import moving
 
 __all__ = [
     "Adds",

@@ -11,7 +11,7 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
-from tfpp.graph.batches import tensors_of
+from tfpp.graph.batches import to_tensors
 from tfpp.graph.tensors import Features, row_count
 from tfpp.op.facts import is_hidden
 from tfpp_registry import ConfigError
@@ -69,7 +69,7 @@ def batch_size() -> int | tf.Tensor:
     """
     if not is_batched():
         return 1
-    features: list[Any] = tf.nest.flatten(tensors_of(current_context().data))
+    features: list[Any] = tf.nest.flatten(to_tensors(current_context().data))
     if not features:
         raise ConfigError("the batch has no feature left that could tell its size; keep one.")
     return features[0].shape[0] or tf.cast(row_count(features[0]), tf.int32)

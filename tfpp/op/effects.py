@@ -152,7 +152,7 @@ class Event(NamedTuple):
     is_mask: bool = False
 
 
-def longest(history: Sequence[Event]) -> float:
+def max_length_after(history: Sequence[Event]) -> float:
     """Returns the most tokens that a sequence can have after these events, or infinity."""
     length = math.inf
     for _, effect, _ in history:

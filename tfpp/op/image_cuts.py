@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfpp.graph.runs import owners_and_places
-from tfpp.graph.tensors import Features, as_rows, flat_values, like
+from tfpp.graph.ranges import row_ids_and_indices
+from tfpp.graph.tensors import Features, as_rows, flat_values, reshape_like
 from tfpp.op import building
 from tfpp.op.context import is_needed
-from tfpp.op.effects import Cuts, Divides, longest
+from tfpp.op.effects import Cuts, Divides, max_length_after
 from tfpp.op.facts import ChatImages, Facts
 from tfpp.op.kinds import Map, Op
 from tfpp_registry import ConfigError
@@ -37,12 +37,12 @@ def drop_cut_images(op: Map, key: str, facts: Facts) -> Map:
         marks = data[images.marks]
         tokens_kept, images_kept = _find_kept(marks, cuts)
         moved = [key, *(name for name in facts.aligned if name in data and is_needed(name))]
-        is_kept = like(marks, tokens_kept)
+        is_kept = reshape_like(marks, tokens_kept)
         kept = {name: tf.ragged.boolean_mask(data[name], is_kept) for name in moved}
         result = op.function({**data, **kept})
         if images.files in data and is_needed(images.files):
             files = data[images.files]
-            result[images.files] = tf.ragged.boolean_mask(files, like(files, images_kept))
+            result[images.files] = tf.ragged.boolean_mask(files, reshape_like(files, images_kept))
         return result
 
     carries = {**op.carries, images.files: images.files}
@@ -54,7 +54,7 @@ def _find_kept(marks: tf.Tensor, cuts: Cuts) -> tuple[tf.Tensor, tf.Tensor]:
     rows = as_rows(marks)[0]
     rows = rows if isinstance(rows, tf.RaggedTensor) else tf.RaggedTensor.from_tensor(rows)
     lengths = tf.cast(rows.row_lengths(), tf.int32)
-    row_ids, indices = owners_and_places(lengths)
+    row_ids, indices = row_ids_and_indices(lengths)
     tokens_after = tf.gather(lengths, row_ids) - 1 - indices
     if cuts.side == "left":
         fits = tokens_after < cuts.length
@@ -80,7 +80,7 @@ def check_no_image_is_cut(op: Op, text: str, before: building.KnownFacts) -> Non
         facts = before[getattr(effect, "source", None) or effect.key]
         if facts.images is None or facts.images.marks in op.hidden_reads:
             continue
-        if longest(facts.history) > effect.length:
+        if max_length_after(facts.history) > effect.length:
             raise ConfigError(
                 f"{text} could cut through the tokens of an image. Put truncate({effect.length}) "
                 "right after chat and before process_image, where it drops whole images."

@@ -11,8 +11,16 @@ from typing import Callable
 import tensorflow as tf
 
 from tfpp.graph import rows
-from tfpp.graph.runs import count_up, nonzero
-from tfpp.graph.tensors import Features, Tensor, flat_values, is_ragged, like, map_values, to_tensor
+from tfpp.graph.ranges import count_up, nonzero
+from tfpp.graph.tensors import (
+    Features,
+    Tensor,
+    flat_values,
+    is_ragged,
+    map_values,
+    reshape_like,
+    to_tensor,
+)
 from tfpp.op.facts import Facts
 
 
@@ -82,7 +90,7 @@ class Padding:
         values, starts, lengths = self.spans(data, tokens)
         indices = count_up(starts, lengths)
         marks = tf.math.unsorted_segment_sum(tf.ones_like(indices), indices, tf.size(values))
-        return like(tokens, marks > 0)
+        return reshape_like(tokens, marks > 0)
 
     def spans(self, data: Features, tokens: Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Finds the part of each sequence that lies between its padding.
@@ -95,7 +103,7 @@ class Padding:
             All items in one vector, and the start and the number of each sequence's tokens in it.
         """
         facts = self._facts
-        values, splits = rows.end_to_end(tokens)
+        values, splits = rows.flatten_sequences(tokens)
         if not facts.may_be_padded:
             return values, splits[:-1], splits[1:] - splits[:-1]
         known = self.by_position(data, tokens)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfpp.graph.random import draw, fraction, stream_seeds
+from tfpp.graph.random import draw, stream_seeds, uniform_float
 from tfpp.graph.tensors import Tensor, dimension, is_ragged, row_count
 from tfpp.op import building, context
 
@@ -37,7 +37,7 @@ class Random:
             number: Which draw this is. The same number gives the same result, so use 0, 1, 2 and so
                 on for independent draws.
         """
-        return fraction(draw(self.seeds(), number))
+        return uniform_float(draw(self.seeds(), number))
 
     def stateless_seed(self) -> tf.Tensor:
         """Returns each example's seed as the two int32s that TensorFlow's stateless ops take."""

@@ -8,6 +8,6 @@ A plan lets tfpp refuse a wrong config, and skip needless work, before it sees a
     ordering.py  Which steps can wait for the batch, or for a host's own rows?
     fusing.py    May the steps use the kernel's ops on rows?
     drift.py     Do masks and indices still line up with their tokens?
-    traps.py     Is a special token likely to be misplaced?
+    misplaced_tokens.py     Is a special token likely to be misplaced?
     identity.py  Do two config strings do the same?
 """

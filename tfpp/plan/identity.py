@@ -42,7 +42,7 @@ def build_identified(pp: str, *, engine: str, facts: KnownFacts | None) -> Ident
     with recording() as recorder:
         plan = build_plan(pp, engine=engine, facts=facts, in_process=True)
     names = recorder.seen().names
-    calls = without_paths(repr([bind_arguments(call) for call in parse(pp)]), names)
+    calls = replace_paths(repr([bind_arguments(call) for call in parse(pp)]), names)
     loaded = plan.builder.tokenizers
     tokenizers = {key: each for key, each in loaded.items() if isinstance(each, Tokenizer)}
     # A tokenizer's key holds the repr of the path that it was loaded from.
@@ -52,7 +52,7 @@ def build_identified(pp: str, *, engine: str, facts: KnownFacts | None) -> Ident
     return IdentifiedPlan(plan, calls, digests, list(recorder.commits.values()), recorder)
 
 
-def without_paths(text: str, names: list[str]) -> str:
+def replace_paths(text: str, names: list[str]) -> str:
     """Replaces each of the paths `names` in `text` by its index, as in "<file 0>"."""
     for name in sorted(names, key=len, reverse=True):
         text = text.replace(repr(name)[1:-1], f"<file {names.index(name)}>")

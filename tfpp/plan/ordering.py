@@ -33,7 +33,7 @@ def split_at_batching(steps: Sequence[Step], final_batches: bool) -> tuple[list[
     return per_example[::-1], per_batch[::-1]
 
 
-def halves(steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
+def split_into_halves(steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
     """Returns the first half of the steps, which decides which rows there are, and the second.
 
     A step before a filter goes to the second half if the filter does not depend on it.

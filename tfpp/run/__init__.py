@@ -9,7 +9,7 @@ Entry points:
     export.py       `export`
     encoding.py     `encode`
     on_batch.py     runs all kinds of op on one batch, for the loader and the writers
-    feeding.py      runs them on batches that Python supplies, for the command
+    python_batches.py      runs them on batches that Python supplies, for the command
 
 Shared by those:
 

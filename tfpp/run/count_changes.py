@@ -7,15 +7,15 @@ from typing import Any, Callable, NamedTuple
 import tensorflow as tf
 
 from tfpp.graph.batches import take_examples
-from tfpp.graph.checks import checked
+from tfpp.graph.checks import require_all
 from tfpp.graph.random import child_seeds
-from tfpp.graph.runs import narrowed, owners_and_places
+from tfpp.graph.ranges import row_ids_and_indices, to_int32_splits
 from tfpp.graph.tensors import Features, to_tensor
 from tfpp.op.autograph import with_autograph
-from tfpp.op.examples import split_rows
 from tfpp.op.kinds import Expand, NewRows
+from tfpp.op.lists import split_rows
 from tfpp.plan.steps import LAST_SEED_KEY, SEED_KEY, NeededFeatures, Step
-from tfpp.run.steps import Run, entering, handed_on, on_each_example
+from tfpp.run.steps import RunMode, drop_unneeded, enter_step, on_each_example
 from tfpp_registry import ConfigError
 
 # Removes, or empties, the features that no later op needs.
@@ -32,12 +32,12 @@ class Expansion(NamedTuple):
     shared: Any
 
 
-def call_op(step: Step, batch: Features, run: Run, *, may_loop: bool = True) -> Any:
+def call_op(step: Step, batch: Features, run: RunMode, *, may_loop: bool = True) -> Any:
     """Returns what the op's function makes of a batch, looping over it unless the op is batchable.
 
     `batch` gains the hidden features that must outlive the op.
     """
-    with entering(step, batch, run) as visible:
+    with enter_step(step, batch, run) as visible:
         if step.op.batchable or not may_loop:
             return with_autograph(step.op.function)(visible)
     return on_each_example(lambda one, run: call_op(step, one, run, may_loop=False), batch, run)
@@ -49,7 +49,7 @@ def _pass_through(step: Step, batch: Features, prune: _Prune) -> Features:
 
 
 def run_filter(
-    step: Step, batch: Features, run: Run, prune: _Prune = handed_on
+    step: Step, batch: Features, run: RunMode, prune: _Prune = drop_unneeded
 ) -> tuple[Features, tf.Tensor]:
     """Returns the examples that a Filter keeps, and their indices in the batch."""
     batch = dict(batch)
@@ -60,7 +60,9 @@ def run_filter(
     return take_examples(_pass_through(step, batch, prune), indices), indices
 
 
-def start_expansion(step: Step, batch: Features, run: Run, prune: _Prune = handed_on) -> Expansion:
+def start_expansion(
+    step: Step, batch: Features, run: RunMode, prune: _Prune = drop_unneeded
+) -> Expansion:
     """Calls an Expand's function, which tells what rows there will be."""
     assert isinstance(step.op, Expand)
     batch = dict(batch)
@@ -71,17 +73,17 @@ def start_expansion(step: Step, batch: Features, run: Run, prune: _Prune = hande
     if step.op.fill is None:
         message = f"{step.name}: its lists must be equally long in each example."
         for other in items[1:]:
-            splits = checked(splits, other.splits == splits, message)
-    splits = narrowed(splits)
+            splits = require_all(splits, other.splits == splits, message)
+    splits = to_int32_splits(splits)
     values = tf.nest.pack_sequence_as(lists, [item.values for item in items])
-    rows = NewRows(*owners_and_places(splits[1:] - splits[:-1]), values)
+    rows = NewRows(*row_ids_and_indices(splits[1:] - splits[:-1]), values)
     return Expansion(_pass_through(step, batch, prune), rows, shared)
 
 
 def finish_expansion(step: Step, others: Features, rows: NewRows, shared: Any) -> Features:
     """Returns the features of `rows`, which may be only some of the rows of an `Expansion`."""
     assert isinstance(step.op, Expand)
-    with entering(step, {}, Run(batched=True)):
+    with enter_step(step, {}, RunMode(batched=True)):
         new = with_autograph(step.op.fill)(rows, shared) if step.op.fill else rows.items
     result = take_examples({key: others[key] for key in others if key not in new}, rows.owners)
     # Each row needs its own seed, or all the rows of an example would get the same masks.

@@ -18,7 +18,7 @@ from typing import Any, Callable
 import tensorflow as tf
 
 from tfpp.cores import usable_cores
-from tfpp.graph.batches import set_batch_size, size_of
+from tfpp.graph.batches import get_batch_size, set_batch_size
 from tfpp.graph.random import position_seeds
 from tfpp.graph.tensors import Features
 from tfpp.op.facts import is_hidden
@@ -30,7 +30,7 @@ from tfpp.run import batching
 from tfpp.run.count_changes import call_op, finish_expansion, run_filter, start_expansion
 from tfpp.run.numbering import number_elements
 from tfpp.run.skipping import map_without_failures
-from tfpp.run.steps import Run, run_steps, use_kernel_for
+from tfpp.run.steps import RunMode, run_steps, use_kernel_for
 from tfpp.run.stored_stages import EmbeddedBits, embed_hidden, empty_unneeded, extract_hidden
 from tfpp_registry import ConfigError
 from tfpp_registry.errors import with_op_name
@@ -141,7 +141,7 @@ class DatasetBuilder:
             self._add_map_stage(per_batch, steps[-1].needs)
 
     def _add_map_stage(self, steps: list[Step], needed: NeededFeatures) -> None:
-        def preprocess(data: Features, run: Run) -> Features:
+        def preprocess(data: Features, run: RunMode) -> Features:
             result = empty_unneeded(run_steps(steps, data, run), needed)
             if any(map(is_hidden, result)):
                 self.differs_from_layout_1 = True
@@ -175,7 +175,7 @@ class DatasetBuilder:
         self._may_have_empty_batches = not isinstance(step.op, Expand)
 
     def _add_expand(self, step: Step) -> None:
-        def start(batch: Features, run: Run) -> tuple[Any, ...]:
+        def start(batch: Features, run: RunMode) -> tuple[Any, ...]:
             return tuple(start_expansion(step, batch, run, empty_unneeded))
 
         def make_rows(others: Features, rows: NewRows, shared: Any) -> tf.data.Dataset:
@@ -202,7 +202,7 @@ class DatasetBuilder:
 
     def _map(
         self,
-        function: Callable[[Features, Run], Any],
+        function: Callable[[Features, RunMode], Any],
         steps: Sequence[Step],
         parallel_batches: int = tf.data.AUTOTUNE,
     ) -> None:
@@ -217,7 +217,7 @@ class DatasetBuilder:
                 needs_seeds = True
                 return seeds
 
-            run = Run(batched, get_seeds)
+            run = RunMode(batched, get_seeds)
             result = _on_features(lambda x: function(extract_hidden(x, embedded), run), element)
             if not tf.nest.flatten(result):
                 raise ConfigError("the ops leave no features. Check those in keep or drop.")
@@ -235,7 +235,7 @@ class DatasetBuilder:
 
         def with_seeds(element: Any, index: tf.Tensor) -> Any:
             if batched:
-                index = index * self.batch_size + tf.range(size_of(element))
+                index = index * self.batch_size + tf.range(get_batch_size(element))
             return call(element, position_seeds(self.seed, self.host_index, index))
 
         if not needs_seeds:
@@ -263,7 +263,9 @@ class DatasetBuilder:
         specs = tf.nest.flatten(self.dataset.element_spec)
         is_dense = all(isinstance(spec, tf.TensorSpec) for spec in specs)
         if self._may_have_empty_batches and not is_dense and self.stage_layout > 1:
-            self.dataset = self.dataset.filter(_no_autograph(lambda batch: size_of(batch) > 0))
+            self.dataset = self.dataset.filter(
+                _no_autograph(lambda batch: get_batch_size(batch) > 0)
+            )
             self.differs_from_layout_1 = True
         self._may_have_empty_batches = False
 

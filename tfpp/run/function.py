@@ -13,7 +13,7 @@ from tfpp.op import context
 from tfpp.plan.build import build_plan
 from tfpp.plan.plan import Plan
 from tfpp.plan.steps import NeededFeatures
-from tfpp.run.steps import Run, handed_on, run_steps
+from tfpp.run.steps import RunMode, drop_unneeded, run_steps
 from tfpp_registry import ConfigError
 
 
@@ -39,10 +39,10 @@ def get_preprocess_fn(
     >>> preprocess({"text": "The cat sat"})["labels"].numpy().tolist()
     [101, 1996, 4937, 2938, 0]
     """
-    return function_of(build_plan(pp, engine=engine), batched)
+    return make_function(build_plan(pp, engine=engine), batched)
 
 
-def function_of(plan: Plan, batched: bool = False) -> Callable[[Features], Features]:
+def make_function(plan: Plan, batched: bool = False) -> Callable[[Features], Features]:
     """Like `get_preprocess_fn`, for a plan that is already built."""
     for step in plan.steps:
         if step.changes_count:
@@ -53,14 +53,14 @@ def function_of(plan: Plan, batched: bool = False) -> Callable[[Features], Featu
 
     @tf.autograph.experimental.do_not_convert
     def preprocess(data: Features) -> Features:
-        return handed_on(
+        return drop_unneeded(
             run_steps(plan.steps, data, _inherit_from_caller(data, batched)), NeededFeatures()
         )
 
     return preprocess
 
 
-def _inherit_from_caller(data: Features, batched: bool) -> Run:
+def _inherit_from_caller(data: Features, batched: bool) -> RunMode:
     """Takes the batching and the seeds of the op that is calling this pipeline, if one is."""
     outer = context.current_context()
     if outer.batched and not batched and isinstance(data, Mapping):
@@ -80,4 +80,4 @@ def _inherit_from_caller(data: Features, batched: bool) -> Run:
             return child_seeds(own, tf.range(context.batch_size()))
         return own
 
-    return Run(batched, seeds)
+    return RunMode(batched, seeds)

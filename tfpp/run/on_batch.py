@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfpp.graph.batches import size_of, tensors_of
+from tfpp.graph.batches import get_batch_size, to_tensors
 from tfpp.graph.random import child_seeds
 from tfpp.graph.tensors import Features
 from tfpp.op.autograph import with_autograph
@@ -18,11 +18,11 @@ from tfpp.plan.ordering import split_at_batching
 from tfpp.plan.plan import Plan
 from tfpp.plan.steps import NeededFeatures, Step
 from tfpp.run.count_changes import finish_expansion, run_filter, start_expansion
-from tfpp.run.steps import Run, entering, handed_on, on_each_example, run_steps
+from tfpp.run.steps import RunMode, drop_unneeded, enter_step, on_each_example, run_steps
 from tfpp_registry import ConfigError
 
 
-class Batch(NamedTuple):
+class SeededBatch(NamedTuple):
     """Some rows, with an int64 seed for each and a record of where they came from."""
 
     features: Features
@@ -41,11 +41,13 @@ def run_batch(plan: Plan, batch: Features, seeds: tf.Tensor) -> Features:
 
     Unlike `apply`, it packs each batch on its own.
     """
-    result = continue_batch(plan.steps, Batch(tensors_of(batch), seeds))
-    return handed_on(result.features, NeededFeatures())
+    result = continue_batch(plan.steps, SeededBatch(to_tensors(batch), seeds))
+    return drop_unneeded(result.features, NeededFeatures())
 
 
-def continue_batch(steps: Sequence[Step], batch: Batch, *, finds_members: bool = False) -> Batch:
+def continue_batch(
+    steps: Sequence[Step], batch: SeededBatch, *, finds_members: bool = False
+) -> SeededBatch:
     """Runs some steps of a plan. The result keeps the hidden features that later steps need.
 
     Args:
@@ -62,23 +64,23 @@ def continue_batch(steps: Sequence[Step], batch: Batch, *, finds_members: bool =
     return batch
 
 
-def _run_maps(steps: list[Step], batch: Batch) -> Features:
+def _run_maps(steps: list[Step], batch: SeededBatch) -> Features:
     """Runs Map steps. Those that take one example share one loop, as they would share one `map`."""
-    run, needed = Run(True, lambda: batch.seeds), steps[-1].needs
+    run, needed = RunMode(True, lambda: batch.seeds), steps[-1].needs
     leading = list(itertools.takewhile(lambda step: step.op.batchable, steps))
     looped, trailing = split_at_batching(steps[len(leading) :], final_batches=True)
     features = run_steps(leading, batch.features, run)
     if looped:
 
-        def on_one(example: Features, run: Run) -> Features:
-            return handed_on(run_steps(looped, example, run), needs_before(trailing, needed))
+        def on_one(example: Features, run: RunMode) -> Features:
+            return drop_unneeded(run_steps(looped, example, run), needs_before(trailing, needed))
 
         features = on_each_example(on_one, features, run)
-    return handed_on(run_steps(trailing, features, run), needed)
+    return drop_unneeded(run_steps(trailing, features, run), needed)
 
 
-def _change_count(step: Step, batch: Batch, finds_members: bool) -> Batch:
-    run, op = Run(True, lambda: batch.seeds), step.op
+def _change_count(step: Step, batch: SeededBatch, finds_members: bool) -> SeededBatch:
+    run, op = RunMode(True, lambda: batch.seeds), step.op
     if isinstance(op, Filter):
         kept, indices = run_filter(step, batch.features, run)
         left_out = (*batch.left_out, (step.text, tf.size(batch.seeds) - tf.size(indices)))
@@ -92,15 +94,15 @@ def _change_count(step: Step, batch: Batch, finds_members: bool) -> Batch:
     if op.finish is None:
         raise ConfigError(f"{step.name}: a Stage without finish= runs only under tfpp.apply.")
     members = None
-    with entering(step, dict(batch.features), run) as visible:
+    with enter_step(step, dict(batch.features), run) as visible:
         rows = with_autograph(op.finish)(with_autograph(op.function)(visible))
         if finds_members and op.members and batch.owners is not None:
             members = tf.gather(batch.owners, op.members(visible))
-    seeds = child_seeds(tf.reduce_sum(batch.seeds), tf.range(size_of(rows)))
-    return Batch(rows, seeds, None, members, batch.left_out)
+    seeds = child_seeds(tf.reduce_sum(batch.seeds), tf.range(get_batch_size(rows)))
+    return SeededBatch(rows, seeds, None, members, batch.left_out)
 
 
-def _take_rows(batch: Batch, indices: tf.Tensor) -> Batch:
+def _take_rows(batch: SeededBatch, indices: tf.Tensor) -> SeededBatch:
     """Selects rows in all but the features, which the caller replaces."""
 
     def take(part: Any) -> Any:

@@ -10,9 +10,9 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
-from tfpp.graph.batches import take_examples, tensors_of
-from tfpp.graph.runs import nonzero
-from tfpp.graph.tensors import filled, is_ragged
+from tfpp.graph.batches import take_examples, to_tensors
+from tfpp.graph.ranges import nonzero
+from tfpp.graph.tensors import fill_like, is_ragged
 from tfpp.op import (
     Facts,
     Features,
@@ -32,7 +32,7 @@ from tfpp.op.padding import read_segments
 from tfpp.plan.build import build_plan
 from tfpp.plan.plan import Plan
 from tfpp.plan.steps import SEED_KEY, Step
-from tfpp.run.steps import Run, run_steps
+from tfpp.run.steps import RunMode, run_steps
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 
@@ -68,8 +68,8 @@ def one_of(strings: Sequence[str], weights: Sequence[float] | None = None) -> Ma
         return is_changed or op.writes is None
 
     def run(plan: Plan, data: Features, seeds: tf.Tensor) -> Features:
-        result = run_steps(plan.steps, data, Run(is_batched(), lambda: seeds))
-        return tensors_of({key: result[key] for key in result if is_returned(key)})
+        result = run_steps(plan.steps, data, RunMode(is_batched(), lambda: seeds))
+        return to_tensors({key: result[key] for key in result if is_returned(key)})
 
     def choose(data: Features) -> Features:
         choices = tf.reduce_sum(tf.cast(random.uniform()[..., None] >= bounds, tf.int32), -1)
@@ -78,7 +78,7 @@ def one_of(strings: Sequence[str], weights: Sequence[float] | None = None) -> Ma
         given = [key for key in data if key != SEED_KEY]
         names = [key for key in given if op.reads is None or key in op.reads]
         # Even strings that read nothing need one feature, to know how many examples they have.
-        inputs = tensors_of({key: data[key] for key in names or given[:1]})
+        inputs = to_tensors({key: data[key] for key in names or given[:1]})
         branches = [functools.partial(run, plan) for plan in plans]
         run_chosen = _run_on_batch if is_batched() else _run_on_example
         result = run_chosen(branches, inputs, choices, seeds)
@@ -203,7 +203,9 @@ def _copy_segments(plan: Plan, names: Mapping[str, str]) -> Step:
             if key not in data:
                 continue
             facts, tokens = plan.known[key], read(data, key)
-            segments = read_segments(data, facts, tokens) if facts.segments else filled(tokens, 1)
+            segments = (
+                read_segments(data, facts, tokens) if facts.segments else fill_like(tokens, 1)
+            )
             if segments is not None:
                 result[names[key]] = segments
         return result

@@ -6,7 +6,7 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
-from tfpp.graph.batches import size_of, take_examples
+from tfpp.graph.batches import get_batch_size, take_examples
 
 _no_autograph = tf.autograph.experimental.do_not_convert
 
@@ -22,7 +22,7 @@ def map_without_failures(function: Callable[..., Any], batch: Any, log: bool) ->
     def run_on(indices: tf.Tensor) -> Any:
         return function(take_examples(batch, indices))
 
-    size = size_of(batch)
+    size = get_batch_size(batch)
     whole = tf.data.Dataset.from_tensors(tf.ensure_shape(tf.range(size), [None])).map(run_on)
     singles = tf.data.Dataset.range(size).batch(1)
     tried = singles.map(_no_autograph(lambda one: (one[0], run_on(one)))).ignore_errors(log)

@@ -12,7 +12,7 @@ from typing import Any, Callable
 import tensorflow as tf
 
 from tfpp.graph import kernel
-from tfpp.graph.batches import map_examples, tensors_of
+from tfpp.graph.batches import map_examples, to_tensors
 from tfpp.graph.tensors import Features, to_tensor
 from tfpp.op.context import Context, use_context
 from tfpp.op.facts import is_hidden
@@ -24,7 +24,7 @@ from tfpp_registry.errors import missing_key, with_op_name
 
 
 @dataclasses.dataclass(frozen=True)
-class Run:
+class RunMode:
     """How the ops are run: on one example or on a batch, and with which seeds."""
 
     batched: bool = False
@@ -33,7 +33,7 @@ class Run:
     seeds: Callable[[], tf.Tensor | None] = lambda: None
 
 
-def run_steps(steps: Sequence[Step], data: Features, run: Run) -> Features:
+def run_steps(steps: Sequence[Step], data: Features, run: RunMode) -> Features:
     """Applies Map ops. On a batch, it loops over the examples for ops that cannot take one."""
     if not isinstance(data, Mapping):
         raise ConfigError(
@@ -50,19 +50,19 @@ def run_steps(steps: Sequence[Step], data: Features, run: Run) -> Features:
     return data
 
 
-def on_each_example(function: Callable[..., Any], batch: Features, run: Run) -> Any:
+def on_each_example(function: Callable[..., Any], batch: Features, run: RunMode) -> Any:
     """Calls `function(example, run)` on each example of a batch, and stacks the results."""
 
     def on_one(example: Features, seed: tf.Tensor | None = None) -> Any:
-        return function(example, Run(batched=False, seeds=lambda: seed))
+        return function(example, RunMode(batched=False, seeds=lambda: seed))
 
     seeds = run.seeds()
-    inputs = (tensors_of(batch),) if seeds is None else (tensors_of(batch), seeds)
+    inputs = (to_tensors(batch),) if seeds is None else (to_tensors(batch), seeds)
     return map_examples(lambda parts: on_one(*parts), inputs)
 
 
 @contextlib.contextmanager
-def entering(step: Step, data: Features, run: Run) -> Iterator[Features]:
+def enter_step(step: Step, data: Features, run: RunMode) -> Iterator[Features]:
     """Sets up the context in which a step's op is called, and puts its name on any error.
 
     Args:
@@ -105,22 +105,22 @@ def entering(step: Step, data: Features, run: Run) -> Iterator[Features]:
 
 def use_kernel_for(step: Step) -> contextlib.AbstractContextManager[None]:
     """Allows the kernel's ops on rows inside the block, if the step may use them."""
-    return kernel.using(native.ops() if step.is_fused else None)
+    return kernel.use_ops(native.ops() if step.is_fused else None)
 
 
-def handed_on(data: Features, needs: NeededFeatures) -> Features:
+def drop_unneeded(data: Features, needs: NeededFeatures) -> Features:
     """Drops the features that no later op needs."""
     # While `_seed` itself is present, its hidden copy can be made again.
     repeated = LAST_SEED_KEY if SEED_KEY in data else None
     return {key: value for key, value in data.items() if needs(key) and key != repeated}
 
 
-def _run_map(step: Step, data: Features, run: Run) -> Features:
+def _run_map(step: Step, data: Features, run: RunMode) -> Features:
     assert isinstance(step.op, Map)
     if step.is_redundant:
         return data
     before = dict(data)
-    with entering(step, before, run) as visible:
+    with enter_step(step, before, run) as visible:
         result = step.op(visible)
     hidden = {key: value for key, value in before.items() if is_hidden(key) and step.op.passes(key)}
     if step.op.writes is None:

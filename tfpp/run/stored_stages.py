@@ -23,7 +23,7 @@ from tfpp.graph.tensors import (
 )
 from tfpp.op.facts import is_hidden
 from tfpp.plan.steps import NeededFeatures, Step
-from tfpp.run.steps import handed_on
+from tfpp.run.steps import drop_unneeded
 
 # For each embedded hidden feature: the int32 feature that holds it, and its lowest bit there.
 EmbeddedBits = Mapping[str, tuple[str, int]]
@@ -37,7 +37,7 @@ _LAYOUT_1_WARNING = (
 
 def empty_unneeded(data: Features, needs: NeededFeatures) -> Features:
     """Keeps each feature that no later op needs, but with content that takes little memory."""
-    needed = handed_on(data, needs)
+    needed = drop_unneeded(data, needs)
     return {
         key: needed[key] if key in needed else tf.nest.map_structure(_empty, value)
         for key, value in data.items()

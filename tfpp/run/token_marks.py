@@ -21,7 +21,7 @@ from tfpp.plan.steps import Step
 _MARKS = "_is_token"
 
 
-def marking_tokens(plan: Plan) -> Plan:
+def add_marking_step(plan: Plan) -> Plan:
     """Returns the plan with a last step that adds the marks to its result."""
     keys = [key for key, facts in plan.known.items() if facts.tokenizer] or [plan.known.token_key]
     paddings = {key: Padding(plan.known[key]) for key in keys}
@@ -35,23 +35,23 @@ def marking_tokens(plan: Plan) -> Plan:
     return plan.with_steps([*plan.steps, last])
 
 
-def without_marks(batch: Features) -> Features:
+def drop_marks(batch: Features) -> Features:
     """Returns a batch, or its spec, without the marks."""
     return {key: value for key, value in batch.items() if key != _MARKS}
 
 
-def unmarked(batch: Features) -> tuple[Features, dict[str, np.ndarray]]:
+def split_off_marks(batch: Features) -> tuple[Features, dict[str, np.ndarray]]:
     """Returns the batch without the marks, and a flat array of marks for each token feature."""
     marks = {key: flat_values(mark).numpy().ravel() for key, mark in batch[_MARKS].items()}
-    return without_marks(batch), marks
+    return drop_marks(batch), marks
 
 
-def counted_marks(batch: Features, known: KnownFacts) -> list[Any]:
+def get_countable_marks(batch: Features, known: KnownFacts) -> list[Any]:
     """Returns the marks of a batch, shaped like their features, so that each token is in one."""
-    return list(counted(batch[_MARKS], known).values())
+    return list(select_countable(batch[_MARKS], known).values())
 
 
-def counted(marks: Mapping[str, Any], known: KnownFacts) -> dict[str, Any]:
+def select_countable(marks: Mapping[str, Any], known: KnownFacts) -> dict[str, Any]:
     """Returns the marks of the features to count, leaving out those that repeat others' tokens."""
     aligned = {name for key in marks for name in known[key].aligned}
     marks = {key: marks[key] for key in marks if key not in aligned}

@@ -18,7 +18,7 @@ from tfpp.tokenizers.decoding.detokenizer import Detokenizer, unassigned_ids, un
 from tfpp.tokenizers.decoding.in_python import PythonDecoder
 from tfpp.tokenizers.decoding.unknown_text import restore_unknown_text
 from tfpp.tokenizers.engines.base import Engine
-from tfpp.tokenizers.engines.choose import engine_for, is_native
+from tfpp.tokenizers.engines.choose import get_engine, is_native
 from tfpp.tokenizers.engines.never_split import NeverSplitEngine
 from tfpp.tokenizers.formats.describe import describe
 from tfpp.tokenizers.python_values import (
@@ -101,7 +101,7 @@ class Tokenizer:
 
     def _build(self) -> None:
         self.description = describe(self.source)
-        make_engine = NeverSplitEngine if self.description.never_split else engine_for
+        make_engine = NeverSplitEngine if self.description.never_split else get_engine
         self._engine: Engine = make_engine(self.description, self._engine_name)
         # Both kinds of decoder are built on first use, for each value of `skip_special`.
         self._detokenizers: dict[bool, Detokenizer] = {}

@@ -62,9 +62,9 @@ def _check_source(
 ) -> list[str]:
     """Prints the signatures and warnings of a source, or of --fields. Returns the warnings."""
     from tfpp.cli import traps
-    from tfpp.data.schema.fields import fields_of
+    from tfpp.data.schema.fields import fields_from_spec
     from tfpp.plan.build import build_plan
-    from tfpp.plan.traps import traps as traps_in_ops
+    from tfpp.plan.misplaced_tokens import find_misplaced_tokens
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
@@ -82,11 +82,15 @@ def _check_source(
         with input_flags.open_input(source, checked, pipeline.batch_size) as inputs:
             spec, result = inputs.spec, _trace(inputs.spec, checked.steps, pipeline)
 
-    outputs = fields_of(result)
-    _print_fields("Input" if knows_input else "Assumed input", fields_of(spec), [])
+    outputs = fields_from_spec(result)
+    _print_fields("Input" if knows_input else "Assumed input", fields_from_spec(spec), [])
     _print_fields(f"Output, in batches of {pipeline.batch_size}", outputs, [pipeline.batch_size])
     # The ops may have been traced several times, each with the same warnings.
-    messages = [*dict.fromkeys(found), *traps_in_ops(plan.steps), *traps.find_output_traps(outputs)]
+    messages = [
+        *dict.fromkeys(found),
+        *find_misplaced_tokens(plan.steps),
+        *traps.find_output_traps(outputs),
+    ]
     for warning in messages:
         terminal.warn(warning)
     return messages
@@ -104,9 +108,9 @@ def _check_folder(path: str) -> None:
             f"{path} is not a folder that `tfpp prepare` wrote. To check ops, give either --pp "
             "with a config string, or --config with a Python file."
         )
-    manifest = prepared.manifest_of(folder)
+    manifest = prepared.read_manifest(folder)
     with progress.track_bytes(sum(shard["bytes"] for shard in manifest["shards"])) as advance:
-        faults = prepared.faults(folder, manifest, advance)
+        faults = prepared.find_faults(folder, manifest, advance)
     if faults:
         raise ConfigError(
             "\n  ".join([f"{path} is damaged:", *faults])
@@ -114,15 +118,15 @@ def _check_folder(path: str) -> None:
             "in the manifest."
         )
     terminal.console().print(f"Ops: {terminal.escape(manifest['ops'])}", soft_wrap=True)
-    fields = [field for field in prepared.fields_of(manifest) if not is_hidden(field.name)]
+    fields = [field for field in prepared.fields_from_json(manifest) if not is_hidden(field.name)]
     _print_fields("Features", fields, [])
     terminal.note(f"{path} is whole: {summarize_manifest(manifest)}.")
 
 
 def _trace(spec: Features, steps: Sequence[Step], pipeline: pipeline_flags.Pipeline) -> Features:
-    from tfpp.run.feeding import FedSteps
+    from tfpp.run.python_batches import BatchRunner
 
-    return FedSteps([], spec, steps, batch_size=pipeline.batch_size, seed=pipeline.seed).spec
+    return BatchRunner([], spec, steps, batch_size=pipeline.batch_size, seed=pipeline.seed).spec
 
 
 def _trace_without_input(
@@ -132,16 +136,16 @@ def _trace_without_input(
 
     To guess, it traces the ops, and adds a string feature for each name that they fail to find.
     """
-    from tfpp.data.schema.types import batch_spec, fields_in, parse_fields
+    from tfpp.data.schema.types import batch_spec, list_fields, parse_fields
 
     if declarations:
-        spec = batch_spec(fields_in(parse_fields(declarations)))
+        spec = batch_spec(list_fields(parse_fields(declarations)))
         return spec, _trace(spec, steps, pipeline)
     names: list[str] = []
     while True:
         # A dataset needs some feature, so `_` is there until an op asks for one by name.
         traced_names = names or ["_"]
-        spec = batch_spec(fields_in(dict.fromkeys(traced_names)))
+        spec = batch_spec(list_fields(dict.fromkeys(traced_names)))
         try:
             result = _trace(spec, steps, pipeline)
         except ConfigError as error:

@@ -35,7 +35,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def main(flags: absl_flags.FlagValues) -> None:
     import tensorflow as tf
 
-    from tfpp.data.schema.types import batch_spec, fields_in, parse_fields
+    from tfpp.data.schema.types import batch_spec, list_fields, parse_fields
     from tfpp.run.export import export
 
     pipeline = pipeline_flags.read(flags)
@@ -46,6 +46,6 @@ def main(flags: absl_flags.FlagValues) -> None:
             raise ConfigError(f"{flags.output} is a file, but a SavedModel is a folder.")
         if tf.saved_model.contains_saved_model(flags.output) and not flags.overwrite:
             raise ConfigError(f"{flags.output} holds a model. Pass --overwrite to replace it.")
-    signature = batch_spec(fields_in(parse_fields(flags.fields)))
+    signature = batch_spec(list_fields(parse_fields(flags.fields)))
     export(pipeline.pp, flags.output, signature, engine=pipeline.engine)
     terminal.note(f"Wrote {flags.output}.")

@@ -49,7 +49,7 @@ def main(flags: absl_flags.FlagValues) -> None:
     if systems.status(flags.output) and not flags.overwrite:
         raise ConfigError(f"{flags.output} exists; pass --overwrite to replace it.")
     files = list(map(File, paths))
-    readers = formats.readers_of(files, ReadOptions(flags.format))[1]
+    readers = formats.make_readers(files, ReadOptions(flags.format))[1]
     with (
         progress.track_bytes(sum(file.size or 0 for file in files)) as advance,
         publishing(flags.output) as partial,

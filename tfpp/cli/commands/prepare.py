@@ -146,12 +146,14 @@ def _prepare(
 
     planned = plan_job(request)
     preparation = Preparation(planned, folder)
-    share = preparation.share(*part)
-    missing, to_verify = preparation.left(share)
+    share = preparation.shards_of_part(*part)
+    missing, to_verify = preparation.find_remaining(share)
     if request.shuffle and missing:
-        first_pass = shuffling.first_pass(planned)
+        first_pass = shuffling.plan_first_pass(planned)
         first = Preparation(first_pass, folder.inside(UNSHUFFLED))
-        _make_shards(first_pass, first, share, *first.left(share), launcher, "unshuffled shard")
+        _make_shards(
+            first_pass, first, share, *first.find_remaining(share), launcher, "unshuffled shard"
+        )
         if first.finish() is None:
             _fail_if_only_part(part, folder)
             terminal.note(
@@ -163,7 +165,7 @@ def _prepare(
     manifest = preparation.finish()
     if manifest is None:
         _fail_if_only_part(part, folder)
-        done, count = len(preparation.with_receipts()), planned.job.shard_count
+        done, count = len(preparation.list_finished()), planned.job.shard_count
         terminal.note(
             f"{folder.label} has {done:,} of {count:,} shards; other parts make the rest."
         )

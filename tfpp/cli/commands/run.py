@@ -87,10 +87,10 @@ def _write_sources(
     pipeline: pipeline_flags.Pipeline,
 ) -> tuple[int, int]:
     """Runs each source into the output, and returns the number of examples and of tokens."""
-    from tfpp.data.schema.columns import columns_of
-    from tfpp.data.schema.fields import fields_of
-    from tfpp.run.feeding import FedSteps
-    from tfpp.run.token_marks import counted, marking_tokens, unmarked, without_marks
+    from tfpp.data.schema.columns import to_columns
+    from tfpp.data.schema.fields import fields_from_spec
+    from tfpp.run.python_batches import BatchRunner
+    from tfpp.run.token_marks import add_marking_step, drop_marks, select_countable, split_off_marks
 
     examples = tokens = 0
     has_bar = not (output.is_standard_output and sys.stdout.isatty())
@@ -98,11 +98,11 @@ def _write_sources(
     with contextlib.ExitStack() as open_output:
         for name, plan, inputs in sources:
             with inputs, progress.track_examples(inputs, visible=has_bar) as show_progress:
-                steps = marking_tokens(plan).steps
-                results = FedSteps(
+                steps = add_marking_step(plan).steps
+                results = BatchRunner(
                     inputs, inputs.spec, steps, batch_size=pipeline.batch_size, seed=pipeline.seed
                 )
-                fields = fields_of(without_marks(results.spec))
+                fields = fields_from_spec(drop_marks(results.spec))
                 if first_fields is None:
                     first_fields, write = fields, open_output.enter_context(output.writing(fields))
                 if differing := sorted({field.name for field in set(fields) ^ set(first_fields)}):
@@ -112,12 +112,14 @@ def _write_sources(
                     )
                 growth = _GrowthWarning(inputs)
                 with contextlib.closing(process.iterate_interruptibly(results)) as batches:
-                    for batch, is_token in map(unmarked, batches):
-                        columns = columns_of(batch)
+                    for batch, is_token in map(split_off_marks, batches):
+                        columns = to_columns(batch)
                         growth.check(columns)
                         write(columns)
                         examples += next(iter(columns.values())).size
-                        tokens += sum(int(m.sum()) for m in counted(is_token, plan.known).values())
+                        tokens += sum(
+                            int(m.sum()) for m in select_countable(is_token, plan.known).values()
+                        )
                         show_progress(examples)
     return examples, tokens
 

@@ -87,12 +87,12 @@ def _take(inputs: SequentialInput, count: int) -> list[Features]:
     """Returns batches that hold the first `count` examples."""
     import tensorflow as tf
 
-    from tfpp.graph.batches import size_of
+    from tfpp.graph.batches import get_batch_size
 
     batches = []
     for batch in inputs:
         batches.append(tf.nest.map_structure(lambda rows, end=count: rows[:end], batch))
-        count -= int(size_of(batch))
+        count -= int(get_batch_size(batch))
         if count <= 0:
             break
     return batches
@@ -137,17 +137,17 @@ def _run(
     """Runs a plan, and returns a view of each resulting example and, with -o, its panel."""
     from tfpp.cli.feature_view import find_shape, make_cells
     from tfpp.cli.image_grid import make_panels
-    from tfpp.data.schema.columns import columns_of
-    from tfpp.data.schema.fields import fields_of
-    from tfpp.run.feeding import FedSteps
-    from tfpp.run.token_marks import marking_tokens, unmarked, without_marks
+    from tfpp.data.schema.columns import to_columns
+    from tfpp.data.schema.fields import fields_from_spec
+    from tfpp.run.python_batches import BatchRunner
+    from tfpp.run.token_marks import add_marking_step, drop_marks, split_off_marks
 
-    steps = marking_tokens(plan).steps
-    results = FedSteps(batches, spec, steps, batch_size=pipeline.batch_size, seed=pipeline.seed)
-    fields = fields_of(without_marks(results.spec))
+    steps = add_marking_step(plan).steps
+    results = BatchRunner(batches, spec, steps, batch_size=pipeline.batch_size, seed=pipeline.seed)
+    fields = fields_from_spec(drop_marks(results.spec))
     views, panels = [], []
-    for batch, is_token in map(unmarked, results):
-        columns = columns_of(batch)
+    for batch, is_token in map(split_off_marks, results):
+        columns = to_columns(batch)
         if flags.output is not None:
             panels += make_panels(columns, plan.known, is_token)
         by_field = [make_cells(columns, f.path, plan.known, is_token, flags.limit) for f in fields]

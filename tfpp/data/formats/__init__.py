@@ -36,7 +36,7 @@ def file_class(options: ReadOptions) -> type[File]:
     return _reader_classes().get(options.format or "", Reader).file_class
 
 
-def readers_of(files: Sequence[File], options: ReadOptions) -> tuple[list[str], list[Reader]]:
+def make_readers(files: Sequence[File], options: ReadOptions) -> tuple[list[str], list[Reader]]:
     """Returns the name of each file's format, and its reader. Files of one format share one."""
     classes, by_extension = _reader_classes(), extension_formats()
     if options.format is not None and options.format not in classes:

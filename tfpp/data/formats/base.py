@@ -21,7 +21,7 @@ from tfpp.data.files.compression import DamagedError
 from tfpp.data.files.file import File, equal_part
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.schema.arrays import Arrays
-from tfpp.data.schema.types import Object
+from tfpp.data.schema.types import ObjectType
 
 # Compressed text is assumed to expand by this factor. The order of examples depends on it.
 _EXPANSION = 4
@@ -77,11 +77,11 @@ class Block:
         """Returns the number of each example."""
         return np.array([number for number, _ in self.examples()], np.int64)
 
-    def stored_types(self) -> Object | None:
+    def stored_types(self) -> ObjectType | None:
         """Returns the types that the file states, or None if they must be inferred."""
         return None
 
-    def to_arrays(self, types: Object) -> Arrays | None:
+    def to_arrays(self, types: ObjectType) -> Arrays | None:
         """Converts the block without making a Python value for each example, if it can.
 
         Args:
@@ -184,7 +184,7 @@ class Reader:
     # The class that opens each path. It counts only if the `format` option names this reader.
     file_class: ClassVar[type[File]] = File
 
-    def set_types(self, first_file: File, types: Object) -> None:
+    def set_types(self, first_file: File, types: ObjectType) -> None:
         """Tells the reader which fields are in use, as soon as the source has chosen them.
 
         Args:
@@ -199,7 +199,7 @@ class Reader:
         reader.fields = None
         return reader
 
-    def _former_cut(self, file: File, block_bytes: int) -> Cut:
+    def legacy_cut(self, file: File, block_bytes: int) -> Cut:
         """Returns the cut that 0.2.0 made, to which its stored checkpoints refer.
 
         Each of those blocks must consist of the same number of the blocks of `cut`.
@@ -237,11 +237,11 @@ class RecordReader(Reader):
         """Returns the Python values of one record, or an exception that says why it is bad."""
         raise NotImplementedError
 
-    def parse_records(self, records: pa.LargeBinaryArray, types: Object) -> Arrays | None:
+    def parse_records(self, records: pa.LargeBinaryArray, types: ObjectType) -> Arrays | None:
         """Parses many records at once, or returns None to leave them to `parse_record`."""
         return None
 
-    def stored_types(self) -> Object | None:
+    def stored_types(self) -> ObjectType | None:
         """Returns the types that the files state, or None if they must be inferred."""
         return None
 
@@ -298,10 +298,10 @@ class RecordBlock(Block):
     def example_numbers(self) -> np.ndarray:
         return self.numbers
 
-    def stored_types(self) -> Object | None:
+    def stored_types(self) -> ObjectType | None:
         return self.reader.stored_types()
 
-    def to_arrays(self, types: Object) -> Arrays | None:
+    def to_arrays(self, types: ObjectType) -> Arrays | None:
         return self.reader.parse_records(self.records, types) if len(self.records) else None
 
 
@@ -311,7 +311,7 @@ def split_records(data: bytes, bounds: np.ndarray) -> pa.LargeBinaryArray:
     return pa.LargeBinaryArray.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
 
 
-def end_to_end(records: pa.LargeBinaryArray) -> tuple[pa.Buffer, np.ndarray]:
+def join_records(records: pa.LargeBinaryArray) -> tuple[pa.Buffer, np.ndarray]:
     """Returns the bytes of all the records and their offsets. It undoes `split_records`."""
     _, offsets, data = records.buffers()
     bounds = np.frombuffer(offsets, np.int64, len(records) + 1, 8 * records.offset)

@@ -7,7 +7,7 @@ import re
 
 from tfpp.data.files.file import File
 from tfpp.data.formats.options import ReadOptions
-from tfpp.data.formats.tfrecord import starts_with_a_record
+from tfpp.data.formats.readers.tfrecord import starts_with_a_record
 from tfpp_registry import ConfigError
 
 _TEXT_FORMATS = ("txt", "jsonl", "json", "csv", "tsv")

@@ -20,7 +20,7 @@ from tfpp.data.loading.pipeline import SourcePipeline
 from tfpp.data.loading.position import Cursor, Position
 from tfpp.data.loading.row_range import RowRange
 from tfpp.data.schema import arrays
-from tfpp.data.schema.fields import Field, Path, nested
+from tfpp.data.schema.fields import Field, Path, nest_features
 from tfpp.data.sources import example_tables
 
 _MOST_REPLACEMENTS_TRIED = 64
@@ -47,7 +47,7 @@ def assemble_batches(
     batches: collections.deque[tuple[dict[str, Any], np.ndarray]] = collections.deque()
     for step in range(steps):
         part = slice(step * size, (step + 1) * size)
-        batch = nested((path, feature[part]) for path, feature in features.items())
+        batch = nest_features((path, feature[part]) for path, feature in features.items())
         if not loader.config.is_evaluation:
             batch[position.KEY] = repeated[step]
         batches.append((batch, positions[step]))
@@ -81,7 +81,7 @@ def read_rows(
             tables.append(range_.read(ranks[first:stop] + (range_.start - rows_before)))
             ranges += [range_] * (stop - first)
         rows_before += range_.size
-    return indices, example_tables.joined(tables) if tables else None, ranges
+    return indices, example_tables.concatenate(tables) if tables else None, ranges
 
 
 def run_second_half(
@@ -105,7 +105,7 @@ def run_second_half(
             _find_replacement(pipeline, ranges[row], table[SEED][row].as_py())
             for row in bad.tolist()
         ]
-        table = example_tables.joined([table, *replacements]).take(order)
+        table = example_tables.concatenate([table, *replacements]).take(order)
         output, good = pipeline.run(function, table), np.arange(len(table))
     return [arrays.to_numpy(array) for array in output.arrays[1:]], good, table
 

@@ -85,7 +85,7 @@ def _check_kept_strings(config: InputConfig, source: OpenedSource) -> None:
     keys = _feature_keys(source)
     for name in () if isinstance(config.keep_strings, bool) else sorted(config.keep_strings):
         if name not in keys:
-            known = sorted({*keys, *source.source.first_names} - {name})
+            known = sorted({*keys, *source.source.sampled_names} - {name})
             raise ConfigError(
                 f"input.keep_strings names {name!r}, which the ops do not leave."
                 + did_you_mean(name, known)

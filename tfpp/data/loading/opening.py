@@ -12,12 +12,12 @@ import tensorflow as tf
 from tfpp.data.loading.config import InputConfig, SourceConfig
 from tfpp.data.loading.traced_ops import TracedOps
 from tfpp.data.sources.index import Index
-from tfpp.data.sources.opening import known_facts, needs_of, open_source
+from tfpp.data.sources.opening import find_wanted_fields, known_facts, open_source
 from tfpp.data.sources.source import Source
-from tfpp.data.sources.token_files import token_files_of
+from tfpp.data.sources.token_files import get_token_files
 from tfpp.data.sources.token_stream import TokenStream
 from tfpp.op.building import KnownFacts
-from tfpp.plan.identity import IdentifiedPlan, bind_arguments, build_identified, without_paths
+from tfpp.plan.identity import IdentifiedPlan, bind_arguments, build_identified, replace_paths
 from tfpp_registry import ConfigError
 from tfpp_registry.language import parse
 from tfpp_registry.registry import temporary_ops
@@ -59,18 +59,18 @@ def open_sources(config: InputConfig, *, finds_members: bool = False) -> dict[in
             if plan_key not in plans:
                 plans[plan_key] = _build_plan(one, config.engine, facts)
             identified, calls = plans[plan_key]
-            needs = needs_of(identified.plan, config.keeps_strings)
+            needs = find_wanted_fields(identified.plan, config.keeps_strings)
             source, index = open_source(
                 one.files, one.options, needs, split=one.split, index=one.index
             )
             trace_key = plan_key, tuple(source.fields)
             if trace_key not in traces:
-                with source.explaining_missing_text():
+                with source.explain_missing_text():
                     traces[trace_key] = TracedOps(
                         identified.plan, source.fields, config.keeps_strings, finds_members
                     )
             ops = traces[trace_key]
-            cuts_token_files = ops.only_cuts and one.index is not False and token_files_of(source)
+            cuts_token_files = ops.only_cuts and one.index is not False and get_token_files(source)
             access = TokenStream(source) if cuts_token_files else index
         opened[number] = OpenedSource(one, source, access, identified, calls, ops)
     return opened
@@ -94,5 +94,5 @@ def _build_plan(
         identified = build_identified(source.pp, engine=engine, facts=facts)
         paths = identified.recorder.seen()[0]
         return identified, [
-            without_paths(repr(bind_arguments(call)), paths) for call in parse(source.pp)
+            replace_paths(repr(bind_arguments(call)), paths) for call in parse(source.pp)
         ]

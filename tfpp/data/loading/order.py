@@ -115,7 +115,7 @@ class Order:
         # If one window holds all the examples, they are kept for the later epochs.
         self._cached: Examples | None = None
         if index is None:
-            blocks = Blocks(source, self._choose_block_bytes(), of_all_fields=True)
+            blocks = Blocks(source, self._choose_block_bytes(), for_all_fields=True)
             self._runs = group_into_runs(blocks, window_bytes)
         self.content_bytes = (index or self._runs).content_bytes
 
@@ -213,7 +213,7 @@ class Order:
             moment = stop
             room = (most_bytes - size) * (moment - start) / max(size, 1)
             portion = int(max(1, min(2 * portion, room)))
-        examples = example_tables.gathered([tables[block] for block in sorted(tables)], size)
+        examples = example_tables.gather([tables[block] for block in sorted(tables)], size)
         return examples, moment, moment == tracks.total
 
     def _count_tracks(self, runs: BlockRuns) -> int:

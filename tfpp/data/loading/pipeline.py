@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfpp.data.failures import without_failures
+from tfpp.data.failures import run_on_good_examples
 from tfpp.data.loading.bad_examples import BadExamples
 from tfpp.data.loading.order import EPOCH, Order, add_seeds
 from tfpp.data.loading.traced_ops import OpsOutput, TableFunction, TracedOps
@@ -69,7 +69,7 @@ class SourcePipeline:
             counted = row + 1
 
         run = functools.partial(self._run_on_rows, function, table)
-        output, causes = without_failures(run, len(table), on_failure)
+        output, causes = run_on_good_examples(run, len(table), on_failure)
         self.bad_examples.check_rate(function, examples=len(table) - counted, bad=0)
         if output.left_out and table[EPOCH][0].as_py() == 0:
             examples = len(table) if function is self.ops.first_half else 0
@@ -104,7 +104,7 @@ class SourcePipeline:
                 table = block.slice(start, _PROBED_AT_ONCE)
                 table = add_seeds(table, np.arange(len(table)) + probed_bytes + start, 0)
                 run = functools.partial(self._run_on_rows, function, table)
-                output, causes = without_failures(run, len(table))
+                output, causes = run_on_good_examples(run, len(table))
                 if len(causes) == _PROBED_AT_ONCE and not self.bad_examples.are_skipped:
                     raise self.source.error(table, 0, causes[0])
                 if int(output.arrays[0]):
@@ -137,7 +137,7 @@ def mark_as_packed(
 
 def list_members(examples: pa.Table, splits: np.ndarray, indices: np.ndarray) -> pa.Array:
     """Makes the MEMBERS column, from the ragged indices of each row's examples."""
-    origins = arrays.whole(examples.select(ORIGIN).take(indices).to_struct_array())
+    origins = arrays.as_one_array(examples.select(ORIGIN).take(indices).to_struct_array())
     return pa.LargeListArray.from_arrays(pa.array(splits, pa.int64()), origins)
 
 

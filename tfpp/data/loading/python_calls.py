@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.data.loading.assembly import make_blank
-from tfpp.graph.checks import without_quotes
+from tfpp.graph.checks import replace_quotes
 from tfpp_registry import ConfigError
 
 _QUIET_SECONDS = 0.1
@@ -77,7 +77,7 @@ def call_python(
             # If this were raised, TensorFlow would log it, and bury it between a traceback and the
             # graph's nodes. So its message is returned, and an Assert raises that.
             kind = "" if isinstance(error, ConfigError) else f"{type(error).__name__}: "
-            message = without_quotes(f"{kind}{error}").encode(errors="backslashreplace")
+            message = replace_quotes(f"{kind}{error}").encode(errors="backslashreplace")
             return [message, *make_blanks(specs)]
 
     dtypes = [tf.string, *(spec.dtype for spec in specs)]

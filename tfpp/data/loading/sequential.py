@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfpp.data.failures import DATA_ERRORS, without_failures
+from tfpp.data.failures import DATA_ERRORS, run_on_good_examples
 from tfpp.data.files import names
-from tfpp.data.formats.protos import ExampleReader
+from tfpp.data.formats.helpers.protos import ExampleReader
 from tfpp.data.schema import arrays
 from tfpp.data.sources import example_tables
 from tfpp.data.sources.source import Source
@@ -63,7 +63,7 @@ class SequentialInput:
             for table in list(self._recent):
                 self._raise_for_bad_example(self._plan, table)
         elif isinstance(error, UnknownNameError):
-            with self.source.explaining_missing_text():
+            with self.source.explain_missing_text():
                 raise error
 
     def __iter__(self) -> Iterator[Features]:
@@ -101,7 +101,7 @@ class SequentialInput:
         def fail(row: int, cause: str) -> None:
             raise self.source.error(table, row, cause)
 
-        without_failures(run, len(table), fail)
+        run_on_good_examples(run, len(table), fail)
 
     def _read_tables(self) -> Iterator[pa.Table]:
         source, reader = self.source, self.source.readers[0]
@@ -122,7 +122,7 @@ def _interleave(streams: list[Iterator[pa.Table]]) -> Iterator[pa.Table]:
     current = [(table, stream) for stream in streams for table in itertools.islice(stream, 1)]
     while current:
         turns = min(len(table) for table, _ in current)
-        joined = example_tables.joined([table[:turns] for table, _ in current])
+        joined = example_tables.concatenate([table[:turns] for table, _ in current])
         yield joined.take(np.arange(len(joined)).reshape(-1, turns).T.reshape(-1))
         rests = ((table[turns:] or next(stream, None), stream) for table, stream in current)
         current = [(table, stream) for table, stream in rests if table]

@@ -75,7 +75,7 @@ class ShuffleGroups:
             return pipeline.make_rows(pipeline.ops.first_half, window.read(indices))
 
         for group in self._submit_groups(windows, run_chunk):
-            rows = example_tables.joined(group.collect())
+            rows = example_tables.concatenate(group.collect())
             self._check_progress(group.cursor.epoch, group.examples, len(rows) > 0)
             yield self._shuffle(rows, group.cursor)
 
@@ -117,7 +117,7 @@ class ShuffleGroups:
         starts = range(0, len(rows), _CUT_ROWS_AT_ONCE)
         parts = (rows.slice(start, _CUT_ROWS_AT_ONCE) for start in starts)
         results = self._threads.map(lambda part: self._pipeline.make_rows(function, part), parts)
-        return example_tables.joined(results)
+        return example_tables.concatenate(results)
 
     def _shuffle(self, rows: pa.Table, cursor: Cursor) -> RowRange:
         pipeline, count, order = self._pipeline, len(rows), np.arange(len(rows))

@@ -35,7 +35,7 @@ from tfpp.data.loading.pipeline import SourcePipeline, list_members, mark_as_pac
 from tfpp.data.loading.position import Cursor
 from tfpp.data.loading.row_range import RowRange
 from tfpp.data.schema import arrays
-from tfpp.data.sources.token_stream import TokenStream, spread
+from tfpp.data.sources.token_stream import TokenStream, expand_ranges
 
 LEAST_GROUP_TOKENS = 2**22
 _MOST_GROUP_TOKENS = 2**27
@@ -166,7 +166,7 @@ class TokenRowStream:
             rows = np.flatnonzero((starts < end) & (stops > begin))
             lows, highs = np.maximum(starts[rows], begin), np.minimum(stops[rows], end)
             size, anchor = self._stretch_grid(epoch)
-            owners, stretches = spread((lows - anchor) // size, (highs - 1 - anchor) // size)
+            owners, stretches = expand_ranges((lows - anchor) // size, (highs - 1 - anchor) // size)
             lows = np.maximum(lows[owners], anchor + stretches * size)
             highs = np.minimum(highs[owners], anchor + (stretches + 1) * size)
             # The incomplete stretch at either end of the epoch stays where it is.

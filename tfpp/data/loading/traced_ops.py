@@ -19,7 +19,7 @@ from tfpp.data.loading.order import EPOCH, SEED
 from tfpp.data.loading.permutations import hash_ints
 from tfpp.data.schema import arrays
 from tfpp.data.schema.arrays import Arrays
-from tfpp.data.schema.fields import Field, fields_of, leaves, nested
+from tfpp.data.schema.fields import Field, fields_from_spec, flatten_features, nest_features
 from tfpp.data.sources.example_tables import FILE, PLACE
 from tfpp.graph.tensors import Features
 from tfpp.op import Map, Stage
@@ -27,8 +27,8 @@ from tfpp.op.kinds import Cutting
 from tfpp.plan import ordering
 from tfpp.plan.plan import Plan
 from tfpp.plan.steps import NeededFeatures, Step
-from tfpp.run.on_batch import Batch, continue_batch
-from tfpp.run.steps import Run, entering, handed_on
+from tfpp.run.on_batch import SeededBatch, continue_batch
+from tfpp.run.steps import RunMode, drop_unneeded, enter_step
 from tfpp_registry import ConfigError
 
 # The features that the loader offers to the ops, unless the examples have their own of that name.
@@ -38,7 +38,7 @@ _SEGMENTS = Field(("segments",), "int32", (None,))
 
 
 class OpsOutput(NamedTuple):
-    """What a TableFunction made of a table. All but `arrays` are as in `Batch`.
+    """What a TableFunction made of a table. All but `arrays` are as in `SeededBatch`.
 
     The second half gives no `seeds`, `owners` or `members`. The last is a ragged tensor's row
     splits and values.
@@ -66,17 +66,17 @@ class TableFunction:
     def __init__(
         self,
         inputs: Sequence[Field],
-        function: Callable[[Batch, Features], Batch],
+        function: Callable[[SeededBatch, Features], SeededBatch],
         *,
         is_last: bool = False,
     ) -> None:
         self.inputs = inputs
 
         def run(parts: Arrays, seeds: tf.Tensor, *offered: tf.Tensor) -> OpsOutput:
-            batch = Batch(arrays.to_features(inputs, parts), seeds, tf.range(tf.size(seeds)))
+            batch = SeededBatch(arrays.to_features(inputs, parts), seeds, tf.range(tf.size(seeds)))
             batch = function(batch, dict(zip(_OFFERED_KEYS, offered)))
             spec = tf.nest.map_structure(tf.type_spec_from_value, batch.features)
-            self.fields = sorted(fields_of(spec, are_stored=not is_last))
+            self.fields = sorted(fields_from_spec(spec, are_stored=not is_last))
             flat = arrays.from_features(self.fields, batch.features)
             if is_last:
                 return OpsOutput(flat, dict(batch.left_out))
@@ -149,7 +149,7 @@ class TracedOps:
             self._trace([*plan.steps, Step(drop, "drop", known=plan.known)], fields)
 
     def _trace(self, steps: Sequence[Step], fields: Sequence[Field]) -> None:
-        first, second = ordering.halves(steps)
+        first, second = ordering.split_into_halves(steps)
         self.first_half_end = first[-1].number + 1 if first else 0
         steps = self.plan.with_steps([*first, *second]).steps
         first, second = steps[: len(first)], steps[len(first) :]
@@ -160,7 +160,7 @@ class TracedOps:
         self.after_cut: TableFunction | None = None
         self.only_cuts = False
         # What the next function does to its input, before it runs its own steps.
-        begin: Callable[[Batch, Features], Batch] = self._offer_to_examples
+        begin: Callable[[SeededBatch, Features], SeededBatch] = self._offer_to_examples
         if self.cutting:
             at = packs[0][0]
             to_sequences = functools.partial(_to_sequences, first[at], self.cutting)
@@ -183,37 +183,39 @@ class TracedOps:
     def _make_function(
         self,
         fields: Sequence[Field],
-        begin: Callable[[Batch, Features], Batch],
+        begin: Callable[[SeededBatch, Features], SeededBatch],
         steps: Sequence[Step],
-        end: Callable[[Batch], Batch] = lambda batch: batch,
+        end: Callable[[SeededBatch], SeededBatch] = lambda batch: batch,
         is_last: bool = False,
     ) -> TableFunction:
-        def run(batch: Batch, offered: Features) -> Batch:
+        def run(batch: SeededBatch, offered: Features) -> SeededBatch:
             batch = begin(batch, offered)
             return end(continue_batch(steps, batch, finds_members=self.finds_members))
 
         return TableFunction(fields, run, is_last=is_last)
 
-    def _offer_to_examples(self, batch: Batch, offered: Features) -> Batch:
+    def _offer_to_examples(self, batch: SeededBatch, offered: Features) -> SeededBatch:
         wanted = {key: offered[key] for key in self._offered}
         return batch._replace(features={**wanted, **batch.features})
 
-    def _offer_to_rows(self, batch: Batch, offered: Features) -> Batch:
+    def _offer_to_rows(self, batch: SeededBatch, offered: Features) -> SeededBatch:
         """`pack` drops the offered features, but a packed row still has one source and epoch."""
         wanted = {key: offered[key] for key in self._offered if self.pack_op and key != "_id"}
         return batch._replace(features={**wanted, **batch.features})
 
     def _begin_with_cut_rows(
-        self, step: Step, cutting: Cutting, batch: Batch, offered: Features
-    ) -> Batch:
-        with entering(step, {}, Run(batched=True)):
+        self, step: Step, cutting: Cutting, batch: SeededBatch, offered: Features
+    ) -> SeededBatch:
+        with enter_step(step, {}, RunMode(batched=True)):
             rows = cutting.rows(batch.features["tokens"], batch.features["segments"])
         return self._offer_to_rows(batch._replace(features=rows), offered)
 
-    def _finish(self, batch: Batch) -> Batch:
+    def _finish(self, batch: SeededBatch) -> SeededBatch:
         """Removes the hidden features, the withheld ones, and the strings that are not kept."""
         kept, dropped = {}, set()
-        for path, value in leaves(handed_on(batch.features, NeededFeatures())).items():
+        for path, value in flatten_features(
+            drop_unneeded(batch.features, NeededFeatures())
+        ).items():
             if path[0] in self._withheld:
                 continue
             if value.dtype != tf.string or self._keeps_strings(path[0]):
@@ -226,9 +228,9 @@ class TracedOps:
                 "input.keep_strings=True."
             )
         self._dropped_strings = sorted(dropped - {path[0] for path in kept})
-        return batch._replace(features=nested(kept.items()))
+        return batch._replace(features=nest_features(kept.items()))
 
 
-def _to_sequences(step: Step, cutting: Cutting, batch: Batch) -> Batch:
-    with entering(step, dict(batch.features), Run(batched=True)) as features:
+def _to_sequences(step: Step, cutting: Cutting, batch: SeededBatch) -> SeededBatch:
+    with enter_step(step, dict(batch.features), RunMode(batched=True)) as features:
         return batch._replace(features={"tokens": cutting.sequences(features)})

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfpp.data.schema.fields import Field, leaves, nested
+from tfpp.data.schema.fields import Field, flatten_features, nest_features
 from tfpp.graph.tensors import Features, flat_values, is_ragged, row_count
 
 Arrays = list[Any]
@@ -52,12 +52,12 @@ def to_features(fields: Sequence[Field], arrays: Arrays) -> Features:
     """Returns the batch as a dict of dense and ragged tensors, eagerly or in a graph."""
     size, *rest = to_tensors(fields, arrays)
     parts = _group_by_field(fields, rest)
-    return nested((field.path, assemble(field, size, *part)) for field, *part in parts)
+    return nest_features((field.path, assemble(field, size, *part)) for field, *part in parts)
 
 
 def from_features(fields: Sequence[Field], batch: Features) -> Arrays:
     """The inverse of `to_features`."""
-    features = leaves(batch)
+    features = flatten_features(batch)
     arrays = [row_count(features[fields[0].path]) if fields else tf.constant(0, tf.int64)]
     for field in fields:
         feature = features[field.path]
@@ -104,7 +104,7 @@ def from_table(fields: Sequence[Field], table: pa.Table) -> Arrays:
     """The inverse of `to_table`."""
     arrays: Arrays = [table.num_rows]
     for index, field in enumerate(fields):
-        column = whole(table[str(index)])
+        column = as_one_array(table[str(index)])
         for length in field.shape:
             if length is None:
                 offsets = column.offsets.to_numpy()
@@ -115,7 +115,7 @@ def from_table(fields: Sequence[Field], table: pa.Table) -> Arrays:
     return arrays
 
 
-def whole(column: Any) -> pa.Array:
+def as_one_array(column: Any) -> pa.Array:
     """Returns a table's column in one piece, without a copy if it is one already."""
     if not isinstance(column, pa.ChunkedArray):
         return column

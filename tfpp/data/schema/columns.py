@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpp.data.schema.fields import Path, leaves
+from tfpp.data.schema.fields import Path, flatten_features
 from tfpp_registry import ConfigError
 
 
@@ -52,22 +52,22 @@ class Column:
     def lists(self, items: list[Any]) -> list[Any]:
         """Groups `items`, one for each value, into nested lists for each example."""
         for index in reversed(range(len(self.axes))):
-            items = cut(items, self.splits(index))
+            items = split_at(items, self.splits(index))
         return items
 
 
 Columns = dict[Path, Column]
 
 
-def cut(items: Any, bounds: np.ndarray) -> list[Any]:
+def split_at(items: Any, bounds: np.ndarray) -> list[Any]:
     """Returns the slices of `items` between consecutive bounds."""
     places = bounds.tolist()
     return [items[start:end] for start, end in zip(places, places[1:])]
 
 
-def columns_of(batch: Mapping[str, Any]) -> Columns:
+def to_columns(batch: Mapping[str, Any]) -> Columns:
     """Converts each feature of a batch, and checks that all have the same number of examples."""
-    columns = {path: Column.of(feature) for path, feature in leaves(batch).items()}
+    columns = {path: Column.of(feature) for path, feature in flatten_features(batch).items()}
     sizes = {"/".join(path): column.size for path, column in columns.items()}
     if len(set(sizes.values())) > 1:
         raise ConfigError(f"an op left features with different numbers of examples: {sizes}.")

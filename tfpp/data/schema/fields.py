@@ -61,21 +61,21 @@ class _TupleIndex(str):
     """A key in a path that is an index into a tuple of features, such as `tuplify` writes."""
 
 
-def leaves(features: Mapping[str, Any], path: Path = ()) -> dict[Path, Any]:
+def flatten_features(features: Mapping[str, Any], path: Path = ()) -> dict[Path, Any]:
     """Flattens nested dicts and tuples into one dict, whose keys are paths."""
     result = {}
     for key, value in features.items():
         if type(value) is tuple:
             value = {_TupleIndex(number): item for number, item in enumerate(value)}
         if isinstance(value, Mapping):
-            result.update(leaves(value, (*path, key)))
+            result.update(flatten_features(value, (*path, key)))
         else:
             result[(*path, key)] = value
     return result
 
 
-def nested(items: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
-    """The inverse of `leaves`."""
+def nest_features(items: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
+    """The inverse of `flatten_features`."""
     result: dict[str, Any] = {}
     for path, value in items:
         parent = result
@@ -92,7 +92,7 @@ def _restore_tuples(value: Any) -> Any:
     return tuple(items.values()) if isinstance(next(iter(items)), _TupleIndex) else items
 
 
-def fields_of(batch_spec: Mapping[str, Any], *, are_stored: bool = True) -> list[Field]:
+def fields_from_spec(batch_spec: Mapping[str, Any], *, are_stored: bool = True) -> list[Field]:
     """Returns the fields of the examples in a dataset of batches.
 
     Args:
@@ -101,7 +101,7 @@ def fields_of(batch_spec: Mapping[str, Any], *, are_stored: bool = True) -> list
             error.
     """
     fields = []
-    for path, spec in leaves(batch_spec).items():
+    for path, spec in flatten_features(batch_spec).items():
         name = "/".join(path)
         if not isinstance(spec, (tf.TensorSpec, tf.RaggedTensorSpec)) or not spec.shape.rank:
             raise ConfigError(

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfpp.data.schema import from_values
-from tfpp.data.schema.arrays import Arrays, whole
-from tfpp.data.schema.types import MessageType, Object, Type, innermost
+from tfpp.data.schema.arrays import Arrays, as_one_array
+from tfpp.data.schema.types import MessageType, ObjectType, Type, innermost
 
 _STRING_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
@@ -24,9 +24,9 @@ class _UnusualValueError(Exception):
     """Ends the fast path from any depth."""
 
 
-def to_arrays(table: pa.Table, types: Object) -> Arrays | None:
+def to_arrays(table: pa.Table, types: ObjectType) -> Arrays | None:
     """Returns the table as `Arrays`, or None unless all of it plainly fits the types."""
-    columns = {name: whole(table[index]) for index, name in enumerate(table.column_names)}
+    columns = {name: as_one_array(table[index]) for index, name in enumerate(table.column_names)}
     try:
         return [table.num_rows, *_flatten_fields(columns, table.num_rows, types, ())]
     except _UnusualValueError:
@@ -39,7 +39,7 @@ def is_list(type_: Any) -> bool:
 
 
 def _flatten_fields(
-    columns: dict[str, pa.Array], size: int, types: Object, splits: tuple[Any, ...]
+    columns: dict[str, pa.Array], size: int, types: ObjectType, splits: tuple[Any, ...]
 ) -> Iterator[Any]:
     filled = {name for name, column in columns.items() if column.null_count < size}
     # A message's "extra" is not in the file. It is empty if the message has no other fields.
@@ -70,7 +70,7 @@ def _list_type(item: pa.DataType, rank: int) -> pa.DataType:
 def _flatten(array: pa.Array, type_: Type, splits: tuple[Any, ...]) -> Iterator[Any]:
     if array.null_count:
         raise _UnusualValueError
-    if isinstance(type_, Object) and pa.types.is_struct(array.type):
+    if isinstance(type_, ObjectType) and pa.types.is_struct(array.type):
         children = dict(zip((field.name for field in array.type), array.flatten()))
         yield from _flatten_fields(children, len(array), type_, splits)
     elif isinstance(type_, list) and is_list(array.type):
@@ -89,7 +89,7 @@ def _to_flat_array(array: pa.Array, dtype: Type) -> Any:
     if not isinstance(dtype, str):
         raise _UnusualValueError
     if not len(array):
-        result = from_values.arrays([], Object(empty=dtype))[1]
+        result = from_values.to_arrays([], ObjectType(empty=dtype))[1]
     elif dtype == "string" and array.type in _STRING_TYPES:
         limit = from_values.MAX_TEXT_BYTES
         fits = array.nbytes <= limit or pc.max(pc.binary_length(array)).as_py() <= limit

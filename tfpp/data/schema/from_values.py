@@ -17,11 +17,11 @@ import tensorflow as tf
 from tfpp.data.schema.arrays import Arrays
 from tfpp.data.schema.fields import Path, column_name
 from tfpp.data.schema.types import (
+    BadExampleError,
     Declared,
     FeatureValues,
     MessageType,
-    MisfitError,
-    Object,
+    ObjectType,
     Type,
     innermost,
 )
@@ -40,7 +40,7 @@ class DuplicateField:
     """The value of a field that appears twice in one object. It is an error if it is read."""
 
 
-def arrays(examples: Sequence[dict[str, Any]], types: Object) -> Arrays:
+def to_arrays(examples: Sequence[dict[str, Any]], types: ObjectType) -> Arrays:
     """Returns the examples as `Arrays`, or raises MisfitError if any of them is bad."""
     return [len(examples), *_flatten(list(examples), types, (), ())]
 
@@ -55,7 +55,7 @@ def _flatten(values: list[Any], type_: Type, path: Path, axes: _Axes) -> Iterato
             return
         values = [_unwrap_numpy(value, type_) for value in values]
         kinds = set(map(type, values))
-    if isinstance(type_, Object):
+    if isinstance(type_, ObjectType):
         _check_kinds(values, kinds, (dict,), type_, path, axes)
         if isinstance(type_, MessageType):
             values = [_normalize_message(value, type_, path) for value in values]
@@ -65,12 +65,12 @@ def _flatten(values: list[Any], type_: Type, path: Path, axes: _Axes) -> Iterato
         _check_kinds(values, kinds, (list,), type_, path, axes)
         lengths = list(map(len, values))
         if type_[1:] and set(lengths) - {type_[1]}:
-            raise MisfitError(f"{'/'.join(path)!r} must have {type_[1]} items.")
+            raise BadExampleError(f"{'/'.join(path)!r} must have {type_[1]} items.")
         axis = type_[1] if type_[1:] else np.cumsum([0, *lengths], dtype=np.int64)
         items = list(itertools.chain.from_iterable(values))
         if type_[0] != "json" and type(None) in set(map(type, items)):
             name = "/".join(path)
-            raise MisfitError(
+            raise BadExampleError(
                 f"{name!r} holds a list with a null in it. Remove that, or read the field as JSON "
                 f"text, as in --fields {name}:json."
             )
@@ -110,7 +110,7 @@ def _unwrap_numpy(value: Any, type_: Type) -> Any:
 
 
 def _split_by_field(
-    values: list[dict[str, Any]], types: Object, path: Path
+    values: list[dict[str, Any]], types: ObjectType, path: Path
 ) -> dict[str, list[Any]]:
     """Returns each field's value in each of some objects, with defaults in the gaps."""
     result = {}
@@ -126,7 +126,7 @@ def _split_by_field(
         except KeyError:
             present = next(list(value) for value in values if name not in value)
             unused = [key for key in present if key not in types]
-            raise MisfitError(
+            raise BadExampleError(
                 f"the field {'/'.join([*path, name])!r} is missing; there are {present}."
                 f"{did_you_mean(name, unused) or did_you_mean(column_name(name), unused)} "
                 "If it is not needed, list those that are with --fields. To fill its gaps, "
@@ -136,12 +136,12 @@ def _split_by_field(
     return result
 
 
-def _check_no_other_fields(objects: list[dict[str, Any]], types: Object, path: Path) -> None:
+def _check_no_other_fields(objects: list[dict[str, Any]], types: ObjectType, path: Path) -> None:
     for name in sorted(types.absent_from_sample):
         value = next((item[name] for item in objects if item.get(name) is not None), None)
         if value is not None:
             fields = ",".join([*types, _declare_with_default((name,), infer_type([value]))])
-            raise MisfitError(
+            raise BadExampleError(
                 f"an op reads the field {name!r}, which is not in the first examples. Give it to "
                 f"every example, or declare it with a default, as in --fields {fields}."
             )
@@ -152,7 +152,7 @@ def _check_no_other_fields(objects: list[dict[str, Any]], types: Object, path: P
     for name, value in itertools.chain.from_iterable(item.items() for item in objects):
         if name not in types and value is not None:
             fix = f"{'/'.join(path)}:json" if path else "a,b"
-            raise MisfitError(
+            raise BadExampleError(
                 f"the field {'/'.join([*path, name])!r} is not in the first examples. Give it to "
                 f"every example, or list the fields to read, as in --fields {fix}."
             )
@@ -189,7 +189,7 @@ def _to_json(value: Any, path: Path) -> str:
     try:
         return "" if value is None else json.dumps(value, ensure_ascii=False)
     except (TypeError, RecursionError):
-        raise MisfitError(
+        raise BadExampleError(
             f"{'/'.join(path)!r} cannot be written as JSON: it holds bytes, or one field twice."
         ) from None
 
@@ -208,16 +208,16 @@ def _check_kinds(
         return
     value, name = next(value for value in values if type(value) in wrong), "/".join(path)
     if value is None:
-        raise MisfitError(
+        raise BadExampleError(
             f"{name!r} is null. Give it a value, or if it is not needed, list the fields that are "
             f"with --fields. To fill its gaps, put {_declare_with_default(path, expected)} in that "
             "list."
         )
     if isinstance(value, DuplicateField):
-        raise MisfitError(f"the field {name!r} appears twice in one object.")
+        raise BadExampleError(f"the field {name!r} appears twice in one object.")
     wanted = "an object" if dict in allowed else "a list" if list in allowed else expected
     suggested = _suggest_type(value) + "[]" * len(axes)
-    raise MisfitError(
+    raise BadExampleError(
         f"{name!r} holds {_shorten(value)}, where {wanted} is expected. Give the field one type "
         f"throughout, or declare it, as in --fields {name}:{suggested}."
     )
@@ -252,7 +252,7 @@ def _convert(value: Any, dtype: str, name: str) -> Any:
         return float(text) if "float" in dtype else int(text.strip().removesuffix(".0"))
     except (ValueError, KeyError):
         spelling = "true, false, 1 or 0" if dtype == "bool" else "plain numbers, such as -1234"
-        raise MisfitError(
+        raise BadExampleError(
             f"{name!r} holds {_shorten(value)}, which is not {dtype}. Write {spelling}, or read "
             "the field as a string."
         ) from None
@@ -276,7 +276,7 @@ def _to_flat_array(values: list[Any], dtype: str, path: Path, axes: _Axes) -> np
     except OverflowError:
         result = None
     if result is None:
-        raise MisfitError(
+        raise BadExampleError(
             f"{name!r} holds a number that does not fit {dtype}. Declare another dtype, as in "
             f"--fields {name}:float64 or {name}:string."
         )
@@ -284,7 +284,7 @@ def _to_flat_array(values: list[Any], dtype: str, path: Path, axes: _Axes) -> np
         for value, stored in zip(values, result.tolist()):
             if type(value) is int and value != stored:
                 exact = "float64" if abs(value) <= 2**53 else "string"
-                raise MisfitError(
+                raise BadExampleError(
                     f"{name!r} holds {value}, which would lose digits as {dtype}, the type of its "
                     f"first values. Declare another, as in --fields {name}:{exact}"
                     f"{'[]' * len(axes)}."
@@ -309,7 +309,7 @@ def encode_texts(values: list[Any], owner: str) -> np.ndarray:
         texts = [value.encode() if type(value) is str else value for value in values]
     except UnicodeEncodeError as error:
         half = error.object[error.start]
-        raise MisfitError(f"{owner} holds {half!r}, which is half of a character.") from None
+        raise BadExampleError(f"{owner} holds {half!r}, which is half of a character.") from None
     if max(map(len, texts), default=0) > MAX_TEXT_BYTES:
-        raise MisfitError(f"{owner} has over {MAX_TEXT_BYTES // 2**20} MiB of text; split it.")
+        raise BadExampleError(f"{owner} has over {MAX_TEXT_BYTES // 2**20} MiB of text; split it.")
     return np.array(texts, object)

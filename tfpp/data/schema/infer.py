@@ -2,7 +2,7 @@
 
 Files may hold fields that are large and unused, or that have no fixed type. So only the fields that
 the ops need are read, with the types that they have in a sample of the first examples. A field that
-would have mattered is never left out silently: see `Object`.
+would have mattered is never left out silently: see `ObjectType`.
 """
 
 from __future__ import annotations
@@ -14,10 +14,10 @@ from typing import Any, Callable
 
 from tfpp.data.schema import from_values
 from tfpp.data.schema.types import (
+    BadExampleError,
     FeatureValues,
     MessageType,
-    MisfitError,
-    Object,
+    ObjectType,
     Type,
     WantedFields,
     innermost,
@@ -43,11 +43,11 @@ _ANY_NAME = "a name that no op knows"
 
 def choose_types(
     sample: _Examples,
-    stored: Object | None,
+    stored: ObjectType | None,
     fields: Sequence[str],
     needs: WantedFields,
     warn: _Warn,
-) -> Object:
+) -> ObjectType:
     """Returns the fields to read, with their types.
 
     Args:
@@ -57,7 +57,7 @@ def choose_types(
         needs: The fields that the ops need.
         warn: Takes a warning about the fields that are left out.
     """
-    found = infer_type(sample) or Object()
+    found = infer_type(sample) or ObjectType()
     if stored is not None:
         stored_and_filled = copy.deepcopy(stored)
         _drop_mostly_null(stored_and_filled, found)
@@ -65,7 +65,7 @@ def choose_types(
     read = set(needs.read or ())
     # An op may do without a field, as setdefault does, so leaving it out would go unnoticed.
     for name in sorted((read & _filled_names(sample)) - set(found)):
-        found[name] = (stored or Object()).get(name) or _infer_rare_type(sample, name)
+        found[name] = (stored or ObjectType()).get(name) or _infer_rare_type(sample, name)
     declared = parse_fields(fields)
     types = _select_declared(found, declared, sample) if declared else found
     _apply_conventions(types, declared, read | _filled_names(sample))
@@ -76,8 +76,8 @@ def choose_types(
 
 
 def choose_stored_types(
-    stored: Object, fields: Sequence[str], needs: WantedFields, owner: str
-) -> Object:
+    stored: ObjectType, fields: Sequence[str], needs: WantedFields, owner: str
+) -> ObjectType:
     """Like `choose_types`, for a folder that states the types of all its examples.
 
     `owner` is what messages call that folder.
@@ -91,13 +91,13 @@ def choose_stored_types(
                 )
         return _select_declared(stored, declared, [])
     read = set(needs.read or ())
-    types = Object((k, v) for k, v in stored.items() if k in read or needs.reaches_output(k, v))
+    types = ObjectType((k, v) for k, v in stored.items() if k in read or needs.reaches_output(k, v))
     # If the ops will fail for lack of a field, their message should list all that there are.
     return stored if not types or (read and read.isdisjoint(stored)) else types
 
 
 def watch_for_late_fields(
-    types: Object, sample: _Examples, needs: WantedFields, *, is_stored: bool
+    types: ObjectType, sample: _Examples, needs: WantedFields, *, is_stored: bool
 ) -> None:
     """Sets `types.ignored` if a field that first appears after the sample could matter."""
     could_reach_output = any(needs.reaches_output(_ANY_NAME, one) for one in ("string", ["int64"]))
@@ -108,7 +108,7 @@ def watch_for_late_fields(
 
 
 def warn_of_late_fields(
-    examples: _Examples, types: Object, needs: WantedFields, warn: _Warn
+    examples: _Examples, types: ObjectType, needs: WantedFields, warn: _Warn
 ) -> None:
     """Warns of the fields that the sample lacked, and ignores them from then on."""
     if types.ignored is None:
@@ -143,7 +143,7 @@ def _drop_mostly_null(stored: Type, inferred: Type) -> None:
                 del item[name]
 
 
-def _apply_conventions(types: Object, declared: Mapping[str, Type], present: set[str]) -> None:
+def _apply_conventions(types: ObjectType, declared: Mapping[str, Type], present: set[str]) -> None:
     """Gives chats and Hugging Face's images their usual types, unless the user declared others."""
     named_without_type = [name for name, type_ in declared.items() if type_ is None]
     untyped = [name for name in types if not declared or name in named_without_type]
@@ -180,9 +180,9 @@ def _chat_type(type_: Type) -> Type:
 
 def _select_declared(
     found: Mapping[str, Type], declared: Mapping[str, Type], sample: Sequence[Any]
-) -> Object:
+) -> ObjectType:
     """Keeps the declared fields, where "a/b" is a field of the object or objects under "a"."""
-    types = Object()
+    types = ObjectType()
     inside: dict[str, dict[str, Type]] = collections.defaultdict(dict)
     for name, type_ in declared.items():
         parent, _, rest = name.partition("/")
@@ -200,11 +200,11 @@ def _select_declared(
             values = [item for value in values if isinstance(value, list) for item in value]
             # A declared type is that of the feature, which includes the lists around the object.
             children = {k: v[0] if isinstance(v, list) else v for k, v in children.items()}
-        known = known if isinstance(known, dict) else Object()
+        known = known if isinstance(known, dict) else ObjectType()
         type_ = _select_declared(
             known, children, [value for value in values if isinstance(value, dict)]
         )
-        type_ = Object({**known, **type_}) if parent in declared else type_
+        type_ = ObjectType({**known, **type_}) if parent in declared else type_
         for _ in range(rank):
             type_ = [type_]
         types[parent] = type_
@@ -212,8 +212,8 @@ def _select_declared(
 
 
 def _select_needed(
-    types: Object, sample: _Examples, needs: WantedFields, warn: _Warn, *, is_stored: bool
-) -> Object:
+    types: ObjectType, sample: _Examples, needs: WantedFields, warn: _Warn, *, is_stored: bool
+) -> ObjectType:
     """Keeps the fields that an op reads or that reach the output."""
     read = set(needs.read or ())
     if read & set(types):
@@ -221,7 +221,7 @@ def _select_needed(
         for name in [name for name in types if name not in read]:
             if not needs.reaches_output(name, types[name]):
                 del types[name]
-            elif not _fits(Object({name: types[name]}), sample):
+            elif not _fits(ObjectType({name: types[name]}), sample):
                 left_out.add(name)
                 del types[name]
         _warn_of_left_out(left_out, types, warn)
@@ -234,10 +234,10 @@ def _select_needed(
         return types
     _warn_of_left_out(_untyped_in_output(types, sample, needs), wanted, warn)
     types.is_closed = takes_all
-    return types if takes_all else Object(wanted)
+    return types if takes_all else ObjectType(wanted)
 
 
-def _untyped_in_output(types: Object, sample: _Examples, needs: WantedFields) -> set[str]:
+def _untyped_in_output(types: ObjectType, sample: _Examples, needs: WantedFields) -> set[str]:
     """Returns the fields that are too rare to have a type, but would reach the output."""
     untyped = sorted(_filled_names(sample) - set(types))
     return {name for name in untyped if needs.reaches_output(name, _infer_rare_type(sample, name))}
@@ -252,9 +252,9 @@ def _warn_of_left_out(names: set[str], kept: Iterable[str], warn: _Warn) -> None
         )
 
 
-def _fits(types: Object, sample: _Examples) -> bool:
+def _fits(types: ObjectType, sample: _Examples) -> bool:
     try:
-        from_values.arrays(sample, types)
-    except MisfitError:
+        from_values.to_arrays(sample, types)
+    except BadExampleError:
         return False
     return True

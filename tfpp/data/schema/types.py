@@ -19,7 +19,7 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
-from tfpp.data.schema.fields import Field, Path, nested
+from tfpp.data.schema.fields import Field, Path, nest_features
 from tfpp_registry import ConfigError
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -30,11 +30,11 @@ _DECLARATION = re.compile(r"^(.*?)(?::(\w+)((?:\[\])*)(=.*)?)?$", re.DOTALL)
 Type = Any
 
 
-class MisfitError(ValueError):
+class BadExampleError(ValueError):
     """An example cannot be read. The caller adds the file and the line that it came from."""
 
 
-class Object(dict):
+class ObjectType(dict):
     """The type of an object, or of a whole example: a dict with the type of each field.
 
     Types are chosen from a sample of the first examples, so a later example may have a field that
@@ -63,11 +63,11 @@ class Object(dict):
         """Makes any other field an error, here and in all the objects inside this one."""
         self.is_closed = True
         for type_ in self.values():
-            if isinstance(item := innermost(type_)[0], Object):
+            if isinstance(item := innermost(type_)[0], ObjectType):
                 item.close()
 
 
-class MessageType(Object):
+class MessageType(ObjectType):
     """The type of a chat message: who speaks, the text, and under "extra" the rest as JSON."""
 
     is_closed = True
@@ -124,23 +124,23 @@ def parse_fields(declarations: Iterable[str]) -> dict[str, Type]:
     return fields
 
 
-def fields_in(type_: Type, path: Path = (), shape: tuple[int | None, ...] = ()) -> list[Field]:
+def list_fields(type_: Type, path: Path = (), shape: tuple[int | None, ...] = ()) -> list[Field]:
     """Flattens a type into its fields. A list of objects gives a list for each field."""
     if isinstance(type_, dict):
-        return [f for name, item in type_.items() for f in fields_in(item, (*path, name), shape)]
+        return [f for name, item in type_.items() for f in list_fields(item, (*path, name), shape)]
     if isinstance(type_, list):
-        return fields_in(type_[0], path, (*shape, type_[1] if len(type_) > 1 else None))
+        return list_fields(type_[0], path, (*shape, type_[1] if len(type_) > 1 else None))
     return [Field(path, "string" if type_ in (None, "json") else str(type_), shape)]
 
 
-def types_from_fields(fields: Iterable[Field]) -> Object:
-    """The inverse of `fields_in`."""
-    types = Object()
+def types_from_fields(fields: Iterable[Field]) -> ObjectType:
+    """The inverse of `list_fields`."""
+    types = ObjectType()
     for field in fields:
         parent = types
         type_: Type = field.dtype
         for key in field.path[:-1]:
-            parent = parent.setdefault(key, Object())
+            parent = parent.setdefault(key, ObjectType())
         for size in reversed(field.shape):
             type_ = [type_] if size is None else [type_, size]
         parent[field.path[-1]] = type_
@@ -156,7 +156,7 @@ def batch_spec(fields: Iterable[Field]) -> dict[str, Any]:
             return tf.TensorSpec(shape, field.dtype)
         return tf.RaggedTensorSpec(shape, field.dtype, field.ragged_rank)
 
-    return nested((field.path, spec(field)) for field in fields)
+    return nest_features((field.path, spec(field)) for field in fields)
 
 
 def innermost(type_: Type) -> tuple[Type, int]:

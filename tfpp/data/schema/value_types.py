@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpp.data.schema.types import DTYPES, FeatureValues, MisfitError, Object, Type
+from tfpp.data.schema.types import DTYPES, BadExampleError, FeatureValues, ObjectType, Type
 
 _MAX_DEPTH = 16
 
@@ -23,7 +23,7 @@ def infer_type(values: Sequence[Any], name: str = "", depth: int = 0) -> Type:
         depth: How many lists and objects are around the values.
     """
     if depth > _MAX_DEPTH:
-        raise MisfitError(f"{name!r} is nested more than {_MAX_DEPTH} deep.")
+        raise BadExampleError(f"{name!r} is nested more than {_MAX_DEPTH} deep.")
     present = [value for value in values if value is not None]
     if not present:
         return None
@@ -50,7 +50,7 @@ def _infer_numpy_type(values: Sequence[Any]) -> Type:
     dtype, rank = collections.Counter((v.dtype, v.ndim) for v in values).most_common(1)[0][0]
     type_: Type = "string" if dtype.kind in "OSU" else dtype.name
     if type_ not in (*DTYPES, "bfloat16"):
-        raise MisfitError(f"an array of {dtype} cannot be read; convert it.")
+        raise BadExampleError(f"an array of {dtype} cannot be read; convert it.")
     for _ in range(rank):
         type_ = [type_]
     return type_
@@ -67,12 +67,12 @@ def _classify(python_type: type) -> str:
     return "number" if is_number else "string"
 
 
-def _infer_object(objects: Sequence[dict[str, Any]], name: str, depth: int) -> Object:
+def _infer_object(objects: Sequence[dict[str, Any]], name: str, depth: int) -> ObjectType:
     columns = collections.defaultdict(list)
     for item in objects:
         for key, value in item.items():
             columns[key].append(value)
-    types = Object()
+    types = ObjectType()
     for key, values in columns.items():
         # A field gets a type only if most of the objects have it. The first object breaks a tie.
         filled = sum(value is not None for value in values)

@@ -28,9 +28,9 @@ class Blocks:
     Args:
         source: The files to cut.
         block_bytes: About how many bytes of content a block holds.
-        of_all_fields: Whether to size the blocks as if every field were in use, so that a change
+        for_all_fields: Whether to size the blocks as if every field were in use, so that a change
             of ops does not change the blocks.
-        as_formerly: Whether to cut as 0.2.0 did, to resume from what it stored.
+        legacy_cuts: Whether to cut as 0.2.0 did, to resume from what it stored.
 
     Attributes:
         cuts: How each file is cut.
@@ -42,8 +42,8 @@ class Blocks:
         source: Source,
         block_bytes: int = BLOCK_BYTES,
         *,
-        of_all_fields: bool = False,
-        as_formerly: bool = False,
+        for_all_fields: bool = False,
+        legacy_cuts: bool = False,
     ) -> None:
         self.source, self.block_bytes = source, block_bytes
 
@@ -51,8 +51,8 @@ class Blocks:
             file, reader = source.files[index], source.readers[index]
             if file.size is None:
                 raise ConfigError(f"{file.label} can be read only once; save it to a file first.")
-            reader = reader.with_all_fields() if of_all_fields else reader
-            return (reader._former_cut if as_formerly else reader.cut)(file, block_bytes)
+            reader = reader.with_all_fields() if for_all_fields else reader
+            return (reader.legacy_cut if legacy_cuts else reader.cut)(file, block_bytes)
 
         self.cuts = source.for_each(cut, range(len(source.files)))
         self.starts = np.cumsum([0, *(cut.blocks for cut in self.cuts)], dtype=np.int64)

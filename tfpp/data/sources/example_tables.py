@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfpp.data.formats.base import end_to_end, split_records
-from tfpp.data.schema.arrays import whole
+from tfpp.data.formats.base import join_records, split_records
+from tfpp.data.schema.arrays import as_one_array
 
 RECORD = "record"
 # In a table of fields: why the example could not be read, or null.
@@ -43,7 +43,7 @@ class Examples(NamedTuple):
     take: Callable[[np.ndarray], pa.Table]
 
 
-def gathered(tables: Sequence[pa.Table], size: int) -> Examples:
+def gather(tables: Sequence[pa.Table], size: int) -> Examples:
     """Makes one set of examples from several tables, whose `content_bytes` add up to `size`.
 
     Long records stay in their own tables, because copying a window of them would take a fifth as
@@ -52,9 +52,9 @@ def gathered(tables: Sequence[pa.Table], size: int) -> Examples:
     tables = [table for table in tables if len(table)]
     count = sum(map(len, tables))
     if not count or RECORD not in tables[0].column_names or size < count * _LONG_RECORD_BYTES:
-        return Examples(count, size, joined(tables or [pa.table({})]).take)
-    origins = joined([table.select(ORIGIN) for table in tables])
-    buffers, bounds = zip(*(end_to_end(whole(table[RECORD])) for table in tables))
+        return Examples(count, size, concatenate(tables or [pa.table({})]).take)
+    origins = concatenate([table.select(ORIGIN) for table in tables])
+    buffers, bounds = zip(*(join_records(as_one_array(table[RECORD])) for table in tables))
     views = [memoryview(buffer) for buffer in buffers]
     sizes = np.concatenate([np.diff(offsets) for offsets in bounds])
     starts = np.concatenate([offsets[:-1] for offsets in bounds])
@@ -69,7 +69,7 @@ def gathered(tables: Sequence[pa.Table], size: int) -> Examples:
     return Examples(count, size, take)
 
 
-def joined(tables: Sequence[pa.Table]) -> pa.Table:
+def concatenate(tables: Sequence[pa.Table]) -> pa.Table:
     """Returns the rows of several tables in one piece, which `take` needs in order to be fast."""
     return tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()
 
@@ -88,7 +88,7 @@ def content_bytes(table: pa.Table) -> int:
     """
     size = 0
     for name in sorted(set(table.column_names) - {ERROR, *ORIGIN}):
-        column = whole(table[name])
+        column = as_one_array(table[name])
         while pa.types.is_nested(column.type):
             column = column.flatten()
         if pa.types.is_large_binary(column.type):

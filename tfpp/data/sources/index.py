@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfpp.data.files.file import File
-from tfpp.data.formats.base import FileIndex, Reader, RecordBlock, RecordReader, end_to_end
+from tfpp.data.formats.base import FileIndex, Reader, RecordBlock, RecordReader, join_records
 from tfpp.data.sources.example_tables import FILE, NUMBER, PLACE, RECORD
 from tfpp.data.sources.source import Source
 from tfpp_registry import ConfigError
@@ -128,7 +128,7 @@ def write_index(
         count = done = 0
         for block in reader.blocks(file, None, 0):
             assert isinstance(block, RecordBlock)
-            ends = block.places + np.diff(end_to_end(block.records)[1])
+            ends = block.places + np.diff(join_records(block.records)[1])
             output.write(np.stack([block.places, ends], 1).astype("<i8").tobytes())
             count += len(ends)
             advance(int(ends.max(initial=done)) - done)

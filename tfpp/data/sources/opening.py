@@ -9,7 +9,7 @@ from typing import Callable, Union
 from tfpp.data.files import names
 from tfpp.data.formats.base import FileIndex
 from tfpp.data.formats.options import ReadOptions
-from tfpp.data.schema.types import Type, WantedFields, fields_in
+from tfpp.data.schema.types import Type, WantedFields, list_fields
 from tfpp.data.sources import prepared, slices, tfds, token_files
 from tfpp.data.sources.folders import find_files
 from tfpp.data.sources.index import Index, read_indexes
@@ -97,7 +97,9 @@ def _open_indexes(source: Source, index: names.PathLike | bool | None) -> list[F
     return None if None in own else list(filter(None, own))
 
 
-def needs_of(plan: Plan, keeps_strings: Callable[[str], bool] = lambda name: True) -> WantedFields:
+def find_wanted_fields(
+    plan: Plan, keeps_strings: Callable[[str], bool] = lambda name: True
+) -> WantedFields:
     """Returns the fields that a plan needs from its source.
 
     Args:
@@ -107,7 +109,7 @@ def needs_of(plan: Plan, keeps_strings: Callable[[str], bool] = lambda name: Tru
     reads = plan.reads
 
     def reaches_output(name: str, type_: Type) -> bool:
-        fields = fields_in(type_)
+        fields = list_fields(type_)
         numeric = [field for field in fields if field.dtype != "string"]
         is_sequence = any(field.shape for field in numeric)
         # An op that declares nothing may read text that the output then drops.

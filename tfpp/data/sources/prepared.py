@@ -10,12 +10,12 @@ from typing import Any, Callable
 from tfpp.data import workers
 from tfpp.data.files.file import File
 from tfpp.data.files.names import check_no_repeats
+from tfpp.data.formats.helpers.protos import ExampleReader
 from tfpp.data.formats.options import ReadOptions
-from tfpp.data.formats.protos import ExampleReader
 from tfpp.data.schema import types as schema
 from tfpp.data.schema.fields import Field
 from tfpp.data.schema.infer import choose_stored_types
-from tfpp.data.schema.types import Object, WantedFields
+from tfpp.data.schema.types import ObjectType, WantedFields
 from tfpp.data.sources import prepared_facts as facts
 from tfpp.data.sources.prepared_folder import (
     JOB,
@@ -23,7 +23,7 @@ from tfpp.data.sources.prepared_folder import (
     RECEIPTS,
     PreparedFolder,
     Record,
-    sha256_of,
+    file_sha256,
 )
 from tfpp.data.sources.source import Source
 from tfpp.data.sources.token_files import check_no_token_options
@@ -53,7 +53,7 @@ def find_folders(files: Any) -> list[PreparedFolder]:
     return folders
 
 
-def manifest_of(folder: PreparedFolder) -> Record:
+def read_manifest(folder: PreparedFolder) -> Record:
     """Returns a folder's manifest, or fails if the folder is unfinished."""
     if manifest := folder.read_record(MANIFEST):
         return manifest
@@ -67,7 +67,7 @@ def manifest_of(folder: PreparedFolder) -> Record:
 
 
 def _read_manifests(folders: Sequence[PreparedFolder]) -> list[Record]:
-    manifests = list(map(manifest_of, folders))
+    manifests = list(map(read_manifest, folders))
     for folder, manifest in zip(folders, manifests):
         for key in _KEYS_THAT_MUST_AGREE:
             if manifest[key] != manifests[0][key]:
@@ -83,12 +83,14 @@ def read_facts(folders: Sequence[PreparedFolder]) -> KnownFacts:
     return facts.restore_facts(folders[0], _read_manifests(folders)[0])
 
 
-def fields_of(record: Record) -> list[Field]:
+def fields_from_json(record: Record) -> list[Field]:
     """Returns the fields that a job or a manifest lists."""
     return [Field(tuple(f["path"]), f["dtype"], tuple(f["shape"])) for f in record["features"]]
 
 
-def shard_fault(folder: PreparedFolder, shard: Record, *, thorough: bool = False) -> str | None:
+def find_shard_fault(
+    folder: PreparedFolder, shard: Record, *, thorough: bool = False
+) -> str | None:
     """Returns what is wrong with a shard, or None if it matches its receipt.
 
     Args:
@@ -102,21 +104,23 @@ def shard_fault(folder: PreparedFolder, shard: Record, *, thorough: bool = False
         return f"{shard['name']} is missing."
     if file.size != shard["bytes"]:
         return f"{shard['name']} has {file.size:,} bytes, not {shard['bytes']:,}."
-    if file.digest != shard["sample"] or (thorough and sha256_of(file) != shard["sha256"]):
+    if file.digest != shard["sample"] or (thorough and file_sha256(file) != shard["sha256"]):
         return f"{shard['name']} does not match its checksum."
     if "index" in shard and not folder.has(shard["index"]):
         return f"{shard['index']} is missing."
     if thorough and "index" in shard:
-        is_same = sha256_of(File(folder / shard["index"])) == shard["index_sha256"]
+        is_same = file_sha256(File(folder / shard["index"])) == shard["index_sha256"]
         return None if is_same else f"{shard['index']} does not match its checksum."
     return None
 
 
-def faults(folder: PreparedFolder, manifest: Record, advance: Callable[[int], None]) -> list[str]:
+def find_faults(
+    folder: PreparedFolder, manifest: Record, advance: Callable[[int], None]
+) -> list[str]:
     """Reads every file, and lists what is wrong. `advance` is given the size of each shard."""
     found = list(facts.find_tokenizer_faults(folder, manifest))
     for shard in manifest["shards"]:
-        found += filter(None, [shard_fault(folder, shard, thorough=True)])
+        found += filter(None, [find_shard_fault(folder, shard, thorough=True)])
         advance(shard["bytes"])
     listed = {shard.get(key) for shard in manifest["shards"] for key in ("name", "index")}
     strays = (name for name in folder.names() if name.startswith("data-") and name not in listed)
@@ -133,13 +137,13 @@ class PreparedSource(Source):
     ) -> None:
         check_no_token_options(options, "a prepared folder")
         manifests = _read_manifests(folders)
-        self._stored, self._feeds_ops = fields_of(manifests[0]), needs is not None
+        self._stored, self._feeds_ops = fields_from_json(manifests[0]), needs is not None
         shards = []
         for folder, manifest in zip(folders, manifests):
             shards += [(folder, shard) for shard in manifest["shards"]]
         if not any(shard["examples"] for _, shard in shards):
             raise ConfigError(f"there are no examples in {folders[0].label}.")
-        found = workers.readers.map(lambda pair: shard_fault(*pair), shards)
+        found = workers.readers.map(lambda pair: find_shard_fault(*pair), shards)
         for (folder, _), fault in zip(shards, found):
             if fault:
                 raise folder.damage_error(fault)
@@ -155,11 +159,11 @@ class PreparedSource(Source):
     def counts(self, most_read_bytes: int) -> list[int]:
         return [self._counts[file.path] for file in self.files]
 
-    def _choose_types(self, needs: WantedFields) -> Object:
+    def _choose_types(self, needs: WantedFields) -> ObjectType:
         if isinstance(self.readers[0], ExampleReader):
             self.readers[0].assume_layout(self._stored)
         stored = schema.types_from_fields(self._stored)
-        visible = Object((name, type_) for name, type_ in stored.items() if not is_hidden(name))
+        visible = ObjectType((name, type_) for name, type_ in stored.items() if not is_hidden(name))
         types = choose_stored_types(visible, self.options.fields, needs, "the prepared folder")
         if self._feeds_ops:
             # Hidden features, such as the mask of the padding, are for later ops and not for users.

@@ -20,7 +20,7 @@ from tfpp.data.sources.prepared_folder import TOKENIZERS, PreparedFolder, Record
 from tfpp.graph.tensors import Features
 from tfpp.op import Facts, Map, Padding
 from tfpp.op.building import KnownFacts
-from tfpp.op.effects import Bounds, Event, longest
+from tfpp.op.effects import Bounds, Event, max_length_after
 from tfpp.op.facts import HIDDEN, ChatImages, EncodingFacts, is_hidden
 from tfpp.op.models import read_tokenizer
 from tfpp.plan.plan import Plan
@@ -37,11 +37,11 @@ def _stored_name(key: Any) -> Any:
     return f"{HIDDEN}stored_{key[len(HIDDEN) :]}" if is_hidden(key) else key
 
 
-def carrying_hidden(plan: Plan) -> Plan:
+def keep_hidden_features(plan: Plan) -> Plan:
     """Adds a last step that keeps the hidden features which later ops may need.
 
     A plan drops its hidden features at the end, so the step copies them into one ordinary feature.
-    `with_hidden` unpacks that.
+    `unpack_hidden_features` unpacks that.
     """
     known = plan.known
 
@@ -63,12 +63,12 @@ def carrying_hidden(plan: Plan) -> Plan:
     return plan.with_steps([*plan.steps, last])
 
 
-def with_hidden(batch: Features) -> Features:
-    """Returns a batch with the features that `carrying_hidden` kept."""
+def unpack_hidden_features(batch: Features) -> Features:
+    """Returns a batch with the features that `keep_hidden_features` kept."""
     return {**{key: batch[key] for key in batch if key != _CARRIED}, **batch[_CARRIED]}
 
 
-def described(known: KnownFacts) -> tuple[Record, dict[str, bytes]]:
+def serialize_facts(known: KnownFacts) -> tuple[Record, dict[str, bytes]]:
     """Returns the facts as entries of a manifest, and the files of their tokenizers by name."""
     tokenizers = list(dict.fromkeys(f.tokenizer for _, f in known.items() if f.tokenizer))
     files = {
@@ -88,7 +88,7 @@ def described(known: KnownFacts) -> tuple[Record, dict[str, bytes]]:
 
 
 def restore_facts(folder: PreparedFolder, manifest: Record) -> KnownFacts:
-    """The inverse of `described`."""
+    """The inverse of `serialize_facts`."""
     if fault := next(find_tokenizer_faults(folder, manifest), None):
         raise folder.damage_error(fault)
     indices = {record["tokenizer"] for record in manifest["facts"].values()} - {None}
@@ -115,7 +115,7 @@ def _save_tokenizer(tokenizer: Tokenizer) -> list[tuple[str, bytes]]:
 
 
 def _facts_to_json(facts: Facts, tokenizers: list[Tokenizer]) -> Record:
-    most, encoding = longest(facts.history), facts.encoding
+    most, encoding = max_length_after(facts.history), facts.encoding
     hidden = {n: _stored_name(getattr(encoding, n)) for n in ("gaps", "split_words") if encoding}
     images = facts.images and facts.images.replace(marks=_stored_name(facts.images.marks))
     return {

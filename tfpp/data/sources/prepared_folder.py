@@ -97,7 +97,7 @@ class PreparedFolder:
                     f"{label} has version {record['version']} of the prepared format, and this "
                     f"tfpp reads up to version {VERSION}. Upgrade tfpp."
                 )
-            if record.pop("checksum") == digest_of(record):
+            if record.pop("checksum") == json_sha256(record):
                 return record
         except ConfigError:
             raise
@@ -110,7 +110,7 @@ class PreparedFolder:
     def write_record(self, name: str, record: Record) -> None:
         """Publishes a JSON file, with the version of the format and a checksum."""
         record = {"version": VERSION, **record}
-        text = json.dumps({**record, "checksum": digest_of(record)}, indent=1)
+        text = json.dumps({**record, "checksum": json_sha256(record)}, indent=1)
         self.write(name, f"{text}\n".encode())
 
     def write(self, name: str, data: bytes) -> None:
@@ -145,12 +145,12 @@ class PreparedFolder:
                 os.remove(self / f"{_PARTIAL}/{name}")
 
 
-def digest_of(value: Any) -> str:
+def json_sha256(value: Any) -> str:
     """Returns the SHA-256 of a value as JSON, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def sha256_of(file: File) -> str:
+def file_sha256(file: File) -> str:
     """Returns the SHA-256 of all of a file's bytes."""
     digest = hashlib.sha256()
     for start in range(0, file.size or 0, _HASHED_AT_ONCE):

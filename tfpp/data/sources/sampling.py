@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfpp.data.formats.base import Block
-from tfpp.data.schema.types import Object
+from tfpp.data.schema.types import ObjectType
 
 _MOST_EXAMPLES = 1000
 _MOST_BYTES = 2**22
@@ -28,7 +28,7 @@ class Sample:
     """
 
     examples: list[dict[str, Any]] = dataclasses.field(default_factory=list)
-    stored_types: Object | None = None
+    stored_types: ObjectType | None = None
     first: tuple[int, int] | None = None
     first_bad: tuple[int, int, Exception] | None = None
 

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfpp.data import formats, workers
-from tfpp.data.failures import without_failures
+from tfpp.data.failures import run_on_good_examples
 from tfpp.data.files import systems
 from tfpp.data.files.file import File
 from tfpp.data.formats.base import Block, Cut, Reader, RecordBlock, RecordReader, content_size
@@ -24,7 +24,7 @@ from tfpp.data.schema import types as schema
 from tfpp.data.schema.arrays import Arrays
 from tfpp.data.schema.fields import column_name
 from tfpp.data.schema.infer import choose_types, warn_of_late_fields, watch_for_late_fields
-from tfpp.data.schema.types import MisfitError, Object, WantedFields
+from tfpp.data.schema.types import BadExampleError, ObjectType, WantedFields
 from tfpp.data.sources.example_tables import ERROR, FILE, NUMBER, ORIGIN, PLACE, RECORD, take
 from tfpp.data.sources.sampling import take_sample
 from tfpp_registry import ConfigError
@@ -55,7 +55,7 @@ class Source:
         fields: The same as a flat list.
         spec: The specs of a batch of them.
         holds_records: Whether its tables hold unparsed records, and not a column for each field.
-        first_names: The fields that the first examples have, whether they are read or not.
+        sampled_names: The fields that the first examples have, whether they are read or not.
         is_dealt: Whether a whole set of shards that tfpp wrote was given its examples in turn, as
             `tfpp run` does it, and not one shard after another.
         index_paths: The index files that come with the source.
@@ -69,7 +69,7 @@ class Source:
         paths: Sequence[str],
         options: ReadOptions,
         needs: WantedFields | None = None,
-        types: Object | None = None,
+        types: ObjectType | None = None,
     ) -> None:
         needs = needs or WantedFields()
         named = [*(needs.read or ()), *map(column_name, schema.parse_fields(options.fields))]
@@ -78,17 +78,17 @@ class Source:
         )
         self.is_remote = any(map(systems.is_remote, paths))
         files = self.for_each(formats.file_class(options), paths)
-        self.formats, self.readers = formats.readers_of(files, options)
+        self.formats, self.readers = formats.make_readers(files, options)
         self.holds_records = len({*self.formats}) == 1 and isinstance(self.readers[0], RecordReader)
         self._copies: list[Any] = []
         self.files = list(map(self._copy_if_pipe, files, self.readers))
         self.rows: list[range | None] = [None] * len(paths)
         # A pipe cannot be read again, so this keeps the blocks that the sample took from it.
         self._sampled_pipes: dict[int, Iterator[Block]] = {}
-        self.first_names: set[str] = set()
+        self.sampled_names: set[str] = set()
         self._needs = needs
         self.types = self._choose_types(needs) if types is None else types
-        self.fields = schema.fields_in(self.types)
+        self.fields = schema.list_fields(self.types)
         self.spec = schema.batch_spec(self.fields)
         for reader in dict.fromkeys(self.readers):
             reader.set_types(self.files[self.readers.index(reader)], self.types)
@@ -209,9 +209,9 @@ class Source:
         """Returns the fields of a table's examples, or raises MisfitError if any is bad."""
         if not self.holds_records:
             if causes := table[ERROR].drop_null():
-                raise MisfitError(causes[0].as_py())
+                raise BadExampleError(causes[0].as_py())
             return arrays.from_table(self.fields, table)
-        reader, records = self.readers[0], arrays.whole(table[RECORD])
+        reader, records = self.readers[0], arrays.as_one_array(table[RECORD])
         assert isinstance(reader, RecordReader)
         fast = reader.parse_records(records, self.types) if len(records) else None
         return fast or self._convert_examples(list(map(reader.parse_record, records.to_pylist())))
@@ -222,7 +222,9 @@ class Source:
         def fail(row: int, cause: str) -> None:
             raise self.error(table, row, cause)
 
-        return without_failures(lambda rows: self.arrays(take(table, rows)), len(table), fail)[0]
+        return run_on_good_examples(lambda rows: self.arrays(take(table, rows)), len(table), fail)[
+            0
+        ]
 
     def numbers(self, origins: pa.Table) -> list[int]:
         """Returns the number of each example's line, row or record.
@@ -249,7 +251,7 @@ class Source:
         return self._error(table[FILE][row].as_py(), number, cause)
 
     @contextlib.contextmanager
-    def explaining_missing_text(self) -> Iterator[None]:
+    def explain_missing_text(self) -> Iterator[None]:
         """Adds the fix to the error of an op that needs `text`, if the text has another name."""
         try:
             yield
@@ -275,8 +277,8 @@ class Source:
     def _convert_examples(self, examples: Sequence[Any]) -> Arrays:
         for example in examples:
             if isinstance(example, Exception):
-                raise MisfitError(str(example))
-        parts = from_values.arrays(examples, self.types)
+                raise BadExampleError(str(example))
+        parts = from_values.to_arrays(examples, self.types)
         warn_of_late_fields(examples, self.types, self._needs, self.options.warn)
         return parts
 
@@ -289,7 +291,7 @@ class Source:
             table = arrays.to_table(self.fields, fast)
             return table.append_column(ERROR, pa.nulls(table.num_rows, pa.string()))
         examples = [example for _, example in block.examples()]
-        good, causes = without_failures(
+        good, causes = run_on_good_examples(
             lambda rows: self._convert_examples([examples[row] for row in rows.tolist()]),
             len(examples),
         )
@@ -306,7 +308,7 @@ class Source:
         self._copies.append(tempfile.NamedTemporaryFile())  # noqa: SIM115
         return file.copy_to(self._copies[-1])
 
-    def _choose_types(self, needs: WantedFields) -> Object:
+    def _choose_types(self, needs: WantedFields) -> ObjectType:
         """Returns the fields to read. A source whose folder states their types overrides this."""
         sample = take_sample(self._iter_sample_blocks())
         self._reset_progress()
@@ -316,14 +318,14 @@ class Source:
             others = " or in the other files" if len(self.files) > 1 else ""
             raise ConfigError(f"there are no examples in {self.files[0].label}{others}.")
         examples, stored = sample.examples, sample.stored_types
-        self.first_names.update(*examples)
+        self.sampled_names.update(*examples)
         try:
             types = choose_types(examples, stored, self.options.fields, needs, self.options.warn)
-            names = [key for field in schema.fields_in(types) for key in field.path]
+            names = [key for field in schema.list_fields(types) for key in field.path]
             from_values.encode_texts(names, "a field's name")  # This checks them.
             if not names:
-                raise MisfitError("the example has no values.")
-        except MisfitError as error:
+                raise BadExampleError("the example has no values.")
+        except BadExampleError as error:
             raise self._error(*sample.first, error) from None
         if not self.options.fields:
             watch_for_late_fields(types, examples, needs, is_stored=stored is not None)

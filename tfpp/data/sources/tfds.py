@@ -20,7 +20,7 @@ from tfpp.data.formats.helpers.tfds_features import TfdsFeature, read_features
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.schema import types as schema
 from tfpp.data.schema.infer import choose_stored_types
-from tfpp.data.schema.types import Object, WantedFields
+from tfpp.data.schema.types import ObjectType, WantedFields
 from tfpp.data.sources import slices
 from tfpp.data.sources.source import Source
 from tfpp_registry import ConfigError
@@ -151,10 +151,10 @@ class TfdsSource(Source):
         return self._counts
 
     @contextlib.contextmanager
-    def explaining_missing_text(self) -> Iterator[None]:
+    def explain_missing_text(self) -> Iterator[None]:
         """Also explains that a feature is missing because tfpp cannot read its class."""
         try:
-            with super().explaining_missing_text():
+            with super().explain_missing_text():
                 yield
         except UnknownNameError as error:
             for feature in self._features:
@@ -163,19 +163,19 @@ class TfdsSource(Source):
                     raise ConfigError(self._describe_unknown(feature)) from error
             raise
 
-    def _choose_types(self, needs: WantedFields) -> Object:
+    def _choose_types(self, needs: WantedFields) -> ObjectType:
         stored = schema.types_from_fields(feature.field for feature in self._features)
-        self.first_names = set(stored)
+        self.sampled_names = set(stored)
         owner = f"the data set in {self._folder}"
         types = choose_stored_types(stored, self.options.fields, needs, owner)
-        used = {field.path for field in schema.fields_in(types)}
+        used = {field.path for field in schema.list_fields(types)}
         for feature in (f for f in self._features if f.unknown_class and f.path in used):
             # An op such as flatten does not say what it reads, and fails later if it needs this.
             if needs.read is not None or self._takes_all or self.options.fields:
                 raise ConfigError(self._describe_unknown(feature))
             self.options.warn(f"{self._describe_unknown(feature)} It is left out.")
             types = schema.types_from_fields(
-                f for f in schema.fields_in(types) if f.path != feature.path
+                f for f in schema.list_fields(types) if f.path != feature.path
             )
         return types
 

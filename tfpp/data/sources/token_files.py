@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfpp.data.files import names, systems
+from tfpp.data.formats.helpers.tokens.headers import megatron_index_path
+from tfpp.data.formats.helpers.tokens.token_file import TokenFile
 from tfpp.data.formats.options import OPTION_NAMES, TOKEN_OPTION_NAMES, ReadOptions
-from tfpp.data.formats.tokens.headers import megatron_index_path
-from tfpp.data.formats.tokens.readers import KEY, MegatronReader, TokensReader
-from tfpp.data.formats.tokens.token_file import TokenFile
-from tfpp.data.schema.types import Object
-from tfpp.data.sources.prepared_folder import digest_of
+from tfpp.data.formats.readers.token_ids import KEY, MegatronReader, TokensReader
+from tfpp.data.schema.types import ObjectType
+from tfpp.data.sources.prepared_folder import json_sha256
 from tfpp.data.sources.source import Source
 from tfpp.op import Facts
 from tfpp.op.building import KnownFacts
@@ -69,7 +69,7 @@ def check_no_token_options(options: ReadOptions, label: str) -> None:
             )
 
 
-def token_files_of(source: Source) -> list[TokenFile]:
+def get_token_files(source: Source) -> list[TokenFile]:
     """Returns a source's token files, or none if it has other files."""
     reader = source.readers[0]
     if source.holds_records and isinstance(reader, TokensReader):
@@ -91,8 +91,8 @@ class TokenSource(Source):
         if tokenizer := _get_tokenizer(options):
             size, eos = len(tokenizer.description.tokens), tokenizer.description.roles.get("eos")
             options = dataclasses.replace(options, vocabulary_size=size, model_eos=eos)
-        super().__init__(paths, options, types=Object({KEY: ["int32"]}))
-        files = token_files_of(self)
+        super().__init__(paths, options, types=ObjectType({KEY: ["int32"]}))
+        files = get_token_files(self)
         if not any(file.tokens for file in files):
             raise ConfigError(f"there are no tokens in {self.label}.")
         self._check_has_eos([file for file in files if file.eos is not None])
@@ -100,9 +100,9 @@ class TokenSource(Source):
 
     def digest(self) -> str:
         """Also differs if the same bytes are read as other ids or other documents."""
-        files = token_files_of(self)
+        files = get_token_files(self)
         readings = [(f.dtype.name, f.eos, f.starts and f.starts.count) for f in files]
-        return digest_of([super().digest(), readings])
+        return json_sha256([super().digest(), readings])
 
     def _check_has_eos(self, files: Sequence[TokenFile]) -> None:
         """With a wrong id, documents would silently run into each other."""

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfpp.data.formats.tokens.readers import TOKEN_BYTES, TokensReader
-from tfpp.data.formats.tokens.token_file import TokenFile
+from tfpp.data.formats.helpers.tokens.token_file import TokenFile
+from tfpp.data.formats.readers.token_ids import TOKEN_BYTES, TokensReader
 from tfpp.data.sources.example_tables import FILE, NUMBER, PLACE
 from tfpp.data.sources.source import Source
-from tfpp.data.sources.token_files import token_files_of
+from tfpp.data.sources.token_files import get_token_files
 from tfpp_registry import ConfigError
 
 
@@ -43,7 +43,7 @@ class TokenStream:
     """
 
     def __init__(self, source: Source) -> None:
-        self._source, self._files = source, token_files_of(source)
+        self._source, self._files = source, get_token_files(source)
         ranges = [(0, file.tokens) for file in self._files]
         for index, rows in enumerate(source.rows):
             if rows:
@@ -96,7 +96,7 @@ class TokenStream:
     def _divide_by_file(self, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, ...]:
         """Divides ranges where a file ends. Returns each one's file, and its range there."""
         firsts, lasts = (np.searchsorted(self._ends, at, "right") for at in (starts, stops - 1))
-        owners, files = spread(firsts, lasts)
+        owners, files = expand_ranges(firsts, lasts)
         starts = np.maximum(starts[owners], np.append(0, self._ends)[files])
         stops = np.minimum(stops[owners], self._ends[files])
         kept, shifts = starts < stops, self._shifts[files]
@@ -117,7 +117,7 @@ def _read_range(part: tuple[TokenFile, int, int]) -> tuple[np.ndarray, Sequence[
     return file.read_unchecked(start, stop), file.starts.between(start, stop) if file.starts else ()
 
 
-def spread(firsts: np.ndarray, lasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def expand_ranges(firsts: np.ndarray, lasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Lists the numbers in some ranges, each of which includes its last number.
 
     Returns the index of each number's range, and the numbers. For firsts [5, 0] and lasts [6, 0],

@@ -10,15 +10,15 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfpp.data.failures import without_failures
+from tfpp.data.failures import run_on_good_examples
 from tfpp.data.loading.opening import OpenedSource
 from tfpp.data.loading.pipeline import row_bytes
 from tfpp.data.schema import arrays
-from tfpp.data.schema.columns import columns_of
+from tfpp.data.schema.columns import to_columns
 from tfpp.data.sources import example_tables
 from tfpp.data.sources.blocks import Blocks
 from tfpp.data.sources.source import Source
-from tfpp.graph.batches import size_of
+from tfpp.graph.batches import get_batch_size
 from tfpp.graph.random import child_seeds
 from tfpp.graph.tensors import Features
 from tfpp.run.on_batch import run_batch
@@ -40,9 +40,11 @@ def find_pool_bytes(opened: OpenedSource, source_count: int, unread: Collection[
 
     def count_rows(indices: np.ndarray) -> int:
         features = _to_features(opened.source, sample, indices)
-        return int(size_of(run_batch(opened.identified.plan, features, tf.constant(indices))))
+        return int(
+            get_batch_size(run_batch(opened.identified.plan, features, tf.constant(indices)))
+        )
 
-    rows, _ = without_failures(count_rows, len(sample))
+    rows, _ = run_on_good_examples(count_rows, len(sample))
     fields = opened.ops.second_half.fields
     longest_axis = max(size or 1 for field in fields for size in (1, *field.shape))
     most_bytes = max(2**20, 128 * longest_axis)
@@ -117,17 +119,17 @@ def _read_sample(source: Source, unread: Collection[str]) -> tuple[pa.Table, int
     """Returns the first good examples, and their size as 0.2.0 measured it."""
     parts, count, size = [], 0, 0
     for table in source.first_tables():
-        _, bad = without_failures(functools.partial(_to_features, source, table), len(table))
+        _, bad = run_on_good_examples(functools.partial(_to_features, source, table), len(table))
         good = np.delete(np.arange(len(table)), list(bad))[: _SAMPLE_EXAMPLES - count]
         parts.append(table.take(good))
         count += len(good)
-        for path, column in columns_of(_to_features(source, table, good)).items():
+        for path, column in to_columns(_to_features(source, table, good)).items():
             values = column.values[:0] if path[0] in unread else column.values
             is_text = values.dtype == object
             size += sum(map(len, values)) + len(values) if is_text else 3 * len(values)
         if count == _SAMPLE_EXAMPLES or size >= _SAMPLE_BYTES:
             break
-    return example_tables.joined(parts), size
+    return example_tables.concatenate(parts), size
 
 
 def _to_features(source: Source, table: pa.Table, indices: np.ndarray) -> Features:

@@ -26,7 +26,7 @@ from tfpp.data.sources.blocks import Blocks
 from tfpp.data.sources.source import Source
 from tfpp.data.upgrades import lanes
 from tfpp.graph.random import position_seeds
-from tfpp.plan.identity import without_paths
+from tfpp.plan.identity import replace_paths
 from tfpp_registry import ConfigError
 from tfpp_registry.language import parse
 
@@ -85,7 +85,7 @@ def upgrade_position(
 def find_unfinished_epoch(source: Source, inherited: Sequence[int]) -> UnfinishedEpoch:
     """Decodes the `SourceState.inherited` that `upgrade_position` made."""
     epoch, block_bytes, block_count, *layout, shuffle, seed_low, seed_high = inherited[:9]
-    blocks = Blocks(source, block_bytes, as_formerly=True)
+    blocks = Blocks(source, block_bytes, legacy_cuts=True)
     if len(blocks) != block_count:  # Parquet was cut by the size of the columns in use.
         raise ConfigError(
             "the ops must read the same fields until the epoch that tfpp 0.2.0 began has ended."
@@ -136,11 +136,11 @@ def _list_possible_divisions(
     for ignored, read_anyway in itertools.product([(), ("system",)], [(), ("tools",)]):
         cuts = []
         for one in sources:
-            present = {*(one.source.first_names or one.source.types), *read_anyway}
+            present = {*(one.source.sampled_names or one.source.types), *read_anyway}
             unread = {*ignored, *(set(one.source.types) - present)}
             pool_bytes = lanes.find_pool_bytes(one, len(sources), unread)
             block_bytes = -(-pool_bytes // (lanes.BLOCKS_IN_A_POOL if config.shuffle else 1))
-            cuts.append((pool_bytes, Blocks(one.source, block_bytes, as_formerly=True)))
+            cuts.append((pool_bytes, Blocks(one.source, block_bytes, legacy_cuts=True)))
         for most_lanes in lane_settings:
             settings = config.batch_size, most_lanes, config.shuffle
             yield [
@@ -173,7 +173,7 @@ def _find_changed_digests(rows: np.ndarray, sources: Sequence[OpenedSource]) -> 
         calls = [
             (call.name, call.args, sorted(call.kwargs.items())) for call in parse(one.config.pp)
         ]
-        ops.append(without_paths(repr(calls), paths))
+        ops.append(replace_paths(repr(calls), paths))
         vocabularies.append([hashlib.sha256(content).hexdigest() for content in contents])
     weights = [weight_at(one.config, 0) for one in sources]
     shares = [f"{weight / sum(weights):.12g}" for weight in weights]

@@ -19,7 +19,7 @@ def number_blocks(blocks: Blocks) -> tuple[range, Callable[[int], int]]:
     """
     if any(blocks.source.rows):  # 0.2.0 could not read a slice.
         return range(len(blocks)), int
-    old = Blocks(blocks.source, blocks.block_bytes, as_formerly=True)
+    old = Blocks(blocks.source, blocks.block_bytes, legacy_cuts=True)
     if len(old) == len(blocks):
         return range(len(blocks)), int
     # Each old block of a file is equally many of today's.

@@ -17,19 +17,19 @@ import numpy as np
 import tfpp
 from tfpp.data.failures import DATA_ERRORS
 from tfpp.data.files.systems import absolute
-from tfpp.data.formats import record_layout
+from tfpp.data.formats.helpers import record_layout
 from tfpp.data.formats.options import OPTION_NAMES, ReadOptions
 from tfpp.data.schema.fields import Field
-from tfpp.data.schema.types import Object
+from tfpp.data.schema.types import ObjectType
 from tfpp.data.sources import prepared_facts as facts
 from tfpp.data.sources.blocks import BLOCK_BYTES, Blocks
 from tfpp.data.sources.example_tables import content_bytes
-from tfpp.data.sources.opening import known_facts, needs_of, open_source
-from tfpp.data.sources.prepared import fields_of
-from tfpp.data.sources.prepared_folder import Record, digest_of
+from tfpp.data.sources.opening import find_wanted_fields, known_facts, open_source
+from tfpp.data.sources.prepared import fields_from_json
+from tfpp.data.sources.prepared_folder import Record, json_sha256
 from tfpp.data.sources.source import Source
 from tfpp.data.writing import megatron
-from tfpp.data.writing.ops import BlockOps, completed
+from tfpp.data.writing.block_ops import BlockOps, add_storing_steps
 from tfpp.data.writing.shard_layout import choose_shard_starts
 from tfpp.data.writing.writers import ArrayRecordWriter, ParquetWriter, TFRecordWriter
 from tfpp.op.building import KnownFacts
@@ -91,7 +91,7 @@ class Job:
     record: Record
     paths: list[str]
     options: ReadOptions
-    types: Object
+    types: ObjectType
     known: KnownFacts | None
     engine: str
     skips_errors: bool
@@ -103,13 +103,13 @@ class Job:
     @property
     def fields(self) -> list[Field]:
         """The features that the shards hold."""
-        return fields_of(self.record)
+        return fields_from_json(self.record)
 
     def shard_name(self, shard: int) -> str:
         extension = "bin" if self.record["format"] == "megatron" else self.record["format"]
         return f"data-{shard:05}-of-{self.shard_count:05}.{extension}"
 
-    def check_agrees(self, ops: BlockOps) -> None:
+    def check_same_installation(self, ops: BlockOps) -> None:
         """Fails if a worker's installation of tfpp or its ops differ from the launcher's."""
         expected = [field for field in self.fields if field != TOKEN_COUNT]
         if self.record["tfpp"] != tfpp.__version__ or ops.fields != expected:
@@ -141,26 +141,26 @@ def plan_job(request: PrepareRequest) -> PlannedJob:
     known = known_facts(request.files, request.options)
     identified = build_identified(request.pp, engine=request.engine, facts=known)
     plan, recorder = identified.plan, identified.recorder
-    storing_plan = completed(plan)
-    needs = dataclasses.replace(needs_of(storing_plan), read=plan.reads)
+    storing_plan = add_storing_steps(plan)
+    needs = dataclasses.replace(find_wanted_fields(storing_plan), read=plan.reads)
     source, _ = open_source(
         request.files, request.options, needs, split=request.split, index=request.index
     )
     for file in source.files:
         if file.size is None or file.label != file.path:
             raise ConfigError(f"{file.label} can be read only once; save it to a file first.")
-    with source.explaining_missing_text():
+    with source.explain_missing_text():
         ops = BlockOps(storing_plan, source.fields, request.seed)
-    record_layout.layout_entry(ops.fields)  # It refuses names that would clash.
+    record_layout.encode_layout(ops.fields)  # It refuses names that would clash.
     blocks = Blocks(source, _choose_block_bytes(source, ops))
     sizes = blocks.content_sizes()
-    about_facts, tokenizer_files = facts.described(plan.known)
+    about_facts, tokenizer_files = facts.serialize_facts(plan.known)
     texts = _find_text_features(source, plan)
     record = {
         "tfpp": tfpp.__version__,
         "format": request.format,
         "ops": request.pp,
-        "ops_digest": digest_of(identified.calls),
+        "ops_digest": json_sha256(identified.calls),
         "vocabularies": [hashlib.sha256(content).hexdigest() for content in recorder.seen()[1]],
         "seed": request.seed,
         "shuffle": request.shuffle,
@@ -197,7 +197,7 @@ def list_differences(stored: Record, wanted: Record) -> list[str]:
 
 def digest_job(record: Record) -> str:
     """Returns a digest that is equal for jobs which may share a folder."""
-    return digest_of(_identify(record))
+    return json_sha256(_identify(record))
 
 
 def _identify(record: Record) -> dict[str, Any]:
@@ -220,7 +220,7 @@ def _identify(record: Record) -> dict[str, Any]:
         "another --output_format": record["format"],
         **({"--shuffle": True} if record.get("shuffle") else {}),
         "another version of tfpp": record["tfpp"],
-        _OTHER_FEATURES: digest_of(features),
+        _OTHER_FEATURES: json_sha256(features),
         _OTHER_SHARDS: [record["block_bytes"], record["shard_starts"]],
     }
 

@@ -1,4 +1,4 @@
-"""Writes Megatron's pair of files. `formats/tokens/headers.py` describes them."""
+"""Writes Megatron's pair of files. `formats/helpers/tokens/headers.py` describes them."""
 
 from __future__ import annotations
 
@@ -7,8 +7,12 @@ from typing import IO
 
 import numpy as np
 
-from tfpp.data.formats.tokens.headers import MEGATRON_DTYPES, MEGATRON_HEADER, MEGATRON_MAGIC
-from tfpp.data.formats.tokens.readers import KEY
+from tfpp.data.formats.helpers.tokens.headers import (
+    MEGATRON_DTYPES,
+    MEGATRON_HEADER,
+    MEGATRON_MAGIC,
+)
+from tfpp.data.formats.readers.token_ids import KEY
 from tfpp.data.schema.columns import Column
 from tfpp.data.schema.fields import Field, Path
 from tfpp.op import Facts

@@ -13,11 +13,11 @@ from typing import Callable, Union
 
 from tfpp.data.files import names, systems
 from tfpp.data.files.publish import publishing, reporting_failure
-from tfpp.data.formats.jsonl import JsonLinesReader
-from tfpp.data.formats.tfrecord import TFRecordReader
+from tfpp.data.formats.readers.jsonl import JsonLinesReader
+from tfpp.data.formats.readers.tfrecord import TFRecordReader
 from tfpp.data.schema.columns import Column
 from tfpp.data.schema.fields import Field, Path
-from tfpp.data.writing.writers import JsonLinesFile, TFRecordWriter
+from tfpp.data.writing.writers import JsonLinesWriter, TFRecordWriter
 from tfpp.signals import STOP_SIGNALS
 from tfpp_registry import ConfigError
 
@@ -25,10 +25,10 @@ from tfpp_registry import ConfigError
 _MOST_SHARDS = 1000
 _OTHER_COMPRESSIONS = (".zst", ".zstd", ".gzip", ".zz", ".zlib", ".xz", ".bz2")
 
-_Writer = Union[TFRecordWriter, JsonLinesFile]
+_Writer = Union[TFRecordWriter, JsonLinesWriter]
 _WRITERS: dict[str, type[_Writer]] = {
     **dict.fromkeys(TFRecordReader.extensions, TFRecordWriter),
-    **dict.fromkeys(JsonLinesReader.extensions, JsonLinesFile),
+    **dict.fromkeys(JsonLinesReader.extensions, JsonLinesWriter),
 }
 
 

@@ -52,12 +52,12 @@ class Preparation:
             for shard, receipt in enumerate(self._check_same_job(manifest)["shards"]):
                 self._receipts.write(shard, receipt)
 
-    def share(self, part: int, parts: int) -> range:
+    def shards_of_part(self, part: int, parts: int) -> range:
         """Returns the shards of one part, from 0. They are consecutive, for compressed inputs."""
         count = self.job.shard_count
         return range(count * part // parts, count * (part + 1) // parts)
 
-    def left(self, shards: Sequence[int]) -> tuple[list[int], list[int]]:
+    def find_remaining(self, shards: Sequence[int]) -> tuple[list[int], list[int]]:
         """Returns the shards to make, and the finished ones whose input must be checked again.
 
         A checksum of a sample misses some edits. So every byte of a finished shard is checked, and
@@ -77,7 +77,7 @@ class Preparation:
         """Estimates how many stored bytes of the input some shards cover."""
         return sum(self._layout.input_bytes(self._layout.blocks(shard)) for shard in shards)
 
-    def with_receipts(self) -> set[int]:
+    def list_finished(self) -> set[int]:
         """Returns the shards that have a receipt, from any process, without checking them."""
         names = (name.partition(".")[0] for name in self.folder.names(RECEIPTS))
         return {int(name) for name in names if name.isdigit()}
@@ -85,7 +85,7 @@ class Preparation:
     def finish(self) -> Record | None:
         """Writes the manifest and returns it if every shard is done, and otherwise None."""
         every = range(self.job.shard_count)
-        if not self.with_receipts().issuperset(every):
+        if not self.list_finished().issuperset(every):
             return None
         shards = [receipt for receipt in self._read_receipts(every) if receipt]
         if len(shards) < len(every):

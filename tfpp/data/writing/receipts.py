@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfpp.data.sources.prepared import shard_fault
+from tfpp.data.sources.prepared import find_shard_fault
 from tfpp.data.sources.prepared_folder import RECEIPTS, DamagedRecordError, PreparedFolder, Record
 from tfpp.data.writing.job import Job, digest_job
 
@@ -31,7 +31,7 @@ class Receipts:
             return None
         if record["shard"]["skipped"] and not self._skips_errors:
             return None
-        fault = shard_fault(self._folder, record["shard"], thorough=thorough)
+        fault = find_shard_fault(self._folder, record["shard"], thorough=thorough)
         return None if fault else record["shard"]
 
 

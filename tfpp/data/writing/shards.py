@@ -20,22 +20,22 @@ import google_crc32c
 import numpy as np
 import pyarrow as pa
 
-from tfpp.data.failures import without_failures
+from tfpp.data.failures import run_on_good_examples
 from tfpp.data.files.file import File
-from tfpp.data.formats.base import end_to_end
-from tfpp.data.formats.tfrecord import TFRecordReader
-from tfpp.data.formats.tokens.headers import megatron_index_path
+from tfpp.data.formats.base import join_records
+from tfpp.data.formats.helpers.tokens.headers import megatron_index_path
+from tfpp.data.formats.readers.tfrecord import TFRecordReader
 from tfpp.data.schema import arrays
 from tfpp.data.schema.columns import Column
 from tfpp.data.sources import example_tables
 from tfpp.data.sources.blocks import Blocks
 from tfpp.data.sources.index import write_index
-from tfpp.data.sources.prepared_folder import PreparedFolder, Record, sha256_of
+from tfpp.data.sources.prepared_folder import PreparedFolder, Record, file_sha256
 from tfpp.data.sources.source import Source
 from tfpp.data.workers import Workers, thread_count
+from tfpp.data.writing.block_ops import BlockOps, RowsToStore
 from tfpp.data.writing.job import TOKEN_COUNT, WRITERS, Job
 from tfpp.data.writing.megatron import MegatronWriter
-from tfpp.data.writing.ops import BlockOps, RowsToStore
 from tfpp.data.writing.receipts import Receipts
 from tfpp.data.writing.shard_layout import ShardLayout
 from tfpp.data.writing.shuffling import SecondPass
@@ -152,7 +152,7 @@ class ShardMaker:
                     "tokens": sum(chunk.tokens for chunk in chunks),
                     "skipped": sum(chunk.skipped for chunk in chunks),
                     "bytes": written.size,
-                    "sha256": sha256_of(written),
+                    "sha256": file_sha256(written),
                     "sample": written.digest,
                     "input_checksum": _join_checksums([chunk.input_checksum for chunk in chunks]),
                     **(about_input or {}),
@@ -192,7 +192,7 @@ class ShardMaker:
                     writer.write_index(output)
                 else:
                     write_index([written], [TFRecordReader(self._job.options)], output)
-            return {"index": name, "index_sha256": sha256_of(File(path))}
+            return {"index": name, "index_sha256": file_sha256(File(path))}
 
     def _serialize(self, rows: RowsToStore) -> _ChunkResult:
         columns = rows.columns
@@ -238,7 +238,9 @@ class ShardMaker:
                 for (source, table), rows, start in zip(blocks, by_block, starts)
             ]
             if len(parsed) > 1:
-                joined = example_tables.joined([arrays.to_table(fields, part) for part in parsed])
+                joined = example_tables.concatenate(
+                    [arrays.to_table(fields, part) for part in parsed]
+                )
                 parsed = [arrays.from_table(fields, joined)]
             return self._ops(parsed[0], chunk.start, indices)
 
@@ -251,7 +253,7 @@ class ShardMaker:
             if not self._job.skips_errors:
                 raise make_error(index, cause)
 
-        rows, causes = without_failures(run, starts[-1], on_failure)
+        rows, causes = run_on_good_examples(run, starts[-1], on_failure)
         describe = functools.partial(make_error, *min(causes.items())) if causes else None
         return self._serialize(rows)._replace(
             input_checksum=checksum, skipped=len(causes), describe_skipped=describe
@@ -300,13 +302,13 @@ def _checksum_table(table: pa.Table) -> int:
     """Returns a checksum of the examples' content. Receipts store it, so it may not change."""
     parts = []
     for name in sorted(set(table.column_names) - {example_tables.ERROR, *example_tables.ORIGIN}):
-        column = arrays.whole(table[name])
+        column = arrays.as_one_array(table[name])
         while pa.types.is_nested(column.type):
             parts.append(column.value_lengths().fill_null(-1).to_numpy().tobytes())
             column = column.flatten()
         column = column.drop_null()
         if pa.types.is_large_binary(column.type):
-            data, bounds = end_to_end(column) if len(column) else (b"", np.zeros(1))
+            data, bounds = join_records(column) if len(column) else (b"", np.zeros(1))
             parts += [bytes(data), bounds.tobytes()]
         else:
             parts.append(arrays.to_numpy(column).tobytes())

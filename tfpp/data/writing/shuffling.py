@@ -16,20 +16,20 @@ import numpy as np
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.loading.permutations import permutation
 from tfpp.data.schema import arrays
-from tfpp.data.schema.columns import columns_of
+from tfpp.data.schema.columns import to_columns
 from tfpp.data.schema.types import WantedFields
 from tfpp.data.sources.index import Index, read_indexes
-from tfpp.data.sources.prepared import PreparedSource, manifest_of
+from tfpp.data.sources.prepared import PreparedSource, read_manifest
 from tfpp.data.sources.prepared_folder import MANIFEST, UNSHUFFLED, PreparedFolder, Record
+from tfpp.data.writing.block_ops import RowsToStore
 from tfpp.data.writing.job import TOKEN_COUNT, Job, PlannedJob
-from tfpp.data.writing.ops import RowsToStore
 from tfpp_registry import ConfigError
 
 # The shards' bytes depend on it, since each part is a row group of a Parquet file.
 PART_BYTES = 2**23
 
 
-def first_pass(planned: PlannedJob) -> PlannedJob:
+def plan_first_pass(planned: PlannedJob) -> PlannedJob:
     """Returns the job that makes the first pass of a shuffled one."""
     job = planned.job
     features = [field._asdict() for field in sorted([*job.fields, TOKEN_COUNT])]
@@ -42,7 +42,7 @@ class SecondPass:
 
     def __init__(self, job: Job, folder: PreparedFolder) -> None:
         self._job, self._unshuffled = job, folder.inside(UNSHUFFLED)
-        manifest = manifest_of(self._unshuffled)
+        manifest = read_manifest(self._unshuffled)
         # Those of the first pass, which hold the input's checksums and the skipped examples.
         self.receipts: list[Record] = manifest["shards"]
         self._count = manifest["examples"]
@@ -67,7 +67,7 @@ class SecondPass:
         """Reads the examples at some indices of the permutation."""
         source, index = self._opened
         table = index.take(self._order(np.arange(part.start, part.stop)))
-        columns = columns_of(arrays.to_features(source.fields, source.checked_arrays(table)))
+        columns = to_columns(arrays.to_features(source.fields, source.checked_arrays(table)))
         tokens = columns.pop(TOKEN_COUNT.path).values
         return RowsToStore(columns, len(part), tokens)
 

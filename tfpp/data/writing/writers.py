@@ -22,10 +22,10 @@ import pyarrow.parquet
 
 from tfpp.data.extras import import_extra
 from tfpp.data.files.names import STANDARD_STREAM
-from tfpp.data.formats import example_encoding, record_layout
-from tfpp.data.formats.tfrecord import masked_checksum, masked_checksums
+from tfpp.data.formats.helpers import example_encoding, record_layout
+from tfpp.data.formats.readers.tfrecord import masked_checksum, masked_checksums
 from tfpp.data.schema.columns import Column
-from tfpp.data.schema.fields import Field, Path, nested
+from tfpp.data.schema.fields import Field, Path, nest_features
 from tfpp_registry import ConfigError
 
 # On token ids, higher levels take several times as long and save little.
@@ -37,14 +37,14 @@ _TO_ESCAPE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 class _ExampleWriter:
     """A base for files of tf.train.Example, whose first record also holds the features' layout."""
 
-    serialize = staticmethod(record_layout.serialized)
+    serialize = staticmethod(record_layout.serialize)
 
     def __init__(self, fields: Sequence[Field]) -> None:
-        self._layout: example_encoding.Entries | None = record_layout.layout_entry(fields)
+        self._layout: example_encoding.EncodedFeature | None = record_layout.encode_layout(fields)
 
     def _add_layout_once(self, records: list[bytes]) -> list[bytes]:
         if records and self._layout:
-            records = [example_encoding.with_entry(records[0], self._layout), *records[1:]]
+            records = [example_encoding.add_feature(records[0], self._layout), *records[1:]]
             self._layout = None
         return records
 
@@ -62,10 +62,10 @@ class TFRecordWriter(_ExampleWriter):
 
     def write(self, records: list[bytes]) -> None:
         records = self._add_layout_once(records)
-        sizes = example_encoding.sizes_of(records)
+        sizes = example_encoding.measure_sizes(records)
         # Each record has a header before it and a checksum after it.
         pieces = records * 3
-        pieces[0::3] = example_encoding.headers_of(_record_header, sizes)[0]
+        pieces[0::3] = example_encoding.make_headers(_record_header, sizes)[0]
         pieces[1::3] = records
         pieces[2::3] = masked_checksums(records).astype("<u4").view("V4").tolist()
         self._file.write(b"".join(pieces))
@@ -128,7 +128,9 @@ class ParquetWriter:
                 return item
             return pa.StructArray.from_arrays(list(map(to_struct, item.values())), list(item))
 
-        arrays = nested((field.path, _to_arrow(field, columns[field.path])) for field in fields)
+        arrays = nest_features(
+            (field.path, _to_arrow(field, columns[field.path])) for field in fields
+        )
         return pa.table({name: to_struct(item) for name, item in arrays.items()})
 
     def write(self, records: Any) -> None:
@@ -164,7 +166,7 @@ def _to_text_type(type_: Any) -> Any:
     return pa.string() if type_ == pa.binary() else type_
 
 
-class JsonLinesFile:
+class JsonLinesWriter:
     def __init__(self, path: str, fields: Sequence[Field], *, compress: bool) -> None:
         self._file: IO[str] = sys.stdout
         if compress:
@@ -179,7 +181,7 @@ class JsonLinesFile:
             columns[f.path].lists(_to_json_values(f, columns[f.path].values)) for f in fields
         ]
         encode = json.JSONEncoder(ensure_ascii=False).encode
-        lines = (encode(nested(zip(paths, values))) + "\n" for values in zip(*by_field))
+        lines = (encode(nest_features(zip(paths, values))) + "\n" for values in zip(*by_field))
         return [_TO_ESCAPE.sub(lambda match: f"\\u{ord(match[0]):04x}", line) for line in lines]
 
     def write(self, records: list[Any]) -> None:

@@ -17,7 +17,7 @@ from tfpp.integrations.keras.inference import remove_augmentation
 from tfpp.integrations.keras.selection import Selection, check_names, normalize_selection, select
 from tfpp.plan.build import build_plan
 from tfpp.plan.steps import SEED_KEY
-from tfpp.run.function import function_of
+from tfpp.run.function import make_function
 from tfpp.tokenizers.sources import bundles
 from tfpp_registry import ConfigError
 from tfpp_registry.refusals import refuse, tolerating
@@ -77,11 +77,11 @@ class Preprocess(keras.layers.Layer):
         self._selection = normalize_selection("outputs", outputs)
         with bundles.recording() as recorder:
             plan = build_plan(pp, engine=engine)
-            self._training_fn = self._inference_fn = function_of(plan, batched=True)
+            self._training_fn = self._inference_fn = make_function(plan, batched=True)
             self._inference = remove_augmentation(pp or "", plan)
             if any(step.is_random for step in plan.steps):
                 plan = build_plan(self._inference.pp, engine=engine)
-                self._inference_fn = function_of(plan, batched=True)
+                self._inference_fn = make_function(plan, batched=True)
         self._version = _VERSION
         self._recorder = recorder
         self._files: str | None = None

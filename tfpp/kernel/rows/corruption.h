@@ -1,5 +1,5 @@
 // The op behind `span_corrupt`, T5's objective, which replaces random spans by sentinels and makes
-// targets of them. tfpp/ops/objectives/corruption.py does the same in graph ops.
+// targets of them. tfpp/ops/objectives/span_corrupt.py does the same in graph ops.
 #pragma once
 
 #include <numeric>

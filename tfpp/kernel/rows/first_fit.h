@@ -1,5 +1,5 @@
 // Decides which examples share a row in `pack`: from the largest down, each goes into the first row
-// that has room for it. tfpp/ops/examples/first_fit.py does the same in graph ops.
+// that has room for it. tfpp/ops/rows/first_fit.py does the same in graph ops.
 #pragma once
 
 #include <numeric>

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfpp.graph.runs import splits_of
+from tfpp.graph.ranges import to_row_splits
 from tfpp.op import Features, Filter, check_int, read_sequences, register, token_keys
 
 
@@ -33,7 +33,7 @@ def filter_loss(min: int = 1, *, key: str | None = None) -> Filter:
     def has_enough(batch: Features) -> tf.Tensor:
         rows = read_sequences(batch, mask)
         counts = tf.cast(tf.cast(rows.values, tf.bool), tf.int32)
-        totals = tf.gather(splits_of(counts), rows.row_splits)
+        totals = tf.gather(to_row_splits(counts), rows.row_splits)
         return totals[1:] - totals[:-1] >= min
 
     return Filter(has_enough, reads=[mask], batchable=True)

@@ -12,21 +12,21 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from tfpp.graph.runs import splits_of
+from tfpp.graph.ranges import to_row_splits
 from tfpp.graph.tensors import constant, gather_spans, ragged
 from tfpp.ops.chat.messages.vectors import true_indices
 from tfpp.ops.chat.rendering.pieces import PieceBatch
 from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.description.description import Description
-from tfpp.tokenizers.engines.base import Tokens
-from tfpp.tokenizers.engines.choose import engine_for
+from tfpp.tokenizers.engines.base import FlatTokens
+from tfpp.tokenizers.engines.choose import get_engine
 
 
 class PieceTokenizer:
     """Tokenizes pieces with the tokenizer that `ControlTokens.describe_tokenizer` gives."""
 
     def __init__(self, description: Description, engine: str) -> None:
-        self._engine = engine_for(description, engine)
+        self._engine = get_engine(description, engine)
         self._widths = constant(_measure_tokens(description))
 
     def __call__(self, pieces: PieceBatch) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
@@ -42,11 +42,11 @@ class PieceTokenizer:
         row_splits = tf.gather(tokens.row_splits, tf.gather(chunks_before, pieces.row_splits))
         return ragged(tokens.ids, row_splits), ragged(mask, row_splits)
 
-    def _tokenize(self, texts: tf.Tensor) -> Tokens:
+    def _tokenize(self, texts: tf.Tensor) -> FlatTokens:
         return self._engine.tokenize(texts, parse_special=False, limit=None, with_offsets=False)
 
     def _make_mask(
-        self, tokens: Tokens, texts: tf.Tensor, in_loss: tf.Tensor, chunks: tf.Tensor
+        self, tokens: FlatTokens, texts: tf.Tensor, in_loss: tf.Tensor, chunks: tf.Tensor
     ) -> tf.Tensor:
         """Takes the tokens of each chunk, and three vectors on the pieces that are not empty."""
         splits = tf.cast(tokens.row_splits, tf.int32)
@@ -80,9 +80,9 @@ class PieceTokenizer:
         firsts = tf.searchsorted(chunks, chunks)
         before = tf.where(firsts == tf.range(tf.size(chunks)), "", tf.roll(runs, 1, 0))
         tokens = self._tokenize(tf.stack([before, before + runs], 1))
-        totals = tf.gather(splits_of(tf.gather(self._widths, tokens.ids)), tokens.row_splits)
+        totals = tf.gather(to_row_splits(tf.gather(self._widths, tokens.ids)), tokens.row_splits)
         pairs = tf.reshape(totals[1:] - totals[:-1], [-1, 2])
-        reached = splits_of(pairs[:, 1] - pairs[:, 0])
+        reached = to_row_splits(pairs[:, 1] - pairs[:, 0])
         return tf.nn.relu(reached[1:] - tf.gather(reached, firsts))
 
     def _find_tokens(
@@ -98,7 +98,7 @@ class PieceTokenizer:
         # No token is narrower than a byte, so only the first few of each chunk are measured.
         counts = tf.nn.relu(tf.math.unsorted_segment_max(widths, chunks, tf.size(starts)))
         heads = gather_spans(ids, starts, tf.minimum(splits[1:], starts + counts))
-        edges = splits_of(tf.gather(self._widths, heads.values))
+        edges = to_row_splits(tf.gather(self._widths, heads.values))
         first = tf.cast(tf.gather(heads.row_splits, chunks), tf.int32)
         up = tf.cast(rounds_up, tf.int32)
         found = tf.searchsorted(edges, tf.gather(edges, first) + widths - up, "right") - 1 + up
@@ -133,7 +133,7 @@ def _join_groups(texts: tf.Tensor, groups: tf.Tensor, count: tf.Tensor) -> tf.Te
 
 def _count_before(flags: tf.Tensor) -> tf.Tensor:
     """Returns how many flags are true before each one, and then in all."""
-    return splits_of(tf.cast(flags, tf.int32))
+    return to_row_splits(tf.cast(flags, tf.int32))
 
 
 def _shift_left(values: tf.Tensor) -> tf.Tensor:

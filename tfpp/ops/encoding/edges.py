@@ -15,7 +15,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfpp.graph.runs import owners_and_places
+from tfpp.graph.ranges import row_ids_and_indices
 from tfpp.graph.tensors import is_ragged
 from tfpp.op import Tensor
 from tfpp.ops.encoding.framing import TokenSpans
@@ -62,4 +62,4 @@ def repeat_for_tokens(ids: Tensor, numbers: tf.Tensor) -> Tensor:
     """Repeats each row's number for each of its tokens. Dense rows get just one column."""
     if not is_ragged(ids):
         return numbers[:, None]
-    return ids.with_values(tf.gather(numbers, owners_and_places(ids.row_lengths())[0]))
+    return ids.with_values(tf.gather(numbers, row_ids_and_indices(ids.row_lengths())[0]))

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tfpp.graph import rows
 from tfpp.graph.checks import require
-from tfpp.graph.runs import count_up, narrowed, owners_and_places, splits_of
+from tfpp.graph.ranges import count_up, row_ids_and_indices, to_int32_splits, to_row_splits
 from tfpp.graph.tensors import as_rows, flat_values, gather_spans, is_ragged, nest_like
 from tfpp.op import (
     Describes,
@@ -130,15 +130,15 @@ class Encoder:
             with_offsets=options.return_offsets_mapping
             or (options.return_word_ids and not by_words),
         )
-        splits, outline = narrowed(ids.row_splits), text
+        splits, outline = to_int32_splits(ids.row_splits), text
         if by_words:
             # Each word was tokenized as a text of its own. The words of a list become one span.
             words, restore = as_rows(text)
             counts = rows.lengths(words)
-            splits = tf.gather(splits, splits_of(counts))
+            splits = tf.gather(splits, to_row_splits(counts))
             outline = restore(counts)
             if options.return_word_ids:
-                owners, _ = owners_and_places(rows.lengths(ids))
+                owners, _ = row_ids_and_indices(rows.lengths(ids))
                 word_ids = ids.with_values(tf.gather(count_up(0, counts), owners))
         offsets, word_ids = (None if part is None else part.values for part in (offsets, word_ids))
         spans = TokenSpans(splits[:-1], splits[1:] - splits[:-1], ids.values, offsets, word_ids)

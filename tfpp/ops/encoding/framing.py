@@ -103,11 +103,11 @@ class InputFrame:
             ]
             values = content.tokens or [text.ids for text in texts]
             sources = [kernel.Spans(vector, *pair) for vector, pair in zip(values, bounds)]
-            return kernel.frame(sources, parts, width, content.padding, self.padding_side)
+            return kernel.build_rows(sources, parts, width, content.padding, self.padding_side)
 
         return {name: output(content) for name, content in contents.items()}
 
-    @kernel.twin(
+    @kernel.fast_path(
         _lay_out_in_kernel,
         self=lambda self: kernel.is_number(self.pad_id) and not self.single_slots,
     )

@@ -7,8 +7,8 @@ from typing import Callable
 
 import tensorflow as tf
 
-from tfpp.graph.checks import checked
-from tfpp.graph.tensors import filled, is_ragged, map_values, ragged
+from tfpp.graph.checks import require_all
+from tfpp.graph.tensors import fill_like, is_ragged, map_values, ragged
 from tfpp.op import (
     Describes,
     Facts,
@@ -22,7 +22,7 @@ from tfpp.op import (
     register,
     vocabulary_of,
 )
-from tfpp.op.examples import split_rows
+from tfpp.op.lists import split_rows
 from tfpp.op.reading import batch_axis
 from tfpp_registry import ConfigError
 
@@ -89,7 +89,7 @@ def masked_concat(keys: Sequence[str], outkey: str = "text", **masks: Sequence[f
         parts = _read_parts(data, sources)
         join = _make_join(parts, batch_axis(0, parts[0], sources[0]), sources)
         result = {outkey: join(parts)}
-        part_numbers = join([filled(part, index) for index, part in enumerate(parts)])
+        part_numbers = join([fill_like(part, index) for index, part in enumerate(parts)])
         for name, values in mask_values.items():
             result[name] = _look_up(values, part_numbers)
         return result
@@ -139,7 +139,7 @@ def _make_join(parts: Sequence[Tensor], axis: int, keys: list[str]) -> _Join:
         message = (
             f"concat: {', '.join(keys)} must have the same size on every axis but the one joined."
         )
-        splits = checked(items[0].splits, same, message)
+        splits = require_all(items[0].splits, same, message)
         return lambda tensors: ragged(join([split_rows(t).values for t in tensors]), splits)
 
     # The bounds of each part's rows, once all the values lie end to end: [rows + 1, parts].

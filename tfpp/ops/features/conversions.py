@@ -6,7 +6,7 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
-from tfpp.graph.checks import checked
+from tfpp.graph.checks import require_all
 from tfpp.graph.tensors import is_ragged, map_values, row_count, scalar
 from tfpp.op import (
     Features,
@@ -26,7 +26,7 @@ from tfpp.op import (
     register,
     token_keys,
 )
-from tfpp.op.examples import as_feature
+from tfpp.op.lists import as_feature
 from tfpp_registry import ConfigError
 
 _DTYPES = (
@@ -178,7 +178,7 @@ def onehot(
         lists = labels if is_ragged(labels) else tf.RaggedTensor.from_tensor(labels)
         lists = lists.merge_dims(1, -1).with_row_splits_dtype(tf.int64)
         message = f"onehot: `{key}` has a label outside 0 to {depth - 1}."
-        values = checked(lists.values, (lists.values >= 0) & (lists.values < depth), message)
+        values = require_all(lists.values, (lists.values >= 0) & (lists.values < depth), message)
         places = tf.stack([lists.value_rowids(), values], axis=1)
         counts = tf.scatter_nd(places, tf.ones_like(values, tf.float32), [row_count(lists), depth])
         counts.set_shape([labels.shape[0], depth])

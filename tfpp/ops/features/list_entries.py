@@ -9,9 +9,9 @@ from typing import Callable, Union
 import tensorflow as tf
 from absl import logging
 
-from tfpp.graph.checks import checked
-from tfpp.graph.random import below, draw, draw_rows
-from tfpp.graph.runs import splits_of
+from tfpp.graph.checks import require_all
+from tfpp.graph.random import draw, draw_rows, uniform_int
+from tfpp.graph.ranges import to_row_splits
 from tfpp.graph.tensors import is_ragged
 from tfpp.op import (
     Features,
@@ -26,7 +26,7 @@ from tfpp.op import (
     register,
     vocabulary_of,
 )
-from tfpp.op.examples import Items, as_feature, as_lists, read_items
+from tfpp.op.lists import Items, as_feature, as_lists, read_items
 from tfpp_registry import ConfigError
 
 _Keys = Union[str, Sequence[str], None]
@@ -72,7 +72,7 @@ def choice(
         lists, counts = keys.read(data, needed)
         seeds = tf.reshape(random.seeds(), [-1])
         if n == "single":
-            indices = below(seeds, counts)
+            indices = uniform_int(seeds, counts)
             return keys.write(lists, lambda items: items.pick(indices))
         order = random_order(seeds, counts, most)
         if isinstance(n, int) and not fewer_ok:
@@ -80,11 +80,11 @@ def choice(
             chosen = tf.sort(tf.reshape(order, [tf.size(counts), n]), axis=1)
             places = as_feature(lists[0].starts[:, None] + chosen)
             return keys.write(lists, lambda items: tf.gather(items.values, places))
-        wanted = fewest + below(seeds, most - fewest + 1)
+        wanted = fewest + uniform_int(seeds, most - fewest + 1)
         kept = tf.minimum(tf.cast(wanted, tf.int64), counts)
         is_kept = tf.sequence_mask(kept, tf.shape(order)[1])
         places = tf.sort(tf.boolean_mask(lists[0].starts[:, None] + order, is_kept))
-        splits = splits_of(kept)
+        splits = to_row_splits(kept)
         return keys.write(lists, lambda items: as_lists(tf.gather(items.values, places), splits))
 
     return Map(op, keys.sources, keys.targets, keys.facts, batchable=True)
@@ -134,7 +134,7 @@ def choice_no_replacement(key: _Keys = None, inkey: _Keys = None, outkey: _Keys 
             indices = tf.gather(order, epochs % counts, batch_dims=1)
         else:
             _warn_of_repeats()
-            indices = below(tf.reshape(random.seeds(), [-1]), counts)
+            indices = uniform_int(tf.reshape(random.seeds(), [-1]), counts)
         return keys.write(lists, lambda items: items.pick(indices))
 
     return Map(op, [*keys.sources, _ID_KEY, _EPOCH_KEY], keys.targets, keys.facts, batchable=True)
@@ -159,7 +159,7 @@ def random_order(seeds: tf.Tensor, counts: tf.Tensor, most: int | None = None) -
     """
     width = tf.cast(tf.maximum(tf.reduce_max(counts), 0), tf.int32)
     # An entry's priority depends on nothing else, so the other examples of a batch do not matter.
-    priorities = below(draw_rows(seeds, width), 2**31 - 1)
+    priorities = uniform_int(draw_rows(seeds, width), 2**31 - 1)
     priorities = tf.where(tf.sequence_mask(counts, width), priorities, -1)
     order = tf.math.top_k(priorities, width if most is None else tf.minimum(width, most)).indices
     return tf.cast(order, tf.int64)
@@ -187,11 +187,11 @@ class _ParallelLists:
         counts = lists[0].counts
         for source, items in zip(self.sources[1:], lists[1:]):
             message = f"{self._op}: `{self.sources[0]}` and `{source}` differ in length."
-            counts = checked(counts, items.counts == counts, message)
+            counts = require_all(counts, items.counts == counts, message)
         if needed:
             counts = _require_entries(needed, counts, self._op, self.sources[0])
         # The splits are made from the checked counts, so that no entry is read before the checks.
-        splits = splits_of(counts)
+        splits = to_row_splits(counts)
         return [Items(items.values, splits) for items in lists], counts
 
     def write(self, lists: list[Items], pick: _Pick) -> Features:
@@ -203,7 +203,7 @@ def _require_entries(needed: int, counts: tf.Tensor, op: str, key: str) -> tf.Te
         "Fill empty lists with `setdefault`." if needed == 1 else "Lower n, or pass fewer_ok=True."
     )
     message = [f"{op}: `{key}` has ", tf.reduce_min(counts), f" of {needed} entries. "]
-    return checked(counts, counts >= needed, *message, fix)
+    return require_all(counts, counts >= needed, *message, fix)
 
 
 def _read_integer(data: Features, key: str, *, or_text: bool = False) -> tf.Tensor:
@@ -242,7 +242,7 @@ def getidx(inkey: str, index_key: str, outkey: str | None = None) -> Map:
         indices, counts = tf.reshape(_read_integer(data, index_key), [-1]), items.counts
         indices = tf.where(indices < 0, indices + counts, indices)
         message = f"getidx: `{index_key}` points outside `{inkey}`."
-        indices = checked(indices, (indices >= 0) & (indices < counts), message)
+        indices = require_all(indices, (indices >= 0) & (indices < counts), message)
         return {target: items.pick(indices)}
 
     return Map(

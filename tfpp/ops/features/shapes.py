@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpp.graph.checks import checked
+from tfpp.graph.checks import require_all
 from tfpp.graph.tensors import (
     as_rows,
     dimension,
@@ -69,7 +69,7 @@ def reshape(
             return each_example(lambda example: tf.reshape(example, shape), feature)
         elements = feature.merge_dims(1, -1)
         message = f"reshape: `{source}` does not have the {known_size} values of {shape}."
-        values = checked(elements.values, elements.row_lengths() == known_size, message)
+        values = require_all(elements.values, elements.row_lengths() == known_size, message)
         return tf.reshape(values, [tf.cast(row_count(feature), tf.int32), *shape])
 
     return on_feature(reshape_feature, source, target, vocabulary_of(source), batchable=True)
@@ -93,7 +93,7 @@ def squeeze_last_dim(*, key: str | None = None, inkey: str = "image", outkey: st
             return map_values(lambda values: tf.squeeze(values, -1), feature)
         rows, restore = as_rows(feature)
         message = f"squeeze_last_dim: the last axis of `{source}` must have size 1."
-        return restore(checked(rows.values, rows.row_lengths() == 1, message))
+        return restore(require_all(rows.values, rows.row_lengths() == 1, message))
 
     return on_feature(squeeze, source, target, vocabulary_of(source), batchable=True)
 
@@ -166,7 +166,7 @@ def pad_to_shape(
         ]
         if any(isinstance(count, int) and count < 0 for count in missing):
             raise ConfigError(too_large.removeprefix("pad_to_shape: "))
-        tensor = checked(tensor, tf.convert_to_tensor(missing, tf.int32) >= 0, too_large)
+        tensor = require_all(tensor, tf.convert_to_tensor(missing, tf.int32) >= 0, too_large)
         paddings = [[count_before(count), count - count_before(count)] for count in missing]
         result = tf.pad(tensor, paddings, constant_values=scalar(pad_value, tensor.dtype))
         result.set_shape([old if new is None else new for old, new in zip(tensor.shape, wanted)])
@@ -177,7 +177,7 @@ def pad_to_shape(
         if sizes[0] is None:
             return ragged(items, lists.row_splits)
         counts = lists.row_lengths()[:, None]
-        counts = checked(counts, counts <= sizes[0], too_large)
+        counts = require_all(counts, counts <= sizes[0], too_large)
         places = tf.range(sizes[0], dtype=counts.dtype) - count_before(sizes[0] - counts)
         is_item = (places >= 0) & (places < counts)
         # Every place of padding reads one extra item, which is appended to the others.

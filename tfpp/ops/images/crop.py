@@ -6,7 +6,7 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
-from tfpp.graph.checks import checked
+from tfpp.graph.checks import require_all
 from tfpp.op import Random, check_int
 from tfpp.ops.images.decode import decode_other, is_jpeg, read_jpeg_shape
 from tfpp.ops.images.headers import (
@@ -209,7 +209,7 @@ def _measure_slack(op: str, actual: tf.Tensor, sides: list[Any]) -> tf.Tensor:
     """Returns how much higher and wider an image of the `actual` size is than the crop."""
     message = [f"{op}: an image of ", actual[0], "x", actual[1], " is smaller than the crop. "]
     slack = actual - sides
-    return checked(slack, slack >= 0, *message, "Put `resize_small` before it.")
+    return require_all(slack, slack >= 0, *message, "Put `resize_small` before it.")
 
 
 def _crop(image: tf.Tensor, corner: tf.Tensor, sides: list[Any]) -> tf.Tensor:

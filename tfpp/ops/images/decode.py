@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from tfpp.graph.checks import require
 from tfpp.op import check_choice, check_flags, check_int
-from tfpp.ops.images.decoding import turn_upright
 from tfpp.ops.images.engine import require_kernel
 from tfpp.ops.images.headers import (
     MAX_PIXELS,
@@ -20,6 +19,7 @@ from tfpp.ops.images.headers import (
     read_headers,
     to_single_file,
 )
+from tfpp.ops.images.pillow_decoding import turn_upright
 from tfpp.ops.images.single_image import ImageFunction, image_op
 
 _RAISE_LIMIT = "Scale it down first, or raise max_pixels"

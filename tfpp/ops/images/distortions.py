@@ -18,14 +18,14 @@ _GREY = 128
 _SMOOTHING = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / np.float32(13)
 
 
-class Chance(NamedTuple):
+class RandomChoices(NamedTuple):
     """The random choices that a distortion may use."""
 
     sign: tf.Tensor  # float32, 1 or -1
     point: tf.Tensor  # int32 [2], the row and column of a pixel
 
 
-Distortion = Callable[[tf.Tensor, Chance], tf.Tensor]
+Distortion = Callable[[tf.Tensor, RandomChoices], tf.Tensor]
 
 
 class Strength(NamedTuple):
@@ -68,7 +68,7 @@ def distortions(magnitude: float) -> dict[str, Distortion]:
     )
 
     def blend_from(base: Callable[[tf.Tensor], tf.Tensor]) -> Distortion:
-        def blend(image: tf.Tensor, _: Chance) -> tf.Tensor:
+        def blend(image: tf.Tensor, _: RandomChoices) -> tf.Tensor:
             start = tf.cast(base(image), tf.float32)
             return _to_bytes(start + factor * (tf.cast(image, tf.float32) - start))
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfpp.graph.checks import checked, require
+from tfpp.graph.checks import require, require_all
 from tfpp.graph.tensors import Tensor, to_tensor
 from tfpp.tokenizers.engines import native
 from tfpp_registry import ConfigError
@@ -48,7 +48,7 @@ def read_headers(files: tf.Tensor) -> Headers:
 def check_files(files: tf.Tensor) -> tf.Tensor:
     """Returns one file or a vector of them, or fails if one is no image or has too many pixels."""
     headers = read_headers(files)
-    sizes = checked(headers.stored_size, headers.format > 0, NOT_AN_IMAGE)
+    sizes = require_all(headers.stored_size, headers.format > 0, NOT_AN_IMAGE)
     with tf.control_dependencies([check_pixel_count(sizes, MAX_PIXELS, "Scale it down first")]):
         return tf.identity(files)
 
@@ -60,7 +60,7 @@ def check_pixel_count(sizes: tf.Tensor, max_pixels: int, fix: str) -> tf.Tensor:
     return require(most <= max_pixels, message, sizes)
 
 
-def file_bytes(feature: Any) -> Tensor:
+def to_files(feature: Any) -> Tensor:
     """Returns a feature of image files, which may be Hugging Face's pairs of bytes and a path."""
     if isinstance(feature, Mapping):
         if "bytes" not in feature:
@@ -76,7 +76,7 @@ def file_bytes(feature: Any) -> Tensor:
 
 
 def to_single_file(feature: Any) -> tf.Tensor:
-    file = file_bytes(feature)
+    file = to_files(feature)
     if file.shape.rank not in (0, None):
         raise ConfigError(
             f"the image must be the bytes of one file, not a list of shape {file.shape}. "

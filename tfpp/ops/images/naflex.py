@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
-from tfpp.graph.checks import checked, require
+from tfpp.graph.checks import require, require_all
 from tfpp.graph.tensors import dimensions
 from tfpp.op import Features, check_flags, check_int
 from tfpp.ops.images.single_image import image_op, parse_size, to_pixels
@@ -60,7 +60,7 @@ def central_crop_to_sequence(
         size = find_size(tf.shape(image)[:2])
         slack = tf.shape(image)[:2] - size
         message = "central_crop_to_sequence: an image is smaller than the crop. Resize it first."
-        top, left = tf.unstack(checked(slack, slack >= 0, message) // 2)
+        top, left = tf.unstack(require_all(slack, slack >= 0, message) // 2)
         return tf.ensure_shape(image[top : top + size[0], left : left + size[1]], [None, None, 3])
 
     return crop_image

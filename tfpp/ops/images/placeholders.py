@@ -13,12 +13,12 @@ from typing import Callable, NamedTuple
 import tensorflow as tf
 
 from tfpp.graph.checks import require
-from tfpp.graph.runs import splits_of
+from tfpp.graph.ranges import to_row_splits
 from tfpp.graph.tensors import Features, eagerly, gather_spans, is_ragged, ragged
 from tfpp.op import check_int, facts_of, hidden_key, is_batched
 from tfpp.op.facts import ChatImages
 from tfpp.ops.images.engine import require_kernel
-from tfpp.ops.images.headers import check_files, file_bytes, read_headers
+from tfpp.ops.images.headers import check_files, read_headers, to_files
 from tfpp.ops.images.processors.layouts import MergedPatches, Tiles
 from tfpp.ops.images.processors.model_files import ImageModel, read_image_model
 from tfpp.ops.images.processors.processor import ImageSettings, ResizeRule
@@ -188,7 +188,7 @@ class ImagePlaceholders:
         key = self.facts.files
         if key not in data:
             raise missing_key(key, data)
-        files = file_bytes(data[key])
+        files = to_files(data[key])
         rank = files.shape.rank - is_batched()
         if rank > 1:
             raise ConfigError(f"{key!r} must hold one image file for each chat, or a list of them.")
@@ -207,7 +207,7 @@ class ImagePlaceholders:
             The new ids and loss masks, the token types, and the values for `ChatImages.marks`.
         """
         is_image = ids.values == self._placeholder
-        before = splits_of(tf.cast(is_image, tf.int64))
+        before = to_row_splits(tf.cast(is_image, tf.int64))
         found = tf.gather(before, ids.row_limits()) - tf.gather(before, ids.row_starts())
         encoded = check_files(self._check_counts(files, found))
         sizes = self._geometry.compute_final_sizes(read_headers(encoded).upright_size)

@@ -22,9 +22,9 @@ from tfpp.op import (
     register,
 )
 from tfpp.op.facts import ChatImages
-from tfpp.ops.images.decoding import decode_checked
 from tfpp.ops.images.engine import require_kernel
-from tfpp.ops.images.headers import check_files, file_bytes
+from tfpp.ops.images.headers import check_files, to_files
+from tfpp.ops.images.pillow_decoding import decode_checked
 from tfpp.ops.images.processors.layouts import PixelLayout
 from tfpp.ops.images.processors.model_files import read_image_model
 from tfpp_registry import ConfigError
@@ -96,7 +96,7 @@ def process_image(
     def op(data: Features) -> Features:
         if inkey not in data:
             raise missing_key(inkey, data)
-        files = file_bytes(data[inkey])
+        files = to_files(data[inkey])
         if files.shape.rank == 1:
             features = _process_all(process, check_files(files), layout.patch_keys)
         elif not files.shape.rank:

@@ -7,9 +7,9 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
-from tfpp.graph.random import below, draw, draw_rows
+from tfpp.graph.random import draw, draw_rows, uniform_int
 from tfpp.op import Random, check_int
-from tfpp.ops.images.distortions import Chance, Distortion, compute_strength, distortions
+from tfpp.ops.images.distortions import Distortion, RandomChoices, compute_strength, distortions
 from tfpp.ops.images.engine import get_kernel_ops
 from tfpp.ops.images.single_image import image_op, to_pixels
 from tfpp_registry import ConfigError
@@ -47,7 +47,7 @@ def randaug(num_layers: int = 2, magnitude: float = 10) -> Callable[[Any], tf.Te
         image = tf.ensure_shape(image, [None, None, 3])
         # Each layer picks a distortion, a sign and a pixel.
         bounds = tf.concat([[len(choices), 2], tf.shape(image)[:2]], 0)
-        picks = below(draw_rows(draw(stream.seeds(), tf.range(num_layers)), 4), bounds)
+        picks = uniform_int(draw_rows(draw(stream.seeds(), tf.range(num_layers)), 4), bounds)
         if kernel is None:
             return _distort_in_graph(image, picks, choices)
         result = kernel.tfpp_rand_augment(image, picks, **strength._asdict())
@@ -60,7 +60,7 @@ def randaug(num_layers: int = 2, magnitude: float = 10) -> Callable[[Any], tf.Te
 def _distort_in_graph(image: tf.Tensor, picks: tf.Tensor, choices: list[Distortion]) -> tf.Tensor:
     def distort(layer: tf.Tensor, image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         pick = tf.gather(picks, layer)
-        chance = Chance(tf.cast(2 * pick[1] - 1, tf.float32), pick[2:])
+        chance = RandomChoices(tf.cast(2 * pick[1] - 1, tf.float32), pick[2:])
         branches = [functools.partial(choice, image, chance) for choice in choices]
         return layer + 1, tf.ensure_shape(tf.switch_case(pick[0], branches), image.shape)
 

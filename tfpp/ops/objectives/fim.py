@@ -15,8 +15,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfpp.graph import rows
-from tfpp.graph.random import below, draw, fraction
-from tfpp.graph.runs import nonzero, owners_and_places
+from tfpp.graph.random import draw, uniform_float, uniform_int
+from tfpp.graph.ranges import nonzero, row_ids_and_indices
 from tfpp.graph.tensors import as_rows, constant, gather_spans, ragged, take_rows
 from tfpp.op import (
     Features,
@@ -30,7 +30,7 @@ from tfpp.op import (
 )
 from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.description.description import Description
-from tfpp.tokenizers.engines.choose import engine_for
+from tfpp.tokenizers.engines.choose import get_engine
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
 
@@ -96,7 +96,7 @@ def fim(
         ids = read_tokens(data, keys.source)
         if not ids.dtype.is_integer:
             raise ConfigError(f"{keys.source!r} must hold ids, not {ids.dtype.name} values.")
-        values, splits = rows.end_to_end(ids)
+        values, splits = rows.flatten_sequences(ids)
         result = rearranger(tf.cast(values, tf.int32), splits, random.row_seeds(ids))
         return {keys.source: as_rows(ids)[1](tf.cast(result, ids.dtype))}
 
@@ -149,7 +149,7 @@ class _Rearranger:
         spm_rate: float,
     ) -> None:
         self._rate, self._spm_rate, self._sentinels = rate, spm_rate, sentinels
-        self._engine = engine_for(_without_normalizing(tokenizer.description), engine_name())
+        self._engine = get_engine(_without_normalizing(tokenizer.description), engine_name())
         # One more entry stands for ids outside the vocabulary.
         spellings = [*_spellings(tokenizer), b""]
         self._spellings = constant(np.array(spellings, object), tf.string)
@@ -176,7 +176,7 @@ class _Rearranger:
         middle, suffix = prefix + 1, prefix + 2
         before = prefix + 3 * tf.size(starts)
         after = before + 2
-        is_spm = fraction(draw(seeds, 3)) < self._spm_rate
+        is_spm = uniform_float(draw(seeds, 3)) < self._spm_rate
         psm_prefix, spm_prefix = tf.where(is_spm, empty, prefix), tf.where(is_spm, prefix, empty)
         order = [before, pre, psm_prefix, suf, suffix, mid, spm_prefix, middle, after]
         taken = take_rows(pool, pool_splits, tf.reshape(tf.stack(order, 1), [-1]))
@@ -195,7 +195,7 @@ class _Rearranger:
         ordinary, counts = tf.pad(ordinary, [[1, 1]]), ranks[1:] - ranks[:-1]
         starts, ends = tf.gather(ordinary, ranks[:-1] + 1), tf.gather(ordinary, ranks[1:]) + 1
         is_plain_text = (counts > 0) & (ends - starts == counts)
-        is_chosen = is_plain_text & (fraction(draw(seeds, 0)) < self._rate)
+        is_chosen = is_plain_text & (uniform_float(draw(seeds, 0)) < self._rate)
         return (
             is_chosen,
             tf.where(is_chosen, starts, splits[1:]),
@@ -208,12 +208,12 @@ class _Rearranger:
         """Returns the engine's tokens for the prefix, the middle and the suffix of each text."""
         texts = tf.raw_ops.UnsortedSegmentJoin(
             inputs=tf.gather(self._spellings, gather_spans(ids, starts, ends).values),
-            segment_ids=owners_and_places(ends - starts)[0],
+            segment_ids=row_ids_and_indices(ends - starts)[0],
             num_segments=tf.size(starts),
         )
         texts = tf.ensure_shape(texts, [None])
         sizes = tf.strings.length(texts, "UTF8_CHAR")
-        one, other = (below(draw(seeds, number), sizes + 1) for number in (1, 2))
+        one, other = (uniform_int(draw(seeds, number), sizes + 1) for number in (1, 2))
         first, second = tf.minimum(one, other), tf.maximum(one, other)
         spans = [(tf.zeros_like(first), first), (first, second - first), (second, sizes + 1)]
         parts = [tf.strings.substr(texts, start, size, unit="UTF8_CHAR") for start, size in spans]

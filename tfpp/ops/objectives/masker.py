@@ -7,9 +7,16 @@ import dataclasses
 import tensorflow as tf
 
 from tfpp.graph import kernel, rows
-from tfpp.graph.random import below, draw, fraction
-from tfpp.graph.runs import count_up, nonzero, owners_and_places
-from tfpp.graph.tensors import as_rows, flat_values, is_ragged, like, ragged, with_flat_values
+from tfpp.graph.random import draw, uniform_float, uniform_int
+from tfpp.graph.ranges import count_up, nonzero, row_ids_and_indices
+from tfpp.graph.tensors import (
+    as_rows,
+    flat_values,
+    is_ragged,
+    ragged,
+    reshape_like,
+    with_flat_values,
+)
 from tfpp.op import Tensor
 from tfpp.ops.objectives.sampling import CandidateSpans, sample_spans
 from tfpp.ops.objectives.words import WordBoundaries
@@ -97,7 +104,7 @@ class Masker:
         results = [restore(with_flat_values(id_rows, result)) for result in (masked, mask)]
         return results + (predictions if self.max_predictions else [])
 
-    @kernel.twin(
+    @kernel.fast_path(
         _apply_in_kernel,
         ids=kernel.is_ids,
         self=lambda self: kernel.is_number(self.vocabulary.mask_id),
@@ -110,7 +117,7 @@ class Masker:
             is_token: False on padding, or None if only the ids can tell.
             seeds: A uint64 for each sequence.
         """
-        values, splits = rows.end_to_end(ids)
+        values, splits = rows.flatten_sequences(ids)
         candidates = self.vocabulary.hide_padding(values, is_token)
         places = self._choose_places(candidates, splits, draw(seeds, 0))
         owners = tf.searchsorted(splits[1:], places, side="right")
@@ -124,7 +131,7 @@ class Masker:
         masked = values + tf.math.unsorted_segment_sum(changes, places, tf.size(values))
         width = self.max_predictions
         predictions = _list_predictions(values, mask, splits, width) if width else []
-        return [like(ids, masked), like(ids, mask), *predictions]
+        return [reshape_like(ids, masked), reshape_like(ids, mask), *predictions]
 
     def _choose_places(self, ids: tf.Tensor, splits: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
         vocabulary = self.vocabulary
@@ -151,8 +158,8 @@ class Masker:
 
     def _replace_tokens(self, originals: tf.Tensor, bits: tf.Tensor) -> tf.Tensor:
         ordinary = self.vocabulary.ordinary_ids
-        random_ids = tf.gather(ordinary, below(bits, ordinary.shape[0]))
-        action = fraction(bits)
+        random_ids = tf.gather(ordinary, uniform_int(bits, ordinary.shape[0]))
+        action = uniform_float(bits)
         unmasked = tf.where(action < self.random_below, random_ids, originals)
         return tf.where(action < self.mask_below, self.vocabulary.mask_id, unmasked)
 
@@ -163,7 +170,7 @@ def _list_predictions(
     """Returns the positions, ids and weights of each row's masked tokens, padded to `width`."""
     places = nonzero(mask)
     bounds = tf.searchsorted(places, splits)
-    positions = places - tf.gather(splits, owners_and_places(bounds[1:] - bounds[:-1])[0])
+    positions = places - tf.gather(splits, row_ids_and_indices(bounds[1:] - bounds[:-1])[0])
     bounds = tf.ensure_shape(tf.cast(bounds, tf.int64), splits.shape)
     columns = [positions, tf.gather(ids, places), tf.ones_like(positions, tf.float32)]
     return [rows.pad(ragged(column, bounds), width, 0) for column in columns]

@@ -5,14 +5,14 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tfpp.graph import kernel, rows
-from tfpp.graph.runs import count_up, nonzero
+from tfpp.graph.ranges import count_up, nonzero
 from tfpp.graph.tensors import (
     as_rows,
     flat_values,
     gather_spans,
     is_ragged,
-    like,
     map_values,
+    reshape_like,
     with_flat_values,
 )
 from tfpp.op import (
@@ -31,9 +31,9 @@ from tfpp.op import (
     read_tokens,
     register,
 )
+from tfpp.op.aligned import move_aligned, read_aligned
 from tfpp.op.facts import OTHERS, is_hidden
 from tfpp.op.padding import read_segments
-from tfpp.op.token_ops import follow, read_aligned
 from tfpp.ops.sequences.shifting import input_facts, input_pad_id, replace_negative_padding
 from tfpp_registry import ConfigError
 
@@ -145,7 +145,7 @@ def _default_op(source: _TokenFeatures, prefix: str) -> Map:
             if name in data and is_needed(name):
                 feature = source.read_per_token(data, name, tokens)
                 filler = "" if feature.dtype == tf.string else 0
-                result[name] = follow(
+                result[name] = move_aligned(
                     feature, filler, tokens, lambda items, _: _without_last(items)
                 )
         for name, shorten in zip(segments.values(), (_without_last, _without_first)):
@@ -237,14 +237,14 @@ def _without_first(tensor: Tensor) -> Tensor:
     return _drop_one(tensor, first=1)
 
 
-@kernel.twin(kernel.next_token_mask, segments=kernel.is_dense(2))
+@kernel.fast_path(kernel.next_token_mask, segments=kernel.is_dense(2))
 def _next_is_same_segment(segments: Tensor) -> Tensor:
     """For each token but a row's last, 1 if the next one is in the same segment, and else 0."""
     before, after = _without_last(segments), flat_values(_without_first(segments))
     return map_values(lambda ids: tf.cast((ids == after) & (after != 0), tf.int32), before)
 
 
-@kernel.twin(kernel.shortened, tensor=kernel.is_dense(2))
+@kernel.fast_path(kernel.drop_column, tensor=kernel.is_dense(2))
 def _drop_one(tensor: Tensor, first: int) -> Tensor:
     """Drops the first item of each sequence, or with `first` of 0 the last.
 
@@ -265,6 +265,6 @@ def _shift_left(tensor: Tensor, value: int) -> Tensor:
 
 def _count_positions(segments: Tensor) -> Tensor:
     """Counts from the start of each segment, with 0 on padding."""
-    values, splits = rows.end_to_end(segments)
+    values, splits = rows.flatten_sequences(segments)
     starts = tf.sort(tf.concat([splits, nonzero(values[1:] != values[:-1]) + 1], 0))
-    return like(segments, tf.where(values == 0, 0, count_up(0, starts[1:] - starts[:-1])))
+    return reshape_like(segments, tf.where(values == 0, 0, count_up(0, starts[1:] - starts[:-1])))

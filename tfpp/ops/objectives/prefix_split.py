@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfpp.graph.random import below
+from tfpp.graph.random import uniform_int
 from tfpp.graph.tensors import as_rows, gather_spans
 from tfpp.op import (
     Features,
@@ -45,7 +45,7 @@ def prefix_split(max_target_share: float = 1.0, *, key: str | None = None) -> Ma
         share = tf.cast(tf.cast(lengths, tf.float64) * max_target_share, tf.int32)
         most = tf.maximum(tf.minimum(share, lengths - 1), 1)
         ends = starts + lengths
-        cuts = ends - tf.minimum(1 + below(random.row_seeds(tokens), most), lengths)
+        cuts = ends - tf.minimum(1 + uniform_int(random.row_seeds(tokens), most), lengths)
         restore = as_rows(tokens)[1]
         return {
             "inputs": restore(gather_spans(values, starts, cuts)),

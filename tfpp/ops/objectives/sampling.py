@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfpp.graph.random import below, draw
-from tfpp.graph.runs import nonzero, owners_and_places
+from tfpp.graph.random import draw, uniform_int
+from tfpp.graph.ranges import nonzero, row_ids_and_indices
 
 # The counter from which the next round's seed is drawn. No draw within a round reaches it.
 _NEXT_ROUND = 2**31 - 2
@@ -50,7 +50,7 @@ def sample_spans(
         chosen: CandidateSpans,
     ) -> tuple[CandidateSpans, tf.Tensor, tf.Tensor, tf.Tensor, CandidateSpans]:
         bounds = tf.searchsorted(remaining.starts, splits)
-        rows, _ = owners_and_places(bounds[1:] - bounds[:-1])
+        rows, _ = row_ids_and_indices(bounds[1:] - bounds[:-1])
         is_taken = tf.math.unsorted_segment_sum(tf.ones_like(picks), picks, tf.size(rows)) > 0
         remaining = remaining.take(
             nonzero((remaining.sizes <= tf.gather(budgets, rows)) & ~is_taken)
@@ -78,9 +78,9 @@ def _draw_round(
     firsts, counts = bounds[:-1], bounds[1:] - bounds[:-1]
     budgets = tf.where(counts > 0, budgets, 0)
     # The draws beyond the budget make up for repeats.
-    rows, numbers = owners_and_places(tf.where(budgets > 0, budgets + budgets // 4 + 6, 0))
+    rows, numbers = row_ids_and_indices(tf.where(budgets > 0, budgets + budgets // 4 + 6, 0))
     bits = draw(tf.gather(seeds, rows), numbers)
-    drawn = tf.gather(firsts, rows) + below(bits, tf.gather(counts, rows))
+    drawn = tf.gather(firsts, rows) + uniform_int(bits, tf.gather(counts, rows))
     picks, slots = tf.unique(drawn)
     rows = tf.math.unsorted_segment_max(rows, slots, tf.size(picks))
     sizes = tf.gather(candidates.sizes, picks)

@@ -13,7 +13,7 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from tfpp.graph.runs import nonzero, owners_and_places
+from tfpp.graph.ranges import nonzero, row_ids_and_indices
 from tfpp.graph.tensors import constant
 from tfpp.ops.objectives.sampling import CandidateSpans
 from tfpp.tokenizers.description import steps
@@ -93,11 +93,11 @@ class WordBoundaries:
             words = CandidateSpans(bounds[:-1], bounds[1:] - bounds[:-1])
             words = words.take(nonzero(tf.gather(is_eligible, words.starts)))
             firsts = tf.searchsorted(words.starts, splits)
-            owners, _ = owners_and_places(firsts[1:] - firsts[:-1])
+            owners, _ = row_ids_and_indices(firsts[1:] - firsts[:-1])
             return words, tf.math.unsorted_segment_min(words.sizes, owners, tf.size(longest))
 
         def by_characters() -> tuple[CandidateSpans, tf.Tensor]:
-            owners, _ = owners_and_places(splits[1:] - splits[:-1])
+            owners, _ = row_ids_and_indices(splits[1:] - splits[:-1])
             return divide(starts_word | (starts_character & tf.gather(is_too_long, owners)))
 
         starts_word = left + before >= _ALWAYS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tfpp.op import Facts, Features, Map, all_facts, check_keys, facts_of, read_tokens, register
-from tfpp.op.token_ops import read_aligned
+from tfpp.op.aligned import read_aligned
 from tfpp_registry import ConfigError
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfpp.graph import rows
-from tfpp.graph.checks import checked
+from tfpp.graph.checks import require_all
 from tfpp.graph.tensors import as_rows
 from tfpp.op import (
     Bounds,
@@ -31,7 +31,7 @@ from tfpp.op import (
     register,
     token_keys,
 )
-from tfpp.op.examples import read_items
+from tfpp.op.lists import read_items
 from tfpp_registry import ConfigError
 
 SIDES = ("right", "left")
@@ -145,7 +145,7 @@ def _refuse_longer(tokens: Tensor, length: int, key: str) -> Tensor:
     longest = tf.reduce_max(rows.lengths(as_rows(tokens)[0]))
     before = f"pad({length}, truncate=False): {key!r} has a sequence of "
     after = " tokens. Raise the length, or allow truncation."
-    return checked(tokens, longest <= length, before, longest, after)
+    return require_all(tokens, longest <= length, before, longest, after)
 
 
 @register("tolen")
@@ -217,7 +217,7 @@ def _pad_with_feature(tokens: Tensor, length: int, data: Features, key: str) -> 
     if rank == 1:
         items = read_items(data, key)
         message = f"tolen: `{key}` is empty, so there is no value to pad with."
-        values = items.pick(checked(tf.zeros_like(items.counts), items.counts > 0, message))
+        values = items.pick(require_all(tf.zeros_like(items.counts), items.counts > 0, message))
     # The value differs between examples, so it replaces a constant padding afterwards.
     padded = rows.pad(tokens, length, "" if tokens.dtype == tf.string else 0)
     is_token = rows.padding_mask(tokens, length) > 0

@@ -26,8 +26,8 @@ from tfpp.op import (
     register,
     token_keys,
 )
+from tfpp.op.aligned import move_aligned, read_aligned
 from tfpp.op.padding import read_segments
-from tfpp.op.token_ops import follow, read_aligned
 from tfpp_registry import ConfigError
 
 
@@ -93,7 +93,7 @@ def shift_right(
         for name in aligned:
             if name in data and is_needed(name):
                 feature = read_aligned(data, name, tokens, keys.source)
-                result[name] = follow(feature, fillers[name], tokens, move)
+                result[name] = move_aligned(feature, fillers[name], tokens, move)
         return result
 
     after = input_facts(keys.facts).with_id("added", filler.token_id).replace(masked=None)
@@ -136,7 +136,7 @@ def _shift_in_kernel(sequences: tf.Tensor, start: int, segments: tf.Tensor) -> t
     return shifted
 
 
-@kernel.twin(
+@kernel.fast_path(
     _shift_in_kernel,
     sequences=kernel.is_dense(2),
     start=kernel.is_number,

@@ -6,9 +6,9 @@ import string
 
 import tensorflow as tf
 
-from tfpp.graph.checks import checked
+from tfpp.graph.checks import require_all
 from tfpp.op import Features, Map, Random, check_keys, example_rank, read, read_text, register
-from tfpp.op.examples import as_feature, read_items
+from tfpp.op.lists import as_feature, read_items
 from tfpp.ops.features.list_entries import random_order
 from tfpp_registry import ConfigError
 
@@ -51,7 +51,7 @@ def sci_qa_choices_shuffle(
             raise ConfigError(f"{ans_inkey!r} must hold the number of the right choice, from 0.")
         choices = read_items(data, choice_str_inkey)
         answers = tf.reshape(tf.cast(answers, tf.int64), [-1])
-        counts = checked(
+        counts = require_all(
             choices.counts,
             (answers >= 0) & (answers < choices.counts) & (choices.counts <= len(_LETTERS)),
             f"sci_qa_choices_shuffle: {ans_inkey!r} must be the number of a choice, from 0, and "

@@ -9,7 +9,7 @@ import tensorflow as tf
 from absl import logging
 
 from tfpp.graph import rows
-from tfpp.graph.tensors import constant, filled
+from tfpp.graph.tensors import constant, fill_like
 from tfpp.op import (
     Bounds,
     Effect,
@@ -77,7 +77,7 @@ class _RowFormat:
                 values = rows.pad(values, self.length - (first is not None), pad)
             return values if first is None else rows.add(values, start, begin=True)
 
-        return finish(ids, self.pad, first), lambda: finish(filled(ids, 1), 0, 1)
+        return finish(ids, self.pad, first), lambda: finish(fill_like(ids, 1), 0, 1)
 
     def make_op(
         self, tokenizer: Any, get_text: Callable[[Features], Tensor], source: str, target: str

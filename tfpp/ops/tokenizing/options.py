@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any, Callable, TypeVar, cast
 
-from tfpp.tokenizers.sources.options import COMMON
+from tfpp.tokenizers.sources.options import COMMON_OPTIONS
 
 _Factory = TypeVar("_Factory", bound=Callable[..., Any])
 
@@ -19,7 +19,8 @@ def with_common_options(factory: _Factory) -> _Factory:
     signature = inspect.signature(factory)
     *own, _ = signature.parameters.values()
     common = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in COMMON
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
+        for name in COMMON_OPTIONS
     ]
     cast(Any, factory).__signature__ = signature.replace(parameters=own + common)
     return factory

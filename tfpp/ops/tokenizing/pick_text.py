@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfpp.graph.random import below
+from tfpp.graph.random import uniform_int
 from tfpp.graph.tensors import dimension, flat_values, is_ragged
 from tfpp.op import Random, Tensor, is_batched
 
@@ -24,7 +24,7 @@ def pick_text(text: Tensor, random: Random | None) -> tf.Tensor:
     else:
         starts, counts = 0, tf.size(texts)
     if random is not None:
-        starts += below(random.seeds(), counts)
+        starts += uniform_int(random.seeds(), counts)
     return tf.gather(tf.concat([texts, [""]], 0), tf.where(counts > 0, starts, tf.size(texts)))
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfpp.graph.ragged_rows import split_at_spaces
 from tfpp.graph.tensors import eagerly, flat_values, nest_like
 from tfpp.op import Facts, Features, Map, Tokenizes, read_text, register
-from tfpp.tokenizers.decoding.ragged_rows import split_at_spaces
 from tfpp_registry import ConfigError
 
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
+from tfpp.graph.ragged_rows import is_first, shift
 from tfpp.graph.tensors import constant
-from tfpp.tokenizers.decoding.ragged_rows import is_first, shift
 
 _NOT_A_BYTE = 256
 # Well-formed UTF-8: a range of first bytes, the character's length, the range of its second byte.

@@ -8,9 +8,10 @@ from typing import Callable
 import numpy as np
 import tensorflow as tf
 
+from tfpp.graph import ragged_rows
 from tfpp.graph.checks import require
 from tfpp.graph.tensors import Tensor, as_rows, constant, ragged
-from tfpp.tokenizers.decoding import moses, ragged_rows
+from tfpp.tokenizers.decoding import moses
 from tfpp.tokenizers.decoding.byte_fallback import ByteFallback
 from tfpp.tokenizers.decoding.spelling import make_spelling
 from tfpp.tokenizers.description import steps

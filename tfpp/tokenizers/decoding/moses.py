@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfpp.tokenizers.decoding.ragged_rows import (
+from tfpp.graph.ragged_rows import (
     indices_where,
     is_first,
     join,
@@ -16,8 +16,8 @@ from tfpp.tokenizers.decoding.ragged_rows import (
     split_at_spaces,
 )
 from tfpp.tokenizers.description.moses import import_sacremoses
-from tfpp.tokenizers.description.re2 import char_class
 from tfpp.tokenizers.description.unicode import ranges_of
+from tfpp.tokenizers.patterns.re2 import char_class
 
 # "&amp;" comes last, so that "&amp;lt;" ends as "&lt;".
 _ESCAPES = {

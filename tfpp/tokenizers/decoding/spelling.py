@@ -15,8 +15,8 @@ from tfpp.tokenizers.decoding.added_tokens import printed_tokens
 from tfpp.tokenizers.description import byte_level, decoders
 from tfpp.tokenizers.description.description import Description
 from tfpp.tokenizers.description.moses import SPACES
-from tfpp.tokenizers.description.re2 import char_class
 from tfpp.tokenizers.description.steps import MARKER, NO_ID
+from tfpp.tokenizers.patterns.re2 import char_class
 from tfpp_registry import ConfigError
 
 Pieces = Sequence[Union[str, bytes]]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import tensorflow as tf
 
+from tfpp.graph.ragged_rows import indices_where, is_first, row_ids, shift
 from tfpp.graph.tensors import ragged
-from tfpp.tokenizers.decoding.ragged_rows import indices_where, is_first, row_ids, shift
 from tfpp.tokenizers.description import steps
-from tfpp.tokenizers.engines.base import Tokens
+from tfpp.tokenizers.engines.base import FlatTokens
 
 
 def restore_unknown_text(
-    strings: tf.Tensor, tokens: Tokens, texts: tf.Tensor, model: steps.Model
+    strings: tf.Tensor, tokens: FlatTokens, texts: tf.Tensor, model: steps.Model
 ) -> tf.Tensor:
     """Returns `strings` with each unknown token replaced by its own text.
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import tensorflow as tf
 
 
-class Tokens(NamedTuple):
+class FlatTokens(NamedTuple):
     """The tokens of several texts, end to end.
 
     Attributes:
@@ -26,7 +26,7 @@ class Tokens(NamedTuple):
 class Engine(Protocol):
     def tokenize(
         self, texts: tf.Tensor, *, parse_special: bool, limit: int | None, with_offsets: bool
-    ) -> Tokens:
+    ) -> FlatTokens:
         """Tokenizes texts, adding no special tokens.
 
         Args:

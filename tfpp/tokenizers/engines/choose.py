@@ -43,7 +43,7 @@ def check_offsets(name: str) -> None:
         raise unsupported_error(OFFSETS)
 
 
-def engine_for(description: Description, name: str) -> Engine:
+def get_engine(description: Description, name: str) -> Engine:
     """Returns the engine of that name for `description`, building it only the first time."""
     name = _resolve(name)
     # In a TF1-style graph, an engine's constants would belong to that graph alone.

@@ -20,7 +20,7 @@ from tfpp.cores import usable_cores
 from tfpp.graph.tensors import constant
 from tfpp.tokenizers.description.description import Description
 from tfpp.tokenizers.engines import stored_format
-from tfpp.tokenizers.engines.base import Tokens
+from tfpp.tokenizers.engines.base import FlatTokens
 from tfpp_registry import ConfigError
 
 HOW_TO_INSTALL = "Install a C++17 compiler, then reinstall tfpp with `pip install --no-cache-dir`."
@@ -103,7 +103,7 @@ class NativeEngine:
 
     def tokenize(
         self, texts: tf.Tensor, *, parse_special: bool, limit: int | None, with_offsets: bool
-    ) -> Tokens:
+    ) -> FlatTokens:
         ids, row_splits, offsets, word_ids = self._op(
             texts,
             self._stored,
@@ -120,4 +120,4 @@ class NativeEngine:
             if with_offsets:
                 offsets.set_shape([None, 2])
                 word_ids.set_shape([None])
-        return Tokens(ids, row_splits, *((offsets, word_ids) if with_offsets else ()))
+        return FlatTokens(ids, row_splits, *((offsets, word_ids) if with_offsets else ()))

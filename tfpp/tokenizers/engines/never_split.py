@@ -14,8 +14,8 @@ import tensorflow as tf
 from tfpp.graph.tensors import constant, ragged
 from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.description.description import AddedToken, Description
-from tfpp.tokenizers.engines.base import Tokens
-from tfpp.tokenizers.engines.choose import engine_for
+from tfpp.tokenizers.engines.base import FlatTokens
+from tfpp.tokenizers.engines.choose import get_engine
 from tfpp_registry import ConfigError
 
 
@@ -35,7 +35,7 @@ class NeverSplitEngine:
             tokens=(*description.tokens, *words),
             added_tokens=(*description.added_tokens, *added),
         )
-        self._engine = engine_for(self._description, engine)
+        self._engine = get_engine(self._description, engine)
         # Row 0 stands for any ordinary token, and each other row holds a word's pieces. A piece is
         # its id, and what to add to the word's start and end to get its own offsets.
         rows = [[(0, 0, 0)], *(_word_pieces(word, description) for word in words)]
@@ -44,7 +44,7 @@ class NeverSplitEngine:
 
     def tokenize(
         self, texts: tf.Tensor, *, parse_special: bool, limit: int | None, with_offsets: bool
-    ) -> Tokens:
+    ) -> FlatTokens:
         found = self._engine.tokenize(
             texts, parse_special=parse_special, limit=limit, with_offsets=with_offsets
         )
@@ -60,9 +60,9 @@ class NeverSplitEngine:
         ids = tf.where(ids < self._first_id, ids, pieces[:, 0])
         row_splits = tf.ensure_shape(kept.row_splits, found.row_splits.shape)
         if not with_offsets:
-            return Tokens(ids, row_splits)
+            return FlatTokens(ids, row_splits)
         offsets = tf.gather(found.offsets, token_indices) + pieces[:, 1:]
-        return Tokens(ids, row_splits, offsets, tf.gather(found.word_ids, token_indices))
+        return FlatTokens(ids, row_splits, offsets, tf.gather(found.word_ids, token_indices))
 
 
 def _word_pieces(word: str, description: Description) -> list[tuple[int, int, int]]:

@@ -25,7 +25,7 @@ from tfpp.tokenizers.formats import (
 )
 from tfpp.tokenizers.sources import settings
 from tfpp.tokenizers.sources.model_files import BOM, MAX_TOKEN_BYTES, ModelFile
-from tfpp.tokenizers.sources.options import COMMON
+from tfpp.tokenizers.sources.options import COMMON_OPTIONS
 from tfpp.tokenizers.sources.tokenizer_source import WORDPIECE_DICT, TokenizerSource
 from tfpp_registry import ConfigError
 
@@ -35,7 +35,7 @@ _PLAIN_FORMATS = {
     merges_txt: transformers_classes.MERGES,
     sentencepiece_model: transformers_classes.SENTENCEPIECE,
 }
-_COMMON_OPTIONS = tuple(name for name in COMMON if name != "pattern")
+_COMMON_OPTIONS = tuple(name for name in COMMON_OPTIONS if name != "pattern")
 _READER_OPTIONS = {
     merges_txt: ("merges", "style", "num_merges", "moses"),
     sentencepiece_model: ("extra_pieces", "extra_ids"),

@@ -128,7 +128,7 @@ def local_path(model: str, choose_files: hub.FileChooser = lambda *_: ()) -> str
     return current_access().locate(model, fetch)
 
 
-def names_in(folder: str) -> dict[str, str]:
+def list_folder(folder: str) -> dict[str, str]:
     """Lists a folder, as a dict from each name in lower case to the name as it is written."""
     names = sorted(name.rstrip("/") for name in tf.io.gfile.listdir(folder or "."))
     return {name.lower(): name for name in names}

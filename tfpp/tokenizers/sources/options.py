@@ -14,7 +14,12 @@ from tfpp_registry.errors import did_you_mean
 # What a special token can be for. Each role has an option, such as `pad_token`.
 ROLES = ("pad", "unk", "cls", "sep", "bos", "eos", "mask")
 # The options that every tokenizer op takes. All but `pattern` apply to every format.
-COMMON = ("pattern", "special_tokens", "add_prefix_space", *(f"{role}_token" for role in ROLES))
+COMMON_OPTIONS = (
+    "pattern",
+    "special_tokens",
+    "add_prefix_space",
+    *(f"{role}_token" for role in ROLES),
+)
 STYLES = ("gpt2", "clip", "biogpt", "cl100k", "o200k")
 
 

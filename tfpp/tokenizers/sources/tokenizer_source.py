@@ -15,7 +15,7 @@ from typing import Any, Union
 import tensorflow as tf
 
 from tfpp.tokenizers.sources import saved_folder, settings
-from tfpp.tokenizers.sources.model_files import ModelFile, local_path, names_in, read_file
+from tfpp.tokenizers.sources.model_files import ModelFile, list_folder, local_path, read_file
 from tfpp.tokenizers.sources.options import Options, check_option, check_path
 from tfpp_registry import ConfigError
 
@@ -111,7 +111,7 @@ def read_source(model: Model, options: Options) -> TokenizerSource:
     if not tf.io.gfile.isdir(path):
         vocabulary = read_file(path)
         return TokenizerSource(name, options, vocabulary, merges or _find_merges(vocabulary))
-    present = names_in(path)
+    present = list_folder(path)
 
     def read(file: str) -> ModelFile:
         return read_file(os.path.join(path, file))
@@ -193,7 +193,7 @@ def _require_tokenizer_class(
 
 def _find_merges(vocabulary: ModelFile) -> ModelFile | None:
     folder = os.path.dirname(vocabulary.path)
-    present = names_in(folder) if vocabulary.name in _WITH_MERGES else {}
+    present = list_folder(folder) if vocabulary.name in _WITH_MERGES else {}
     found = [present[name] for name in _MERGES_NAMES if name in present]
     return read_file(os.path.join(folder, found[0])) if found else None
 
@@ -204,7 +204,7 @@ def _read_templates(folder: str, present: dict[str, str]) -> tuple[tuple[str, Mo
         paths["default"] = os.path.join(folder, present[settings.TEMPLATE])
     if settings.TEMPLATES_FOLDER in present:
         more = os.path.join(folder, present[settings.TEMPLATES_FOLDER])
-        for name in fnmatch.filter(names_in(more).values(), "*.jinja"):
+        for name in fnmatch.filter(list_folder(more).values(), "*.jinja"):
             paths[name.removesuffix(".jinja")] = os.path.join(more, name)
     return tuple((name, read_file(path, may_be_anything=True)) for name, path in paths.items())
 

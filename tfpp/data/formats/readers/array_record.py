@@ -17,8 +17,8 @@ import pyarrow as pa
 from tfpp.data.extras import import_extra
 from tfpp.data.files.file import File
 from tfpp.data.formats.base import Block, Cut, cut_by_size
+from tfpp.data.formats.helpers.protos import ExampleReader
 from tfpp.data.formats.options import ReadOptions
-from tfpp.data.formats.protos import ExampleReader
 from tfpp_registry import ConfigError, Registry
 
 _NO_THREADS = "readahead_buffer_size:0,max_parallelism:0"

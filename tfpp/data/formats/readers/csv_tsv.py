@@ -17,7 +17,7 @@ from typing import Any, ClassVar
 
 from tfpp.data.files.file import File
 from tfpp.data.formats.base import Block, Cut, NumberedExample, Reader
-from tfpp.data.formats.lines import MAX_LINE_CHARACTERS, LineReader
+from tfpp.data.formats.helpers.lines import MAX_LINE_CHARACTERS, LineReader
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.schema.fields import column_name
 from tfpp_registry import Registry

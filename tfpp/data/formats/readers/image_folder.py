@@ -14,7 +14,7 @@ import numpy as np
 from tfpp.data.files import names, systems
 from tfpp.data.files.file import File, ReadError, read_whole
 from tfpp.data.formats.base import Block, Cut, RecordReader, cut_by_size
-from tfpp.data.schema.types import Object
+from tfpp.data.schema.types import ObjectType
 from tfpp_registry import ConfigError, Registry
 
 _LABEL_BYTES = 4
@@ -96,8 +96,8 @@ class ImageFolderReader(RecordReader):
         label = int.from_bytes(record[:_LABEL_BYTES], "little")
         return {"image": record[_LABEL_BYTES:], "label": label}
 
-    def stored_types(self) -> Object:
-        return Object(image="string", label="int64")
+    def stored_types(self) -> ObjectType:
+        return ObjectType(image="string", label="int64")
 
     def stated_count(self, file: Any) -> int:
         return file.count

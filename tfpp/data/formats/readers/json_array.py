@@ -13,7 +13,7 @@ import numpy as np
 
 from tfpp.data.files.compression import DamagedError
 from tfpp.data.files.file import File
-from tfpp.data.formats.jsonl import JsonLinesReader
+from tfpp.data.formats.readers.jsonl import JsonLinesReader
 from tfpp_registry import Registry
 
 # Tables that give each byte's meaning outside of strings.

@@ -21,7 +21,7 @@ from tfpp.data.formats.options import ReadOptions
 from tfpp.data.schema import from_arrow
 from tfpp.data.schema.arrays import Arrays
 from tfpp.data.schema.from_arrow import is_list
-from tfpp.data.schema.types import Object, Type
+from tfpp.data.schema.types import ObjectType, Type
 from tfpp_registry import ConfigError, Registry
 
 # Without a buffer, pyarrow reads a row group's whole column at once.
@@ -53,10 +53,10 @@ class _ParquetBlock(Block):
     def example_numbers(self) -> np.ndarray:
         return np.arange(self._table.num_rows) + self._rows_before + 1
 
-    def stored_types(self) -> Object:
-        return Object((field.name, _convert_type(field.type)) for field in self._table.schema)
+    def stored_types(self) -> ObjectType:
+        return ObjectType((field.name, _convert_type(field.type)) for field in self._table.schema)
 
-    def to_arrays(self, types: Object) -> Arrays | None:
+    def to_arrays(self, types: ObjectType) -> Arrays | None:
         return from_arrow.to_arrays(self._table, types)
 
 
@@ -67,9 +67,9 @@ class ParquetReader(Reader):
 
     def __init__(self, options: ReadOptions) -> None:
         super().__init__(options)
-        self._types = Object()
+        self._types = ObjectType()
 
-    def set_types(self, first_file: File, types: Object) -> None:
+    def set_types(self, first_file: File, types: ObjectType) -> None:
         super().set_types(first_file, types)
         self._types = types
 
@@ -77,11 +77,11 @@ class ParquetReader(Reader):
         """Divides each of 0.2.0's blocks evenly, until a block has the right size when decoded."""
         with self._open(file) as parquet:
             groups, rows = _row_groups(parquet), _count_rows(parquet)
-        former = self._former_cut(file, block_bytes).blocks
+        former = self.legacy_cut(file, block_bytes).blocks
         parts = round(self._estimate_row_bytes(file, groups) * rows / block_bytes / former)
         return _make_cut(former * max(1, min(parts, rows // former)), len(groups))
 
-    def _former_cut(self, file: File, block_bytes: int) -> Cut:
+    def legacy_cut(self, file: File, block_bytes: int) -> Cut:
         """0.2.0 went by the size of the encoded pages, in which a repeated value counts once."""
         with self._open(file) as parquet:
             groups, rows = _row_groups(parquet), _count_rows(parquet)
@@ -283,7 +283,7 @@ def _simplify_type(type_: Any) -> Any:
 def _convert_type(type_: Any) -> Type:
     """Returns tfpp's type for one of Arrow's."""
     if pa.types.is_struct(type_):
-        return Object((field.name, _convert_type(field.type)) for field in type_)
+        return ObjectType((field.name, _convert_type(field.type)) for field in type_)
     if is_list(type_):
         size = [type_.list_size] if pa.types.is_fixed_size_list(type_) else []
         return [_convert_type(type_.value_type), *size]

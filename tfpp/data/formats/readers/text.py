@@ -7,10 +7,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfpp.data.formats.lines import LineReader, are_plain_text
+from tfpp.data.formats.helpers.lines import LineReader, are_plain_text
 from tfpp.data.schema import from_arrow
 from tfpp.data.schema.arrays import Arrays
-from tfpp.data.schema.types import Object
+from tfpp.data.schema.types import ObjectType
 from tfpp_registry import Registry
 
 
@@ -22,7 +22,7 @@ class TextReader(LineReader):
         text = self.decode_line(record)
         return text if isinstance(text, Exception) else {"text": text.rstrip("\r\n")}
 
-    def parse_records(self, records: pa.LargeBinaryArray, types: Object) -> Arrays | None:
+    def parse_records(self, records: pa.LargeBinaryArray, types: ObjectType) -> Arrays | None:
         if not are_plain_text(records) or pc.any(pc.starts_with(records, "\ufeff")).as_py():
             return None
         texts = pc.ascii_rtrim(records.view(pa.large_string()), "\r\n")

@@ -17,12 +17,12 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from tfpp.data.files.file import File
+from tfpp.data.formats.helpers.protos import ExampleReader
 from tfpp.data.formats.helpers.tfds_features import FEATURES, Shape, TfdsFeature, read_features
-from tfpp.data.formats.protos import ExampleReader
 from tfpp.data.formats.readers.array_record import ArrayRecordReader
-from tfpp.data.formats.tfrecord import TFRecordReader
-from tfpp.data.schema.fields import nested
-from tfpp.data.schema.types import Object, fields_in
+from tfpp.data.formats.readers.tfrecord import TFRecordReader
+from tfpp.data.schema.fields import nest_features
+from tfpp.data.schema.types import ObjectType, list_fields
 from tfpp_registry import Registry
 
 
@@ -34,13 +34,13 @@ class _TfdsReader(ExampleReader):
     def check_first_record(self, file: File, records: pa.LargeBinaryArray) -> None:
         """Does nothing, because the folder describes the records."""
 
-    def set_types(self, first_file: File, types: Object) -> None:
+    def set_types(self, first_file: File, types: ObjectType) -> None:
         super().set_types(first_file, types)
-        used = {field.path for field in fields_in(types)}
+        used = {field.path for field in list_fields(types)}
         features = read_features(os.path.dirname(first_file.path), self.options)
         self._features = [feature for feature in features if feature.path in used]
 
-    def parse_records(self, records: pa.LargeBinaryArray, types: Object) -> None:
+    def parse_records(self, records: pa.LargeBinaryArray, types: ObjectType) -> None:
         return None
 
     def _parse_proto(self, proto: bytes) -> dict[str, Any] | Exception:
@@ -54,7 +54,7 @@ class _TfdsReader(ExampleReader):
                 values.append((feature.path, _decode_feature(feature, stored)))
             except (ValueError, TypeError, zlib.error, tf.errors.InvalidArgumentError) as error:
                 return ValueError(f"{feature.field.name!r} does not match {FEATURES} ({error}).")
-        return nested(values)
+        return nest_features(values)
 
 
 @Registry.register("formats.tfds_tfrecord")

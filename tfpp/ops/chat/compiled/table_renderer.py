@@ -24,7 +24,7 @@ from tfpp.ops.chat.compiled.tables import (
 )
 from tfpp.ops.chat.messages.conversation import NO_MESSAGES
 from tfpp.ops.chat.messages.vectors import contains_any, first_where, row_numbers, true_indices
-from tfpp.tokenizers.description.re2 import literal
+from tfpp.tokenizers.patterns.re2 import literal
 
 # The number of each role, in the order that SITUATIONS has them.
 _SYSTEM, _USER, _ASSISTANT, _EDGE = range(4)

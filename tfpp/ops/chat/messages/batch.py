@@ -8,7 +8,7 @@ from typing import Callable, NamedTuple
 import tensorflow as tf
 
 from tfpp.graph.checks import require
-from tfpp.graph.runs import splits_of
+from tfpp.graph.ranges import to_row_splits
 from tfpp.graph.tensors import take_rows
 from tfpp.ops.chat.messages import json_text
 from tfpp.ops.chat.messages.conversation import SYSTEM_ROLES, TWO_SYSTEM_PROMPTS
@@ -52,7 +52,7 @@ class MessageBatch(NamedTuple):
         counts = self.count_messages()
         kept = tf.where(tf.repeat(condition, counts))
         roles, contents, extras = (tf.gather_nd(vector, kept) for vector in self.vectors)
-        splits = splits_of(counts * tf.cast(condition, tf.int64))
+        splits = to_row_splits(counts * tf.cast(condition, tf.int64))
         return MessageBatch(roles, contents, extras, splits)
 
 
@@ -82,7 +82,7 @@ def make_messages(texts: tf.Tensor, role: str) -> MessageBatch:
     """Returns a chat of one message for each text. An empty system prompt gives no message."""
     is_kept = texts != "" if role == "system" else tf.ones_like(texts, tf.bool)
     kept = tf.gather_nd(texts, tf.where(is_kept))
-    splits = splits_of(tf.cast(is_kept, tf.int64))
+    splits = to_row_splits(tf.cast(is_kept, tf.int64))
     return MessageBatch(tf.fill(tf.shape(kept), role), kept, tf.zeros_like(kept), splits)
 
 
@@ -91,7 +91,7 @@ def stack_chats(batches: Sequence[MessageBatch]) -> MessageBatch:
     vectors = zip(*(batch.vectors for batch in batches))
     roles, contents, extras = (tf.concat(parts, 0) for parts in vectors)
     counts = tf.concat([batch.count_messages() for batch in batches], 0)
-    return MessageBatch(roles, contents, extras, splits_of(counts))
+    return MessageBatch(roles, contents, extras, to_row_splits(counts))
 
 
 def join_chats(parts: Sequence[MessageBatch]) -> MessageBatch:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfpp.ops.chat.messages.conversation import TEXT_TYPES, WEIGHT_FIELDS
-from tfpp.tokenizers.description.re2 import literal
+from tfpp.tokenizers.patterns.re2 import literal
 
 _ESCAPES = {'"': '"', "/": "/", "n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"}
 _STRING = r'"(?:[^"\\]|\\.)*"'

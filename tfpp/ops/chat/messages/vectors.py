@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfpp.tokenizers.description.re2 import literal
+from tfpp.tokenizers.patterns.re2 import literal
 
 
 def true_indices(condition: tf.Tensor) -> tf.Tensor:

@@ -41,7 +41,7 @@ def read_image_model(model: str, overrides: ImageSettings | None = None) -> Imag
     folder = path if is_folder else os.path.dirname(path)
     is_tokenizer = re.match("tokenizer|vocab", os.path.basename(path))
     named = None if is_folder or is_tokenizer else model_files.read_file(path).json()
-    names = model_files.names_in(folder)
+    names = model_files.list_folder(folder)
 
     def read(name: str) -> dict[str, Any]:
         return (

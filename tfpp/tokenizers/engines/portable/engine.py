@@ -11,7 +11,7 @@ from tfpp.graph.checks import require
 from tfpp.graph.tensors import gather_spans
 from tfpp.tokenizers.description import steps
 from tfpp.tokenizers.description.description import AddedToken, Description
-from tfpp.tokenizers.engines.base import Tokens
+from tfpp.tokenizers.engines.base import FlatTokens
 from tfpp.tokenizers.engines.portable import utf8
 from tfpp.tokenizers.engines.portable.added_tokens import AddedTokens
 from tfpp.tokenizers.engines.portable.bpe import BpeEncoder
@@ -56,7 +56,7 @@ class PortableEngine:
 
     def tokenize(
         self, texts: tf.Tensor, *, parse_special: bool, limit: int | None, with_offsets: bool
-    ) -> Tokens:
+    ) -> FlatTokens:
         if with_offsets:
             raise unsupported_error(OFFSETS)
         encode = self._encode.get_concrete_function(tf.TensorSpec([None], tf.string), parse_special)
@@ -79,7 +79,7 @@ class PortableEngine:
         count = texts.shape.num_elements()
         ids.set_shape([None])
         row_splits.set_shape([None if count is None else count + 1])
-        return Tokens(ids, row_splits)
+        return FlatTokens(ids, row_splits)
 
     def _encode_texts(self, texts: tf.Tensor, parse_special: bool) -> tuple[tf.Tensor, ...]:
         stream = utf8.decode(texts, keep_invalid=self._keeps_bytes)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tfpp.tokenizers.description import steps
-from tfpp.tokenizers.description.re2 import class_members, literal
 from tfpp.tokenizers.engines.portable import utf8
 from tfpp.tokenizers.engines.portable.stream import to_strings
 from tfpp.tokenizers.engines.portable.words import Words, find_spans
+from tfpp.tokenizers.patterns.re2 import class_members, literal
 
 # Hides a full stop that stays with its word. Control characters are removed before it is used.
 _KEPT_STOP = "\x01"

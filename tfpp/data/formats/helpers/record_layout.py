@@ -17,12 +17,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfpp.data.formats import example_encoding
+from tfpp.data.formats.helpers import example_encoding
 from tfpp.data.schema.arrays import assemble
 from tfpp.data.schema.columns import Column
-from tfpp.data.schema.fields import Field, Path, nested
+from tfpp.data.schema.fields import Field, Path, nest_features
 from tfpp.graph import kernel
-from tfpp.graph.checks import checked
+from tfpp.graph.checks import require_all
 from tfpp.graph.tensors import ragged
 from tfpp_registry import ConfigError
 
@@ -49,7 +49,7 @@ def _stored_names(field: Field) -> list[str]:
     return [field.name, *bits, *(_lengths_name(field, a) for a in _axes_with_lengths(field))]
 
 
-def layout_entry(fields: Sequence[Field]) -> example_encoding.Entries:
+def encode_layout(fields: Sequence[Field]) -> example_encoding.EncodedFeature:
     """Returns the encoded LAYOUT_KEY feature, which the first record of each file carries."""
     names = collections.Counter([LAYOUT_KEY])
     for field in fields:
@@ -59,10 +59,10 @@ def layout_entry(fields: Sequence[Field]) -> example_encoding.Entries:
             raise ConfigError(f"two features would be stored as {name!r}; rename or drop one.")
     layout = {"version": VERSION, "features": [field._asdict() for field in fields]}
     text = json.dumps(layout, separators=(",", ":")).encode()
-    return example_encoding.feature_entries(LAYOUT_KEY, np.array([text], object), np.arange(2))
+    return example_encoding.encode_feature(LAYOUT_KEY, np.array([text], object), np.arange(2))
 
 
-def serialized(fields: Sequence[Field], columns: Mapping[Path, Column]) -> list[bytes]:
+def serialize(fields: Sequence[Field], columns: Mapping[Path, Column]) -> list[bytes]:
     """Returns a serialized tf.train.Example for each example of a batch."""
     by_feature = []
     for field in fields:
@@ -70,16 +70,16 @@ def serialized(fields: Sequence[Field], columns: Mapping[Path, Column]) -> list[
         values, bounds = column.values, column.bounds(len(column.axes))
         if field.dtype == "float64":
             by_feature.append(
-                example_encoding.feature_entries(_bits_name(field), values.view("i8"), bounds)
+                example_encoding.encode_feature(_bits_name(field), values.view("i8"), bounds)
             )
         if tf.as_dtype(field.dtype).is_floating:
             with np.errstate(over="ignore"):
                 values = values.astype(np.float32)
-        by_feature.append(example_encoding.feature_entries(field.name, values, bounds))
+        by_feature.append(example_encoding.encode_feature(field.name, values, bounds))
         for axis in _axes_with_lengths(field):
             name, lengths = _lengths_name(field, axis), np.diff(column.splits(axis))
-            by_feature.append(example_encoding.feature_entries(name, lengths, column.bounds(axis)))
-    return example_encoding.examples(by_feature)
+            by_feature.append(example_encoding.encode_feature(name, lengths, column.bounds(axis)))
+    return example_encoding.encode_examples(by_feature)
 
 
 def stored_fields(first_record: tf.train.Features, path: str) -> list[Field] | None:
@@ -123,7 +123,7 @@ def parse(records: tf.Tensor, fields: Sequence[Field]) -> dict[str, Any]:
         for axis in _axes_with_lengths(field):
             wanted[_lengths_name(field, axis)] = _flat_feature(tf.int64)
     parsed.update(tf.io.parse_example(records, wanted) if wanted else {})
-    return nested((field.path, _restore_feature(field, parsed)) for field in fields)
+    return nest_features((field.path, _restore_feature(field, parsed)) for field in fields)
 
 
 def _parse_ids(records: tf.Tensor, name: str, shape: Sequence[Any] | None) -> Any:
@@ -133,7 +133,7 @@ def _parse_ids(records: tf.Tensor, name: str, shape: Sequence[Any] | None) -> An
     if shape is None:
         return rows
     fits = rows.row_lengths() == math.prod(shape)
-    return tf.reshape(checked(values, fits, f"{name!r} has another shape."), [-1, *shape])
+    return tf.reshape(require_all(values, fits, f"{name!r} has another shape."), [-1, *shape])
 
 
 def _flat_feature(dtype: tf.DType) -> tf.io.RaggedFeature:

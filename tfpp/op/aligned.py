@@ -11,16 +11,16 @@ from typing import Any, Callable
 import tensorflow as tf
 
 from tfpp.graph import rows
-from tfpp.graph.checks import checked
+from tfpp.graph.checks import require_all
 from tfpp.graph.tensors import (
     Features,
     Tensor,
     as_rows,
-    filled,
+    fill_like,
     flat_values,
     is_ragged,
-    like,
     map_values,
+    reshape_like,
     scalar,
 )
 from tfpp.op import building
@@ -86,7 +86,7 @@ def moving(
         return (
             tf.cast(old_padding.is_token(data, tokens), tf.int32)
             if old_padding
-            else filled(tokens, 1)
+            else fill_like(tokens, 1)
         )
 
     def run(data: Features) -> Features:
@@ -95,7 +95,7 @@ def moving(
         for key in aligned:
             if key in data and is_needed(key):
                 feature = read_aligned(data, key, tokens, keys.source)
-                result[key] = follow(feature, aligned_facts[key].filler, tokens, move)
+                result[key] = move_aligned(feature, aligned_facts[key].filler, tokens, move)
         if is_needed(segments) and (before := read_old_segments(data, tokens)) is not None:
             result[str(segments)] = move(before, int(not pads))
         return result
@@ -120,7 +120,7 @@ def moving(
     return drop_cut_images(op, keys.source, keys.facts)
 
 
-def follow(feature: Tensor, filler: Any, tokens: Tensor, move: Move) -> Tensor:
+def move_aligned(feature: Tensor, filler: Any, tokens: Tensor, move: Move) -> Tensor:
     """Moves an aligned feature as the tokens move. Its items may be tensors, as offsets are."""
     if isinstance(filler, str) != (feature.dtype == tf.string):
         raise ConfigError(
@@ -134,7 +134,7 @@ def follow(feature: Tensor, filler: Any, tokens: Tensor, move: Move) -> Tensor:
     inner = items.shape[tokens.shape.rank - feature.shape.rank :].as_list()
     items = tf.reshape(items, [-1, *inner])
     pool = tf.concat([tf.fill([1, *inner], scalar(filler, items.dtype)), items], 0)
-    indices = move(like(tokens, tf.range(1, tf.shape(pool)[0])), 0)
+    indices = move(reshape_like(tokens, tf.range(1, tf.shape(pool)[0])), 0)
     return map_values(lambda values: tf.gather(pool, values), indices)
 
 
@@ -163,4 +163,4 @@ def read_aligned(data: Features, name: str, tokens: Tensor, key: str, fix: str =
     lengths = rows.lengths(as_rows(first_values)[0])
     token_lengths = rows.lengths(as_rows(tokens)[0])
     same = tf.raw_ops.Equal(x=lengths, y=token_lengths, incompatible_shape_error=False)
-    return checked(feature, same, message)
+    return require_all(feature, same, message)

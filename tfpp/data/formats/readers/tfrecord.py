@@ -26,9 +26,9 @@ from tfpp.data.formats.base import (
     Cut,
     Piece,
     cut_by_size,
-    end_to_end,
+    join_records,
 )
-from tfpp.data.formats.protos import ExampleReader
+from tfpp.data.formats.helpers.protos import ExampleReader
 from tfpp_registry import ConfigError, Registry
 
 _HEADER_BYTES = 12
@@ -47,7 +47,7 @@ class TFRecordReader(ExampleReader):
     can_stream = True
 
     def can_index(self, file: File) -> bool:
-        return compression_of(file) is None
+        return detect_compression(file) is None
 
     def cut(self, file: File, block_bytes: int) -> Cut:
         if self.can_index(file) and file.size:
@@ -66,7 +66,7 @@ class TFRecordReader(ExampleReader):
         return itertools.islice(self._stream_blocks(file, count), first, None)
 
     def unframe(self, records: pa.LargeBinaryArray) -> list[Any]:
-        data, bounds = end_to_end(records)
+        data, bounds = join_records(records)
         view, places = memoryview(data), bounds.tolist()
         protos: list[Any] = [
             bytes(view[start + _HEADER_BYTES : end - 4]) for start, end in zip(places, places[1:])
@@ -77,7 +77,7 @@ class TFRecordReader(ExampleReader):
         return protos
 
     def _stream_blocks(self, file: File, count: int | None) -> Iterator[Block]:
-        content = file.iter_content(count, compression_of(file))
+        content = file.iter_content(count, detect_compression(file))
         for block in self._make_blocks(file, _align_to_record_ends(content, count)):
             if len(block.numbers) and block.numbers[0] == 1:
                 self.check_first_record(file, block.records)
@@ -93,7 +93,7 @@ def starts_with_a_record(data: bytes) -> bool:
     return _length_at(data, 0) is not None
 
 
-def compression_of(file: File) -> str | None:
+def detect_compression(file: File) -> str | None:
     """Returns the codec of a TFRecord file, which unlike other files may be zlib, or None."""
     # A length can spell any magic number, so the checksum decides.
     if starts_with_a_record(file.head):

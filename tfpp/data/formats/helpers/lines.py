@@ -24,7 +24,7 @@ from tfpp.data.formats.base import (
     RecordBlock,
     RecordReader,
     cut_by_size,
-    end_to_end,
+    join_records,
 )
 from tfpp.data.schema import from_values
 
@@ -134,7 +134,7 @@ def are_plain_text(lines: pa.LargeBinaryArray) -> bool:
         lines.view(pa.large_string()).validate(full=True)
     except pa.ArrowInvalid:
         return False
-    longest = np.diff(end_to_end(lines)[1]).max()
+    longest = np.diff(join_records(lines)[1]).max()
     return longest <= min(MAX_LINE_CHARACTERS, from_values.MAX_TEXT_BYTES)
 
 
@@ -149,7 +149,7 @@ def _line_bounds(data: bytes) -> np.ndarray:
 
 
 def _drop_blank_lines(block: RecordBlock) -> RecordBlock:
-    data, bounds = end_to_end(block.records)
+    data, bounds = join_records(block.records)
     candidates = np.flatnonzero(_MAY_BE_BLANK[np.frombuffer(data, np.uint8)[bounds[:-1]]])
     if not len(candidates):
         return block

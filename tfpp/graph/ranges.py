@@ -20,7 +20,7 @@ def count_up(starts: int | tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.RaggedRange(starts=starts, limits=starts + sizes, deltas=one).rt_dense_values
 
 
-def owners_and_places(sizes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def row_ids_and_indices(sizes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the row of each item, and its index in that row, for rows of the given sizes.
 
     The sizes [2, 3] give [0, 0, 1, 1, 1] and [0, 1, 0, 1, 2].
@@ -35,18 +35,18 @@ def _nonzero_in_kernel(vector: tf.Tensor) -> tf.Tensor:
     return indices
 
 
-@kernel.twin(_nonzero_in_kernel, vector=lambda vector: vector.dtype in (tf.bool, tf.int32))
+@kernel.fast_path(_nonzero_in_kernel, vector=lambda vector: vector.dtype in (tf.bool, tf.int32))
 def nonzero(vector: tf.Tensor) -> tf.Tensor:
     """Returns the int32 indices of the elements that are true, or not 0."""
     return tf.cast(tf.reshape(tf.where(vector), [-1]), tf.int32)
 
 
-def splits_of(sizes: tf.Tensor) -> tf.Tensor:
+def to_row_splits(sizes: tf.Tensor) -> tf.Tensor:
     """Returns the row splits for rows of the given sizes: [2, 3] gives [0, 2, 5]."""
     return tf.pad(tf.cumsum(sizes), [[1, 0]])
 
 
-def narrowed(splits: tf.Tensor) -> tf.Tensor:
+def to_int32_splits(splits: tf.Tensor) -> tf.Tensor:
     """Casts int64 row splits to int32s, which are faster to work with. Fails if they do not fit."""
     message = f"a batch has more than {_MAX_ITEMS:,} tokens. Lower the batch size."
     return require(splits[-1] <= _MAX_ITEMS, [message], tf.cast(splits, tf.int32))

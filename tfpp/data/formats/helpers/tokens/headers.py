@@ -21,7 +21,7 @@ import numpy as np
 
 from tfpp.data.files import systems
 from tfpp.data.files.file import File
-from tfpp.data.formats.tokens.documents import DocumentStarts
+from tfpp.data.formats.helpers.tokens.documents import DocumentStarts
 from tfpp_registry import ConfigError
 
 # The magic, the version, the dtype's code, and the numbers of sequences and of document entries.

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfpp.graph import kernel
-from tfpp.graph.runs import nonzero, owners_and_places
+from tfpp.graph.ranges import nonzero, row_ids_and_indices
 
 
 def _first_fit_in_kernel(sizes: Sequence[tf.Tensor], capacities: Sequence[int]) -> tf.Tensor:
@@ -23,7 +23,7 @@ def _first_fit_in_kernel(sizes: Sequence[tf.Tensor], capacities: Sequence[int]) 
     return rows
 
 
-@kernel.twin(
+@kernel.fast_path(
     _first_fit_in_kernel, capacities=lambda capacities: all(map(kernel.is_number, capacities))
 )
 def first_fit(sizes: Sequence[tf.Tensor], capacities: Sequence[int]) -> tf.Tensor:
@@ -91,7 +91,7 @@ def _place(ordered: list[tf.Tensor], free: list[tf.Tensor]) -> tf.Tensor:
         parallel_iterations=1,
     )
     rows, taken = tf.unstack(placed.concat(), 2, axis=1)
-    return tf.gather(rows, owners_and_places(taken)[0])
+    return tf.gather(rows, row_ids_and_indices(taken)[0])
 
 
 def _count_that_fit(rooms: list[tf.Tensor], needs: list[tf.Tensor], count: tf.Tensor) -> tf.Tensor:

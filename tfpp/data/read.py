@@ -13,7 +13,7 @@ from tfpp.data.schema import arrays, from_values
 from tfpp.data.sources.blocks import Blocks
 from tfpp.data.sources.opening import Files, open_source
 from tfpp.data.upgrades.read_checkpoints import number_blocks
-from tfpp.graph.batches import size_of
+from tfpp.graph.batches import get_batch_size
 from tfpp.graph.tensors import Features
 from tfpp.run.batching import unbatch
 
@@ -85,7 +85,7 @@ def read(
         if block < len(blocks):
             size, *parts = source.checked_arrays(blocks.read(block))
         else:
-            size, *parts = from_values.arrays([], source.types)
+            size, *parts = from_values.to_arrays([], source.types)
         return [np.int64(size), *map(arrays.to_numpy, parts)]
 
     def batch(block: tf.Tensor) -> Features:
@@ -97,4 +97,6 @@ def read(
         no_autograph(batch)
     )
     # A checkpoint cannot hold the ragged rows of a batch that has none.
-    return unbatch(batches.filter(no_autograph(lambda batch: size_of(batch) > 0)).prefetch(1))
+    return unbatch(
+        batches.filter(no_autograph(lambda batch: get_batch_size(batch) > 0)).prefetch(1)
+    )

@@ -14,13 +14,13 @@ from typing import Any
 import tensorflow as tf
 
 from tfpp.graph.checks import require
-from tfpp.graph.runs import nonzero
+from tfpp.graph.ranges import nonzero
 from tfpp.graph.tensors import ragged
 from tfpp.op import Facts, Features, check_int, facts_of, is_needed, read_sequences
 from tfpp.op.facts import ChatImages
 from tfpp.op.image_cuts import movable_images
-from tfpp.ops.examples.first_fit import stable_order
-from tfpp.ops.examples.segments import count_rows
+from tfpp.ops.rows.first_fit import stable_order
+from tfpp.ops.rows.segments import count_rows
 from tfpp_registry import ConfigError
 
 

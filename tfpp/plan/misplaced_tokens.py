@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tfpp.op.effects import Adds, Cuts, Event, Pads, Tokenizes, longest
+from tfpp.op.effects import Adds, Cuts, Event, Pads, Tokenizes, max_length_after
 from tfpp.plan.steps import Step
 
 
-def traps(steps: Sequence[Step]) -> Iterator[str]:
+def find_misplaced_tokens(steps: Sequence[Step]) -> Iterator[str]:
     """Yields a warning, with the fix, for each such token."""
     for step in steps:
         for effect in step.op.effects:
@@ -16,7 +16,7 @@ def traps(steps: Sequence[Step]) -> Iterator[str]:
             before = history[: history.index(Event(step.text, effect))]
             if isinstance(effect, Adds):
                 yield from _check_adding(step, effect, before)
-            elif isinstance(effect, Cuts) and longest(before) > effect.length:
+            elif isinstance(effect, Cuts) and max_length_after(before) > effect.length:
                 yield from _check_cutting(step, effect, before)
 
 
@@ -56,6 +56,6 @@ def _find_end_token(history: Sequence[Event], at_start: bool) -> tuple[str | Non
         elif isinstance(effect, Adds) and effect.at_start == at_start:
             found = f"{effect.meaning} that {op} added", effect.token_id
         elif isinstance(effect, Cuts) and (effect.side == "left") == at_start:
-            is_safe = effect.keeps_last or longest(history[:index]) <= effect.length
+            is_safe = effect.keeps_last or max_length_after(history[:index]) <= effect.length
             found = found if is_safe else (None, None)
     return found

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfpp.graph import kernel, rows
 from tfpp.graph.checks import require
 from tfpp.graph.random import draw
-from tfpp.graph.runs import count_up, splits_of
+from tfpp.graph.ranges import count_up, to_row_splits
 from tfpp.graph.tensors import as_rows, constant, gather_spans, ragged
 from tfpp.op import (
     Facts,
@@ -26,7 +26,7 @@ from tfpp.op import (
     register,
     token_keys,
 )
-from tfpp.op.effects import longest
+from tfpp.op.effects import max_length_after
 from tfpp.ops.objectives.sampling import CandidateSpans, sample_spans
 from tfpp.tokenizers.tokenizer import Tokenizer
 from tfpp_registry import ConfigError
@@ -83,7 +83,7 @@ def span_corrupt(
     sentinels = constant(np.array(sentinel_ids, np.int32))
     noise = (noise_density, mean_span_length)
     # If earlier ops bound the length, it is checked now. Otherwise each batch is checked.
-    max_length = longest(keys.facts.history)
+    max_length = max_length_after(keys.facts.history)
     limit = _longest_row(noise, len(sentinel_ids))
     fix = f"Put windows({limit}) or truncate({limit}) before it, or raise mean_span_length."
     if limit < max_length < math.inf:
@@ -168,7 +168,7 @@ def _corrupt_in_kernel(
     return [ragged(*results[:2]), ragged(*results[2:])]
 
 
-@kernel.twin(_corrupt_in_kernel, ids=kernel.is_ids)
+@kernel.fast_path(_corrupt_in_kernel, ids=kernel.is_ids)
 def _corrupt(
     ids: tf.Tensor,
     starts: tf.Tensor,
@@ -208,12 +208,12 @@ def _random_parts(totals: tf.Tensor, counts: tf.Tensor, seeds: tf.Tensor) -> tf.
 
     Returns a matrix with the sizes of each total's parts in a row, padded with zeros.
     """
-    splits, cut_counts = splits_of(totals), tf.nn.relu(counts - 1)
+    splits, cut_counts = to_row_splits(totals), tf.nn.relu(counts - 1)
     inner = count_up(splits[:-1] + 1, tf.nn.relu(totals - 1))
     cuts = sample_spans(
         CandidateSpans(inner, tf.ones_like(inner)), splits, cut_counts, seeds
     ).starts
-    in_rows = ragged(tf.sort(cuts), tf.cast(splits_of(cut_counts), tf.int64))
+    in_rows = ragged(tf.sort(cuts), tf.cast(to_row_splits(cut_counts), tf.int64))
     ends = tf.minimum(rows.pad(in_rows, None, tf.int32.max), splits[1:, None])
     bounds = tf.concat([splits[:-1, None], ends, splits[1:, None]], 1)
     return bounds[:, 1:] - bounds[:, :-1]
@@ -230,4 +230,4 @@ def _interleave(
     flat_starts = tf.reshape(starts, [-1])
     spans = gather_spans(pool, flat_starts, flat_starts + tf.reshape(sizes, [-1]))
     lengths = tf.cast(tf.reduce_sum(sizes, [1, 2]), tf.int64)
-    return ragged(spans.values, splits_of(lengths))
+    return ragged(spans.values, to_row_splits(lengths))

@@ -9,9 +9,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfpp.graph import kernel
-from tfpp.graph.runs import count_up
+from tfpp.graph.ranges import count_up
 from tfpp.graph.tensors import scalar, take_rows
-from tfpp.ops.examples.first_fit import stable_order
+from tfpp.ops.rows.first_fit import stable_order
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Segments:
             for content in (kernel.SEGMENT_IDS, kernel.POSITIONS)
         ]
 
-    @kernel.twin(_ids_and_positions_in_kernel)
+    @kernel.fast_path(_ids_and_positions_in_kernel)
     def ids_and_positions(self) -> list[tf.Tensor]:
         """Returns the rows of segment ids and of positions. Both are 0 on padding."""
         rows, gaps, order = self._with_padding
@@ -63,7 +63,7 @@ class Segments:
             )
         return self._gather_rows(values, filler)
 
-    @kernel.twin(
+    @kernel.fast_path(
         _gather_rows_in_kernel,
         values=kernel.is_dense(1, 2),
         filler=lambda filler: filler is None or kernel.is_number(filler),

@@ -7,9 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpp.graph.runs import count_up
+from tfpp.graph.ranges import count_up
 from tfpp.op import Expand, Features, check_keys, register, vocabulary_of
-from tfpp.op.examples import Items, as_lists, read_items
+from tfpp.op.lists import Items, as_lists, read_items
 from tfpp_registry.errors import missing_key
 
 

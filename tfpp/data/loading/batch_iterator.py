@@ -25,7 +25,7 @@ from tfpp.data.loading.position import Position
 from tfpp.data.schema.fields import Field
 from tfpp.data.workers import Workers, thread_count
 
-Batch = dict[str, Any]
+NumpyBatch = dict[str, Any]
 
 # None of these sizes changes a batch. A draw is large enough that a call of the ops costs little.
 _BYTES_FOR_EACH_SOURCE = 2**24
@@ -35,7 +35,7 @@ _MOST_HOST_ROWS_IN_A_DRAW = 2**12
 _MOST_BYTES_AHEAD = 2**29
 
 
-class Batches(Iterator[Batch]):
+class BatchIterator(Iterator[NumpyBatch]):
     """An iterator over one host's batches, each a dict of NumPy arrays that may be read-only.
 
     After an exception, `next` tries the same batch again. The iterator's threads end with `close`,
@@ -55,9 +55,9 @@ class Batches(Iterator[Batch]):
         self.position, self.skipped = start.encode(), loader.skipped
         self._loader, self._host_rows, self._is_closed = loader, host_rows, False
         # Dropping this generator ends its threads.
-        self._running: Iterator[tuple[Batch, np.ndarray]] | None = None
+        self._running: Iterator[tuple[NumpyBatch, np.ndarray]] | None = None
 
-    def __next__(self) -> Batch:
+    def __next__(self) -> NumpyBatch:
         if self._is_closed:
             raise StopIteration
         if self._running is None:
@@ -74,7 +74,7 @@ class Batches(Iterator[Batch]):
         """Ends the iterator and its threads."""
         self._is_closed, self._running = True, None
 
-    def __enter__(self) -> Batches:
+    def __enter__(self) -> BatchIterator:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -93,7 +93,7 @@ def batch_fields(loader: Loader, start: Position) -> list[Field]:
 
 def _generate_batches(
     loader: Loader, host_rows: np.ndarray, start: Position
-) -> Iterator[tuple[Batch, np.ndarray]]:
+) -> Iterator[tuple[NumpyBatch, np.ndarray]]:
     """Yields each batch with the encoded position after it."""
     most_steps, draws_ahead = _choose_draw_sizes(loader, len(host_rows))
     # The first draws are small, so that the first batch comes soon.

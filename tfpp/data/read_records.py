@@ -10,8 +10,9 @@ import tensorflow as tf
 
 from tfpp.data.files.file import File
 from tfpp.data.files.names import PathLike, are_all_shards, expand_all
-from tfpp.data.formats import record_layout, tfrecord
+from tfpp.data.formats.helpers import record_layout
 from tfpp.data.formats.options import ReadOptions
+from tfpp.data.formats.readers import tfrecord
 from tfpp.data.loading.python_calls import no_autograph
 from tfpp.run.batching import unbatch
 from tfpp_registry import ConfigError
@@ -57,7 +58,7 @@ def read_records(path_or_glob: PathLike | Sequence[PathLike]) -> tf.data.Dataset
             f"{names[0]} was not written by `tfpp run`, so its shapes are unknown. Read it with "
             "tfpp.read."
         )
-    compressions = [(tfrecord.compression_of(file) or "").upper() for file in files]
+    compressions = [(tfrecord.detect_compression(file) or "").upper() for file in files]
     # Stored iterator checkpoints rely on these stages.
     sources = tf.data.Dataset.from_tensor_slices((list(map(os.fsencode, names)), compressions))
     # `tfpp run` wrote the examples to its shards in turn.
@@ -75,7 +76,7 @@ def _check_files(reader: tfrecord.TFRecordReader, files: Sequence[File]) -> bool
     for file in files:
         blocks = reader.blocks(file, None, 0)
         has_records |= any(len(block.records) for block in blocks)  # type: ignore[attr-defined]
-        if tfrecord.compression_of(file) is None:
+        if tfrecord.detect_compression(file) is None:
             tfrecord.check_end(file)
         else:  # Only a pass shows that a compressed file is whole.
             collections.deque(blocks, 0)

@@ -13,13 +13,13 @@ from typing import Callable, NamedTuple
 
 import numpy as np
 
-from tfpp.data.schema.columns import cut
+from tfpp.data.schema.columns import split_at
 
 # The field numbers of tf.train.Feature. All other fields of an Example are 1 or 2.
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
 
 
-class Entries(NamedTuple):
+class EncodedFeature(NamedTuple):
     """One feature of each example in a batch, encoded as an entry of the Example's map.
 
     Attributes:
@@ -33,34 +33,34 @@ class Entries(NamedTuple):
     sizes: np.ndarray
 
 
-def feature_entries(name: str, values: np.ndarray, bounds: np.ndarray) -> Entries:
+def encode_feature(name: str, values: np.ndarray, bounds: np.ndarray) -> EncodedFeature:
     """Encodes one feature. Example i has the values from `bounds[i]` up to `bounds[i + 1]`."""
     if values.dtype == object:
         texts = values.tolist()
-        headers = headers_of(_first_field, sizes_of(texts))[0]
+        headers = make_headers(_first_field, measure_sizes(texts))[0]
         kind, payloads = _BYTES_LIST, list(map(bytes.__add__, headers, texts))
         if not np.array_equal(bounds, np.arange(len(texts) + 1)):
-            payloads = list(map(b"".join, cut(payloads, bounds)))
-        sizes = sizes_of(payloads)
+            payloads = list(map(b"".join, split_at(payloads, bounds)))
+        sizes = measure_sizes(payloads)
     else:
         if values.dtype == np.float32:
             kind, encoded, ends = _FLOAT_LIST, values.astype("<f4").tobytes(), bounds * 4
         else:
             encoded, offsets = _encode_varints(values)
             kind, ends = _INT64_LIST, offsets[bounds]
-        payloads, sizes = cut(encoded, ends), np.diff(ends)
-    headers, header_sizes = headers_of(functools.partial(_entry_header, name, kind), sizes)
-    return Entries(headers, payloads, sizes + header_sizes)
+        payloads, sizes = split_at(encoded, ends), np.diff(ends)
+    headers, header_sizes = make_headers(functools.partial(_entry_header, name, kind), sizes)
+    return EncodedFeature(headers, payloads, sizes + header_sizes)
 
 
-def examples(features: Sequence[Entries]) -> list[bytes]:
+def encode_examples(features: Sequence[EncodedFeature]) -> list[bytes]:
     """Joins encoded features into one serialized Example for each example."""
-    headers = headers_of(_first_field, np.sum([entries.sizes for entries in features], 0))[0]
+    headers = make_headers(_first_field, np.sum([entries.sizes for entries in features], 0))[0]
     pieces = (part for entries in features for part in (entries.headers, entries.payloads))
     return list(map(b"".join, zip(headers, *pieces)))
 
 
-def with_entry(example: bytes, entry: Entries) -> bytes:
+def add_feature(example: bytes, entry: EncodedFeature) -> bytes:
     """Adds one feature to one serialized example."""
     # An Example is a tag, a length and the entries. The length ends at its first byte below 128.
     start = next(place for place in range(1, len(example)) if example[place] < 128) + 1
@@ -68,16 +68,16 @@ def with_entry(example: bytes, entry: Entries) -> bytes:
     return _first_field(len(features)) + features
 
 
-def sizes_of(items: Sequence[bytes]) -> np.ndarray:
+def measure_sizes(items: Sequence[bytes]) -> np.ndarray:
     """Returns the length of each item."""
     return np.fromiter(map(len, items), np.intp, len(items))
 
 
-def headers_of(make: Callable[[int], bytes], sizes: np.ndarray) -> tuple[list[bytes], np.ndarray]:
+def make_headers(make: Callable[[int], bytes], sizes: np.ndarray) -> tuple[list[bytes], np.ndarray]:
     """Returns `make(size)` for each size, and their lengths. Each distinct one is made once."""
     distinct, which = np.unique(sizes, return_inverse=True)
     made = list(map(make, distinct.tolist()))
-    return np.array(made, object)[which].tolist(), sizes_of(made)[which]
+    return np.array(made, object)[which].tolist(), measure_sizes(made)[which]
 
 
 def _encode_varints(values: np.ndarray) -> tuple[bytes, np.ndarray]:

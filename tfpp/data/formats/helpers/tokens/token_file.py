@@ -8,9 +8,9 @@ import numpy as np
 
 from tfpp.data.files import systems
 from tfpp.data.files.file import File
+from tfpp.data.formats.helpers.tokens.documents import DocumentStarts
+from tfpp.data.formats.helpers.tokens.headers import TokenHeader
 from tfpp.data.formats.options import ReadOptions
-from tfpp.data.formats.tokens.documents import DocumentStarts
-from tfpp.data.formats.tokens.headers import TokenHeader
 from tfpp_registry import ConfigError
 
 _SAMPLE_TOKENS = 2**12

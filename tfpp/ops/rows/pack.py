@@ -24,8 +24,8 @@ from tfpp.op import (
 )
 from tfpp.op.facts import OTHERS
 from tfpp.op.kinds import Cutting
-from tfpp.ops.examples.packed_images import PackedImages
-from tfpp.ops.examples.packer import KeyGroup, Packer
+from tfpp.ops.rows.packed_images import PackedImages
+from tfpp.ops.rows.packer import KeyGroup, Packer
 from tfpp_registry import ConfigError
 
 _SPLIT_CHUNK_TOKENS = 2**17

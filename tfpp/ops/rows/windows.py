@@ -11,8 +11,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfpp.graph.checks import checked, require
-from tfpp.graph.runs import narrowed, owners_and_places, splits_of
+from tfpp.graph.checks import require, require_all
+from tfpp.graph.ranges import row_ids_and_indices, to_int32_splits, to_row_splits
 from tfpp.graph.tensors import gather_spans, ragged
 from tfpp.op import (
     Divides,
@@ -143,8 +143,8 @@ def _token_windows(key: str, aligned: tuple[str, ...], length: int, stride: int)
         splits = sequences[key].row_splits
         for name in list(sources)[1:]:
             message = f"windows: {sources[name]!r} is not as long as {key!r} in every example."
-            splits = checked(splits, sequences[name].row_splits == splits, message)
-        splits = narrowed(splits)
+            splits = require_all(splits, sequences[name].row_splits == splits, message)
+        splits = to_int32_splits(splits)
         lengths = splits[1:] - splits[:-1]
         spans = _place_windows(
             splits[:-1], lengths, tf.fill(tf.shape(lengths), length), stride, "right"
@@ -176,7 +176,7 @@ def _add_overlap_mask(op: Expand, key: str, stride: int) -> Expand:
 
     def fill_and_mask(new_rows: NewRows, values: Any) -> Features:
         rows = fill(new_rows, values)
-        owners, places = owners_and_places(new_rows.items[1])
+        owners, places = row_ids_and_indices(new_rows.items[1])
         is_new = (places >= stride) | (tf.gather(new_rows.numbers, owners) == 0)
         before = rows[mask].values if mask in rows else tf.ones_like(places)
         after = before * tf.cast(is_new, before.dtype)
@@ -263,10 +263,10 @@ def _place_windows(
     """
     steps = tf.maximum(rooms - stride, 1)
     counts = 1 + (tf.nn.relu(lengths - rooms) + steps - 1) // steps
-    owners, numbers = owners_and_places(counts)
+    owners, numbers = row_ids_and_indices(counts)
     starts, lengths, rooms, steps = (tf.gather(x, owners) for x in (starts, lengths, rooms, steps))
     skipped = numbers * steps
     sizes = tf.minimum(rooms, lengths - skipped)
     begins = starts + skipped if side == "right" else starts + lengths - skipped - sizes
-    splits = tf.cast(splits_of(counts), tf.int64)
+    splits = tf.cast(to_row_splits(counts), tf.int64)
     return ragged(begins, splits), ragged(sizes, splits)

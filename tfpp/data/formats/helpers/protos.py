@@ -17,14 +17,14 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from tfpp.data.files.file import File
-from tfpp.data.formats import record_layout
 from tfpp.data.formats.base import RecordReader
+from tfpp.data.formats.helpers import record_layout
 from tfpp.data.formats.options import ReadOptions
 from tfpp.data.schema import arrays
 from tfpp.data.schema.arrays import Arrays
-from tfpp.data.schema.columns import columns_of
-from tfpp.data.schema.fields import Field, nested
-from tfpp.data.schema.types import FeatureValues, Object, fields_in, types_from_fields
+from tfpp.data.schema.columns import to_columns
+from tfpp.data.schema.fields import Field, nest_features
+from tfpp.data.schema.types import FeatureValues, ObjectType, list_fields, types_from_fields
 from tfpp.graph import kernel
 from tfpp.tokenizers.engines import native
 from tfpp_registry import ConfigError
@@ -74,7 +74,7 @@ class ExampleReader(RecordReader):
         """Returns each record's serialized example, or an exception if it is damaged."""
         return records.to_pylist()
 
-    def stored_types(self) -> Object | None:
+    def stored_types(self) -> ObjectType | None:
         return None if self.layout is None else types_from_fields(self.layout)
 
     def parse_record(self, record: bytes) -> dict[str, Any] | Exception:
@@ -87,11 +87,13 @@ class ExampleReader(RecordReader):
         parsed = _parse_in_graph([proto], self.layout, use_kernel=False)
         if parsed is None:
             return ValueError("it lacks the features of the file's first record.")
-        columns = columns_of(arrays.to_features(self.layout, parsed)).items()
-        return nested((path, column.lists(column.values.tolist())[0]) for path, column in columns)
+        columns = to_columns(arrays.to_features(self.layout, parsed)).items()
+        return nest_features(
+            (path, column.lists(column.values.tolist())[0]) for path, column in columns
+        )
 
-    def parse_records(self, records: pa.LargeBinaryArray, types: Object) -> Arrays | None:
-        fields = fields_in(types)
+    def parse_records(self, records: pa.LargeBinaryArray, types: ObjectType) -> Arrays | None:
+        fields = list_fields(types)
         if "json" in types.values() or not self._can_parse_in_graph(fields):
             return None
         protos = self.unframe(records)
@@ -165,7 +167,7 @@ def _parse_in_graph(
 @functools.lru_cache(maxsize=256)
 def _trace_parser(fields: Sequence[Field], use_kernel: bool) -> Any:
     def parse(protos: tf.Tensor) -> Arrays:
-        with kernel.using(native.ops() if use_kernel else None):
+        with kernel.use_ops(native.ops() if use_kernel else None):
             return arrays.from_features(fields, record_layout.parse(protos, fields))
 
     return tf.function(parse, autograph=False).get_concrete_function(

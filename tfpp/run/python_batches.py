@@ -12,7 +12,7 @@ from tfpp.plan.steps import Step
 from tfpp.run.dataset_builder import DatasetBuilder, Holds
 
 
-class FedSteps:
+class BatchRunner:
     """Iterates over the batches that some steps make of other batches.
 
     The ops are traced at once, so a mistake in them is raised here. The attribute `spec` then

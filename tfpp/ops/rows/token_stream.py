@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfpp.graph.runs import narrowed, nonzero, owners_and_places, splits_of
+from tfpp.graph.ranges import nonzero, row_ids_and_indices, to_int32_splits, to_row_splits
 from tfpp.graph.tensors import gather_spans
-from tfpp.ops.examples.segments import append_filler
+from tfpp.ops.rows.segments import append_filler
 
 
 class StreamPiece(NamedTuple):
@@ -47,14 +47,14 @@ def join_examples(
             example's places.
     """
     if len(sizes) == 1:
-        spans, splits = sizes[0], narrowed(next(iter(sequences.values())).row_splits)
+        spans, splits = sizes[0], to_int32_splits(next(iter(sequences.values())).row_splits)
         values = {key: sequence.values for key, sequence in sequences.items()}
     else:
         spans = tf.reduce_max(sizes, 0)
-        splits = narrowed(splits_of(tf.cast(spans, tf.int64)))
+        splits = to_int32_splits(to_row_splits(tf.cast(spans, tf.int64)))
         values = {key: _widen(sequence, spans) for key, sequence in sequences.items()}
     for key, feature in per_example.items():
-        values[key] = tf.gather(feature, owners_and_places(spans)[0])
+        values[key] = tf.gather(feature, row_ids_and_indices(spans)[0])
     present = tf.where(spans)
     starts = tf.gather(splits, present)
     marks = [tf.scatter_nd(starts, tf.gather_nd(size, present) + 1, [splits[-1]]) for size in sizes]

@@ -18,7 +18,7 @@ from tfpp.op import (
     read,
     register,
 )
-from tfpp.op.examples import as_feature
+from tfpp.op.lists import as_feature
 from tfpp.ops.encoding import edges
 from tfpp.ops.encoding.outputs import latest_encoding, read_edge_codes, read_output, to_matrix
 from tfpp_registry import ConfigError
@@ -120,7 +120,7 @@ def _is_fit_for_kernel(encoded: _EncodedRows) -> bool:
     return is_dense and kernel.is_ids(encoded.sequence_ids) and kernel.is_number(encoded.sequence)
 
 
-@kernel.twin(_find_answers_in_kernel, encoded=_is_fit_for_kernel, no_answer=kernel.is_number)
+@kernel.fast_path(_find_answers_in_kernel, encoded=_is_fit_for_kernel, no_answer=kernel.is_number)
 def _find_answers(
     encoded: _EncodedRows,
     answer_start: tf.Tensor,

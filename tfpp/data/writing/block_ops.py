@@ -13,14 +13,14 @@ import tensorflow as tf
 
 from tfpp.data.schema import arrays
 from tfpp.data.schema.arrays import Arrays
-from tfpp.data.schema.columns import Column, Columns, columns_of
-from tfpp.data.schema.fields import Field, fields_of
-from tfpp.data.sources.prepared_facts import carrying_hidden, with_hidden
+from tfpp.data.schema.columns import Column, Columns, to_columns
+from tfpp.data.schema.fields import Field, fields_from_spec
+from tfpp.data.sources.prepared_facts import keep_hidden_features, unpack_hidden_features
 from tfpp.graph.random import position_seeds
 from tfpp.graph.tensors import Features
 from tfpp.plan.plan import Plan
 from tfpp.run.on_batch import run_batch
-from tfpp.run.token_marks import counted_marks, marking_tokens, without_marks
+from tfpp.run.token_marks import add_marking_step, drop_marks, get_countable_marks
 from tfpp_registry import ConfigError
 
 
@@ -32,16 +32,16 @@ class RowsToStore(NamedTuple):
     tokens: np.ndarray
 
 
-def completed(plan: Plan) -> Plan:
+def add_storing_steps(plan: Plan) -> Plan:
     """Adds the steps that mark the tokens for counting, and that keep the hidden features."""
-    return marking_tokens(carrying_hidden(plan))
+    return add_marking_step(keep_hidden_features(plan))
 
 
 class BlockOps:
     """All the ops, traced once. Several threads may call it at a time.
 
     Args:
-        plan: The result of `completed`.
+        plan: The result of `add_storing_steps`.
         inputs: The fields of the examples.
         seed: The seed of random ops.
 
@@ -56,9 +56,11 @@ class BlockOps:
             result = run_batch(
                 plan, arrays.to_features(inputs, parts), position_seeds(seed, block, indices)
             )
-            stored = with_hidden(without_marks(result))
-            self.fields = sorted(fields_of(tf.nest.map_structure(tf.type_spec_from_value, stored)))
-            return stored, counted_marks(result, plan.known)
+            stored = unpack_hidden_features(drop_marks(result))
+            self.fields = sorted(
+                fields_from_spec(tf.nest.map_structure(tf.type_spec_from_value, stored))
+            )
+            return stored, get_countable_marks(result, plan.known)
 
         with tf.device("CPU"):
             self._run = tf.function(run, autograph=False).get_concrete_function(
@@ -73,7 +75,7 @@ class BlockOps:
             rows, marks = self._run(
                 arrays.to_tensors(self._inputs, parts), np.int64(block), indices
             )
-        result = columns_of(rows)
+        result = to_columns(rows)
         count = next(iter(result.values())).size
         tokens = sum((_count_true(Column.of(mark)) for mark in marks), np.zeros(count, np.int64))
         return RowsToStore(result, count, tokens)

@@ -12,12 +12,19 @@ import numpy as np
 import pyarrow as pa
 
 from tfpp.data.files.file import File, equal_part
-from tfpp.data.formats.base import Block, Cut, RecordBlock, RecordReader, end_to_end, split_records
+from tfpp.data.formats.base import (
+    Block,
+    Cut,
+    RecordBlock,
+    RecordReader,
+    join_records,
+    split_records,
+)
+from tfpp.data.formats.helpers.tokens import headers
+from tfpp.data.formats.helpers.tokens.token_file import TokenFile
 from tfpp.data.formats.options import ReadOptions
-from tfpp.data.formats.tokens import headers
-from tfpp.data.formats.tokens.token_file import TokenFile
 from tfpp.data.schema.arrays import Arrays
-from tfpp.data.schema.types import Object
+from tfpp.data.schema.types import ObjectType
 from tfpp_registry import ConfigError, Registry
 
 KEY = "labels"
@@ -75,12 +82,12 @@ class TokensReader(RecordReader):
     def parse_record(self, record: bytes) -> dict[str, Any]:
         return {KEY: np.frombuffer(record, np.int32).tolist()}
 
-    def parse_records(self, records: pa.LargeBinaryArray, types: Object) -> Arrays:
-        data, bounds = end_to_end(records)
+    def parse_records(self, records: pa.LargeBinaryArray, types: ObjectType) -> Arrays:
+        data, bounds = join_records(records)
         return [len(records), bounds // TOKEN_BYTES, np.frombuffer(data, np.int32)]
 
-    def stored_types(self) -> Object:
-        return Object({KEY: ["int32"]})
+    def stored_types(self) -> ObjectType:
+        return ObjectType({KEY: ["int32"]})
 
     def _read_header(self, file: File) -> headers.TokenHeader | None:
         return headers.read_header(file)

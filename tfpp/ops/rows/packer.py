@@ -14,13 +14,13 @@ import tensorflow as tf
 
 from tfpp.graph.batches import map_batches
 from tfpp.graph.checks import require
-from tfpp.graph.runs import nonzero, owners_and_places
+from tfpp.graph.ranges import nonzero, row_ids_and_indices
 from tfpp.graph.tensors import is_ragged, ragged, scalar
 from tfpp.op import Features, Filler, is_needed, read, read_sequences
-from tfpp.ops.examples.first_fit import first_fit, stable_order
-from tfpp.ops.examples.packed_images import PackedImages
-from tfpp.ops.examples.segments import Segments, count_rows
-from tfpp.ops.examples.token_stream import (
+from tfpp.ops.rows.first_fit import first_fit, stable_order
+from tfpp.ops.rows.packed_images import PackedImages
+from tfpp.ops.rows.segments import Segments, count_rows
+from tfpp.ops.rows.token_stream import (
     StreamPiece,
     WholeExamples,
     empty_stream,
@@ -105,7 +105,7 @@ class Packer:
     def finish_cut_rows(self, rows: Features, lengths: tf.RaggedTensor) -> Features:
         """Completes rows that the loader has cut, given the lengths of their segments."""
         (group,), sizes = self.groups, lengths.values
-        owners = owners_and_places(tf.cast(lengths.row_lengths(), tf.int32))[0]
+        owners = row_ids_and_indices(tf.cast(lengths.row_lengths(), tf.int32))[0]
         places = tf.cumsum(sizes, exclusive=True)
         places_in_row = places - tf.gather(places, tf.gather(lengths.row_starts(), owners))
         starts = owners * group.length + places_in_row

@@ -15,12 +15,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from tfpp.data.formats.base import end_to_end
-from tfpp.data.formats.lines import LineReader, are_plain_text
+from tfpp.data.formats.base import join_records
+from tfpp.data.formats.helpers.lines import LineReader, are_plain_text
 from tfpp.data.schema import from_arrow
 from tfpp.data.schema.arrays import Arrays
 from tfpp.data.schema.from_values import DuplicateField
-from tfpp.data.schema.types import MessageType, Object, Type, innermost
+from tfpp.data.schema.types import MessageType, ObjectType, Type, innermost
 from tfpp_registry import Registry
 
 
@@ -32,8 +32,8 @@ class JsonLinesReader(LineReader):
         line = self.decode_line(record)
         return line if isinstance(line, Exception) else _parse_line(line.rstrip("\r\n"))
 
-    def parse_records(self, records: pa.LargeBinaryArray, types: Object) -> Arrays | None:
-        data, bounds = end_to_end(records)
+    def parse_records(self, records: pa.LargeBinaryArray, types: ObjectType) -> Arrays | None:
+        data, bounds = join_records(records)
         if len(data) >= 2**31 - 1 or not (_are_in_braces(data, bounds) and are_plain_text(records)):
             return None
         # With the null type, parsing fails if a field that the sample lacked has a value.
@@ -67,7 +67,7 @@ def _are_in_braces(data: pa.Buffer, bounds: np.ndarray) -> bool:
 
 def _has_closed_object(type_: Type) -> bool:
     item, _ = innermost(type_)
-    return isinstance(item, Object) and (
+    return isinstance(item, ObjectType) and (
         item.is_closed or any(map(_has_closed_object, item.values()))
     )
 
