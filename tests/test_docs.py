@@ -10,6 +10,7 @@ import pathlib
 import re
 import shlex
 import shutil
+from unittest import mock
 
 import pytest
 
@@ -46,10 +47,8 @@ def test_examples_print_what_the_page_shows(page, tmp_path, monkeypatch, capsys)
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "100")
-    registered = Registry.global_registry()
-    before = dict(registered)
     namespace = {"__name__": page.stem}
-    try:
+    with mock.patch.dict(Registry.global_registry()):
         for block in examples(page):
             if block["kind"] == "python":
                 # The blank lines make a traceback show the page's own line numbers.
@@ -64,9 +63,6 @@ def test_examples_print_what_the_page_shows(page, tmp_path, monkeypatch, capsys)
                 printed = capsys.readouterr()
                 assert bool(status) == ("error: " in shown), printed.err
                 check_output(shown, printed.out + printed.err)
-    finally:
-        registered.clear()
-        registered.update(before)
 
 
 def anchors(page):

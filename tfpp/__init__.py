@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tfpp._interface import *  # noqa: F403
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 # These modules import optional packages.
 _IMPORTED_ON_USE = ("beam", "jax", "keras")
 

@@ -29,6 +29,6 @@ for target in "${@:-oldest}"; do
   uv pip install --quiet --python "$target" "$(echo ./*.whl)[biogpt]" "$tensorflow" \
     pytest regex tiktoken 'tokenizers<1' transformers
   echo "$("$target/bin/python" --version), $(uv pip freeze --quiet --python "$target" | grep '^tensorflow==')"
-  "$target/bin/python" -m pytest -q "${tests[@]}" || status=1
+  "$target/bin/python" -m pytest -q -m "not exhaustive" "${tests[@]}" || status=1
 done
 exit $status

@@ -234,7 +234,7 @@ def test_ops_lists_one_line_for_each_op_by_family(command):
     assert [line.split() for line in families.pop("your own")] == [["mine", "No", "description."]]
     assert families.pop("pipelines")[0].split()[0] == "one_of"
     assert all((support.ROOT / "tfpp/ops" / family).is_dir() for family in families)
-    assert any(re.fullmatch(r"  flip_lr +Mirrors half .* right\.", x) for x in families["images"])
+    assert any(re.fullmatch(r"  flip_lr +Mirrors an image .* half\.", x) for x in families["images"])
     assert all(line.endswith(".") for lines in families.values() for line in lines)
 
 

@@ -28,8 +28,8 @@ For their functions:
     randomness.py       gives random numbers for each example
     padding.py          tells tokens from padding
     per_example.py      runs code that is written for one example on a batch
-    lists.py         handles features that hold a list for each example
-    aligned.py        moves aligned features along with their tokens
+    lists.py            handles features that hold a list for each example
+    aligned.py          moves aligned features along with their tokens
     image_cuts.py       keeps truncation from cutting through an image's tokens
     autograph.py        applies AutoGraph to users' functions
 """

@@ -4,19 +4,19 @@ Start at `function.py`, the simplest entry point, and `steps.py`, on which all t
 
 Entry points:
 
-    function.py     `get_preprocess_fn`
-    apply.py        `apply`
-    export.py       `export`
-    encoding.py     `encode`
-    on_batch.py     runs all kinds of op on one batch, for the loader and the writers
-    python_batches.py      runs them on batches that Python supplies, for the command
+    function.py         `get_preprocess_fn`
+    apply.py            `apply`
+    export.py           `export`
+    encoding.py         `encode`
+    on_batch.py         runs all kinds of op on one batch, for the loader and the writers
+    python_batches.py   runs them on batches that Python supplies, for the command
 
 Shared by those:
 
-    steps.py          calls ops, each in its context
-    count_changes.py  calls the ops that change the number of examples
-    token_marks.py    tells the tokens of a result from its padding
-    one_of.py         the op `one_of`, which runs plans of its own
+    steps.py            calls ops, each in its context
+    count_changes.py    calls the ops that change the number of examples
+    token_marks.py      tells the tokens of a result from its padding
+    one_of.py           the op `one_of`, which runs plans of its own
 
 The parts of `apply`:
 

@@ -7,7 +7,7 @@ are for training from scratch, or from one of big_vision's checkpoints.
 For the first kind, start at `process_image.py`:
 
 - `processors/` turns a model's settings into the steps of its processor.
-- `decoding.py` decodes a file as Pillow does, with the help of `transparent_color.py`.
+- `pillow_decoding.py` decodes a file as Pillow does, with the help of `transparent_color.py`.
 - `placeholders.py` gives `chat` the tokens that stand for an image.
 
 For the second, start at `single_image.py`, which has what these files share:
