@@ -8,11 +8,11 @@ os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
 import pytest
 
-from tests import support
 
-# Tracing makes many objects, and each full collection would walk all of TensorFlow's too.
-gc.freeze()
-gc.set_threshold(20_000, 20, 20)
+def pytest_collection_finish():
+    # Tracing makes many objects, and each full collection would walk all of TensorFlow's too.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
 
 def pytest_runtest_setup(item):
@@ -24,4 +24,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture
 def tiny_vocab(tmp_path):
     """The path of a vocab.txt that holds support.TINY_TOKENS."""
+    # Imported here, so that the process which only deals out the tests does not load TensorFlow.
+    from tests import support
+
     return support.write_tiny_vocab(tmp_path)

@@ -133,6 +133,7 @@ def test_every_published_file_is_listed():
     )
 
 
+@pytest.mark.slow
 def test_tools_and_system_prompts_that_appear_late_in_a_file(tmp_path, monkeypatch):
     """Only the chats with tool calls go to Python. The others stay in the graph."""
     plain, with_call = chat_of("a", "b"), tool_chat({"town": "Hull"}, None)
@@ -205,7 +206,8 @@ def test_sharegpt_with_gaps(tmp_path):
     assert ["system\nS<" in text for text in texts] == [False, False, True]
 
 
-@pytest.mark.parametrize("name", [pytest.param("cohere2", marks=pytest.mark.slow), "numbered"])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cohere2", "numbered"])
 def test_what_the_graph_cannot_render_needs_no_edit(tmp_path, name):
     path = tmp_path / "numbered.jinja" if name == "numbered" else template(name)
     source = "{% for m in messages %}{{ loop.index }} {{ m.content }}</s>{% endfor %}"

@@ -36,6 +36,7 @@ def test_a_report_has_a_part_for_each_source(command, config, name):
     assert "body" in second and "body" not in first
 
 
+@pytest.mark.slow
 def test_stats_gives_each_sources_tokens_and_epochs(command, config):
     stats = command("stats", config, "--steps=10").out
     assert "a  75.0% of the rows, 45 tokens, 15.00 epochs of 3 tokens" in stats
@@ -70,6 +71,7 @@ def test_an_idle_pipe_is_passed_over_with_a_note(command, config_without_ops, mo
     assert "the pipe is empty" in result.err
 
 
+@pytest.mark.slow
 def test_an_example_that_an_op_refuses_is_named(command, write):
     write("a.jsonl", [{"tag": "x" if line == 20_000 else "a"} for line in range(1, 30_000)])
     error = command("run", "--pp=label_to_index(['a'], key='tag')", "a.jsonl", "-o=b.jsonl").error

@@ -24,6 +24,7 @@ def photos(write):
     )
 
 
+@pytest.mark.slow
 def test_show_describes_and_draws_each_example_after_each_op(command, photos, tmp_path):
     arguments = ["show", "--pp", f"{READ}|decode", photos, "--examples", 2, "-o", "grid.svg"]
     out, size = command(*arguments).out, len(every_kind()["JPEG turned 6"])
@@ -65,7 +66,8 @@ def test_patches_are_drawn_as_the_image_that_they_came_from(class_name, settings
     assert np.abs(drawn * 255 - image).max() < 0.01
 
 
-@pytest.mark.parametrize("op", ["decode|resize(20)|value_range(0, 1)", slow("process_image('.')")])
+@pytest.mark.slow
+@pytest.mark.parametrize("op", ["decode|resize(20)|value_range(0, 1)", "process_image('.')"])
 def test_stats_counts_formats_sizes_and_failures(op, command, write, tmp_path):
     model_folder(tmp_path, "ViT", image_mean=0, image_std=1)
     files = [saved(picture(20 + 10 * n, 30), "JPEG" if n % 3 else "PNG") for n in range(6)]

@@ -300,6 +300,7 @@ def foreign_records(path, examples, options=None):
             writer.write(example.SerializeToString())
 
 
+@pytest.mark.slow
 def test_records_of_other_programs(command, tmp_path):
     foreign_records(tmp_path / "a.tfrecord-00000-of-00001", [("a", [1]), ("b", [])], "GZIP")
     assert command("run", "--pp=", "a.tfrecord*").examples == [

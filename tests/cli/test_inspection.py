@@ -8,7 +8,7 @@ import pytest
 
 import tfpp
 from tests import support
-from tests.marks import exhaustive, slow
+from tests.marks import exhaustive
 from tfpp_registry.registry import OP_PREFIX, names_under
 
 BERT = "bert_tokenize('vocab.txt')"
@@ -31,6 +31,7 @@ def test_show_prints_each_op(command):
     )
 
 
+@pytest.mark.slow
 def test_show_colours_tokens_and_never_obeys_the_text(command, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
@@ -69,12 +70,13 @@ def stats(command, pp, *arguments):
     return dict(re.findall(r"^ +(\S.*?)  +(.*)$", result.out, re.MULTILINE))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pp",
     [
         f"{BERT}|truncate(90)|add_cls|add_sep|pad(92)|mask_tokens",
-        slow(f"{BERT}|per_example|add_cls|add_sep|pad(92, sticky_end=True)"),
-        slow("encode('vocab.txt', 92)"),
+        f"{BERT}|per_example|add_cls|add_sep|pad(92, sticky_end=True)",
+        "encode('vocab.txt', 92)",
     ],
 )
 def test_stats(command, write, pp):
@@ -92,6 +94,7 @@ TEN_TRUNCATED = {"Truncated": "10.00% (10 of 100), losing 55 tokens"}
 HALF_PADDING = {"Padding in labels": "49.50% (4,950 of 10,000)"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pp", "expected"),
     [
@@ -99,7 +102,7 @@ HALF_PADDING = {"Padding in labels": "49.50% (4,950 of 10,000)"}
             f"{BERT}|pack(100, split=True)",
             {"Examples": "100 in, 51 out", "Padding in labels": "0.98% (50 of 5,100)"},
         ),
-        slow(
+        (
             "windows(52, model='vocab.txt')",
             {
                 "Examples": "100 in, 150 out",
@@ -107,16 +110,12 @@ HALF_PADDING = {"Padding in labels": "49.50% (4,950 of 10,000)"}
                 "Truncated": "not measured",
             },
         ),
-        slow(
-            f"{BERT}|truncate(90)|pad(80)", {"Truncated": "20.00% (20 of 100), losing 210 tokens"}
-        ),
-        slow(
+        (f"{BERT}|truncate(90)|pad(80)", {"Truncated": "20.00% (20 of 100), losing 210 tokens"}),
+        (
             f"{BERT}|filter_length(max=10)|pad(5)",
             {"Truncated": "50.00% (5 of 10), losing 15 tokens"},
         ),
-        slow(
-            f"{BERT}|masked_concat(['labels'], 'x', m=[1])|pad(90)|pad(90, key='m')", TEN_TRUNCATED
-        ),
+        (f"{BERT}|masked_concat(['labels'], 'x', m=[1])|pad(90)|pad(90, key='m')", TEN_TRUNCATED),
         exhaustive("bert_tokenize('vocab.txt', 91)", TEN_TRUNCATED),
         exhaustive(f"{BERT}|pad()", HALF_PADDING),
         exhaustive(f"{BERT}|pad(100, 'dog', side='left')", HALF_PADDING),
@@ -234,7 +233,9 @@ def test_ops_lists_one_line_for_each_op_by_family(command):
     assert [line.split() for line in families.pop("your own")] == [["mine", "No", "description."]]
     assert families.pop("pipelines")[0].split()[0] == "one_of"
     assert all((support.ROOT / "tfpp/ops" / family).is_dir() for family in families)
-    assert any(re.fullmatch(r"  flip_lr +Mirrors an image .* half\.", x) for x in families["images"])
+    assert any(
+        re.fullmatch(r"  flip_lr +Mirrors an image .* half\.", x) for x in families["images"]
+    )
     assert all(line.endswith(".") for lines in families.values() for line in lines)
 
 

@@ -143,7 +143,8 @@ def test_inside_interleave(files, name):
     assert tokens(mixed) == expected(name)
 
 
-@pytest.mark.parametrize("argument", ["seed", pytest.param("host_index", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("argument", ["seed", "host_index"])
 def test_a_tensor_seeds_as_its_value_does(argument):
     def picks(value):
         same = tf.data.Dataset.from_tensors({"labels": tf.range(10_000)})
@@ -154,6 +155,7 @@ def test_a_tensor_seeds_as_its_value_does(argument):
     assert traced[0] != traced[1]
 
 
+@pytest.mark.slow
 @on_strings("random", slow=["windows"])
 def test_ignore_errors_loses_only_the_bad_examples(name):
     lines = tf.data.Dataset.from_tensor_slices(
@@ -220,6 +222,7 @@ def test_restore_at_every_step(batches, name, tmp_path):
     assert tokens(restores_at_every_step(batches(name), tmp_path / "c", 99)) == expected(name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch_size", [None, 2])
 def test_restore_after_batches_that_a_filter_empties(batch_size, tmp_path):
     lengths = tf.data.Dataset.from_tensor_slices([2, 2] + [1] * (4 if batch_size else 600))

@@ -93,6 +93,7 @@ def test_inception_crops_keep_to_their_ranges(op):
     assert 0.7 < ratios.min() < 0.85 and 1.2 < ratios.max() < 1.4
 
 
+@pytest.mark.slow
 def test_random_ops_follow_the_seed_and_not_the_batch_size():
     dataset = tf.data.Dataset.from_tensors({"image": GRID}).repeat(9)
     pp = "inception_crop(6)|random_crop(3)|flip_lr"

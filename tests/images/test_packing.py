@@ -67,6 +67,7 @@ def check_rows(model, sample, rows, placeholder="<image>"):
     return sorted(numbers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make_model", "placeholder", "pack", "shapes"),
     [
@@ -78,12 +79,11 @@ def check_rows(model, sample, rows, placeholder="<image>"):
             {"pixel_values": (4, 3, 16, 16), "token_type_ids": (2000,)},
             marks=pytest.mark.exhaustive,
         ),
-        pytest.param(
+        (
             qwen,
             "<|vision_start|><|image_pad|><|vision_end|>",
             "pack(400, keys=['labels'], max_images=5, max_patches=500)",
             {"pixel_values": (500, 1176), "image_grid_thw": (5, 3), "mm_token_type_ids": (400,)},
-            marks=pytest.mark.slow,
         ),
         pytest.param(
             smolvlm,

@@ -200,6 +200,7 @@ def test_a_list_of_images_is_joined_and_padded(class_name, settings, limits, row
         process(FILES * 2)
 
 
+@pytest.mark.slow
 def test_an_iterator_over_lists_of_images_resumes(tmp_path):
     folder = model_folder(tmp_path / "model", "Siglip", size=[8, 8])
     lists = [FILES[:2], FILES[2:4], [FILES[4], TRANSPARENT]]

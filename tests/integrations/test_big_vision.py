@@ -43,6 +43,7 @@ def paligemma_string():
     )
 
 
+@pytest.mark.slow
 def test_a_paligemma_string_runs_its_text_ops_on_batches(monkeypatch):
     ran = {}
 

@@ -69,6 +69,7 @@ def identity_model():
     return keras.Sequential([keras.Input((1,)), keras.layers.Identity()])
 
 
+@pytest.mark.slow
 def test_filler_rows_do_not_count_in_evaluate_or_predict(tmp_path):
     xs, ys = [1.0, 2.0, 9.0, 4.0, 7.0], [1.0, 0.0, 5.0, 3.0, 1.0]
     lines = (json.dumps({"x": [x], "y": y}) + "\n" for x, y in zip(xs, ys))
@@ -82,6 +83,7 @@ def test_filler_rows_do_not_count_in_evaluate_or_predict(tmp_path):
     assert model.predict(as_tuples(batches, "x"), verbose=0)[:, 0].tolist() == xs
 
 
+@pytest.mark.slow
 def test_keras_does_not_shard_a_hosts_share_again(tmp_path, monkeypatch):
     (tmp_path / "a.jsonl").write_text("".join(f'{{"n": {n}}}\n' for n in range(800)))
     config = {"data": str(tmp_path / "a.jsonl"), "pp": "keep('n')", "batch_size": 8}
@@ -286,6 +288,7 @@ def test_a_model_trains_saves_loads_and_exports_without_its_files(tiny_vocab, tm
     )
 
 
+@pytest.mark.slow
 def test_every_way_of_naming_a_file_is_saved(tmp_path, monkeypatch):
     home = tmp_path / "home"
     for folder in ("cased", "gpt2", "other"):
@@ -385,6 +388,7 @@ MASK_ALL = "mask_tokens(1.0, mask_rate=1.0, random_rate=0.0)"
 MASKED = [[2, 4, 4, 4, 3], [2, 4, 3, 0, 0]]
 
 
+@pytest.mark.slow
 def test_masks_are_for_training_as_in_keras_own_layers(tiny_vocab, tmp_path):
     layer = Preprocess(f"encode({tiny_vocab!r}, 5)|{MASK_ALL}", outputs="input_ids")
     text_model(layer).save(tmp_path / "model.keras")
@@ -404,6 +408,7 @@ IMAGE = np.arange(4 * 6 * 3, dtype=np.uint8).reshape(4, 6, 3)
 HALVED = tf.image.resize(IMAGE, [2, 3]).numpy().astype(np.uint8)
 
 
+@pytest.mark.slow
 def test_no_op_augments_at_inference(tiny_vocab):
     ops = [
         "decode_jpeg_and_inception_crop([2, 3], outkey='decoded_crop')",

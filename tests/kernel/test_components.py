@@ -108,6 +108,7 @@ def test_bpe_with_a_prefix(splitter, affixes):
     specs.assert_exact(specs.write(tokenizer.to_str()), [*TEXTS, *specs.LINES, "##the @a #"])
 
 
+@pytest.mark.slow
 def test_word_level_in_both_engines():
     special = {"special_tokens": ["<unk>", "</s>"]}
     splitter = "WhitespaceSplit"

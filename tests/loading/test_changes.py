@@ -141,6 +141,7 @@ def import_filters(path, code):
     return runpy.run_path(str(path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["pre_filter_fn", pytest.param("post_filter_fn", marks=SLOW)])
 def test_a_position_notices_a_filter_function_that_is_added_removed_or_changed(tmp_path, key):
     config = {"data": save(tmp_path / "a.jsonl", numbered(50)), "batch_size": 4}
@@ -258,6 +259,7 @@ def test_without_weights_sources_that_end_mix_by_their_sizes(tmp_path):
         assert shares(part, [1000])[1] == pytest.approx(0.1, abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pp", ["pack(16, split=True)", pytest.param("filter_length(min=4)|pack(16)", marks=SLOW)]
 )

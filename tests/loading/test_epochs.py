@@ -113,6 +113,7 @@ def test_cut_rows_number_their_segments_and_positions(tmp_path):
         assert places[: len(real)].tolist() == (np.arange(len(real)) - starts).tolist()
 
 
+@pytest.mark.slow
 def test_a_filter_after_the_cut_leaves_no_padding(tmp_path):
     def is_even():
         return tfpp.op.Filter(lambda x: x["labels"][..., 0] % 2 == 0, ["labels"], batchable=True)
@@ -162,6 +163,7 @@ def test_any_row_of_a_position_resumes(mixture, pack, steps):
         assert_same(global_batches(config, 7, start=start), expected[step + 1 : step + 8])
 
 
+@pytest.mark.slow
 def test_every_step_of_one_source_resumes_through_a_checkpoint(tmp_path, tiny_vocab):
     rng, words = random.Random(0), support.TINY_TOKENS[5:10]
     saved = [{"text": " ".join(rng.choices(words, k=n % 45))} for n in range(130)]

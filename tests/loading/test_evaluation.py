@@ -51,9 +51,10 @@ def tokenize(arguments=""):
     return f"bpe_tokenize({support.gpt2()!r}, {arguments})"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "windows",
-    ["windows(33, 1)", pytest.param("windows(33, 20, mask_overlap=True)", marks=pytest.mark.slow)],
+    ["windows(33, 1)", "windows(33, 20, mask_overlap=True)"],
 )
 def test_each_target_is_scored_once_under_its_source(tmp_path, ids, windows):
     sources = {"a": texts(0, 40), "b": texts(1, 25)}

@@ -103,6 +103,7 @@ def test_an_op_that_declares_nothing_gets_every_field(tmp_path):
     assert batch["size"].numpy().tolist() == [4]
 
 
+@pytest.mark.slow
 def test_a_filter_says_what_it_leaves_out_and_cannot_hang(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(shuffle_groups, "_MOST_EXAMPLES_WITHOUT_A_ROW", 100)
     path = save(tmp_path / "a.jsonl", [*documents(40), {"labels": [5] * 20}])

@@ -41,9 +41,8 @@ def bytes_read(monkeypatch):
     return sizes
 
 
-@pytest.mark.parametrize(
-    ("kind", "held"), [("jsonl", 2**20), pytest.param("tfrecord", 0, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "held"), [("jsonl", 2**20), ("tfrecord", 0)])
 def test_a_host_reads_only_its_own_examples(command, tmp_path, monkeypatch, bytes_read, kind, held):  # noqa: F811
     monkeypatch.setattr(index, "_MOST_HELD_BYTES", held)
     saved = [{"n": n, "text": "a" * (100 + n % 1000)} for n in range(4000)]

@@ -70,6 +70,7 @@ def test_rows_are_the_stream_cut_and_permuted(data):
     assert tfpp.count(config_of(data, epochs=3))[:2] == (-(-len(STREAM) // 17), len(batches))
 
 
+@pytest.mark.slow
 def test_any_step_is_addressed_and_any_position_resumed():
     config = config_of(pp="pack(17, split=True)|next_token")
     batches = global_batches(config, 80)
@@ -90,6 +91,7 @@ def test_a_host_reads_only_its_own_rows(monkeypatch):
     assert sum(sizes) == 2 * count < len(STREAM)
 
 
+@pytest.mark.slow
 def test_other_lengths_skip_nothing_and_repeat_at_most_a_group():
     seen, start = [], None
     for length, steps in [(8, 25), (50, 3), (13, None)]:

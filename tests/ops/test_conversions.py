@@ -43,6 +43,7 @@ def test_dtypes_are_as_asked():
     assert (data["labels"].dtype, data["x"].dtype) == (tf.int64, tf.float16)
 
 
+@pytest.mark.slow
 def test_special_ids_come_from_the_tokenizer():
     roberta = f"bpe_tokenize({support.roberta()!r})"
     texts = support.texts_dataset(["Hello world", "Hello"])

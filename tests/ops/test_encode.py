@@ -129,6 +129,7 @@ def test_lists_of_words_equal_transformers(model):
         assert encode(model(), *texts, **options) == call(oracle, *texts, **options)
 
 
+@pytest.mark.slow
 def test_clip_and_biogpt_equal_transformers():
     vocab, merges = made.small_clip()
     expected = call(oracles.Clip(vocab, merges).reference, FIRSTS, SECONDS, **PADDED)
@@ -304,6 +305,7 @@ def test_windows_of_tokens_keep_their_examples_features():
     }
 
 
+@pytest.mark.slow
 def test_windows_refuse_a_stride_that_cannot_advance(tiny_vocab):
     pairs = tf.data.Dataset.from_tensors({"q": "a " * 4, "text": "cat " * 9})
     with pytest.raises(tfpp.ConfigError, match="less than the 6 tokens"):

@@ -108,6 +108,7 @@ def test_string_tokens_and_other_dtypes_stay_what_they_are(tiny_vocab):
     assert run(f"{always}, {BARE})", labels=tf.zeros([0], tf.int32))["mlm_mask"] == []
 
 
+@pytest.mark.slow
 def test_masks_depend_on_seed_and_position_alone():
     examples = tf.data.Dataset.from_tensor_slices({"labels": framed_rows([60, 100, 126] * 10)})
 

@@ -75,6 +75,7 @@ def test_next_token_takes_rows_that_were_packed_elsewhere_and_keeps_weights():
     assert padded["loss_mask"] == [1, 0, 1, 0, 0]
 
 
+@pytest.mark.slow
 def test_what_next_token_writes_is_padded_and_packed_together():
     dataset = dataset_of(labels=[[5, 6, 7], [8, 9]])
     assert run_batch("next_token|pad(3)", labels=[[5, 6, 7], [8, 9]]) == {
@@ -255,6 +256,7 @@ def test_one_of_passes_on_padding_and_aligned_features():
     assert result == {"loss_mask": [[1, 1, 0]] * 2, "other": [1, 2]}
 
 
+@pytest.mark.slow
 def test_one_of_takes_plain_functions_and_checkpoints(tmp_path):
     def doubled():
         return lambda data: {**data, "labels": data["labels"] * 2}
@@ -286,6 +288,7 @@ def test_one_of_takes_strings_that_read_nothing():
     assert set(results(f"one_of({choices})", _seed=list(range(20)), id=[0] * 20)["mode"]) == {1, 2}
 
 
+@pytest.mark.slow
 def test_padding_from_before_one_of_reaches_a_plain_function_and_beyond():
     pp = f"pad(4)|one_of({['own|prefix_split(0)'] * 2})"
     with tfpp.temporary_ops(own=lambda: lambda data: data):

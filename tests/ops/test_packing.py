@@ -39,6 +39,7 @@ def segments(rows, key="labels", prefix=""):
     return found
 
 
+@pytest.mark.slow
 def test_a_small_example_in_full():
     examples = dataset(
         labels=tf.ragged.constant([[5, 6, 7], [], [1, 2, 3, 4, 5], [8, 9]]),
@@ -95,6 +96,7 @@ def test_no_example_is_lost_or_cut_and_the_batch_size_does_not_matter():
     assert plain(packed(dataset(labels=sequences), "pack(16, buffer_rows=7)", 3)) == plain(rows)
 
 
+@pytest.mark.slow
 def test_the_tail_is_kept_wherever_the_buffer_ends():
     # The variable lets one pipeline serve all the inputs.
     lengths = tf.Variable([0], shape=[None])
@@ -141,6 +143,7 @@ def test_each_key_can_have_its_own_length():
     assert sorted(filter(any, pairs)) == sorted(filter(any, expected))
 
 
+@pytest.mark.slow
 def test_offsets_come_along_and_later_ops_know_the_padding_and_the_segments():
     pp = (
         f"bpe_tokenize({support.roberta()!r}, offsets_key='offsets')|pack(5)"
@@ -177,6 +180,7 @@ def test_an_iterator_resumes_from_a_checkpoint(pp, tmp_path):
     assert len(rest) > 20 and list(map(plain, restored)) == rest
 
 
+@pytest.mark.slow
 def test_bad_examples_are_errors_that_name_the_fix():
     with pytest.raises(
         tf.errors.InvalidArgumentError, match=r"9 tokens.*truncate\(8\).*split=True"

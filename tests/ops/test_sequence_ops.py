@@ -99,6 +99,7 @@ def test_a_token_that_the_model_lacks_is_an_error(tokenize, op, message):
         tfpp.get_preprocess_fn(f"{tokenize}|{op}")
 
 
+@pytest.mark.slow
 def test_a_tokenizer_that_stops_early_changes_no_result(tiny_vocab):
     """Any chain of ops after a tokenizer gives what it gives on all the ids."""
     rng = random.Random(0)

@@ -14,6 +14,7 @@ CONTEXT = "Zoë's café in 東京 opened on 3 May 1998,  and it serves crêpes u
 SPANS = "return_offsets_mapping=True, return_sequence_ids=True"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", [support.bert, pytest.param(support.roberta, marks=pytest.mark.exhaustive)]
 )

@@ -73,6 +73,7 @@ def test_add_prefix_space():
     assert run(pp, text="Hello you")["labels"] == oracle.encode("Hello you").ids[1:-1]
 
 
+@pytest.mark.slow
 def test_extra_pieces_get_the_ids_of_t5s_tokenizer_json():
     pp = f"sp_tokenize({zoo.t5_model()!r}, extra_ids=100, parse_special=True)"
     oracle = zoo.BY_NAME["t5-small"].oracle

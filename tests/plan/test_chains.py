@@ -94,6 +94,7 @@ def marks_for(seed):
     return pytest.mark.slow if seed in (0, 2, 4, 11) else pytest.mark.exhaustive
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [pytest.param(n, marks=marks_for(n)) for n in range(12)])
 def test_chain(seed):
     rng = random.Random(seed)

@@ -246,6 +246,7 @@ def test_a_factory_may_build_on_a_tokenizer_op(tiny_vocab):
         assert run("framed|add_sep", text="cat")["ids"] == [2, 6, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "nested",
     [
@@ -400,6 +401,7 @@ def test_a_function_that_moves_tokens_sees_one_example():
     assert result == {"labels": [[6, 5], [7]], "w": [[2, 1], [3]]}
 
 
+@pytest.mark.slow
 def test_pack_keeps_a_value_for_each_segment():
     columns = {"labels": [[5], [6, 6], [7], [8]], "id": ["a", "b", "c", "d"], "w": [1, 2, 3, 4]}
     pp = "pack(5, max_segments=3, per_segment=['id', 'w'], pad_value={'w': -1})"

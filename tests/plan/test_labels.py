@@ -78,6 +78,7 @@ def test_an_empty_context_holds_no_answer(wordpiece):
     assert result["start_positions"] == result["end_positions"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("option", "later"), [("first_only=True", -100), ("inside={3: 4}", 4)])
 def test_a_window_may_start_inside_a_word(wordpiece, option, later):
     pp = f"windows(5, {wordpiece}, is_split_into_words=True, return_word_ids=True)"

@@ -31,6 +31,7 @@ def test_runs_eagerly_traced_and_mapped(tiny_vocab):
     assert labels(texts_dataset(TEXTS).map(lambda data: tfpp.get_preprocess_fn(pp)(data))) == IDS
 
 
+@pytest.mark.slow
 def test_each_tf1_graph_gets_its_own_constants(tiny_vocab):
     for _ in range(2):
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:
@@ -71,6 +72,7 @@ def test_builds_and_runs_from_several_threads():
             assert results == [expected] * 5
 
 
+@pytest.mark.slow
 def test_many_parallel_calls_keep_ids_right():
     from tests.zoo import BY_NAME, texts
 

@@ -78,6 +78,7 @@ def test_a_folder_is_an_input_of_the_commands(prepare, corpus, command):
     assert f"({800 * 30 - tokens:,} of {800 * 30:,})" in stats
 
 
+@pytest.mark.slow
 def test_fields_and_lists_of_folders(prepare):
     for folder in ("a", "b"):
         prepare(TOKENIZE, output=folder)

@@ -100,6 +100,7 @@ def files_limited_to(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format_", EACH_FORMAT)
 def test_a_full_disk_costs_only_the_shard_being_written(prepare, corpus, format_):
     noise = os.urandom(200_000).hex()
@@ -193,6 +194,7 @@ def _without_dogs():
     return check
 
 
+@pytest.mark.slow
 def test_a_bad_example_is_named_or_skipped_and_counted(prepare, corpus):
     corpus[500]["text"] = " ".join(["dog"] * 8)
     corpus[700]["text"] = ["no", "text"]
@@ -223,6 +225,7 @@ def get_config():
 """
 
 
+@pytest.mark.slow
 def test_a_mixture_gets_a_folder_for_each_source(command, write, corpus):
     write("b.dat", '{"body": "a dog"}\n{"body": \n')
     result = command("prepare", "--config", write("config.py", MIXTURE), "-o", "out")
@@ -241,6 +244,7 @@ def test_a_compressed_file_is_read_once(prepare, monkeypatch):
     assert starts == [0]
 
 
+@pytest.mark.slow
 def test_random_ops_differ_by_seed_and_by_block(prepare):
     write_lines("in.jsonl", [{"text": "the cat sat on the mat " * 10}] * 40)
     pp = f"{TOKENIZE}|mask_tokens(0.5)"

@@ -59,6 +59,7 @@ def test_the_seed_decides_the_order_and_padding_stays_known(prepare):
     assert "was begun with no --shuffle" in prepare(pp, "--shuffle", output="plain").error
 
 
+@pytest.mark.slow
 def test_parts_restarts_and_repairs_give_the_same_bytes(prepare):
     flags = (RANDOM, "--shuffle")
     prepare(*flags, output="whole")
@@ -80,6 +81,7 @@ def flip(path):
     pathlib.Path(path).write_bytes(data)
 
 
+@pytest.mark.slow
 def test_bad_examples_and_changed_inputs(prepare, corpus):
     corpus[700]["text"] = ["no", "text"]
     write_lines("in.jsonl", corpus)

@@ -405,6 +405,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch, kind, module, extra):
         tfpp.read(path)
 
 
+@pytest.mark.slow
 def test_the_iterator_of_read_is_saved_and_restored(tmp_path):
     saved = [{"ids": list(range(n))} for n in range(1, 6)]
     files = [save(tmp_path / f"{n}.jsonl.gz", part) for n, part in enumerate([saved, [], saved])]

@@ -141,6 +141,7 @@ def test_a_member_that_is_a_link_is_refused(tmp_path, link):
     assert [example["txt"] for example in examples(tmp_path / "files.tar")] == [b"same"] * 2
 
 
+@pytest.mark.slow
 def test_a_folder_of_class_folders(tmp_path):
     root = class_folders(tmp_path / "train", {"_other": 1, "empty": 0, "train": 3})
     expected = [(0, pixel(0)), (2, pixel(200)), (2, pixel(201)), (2, pixel(202, "bmp"))]

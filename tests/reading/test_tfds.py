@@ -220,9 +220,10 @@ def test_a_feature_that_cannot_be_read_matters_only_if_it_is_used(tmp_path):
     assert examples(folder, fields=["n"]) == [{"n": 7}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "first_ops"),
-    [({"skip_decode": ()}, ""), pytest.param({}, "decode|", marks=pytest.mark.slow)],
+    [({"skip_decode": ()}, ""), ({}, "decode|")],
 )
 def test_images_are_decoded_unless_they_are_in_skip_decode(tmp_path, keys, first_ops):
     pixels = np.arange(24).reshape(2, 4, 3)
@@ -254,6 +255,7 @@ def test_a_split_is_prepared(tmp_path):
     assert examples(tmp_path / "out") == [{"n": 29}, {"n": 30}, {"n": 31}]
 
 
+@pytest.mark.slow
 def test_filters_run_before_and_after_the_ops(tmp_path):
     def is_small(example):
         if example["n"] < 20:  # noqa: SIM103
@@ -276,6 +278,7 @@ def test_filters_run_before_and_after_the_ops(tmp_path):
             tfpp.load({**config, key: is_small})
 
 
+@pytest.mark.slow
 def test_big_visions_form_of_mixtures(tmp_path):
     numbers(tmp_path)
     dirty = save(tmp_path / "a.jsonl", [{"n": n, "x": 1} for n in [*range(-20, 0), "bad"]])
@@ -306,6 +309,7 @@ def test_big_visions_form_of_mixtures(tmp_path):
             take(tfpp.iterate({**config, **change}), 4)
 
 
+@pytest.mark.slow
 def test_big_visions_json_lines_open_the_files_that_they_name(tmp_path):
     for n in range(5):
         (tmp_path / f"{n}.png").write_bytes(tfds.encoded(np.full((1, 1, 3), n)))

@@ -318,6 +318,7 @@ def test_graph_is_pure_and_takes_empty_batches(name):
     assert plain(decode(tf.constant([ids]))) == [model.oracle.decode(ids, True).encode()]
 
 
+@pytest.mark.slow
 def test_checkpoints_and_exports(tmp_path, tiny_vocab):
     preprocess = tfpp.get_preprocess_fn(
         f"regex_tokenize([('s$', ' ##s')])|detokenize({tiny_vocab!r})"

@@ -65,6 +65,7 @@ def test_huge_words(name):
     assert not compare.differences(zoo.BY_NAME[name], huge)
 
 
+@pytest.mark.slow
 def test_a_text_past_the_limit_is_refused(tiny_vocab):
     preprocess = tfpp.get_preprocess_fn(f"bert_tokenize({tiny_vocab!r})")
     with pytest.raises(tf.errors.InvalidArgumentError, match="limit of 64 MiB"):
@@ -72,6 +73,7 @@ def test_a_text_past_the_limit_is_refused(tiny_vocab):
     assert list(preprocess({"text": "cat"})["labels"]) == [6]
 
 
+@pytest.mark.slow
 def test_words_that_overflow_the_cache():
     """Two million ids in words too long for a slot fill the arena, which starts again."""
     words = [

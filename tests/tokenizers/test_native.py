@@ -22,6 +22,7 @@ def assert_falls_back(monkeypatch, library, cause):
     assert sum("kernel" in str(warning.message) for warning in caught) == 1
 
 
+@pytest.mark.slow
 def test_no_library(monkeypatch):
     assert_falls_back(monkeypatch, "", r"without its C\+\+ kernel")
 

@@ -118,6 +118,7 @@ def test_a_megabyte_of_one_character(name):
     assert ids_of(model.pp(parse_special=True), sample) == model.oracle.encode(sample, True)
 
 
+@pytest.mark.slow
 def test_bpe_word_limit():
     model, rng = zoo.BY_NAME["gpt2"], random.Random(0)
     # These letters take hundreds of different merges, and so more than the free rounds.
@@ -127,6 +128,7 @@ def test_bpe_word_limit():
         ids_of(model.pp(parse_special=True), ["fine", word])
 
 
+@pytest.mark.slow
 def test_unigram_word_limit():
     pp = zoo.BY_NAME["t5.model"].pp(parse_special=True)
     with pytest.raises(tf.errors.InvalidArgumentError, match="more than 65,536 characters"):

@@ -14,6 +14,7 @@ from tfpp import ConfigError
 PATTERN = r"\p{L}+|\p{N}{1,2}| ?[^\s\p{L}\p{N}]+|\s+"
 
 
+@pytest.mark.slow
 def test_llama_3_is_recognised_however_it_was_saved(tmp_path):
     data = pathlib.Path(support.model("llama-3-ranks/tokenizer.model")).read_bytes()
     (path := tmp_path / "ranks").write_bytes(data.replace(b"\n", b"\r\n").rstrip())

@@ -80,6 +80,7 @@ def test_an_eos_that_starts_a_text_does_not_end_it():
     assert biogpt.to_str([2, *biogpt.to_int("the"), 2, *biogpt.to_int("a")]) == "the"
 
 
+@pytest.mark.slow
 def test_tf_ops_in_a_dataset(reference):
     tokenizer = tfpp.get_tokenizer(made.small_sentencepiece_bpe())
 
