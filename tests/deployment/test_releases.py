@@ -10,7 +10,7 @@ import tensorflow as tf
 from tests import support
 from tests.deployment import layouts, released
 
-RELEASES = ["0.1.0", "0.2.0"]
+RELEASES = ["0.1.0", "0.2.0", "0.3.0"]
 
 
 @pytest.fixture(scope="module", params=RELEASES)

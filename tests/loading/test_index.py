@@ -132,6 +132,17 @@ def test_a_stored_index_and_position_give_the_same_batches(tmp_path, monkeypatch
     assert_same(global_batches(STORED, 1, seed=5, start=7), batches[:1])
 
 
+def test_a_stored_checkpoint_of_load_gives_the_same_batches(tmp_path, monkeypatch):
+    """0.3.0 wrote it on TensorFlow 2.18, at the step of the stored position. Never remake it."""
+    monkeypatch.undo()
+    monkeypatch.chdir(shutil.copytree(FIXTURES, tmp_path / "moved"))
+    shutil.unpack_archive("version2-checkpoint.zip")
+    iterator = iter(tfpp.load(STORED, seed=5))
+    tf.train.Checkpoint(iterator=iterator).read("checkpoint").assert_consumed()
+    stored = json.loads(pathlib.Path("version2.json").read_text())
+    assert [support.plain(next(iterator)) for _ in range(2)] == stored["later"][:2]
+
+
 CONFIG = """
 def get_config():
     a, b = dict(files="a*.jsonl", window_mb=0.006, weight=3), dict(files="b.parquet", weight=1)

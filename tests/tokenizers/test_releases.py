@@ -10,7 +10,7 @@ import tfpp
 from tests.tokenizers import released
 
 
-@pytest.mark.parametrize(("version", "count"), [("0.1.0", 6), ("0.2.0", 8)])
+@pytest.mark.parametrize(("version", "count"), [("0.1.0", 6), ("0.2.0", 8), ("0.3.0", 8)])
 def test_released_tokenizers_load_and_save_again(version, count, tmp_path):
     shutil.unpack_archive(released.ARCHIVES / f"{version}.zip", tmp_path)
     pickles = sorted(tmp_path.glob("*.pickle"))
