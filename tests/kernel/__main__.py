@@ -28,7 +28,7 @@ KERNEL = support.ROOT / "tfpp" / "kernel"
 SOURCES = [path for path in sorted(KERNEL.rglob("*.cc")) if path.parent.name != "tensorflow"]
 # Kept inputs pick a tokenizer by its place here, so add new ones in place of a repeat.
 MODELS = [model for model in zoo.MODELS if model.name.startswith("small-")]
-MODELS += [zoo.BY_NAME["flan-t5-small"], zoo.BY_NAME["siglip-base-patch16-224"]]
+MODELS += [zoo.BY_NAME["flan-t5-small"], zoo.BY_NAME["siglip"]]
 
 
 def write_tokenizers(folder):

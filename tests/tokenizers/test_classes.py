@@ -3,6 +3,7 @@
 import json
 import pathlib
 import pickle
+import string
 import warnings
 
 import pytest
@@ -274,3 +275,15 @@ def test_sides_that_the_file_stores(tmp_path, tiny_vocab):
     )
     ours = tfpp.encode(path, sample, **options)["input_ids"].tolist()
     assert ours == theirs["input_ids"] == [[0, 2, 12, 3], [2, 7, 8, 3]]
+
+
+@pytest.mark.slow
+def test_siglip_from_the_hub_removes_punctuation_as_transformers_does():
+    """Its tokenizer.json would keep "/", "<" and ">"."""
+    repo = "google/siglip-base-patch16-224"
+    captions = [f"Black{mark}white cat {mark} 1{mark}2 cup{mark}" for mark in string.punctuation]
+    captions += support.corpus("captions")[:500] if support.SHARED.exists() else []
+    reference = transformers.AutoTokenizer.from_pretrained(repo)
+    expected = reference(captions, padding="max_length", max_length=64, truncation=True)
+    encode = tfpp.get_preprocess_fn(f"encode('hf://{repo}', 64)", batched=True)
+    assert support.plain(encode({"text": captions})["input_ids"]) == expected["input_ids"]

@@ -106,7 +106,8 @@ MODELS = [
     on_hub(SP, "google-t5/t5-small"),
     on_hub(SP, "google/flan-t5-small"),
     on_hub(SP, "FacebookAI/xlm-roberta-base"),
-    on_hub(SP, "google/siglip-base-patch16-224"),
+    # The file alone, since its folder follows transformers' class, which test_classes.py compares.
+    from_json("siglip", SP, lambda: hub("google/siglip-base-patch16-224", "tokenizer.json")),
     from_plain_files(BERT, "google-bert/bert-base-uncased", "vocab.txt"),
     from_plain_files(BPE, "FacebookAI/roberta-base", "vocab.json", "merges.txt"),
     sentencepiece("t5", t5_model),

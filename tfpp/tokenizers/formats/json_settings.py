@@ -22,12 +22,18 @@ def apply_settings(content: dict[str, Any], settings: Settings) -> dict[str, Any
     """Returns the content of a tokenizer.json as the folder's settings change it."""
     added_tokens = _merge_added_tokens(content.get("added_tokens") or [], settings)
     content = {**content, "added_tokens": added_tokens}
-    declared = transformers_classes.CLASSES.get(transformers_classes.declared_name(settings) or "")
+    class_name = transformers_classes.declared_name(settings)
+    declared = transformers_classes.CLASSES.get(class_name or "")
     format = declared.format if declared else None
     normalizer, splitter = content.get("normalizer") or {}, content.get("pre_tokenizer") or {}
     if format == transformers_classes.WORDPIECE and normalizer.get("type") == "BertNormalizer":
         changes = {new: settings[old] for old, new in _BERT_NORMALIZER.items() if old in settings}
         content["normalizer"] = {**normalizer, **changes}
+    if class_name == "Siglip" and normalizer:
+        # transformers never reads SigLIP's tokenizer.json. Its class removes all punctuation, of
+        # which that file's pattern misses these three characters.
+        missed = {"type": "Replace", "pattern": {"Regex": "[/<>]"}, "content": ""}
+        content["normalizer"] = {"type": "Sequence", "normalizers": [missed, normalizer]}
     is_gpt2 = format == transformers_classes.MERGES and splitter.get("type") == "ByteLevel"
     if is_gpt2 and settings.get("add_prefix_space") is not None:
         content["pre_tokenizer"] = {**splitter, "add_prefix_space": settings["add_prefix_space"]}
