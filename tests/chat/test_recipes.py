@@ -133,11 +133,21 @@ def test_both_sides_keep_one_prompt_and_some_of_their_answer(length):
         prompt = expected_ids(small(), chat_of(question), add_generation_prompt=True)
         tails = [expected_ids(small(), chat_of(question, a))[len(prompt) :] for a in answers]
         room = max(length - max(map(len, tails)), length // 2)
-        kept = prompt[-room:]
+        # SmolLM2's template starts with its BOS, which stays where there is room for more.
+        kept = prompt[:1] + prompt[1:][1 - room :] if room > 1 else prompt[-1:]
         for side, tail in zip(("chosen", "rejected"), tails):
             assert result[side][row] == (kept + tail)[:length]
             mask = [0] * len(kept) + [1] * (len(tail) - 1) + [0]
             assert result[f"{side}_loss_mask"][row] == mask[:length]
+
+
+@pytest.mark.parametrize("name, starts_with_bos", [("llama-3.1", True), ("qwen-3", False)])
+@pytest.mark.slow
+def test_a_cut_prompt_keeps_the_bos_of_a_model_that_has_one(name, starts_with_bos):
+    model, question = support.model(name), "one two three " * 20
+    whole = expected_ids(model, chat_of(question, "Yes"))
+    result = preference(32, model=model, prompt=question, chosen="Yes", rejected="No")
+    assert result["chosen"] == (whole[:1] + whole[-31:] if starts_with_bos else whole[-32:])
 
 
 @pytest.mark.parametrize(

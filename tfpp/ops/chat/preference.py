@@ -67,7 +67,8 @@ def preference(
     needs no other.
 
     If either chat is too long, both lose the same tokens from the start of the prompt, until the
-    prompt fills half of `max_length`. An answer that is still too long then loses its end.
+    prompt fills half of `max_length`. That takes the system message and the first headers too, but
+    a BOS token stays. An answer that is still too long then loses its end.
 
     Args:
         model: The model's folder, its tokenizer's file, or "hf://owner/name".
@@ -116,7 +117,7 @@ def preference(
 
     def run(data: Features) -> Features:
         result = {}
-        for side, (ids, mask) in zip(_SIDES, _truncate(encode(data), max_length)):
+        for side, (ids, mask) in zip(_SIDES, _truncate(encode(data), max_length, encoder.bos_id)):
             result.update({side: as_feature(ids), f"{side}_loss_mask": as_feature(mask)})
         return result
 
@@ -176,14 +177,15 @@ def _count_prompt_messages(chosen: MessageBatch, rejected: MessageBatch) -> tf.T
         has_question = _find_first_true(ragged(side.roles == "user", side.row_splits)) < sizes
         is_answer = has_question & (next_role != "user") & (next_role != "system")
         message = [
-            "The chosen and the rejected chat do not start with the same prompt. If another "
-            "feature holds it, name that with prompt= in preference."
+            "The chosen and the rejected chat have no prompt, or not the same prompt. If a feature "
+            "other than `prompt` holds it, name that with prompt= in preference. ShareGPT's pairs "
+            "need prompt=`conversations`."
         ]
         sizes = require(tf.reduce_all(is_answer), message, sizes)
     return sizes
 
 
-def _truncate(sides: Sequence[_Encoded], max_length: int) -> list[_Encoded]:
+def _truncate(sides: Sequence[_Encoded], max_length: int, bos_id: int | None) -> list[_Encoded]:
     """Cuts both sides to `max_length`, so that they keep the same prompt."""
     lengths = [ids.row_lengths() for ids, _ in sides]
     starts = [_find_first_true(mask.with_values(mask.values != 0)) for _, mask in sides]
@@ -200,7 +202,16 @@ def _truncate(sides: Sequence[_Encoded], max_length: int) -> list[_Encoded]:
         first = rows.row_starts() + cut
         return gather_spans(rows.values, first, tf.minimum(rows.row_limits(), first + max_length))
 
-    return [(fit(ids), fit(mask)) for ids, mask in sides]
+    def fit_ids(ids: tf.RaggedTensor) -> tf.RaggedTensor:
+        kept = fit(ids)
+        if bos_id is None:
+            return kept
+        # Models rely on their BOS, so it replaces the first token of what is left of a cut prompt.
+        starts = tf.boolean_mask(kept.row_starts(), (cut > 0) & (room > 1))
+        bos = tf.fill(tf.shape(starts), bos_id)
+        return kept.with_values(tf.tensor_scatter_nd_update(kept.values, starts[:, None], bos))
+
+    return [(fit_ids(ids), fit(mask)) for ids, mask in sides]
 
 
 def _count_common_start(
