@@ -58,7 +58,7 @@ rates = [[] for _ in contenders]
 for seed in range(3):
     for (data, pp, hosts), found in zip(contenders, rates):
         config = dict(data=data, pp=pp, batch_size=64, epochs=1)
-        with tfpp.iterate(config, seed=seed, host_count=hosts) as batches:
+        with tfpp.iterate(config, seed=seed, host_index=0, host_count=hosts) as batches:
             started = time.perf_counter()
             steps = sum(1 for _ in batches)
             found.append(tokens / (time.perf_counter() - started) / 1e6)

@@ -83,7 +83,7 @@ def test_stats_counts_formats_sizes_and_failures(op, command, write, tmp_path):
         "Turned by EXIF 1 of 10",
         "Failed to decode 3 of 10, whose examples the other figures leave out",
         "2 a file is not a JPEG, PNG, WebP, GIF or BMP image, or its header is damaged",
-        "Examples 10 in, 7 out",
+        "Examples 10 in, 7 rows out",
     } <= set(lines)
     assert "from 0 to 1, with a mean of 0.5" in result.out
 

@@ -100,12 +100,12 @@ HALF_PADDING = {"Padding in labels": "49.50% (4,950 of 10,000)"}
     [
         (
             f"{BERT}|pack(100, split=True)",
-            {"Examples": "100 in, 51 out", "Padding in labels": "0.98% (50 of 5,100)"},
+            {"Examples": "100 in, 51 rows out", "Padding in labels": "0.98% (50 of 5,100)"},
         ),
         (
             "windows(52, model='vocab.txt')",
             {
-                "Examples": "100 in, 150 out",
+                "Examples": "100 in, 150 rows out",
                 "Length to cover 99%": "101 (99 + 2 special)",
                 "Truncated": "not measured",
             },

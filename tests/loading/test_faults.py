@@ -62,7 +62,11 @@ def test_a_mistake_fails_at_once(tmp_path, monkeypatch, changes, message):
     monkeypatch.chdir(tmp_path)
     save(tmp_path / "a.jsonl", documents(30)), save(tmp_path / "empty.jsonl", [])
     with pytest.raises(tfpp.ConfigError, match=message):
-        tfpp.load({"data": "a.jsonl", "pp": "pad(4)", "batch_size": 2, **changes}, host_count=2)
+        tfpp.load(
+            {"data": "a.jsonl", "pp": "pad(4)", "batch_size": 2, **changes},
+            host_index=0,
+            host_count=2,
+        )
 
 
 def test_a_mixture_of_vocabularies_is_refused(tmp_path, tiny_vocab):
@@ -264,3 +268,12 @@ def test_closing_ends_the_threads(tmp_path):
         thread.join(30)
         assert not thread.is_alive()
     assert next(batches, None) is None
+
+
+@pytest.mark.parametrize("function", [tfpp.iterate, tfpp.load, tfpp.load_eval])
+def test_several_hosts_must_each_say_which_they_are(function, tmp_path):
+    data = save(tmp_path / "a.jsonl", [{"n": n} for n in range(4)])
+    config = {"data": data, "pp": "", "batch_size": 4, "shuffle": False}
+    with pytest.raises(tfpp.ConfigError, match="host_count=2 needs host_index="):
+        function(config, host_count=2)
+    assert list(next(iter(function(config, host_index=1, host_count=2)))["n"]) == [2, 3]

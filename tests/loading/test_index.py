@@ -108,7 +108,7 @@ def test_many_hosts_are_told_of_the_index(tmp_path, monkeypatch, caplog):
     config = {"data": save(tmp_path / "a.tfrecord", [{"image": image}] * 50), "batch_size": 8}
     config["pp"] = "decode|resize(2)"
     for hosts, warnings in [(2, 0), (8, 1)]:
-        tfpp.iterate(config, host_count=hosts)
+        tfpp.iterate(config, host_index=0, host_count=hosts)
         assert caplog.text.count("tfpp index") == warnings
 
 
@@ -180,6 +180,21 @@ def test_locate_names_the_examples_of_a_step(command, write, tmp_path, pp):  # n
 
 
 @pytest.mark.slow
+def test_locate_follows_a_run_from_where_it_changed(command, write, tmp_path):  # noqa: F811
+    save(tmp_path / "a.jsonl", documents(150, 1))
+    before = {"data": "a.jsonl", "pp": "pad(12)", "batch_size": 8}
+    after = {**before, "batch_size": 6}
+    position = global_batches(before, 5, seed=0)[-1]["_position"]
+    np.save("at.npy", position)
+    batch = global_batches(after, 3, seed=0, start=position, allow_changes=True)[-1]
+    path = write("config.py", f"def get_config(): return dict(input={after!r})")
+    locate = ["locate", "--config", path, "--step", 7, "--start", "at.npy"]
+    assert "allow_changes" in command(*locate).error
+    lines = command(*locate, "--allow_changes").out.splitlines()
+    assert [int(line.split()[-1]) for line in lines] == (batch["labels"][:, 0] // 100).tolist()
+
+
+@pytest.mark.slow
 def test_stats_counts_the_rows_that_load_packs(command, write, tmp_path, tiny_vocab):  # noqa: F811
     rng = np.random.default_rng(0)
     save(tmp_path / "a.jsonl", [{"text": "cat " * int(n)} for n in rng.integers(1, 31, 500)])
@@ -190,4 +205,4 @@ def test_stats_counts_the_rows_that_load_packs(command, write, tmp_path, tiny_vo
     }
     rows = len(column(global_batches({**config, "epochs": 1}, seed=2), "labels"))
     path = write("config.py", f"def get_config(): return dict(input={config!r}, seed=2)")
-    assert f"500 in, {rows:,} out" in command("stats", "--config", path).out
+    assert f"500 in, {rows:,} rows out" in command("stats", "--config", path).out

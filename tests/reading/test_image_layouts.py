@@ -187,3 +187,13 @@ def test_an_image_column_of_hugging_face(tmp_path):
         "batch_size": 6,
     }
     assert column(take(tfpp.load_eval(config)), "image")[:, 0, 0, 0].tolist() == list(range(6))
+
+
+def test_a_missing_text_is_looked_for_in_the_caption_and_not_the_image(tmp_path, tiny_vocab):
+    (tmp_path / "a.tar").write_bytes(tar_of([("1.png", pixel(1)), ("1.txt", b"the cat")]))
+    pp = f"decode|resize(1)|bert_tokenize({tiny_vocab!r})|pad(2)|keep('image', 'labels')"
+    config, fix = {"data": str(tmp_path / "a.tar"), "batch_size": 1}, "rename('txt', 'text')"
+    with pytest.raises(tfpp.ConfigError) as error:
+        tfpp.iterate({**config, "pp": pp})
+    assert fix in str(error.value)
+    assert next(tfpp.iterate({**config, "pp": f"{fix}|{pp}"}))["labels"].tolist() == [[5, 6]]

@@ -129,9 +129,14 @@ class LocatedExample(NamedTuple):
     number: int
 
 
-def locate(config: InputConfig, seed: int, step: int, start: Any = None) -> list[LocatedExample]:
-    """Returns the examples of one global batch, by row. `start` is any earlier position."""
-    loader, first = open_run(config, seed, start, False, finds_members=True)
+def locate(
+    config: InputConfig, seed: int, step: int, start: Any = None, *, allow_changes: bool = False
+) -> list[LocatedExample]:
+    """Returns the examples of one global batch, by row. `start` is any earlier position.
+
+    `allow_changes` says that the run changed to this config at that position.
+    """
+    loader, first = open_run(config, seed, start, allow_changes, finds_members=True)
     if first.step > step:
         raise ConfigError(f"that position is after {first.step:,} steps. Pass an earlier one.")
     with loader.open_mixer(first) as mixer:

@@ -25,7 +25,7 @@ def iterate(
     config: Any,
     *,
     seed: int = 0,
-    host_index: int = 0,
+    host_index: int | None = None,
     host_count: int = 1,
     start: Any = None,
     allow_changes: bool = False,
@@ -40,7 +40,8 @@ def iterate(
         config: The `input` section of a config, as a dict or a `ConfigDict`. docs/input.md lists
             its keys.
         seed: The seed of the order and of random ops.
-        host_index: Which part of each global batch this host takes, from 0.
+        host_index: Which part of each global batch this host takes, from 0. It is required if
+            there are several.
         host_count: The number of parts. It must divide the batch size.
         start: Where to resume: any rows of the `_position` of the last batch that was used, or
             the number of training steps already taken.
@@ -79,7 +80,7 @@ def load(
     config: Any,
     *,
     seed: int = 0,
-    host_index: int = 0,
+    host_index: int | None = None,
     host_count: int = 1,
     start: Any = None,
     allow_changes: bool = False,
@@ -93,7 +94,8 @@ def load(
     Args:
         config: The `input` section of a config, as a dict or a `ConfigDict`.
         seed: The seed of the order and of random ops.
-        host_index: Which part of each global batch this host takes, from 0.
+        host_index: Which part of each global batch this host takes, from 0. It is required if
+            there are several.
         host_count: The number of parts. It must divide the batch size.
         start: Where to resume: any rows of the `_position` of the last batch that was used, or
             the number of training steps already taken.
@@ -123,7 +125,7 @@ def load_eval(
     config: Any,
     *,
     seed: int = 0,
-    host_index: int = 0,
+    host_index: int | None = None,
     host_count: int = 1,
     batch_size: int | None = None,
 ) -> tf.data.Dataset:
@@ -135,7 +137,8 @@ def load_eval(
     Args:
         config: The `input` section of a config, or one of big_vision's evaluators.
         seed: The seed of random ops.
-        host_index: Which part of each global batch this host takes, from 0.
+        host_index: Which part of each global batch this host takes, from 0. It is required if
+            there are several.
         host_count: The number of parts. It must divide the batch size.
         batch_size: The rows of all hosts together, in place of the config's own. big_vision's
             evaluators often lack one.

@@ -1,12 +1,14 @@
 """Names the source, the file and the line or row of each example in one training step.
 
 Use it to find the data behind a spike in the loss. Steps count from 0, so step N is the first batch
-that tfpp.load gives with start=N. A packed row gets a line for each of its examples. If the run was
-resumed with allow_changes=True, also pass --start with a position from before the step.
+that tfpp.load gives with start=N. A packed row gets a line for each of its examples.
+
+Without --start, the command assumes that this config ran from step 0. So if the run was changed on
+the way, pass the position at which it changed, and --allow_changes.
 
 Examples:
   tfpp locate --config configs/pretrain_mixture.py --step 1200
-  tfpp locate --config configs/pretrain_anneal.py --step 91200 --start position.npy
+  tfpp locate --config configs/pretrain_anneal.py --step 91200 --start at.npy --allow_changes
 """
 
 from __future__ import annotations
@@ -34,7 +36,13 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_string(
         "start",
         None,
-        "A .npy file that holds the _position of an earlier batch, from which the run continued.",
+        "A .npy file that holds the _position of an earlier batch.",
+        flag_values=flags,
+    )
+    absl_flags.DEFINE_bool(
+        "allow_changes",
+        False,
+        "The run changed to this config at --start, as with allow_changes=True.",
         flag_values=flags,
     )
 
@@ -47,12 +55,15 @@ def main(flags: absl_flags.FlagValues) -> None:
 
     if flags.config is None or flags.step is None:
         raise ConfigError("give --config with a Python file, and --step.")
+    if flags.allow_changes and flags.start is None:
+        raise ConfigError("--allow_changes needs --start, the position at which the run changed.")
     settings = pipeline_flags.read_config(flags.config)
     seed = settings.get("seed", 0) if flags.seed is None else flags.seed
     try:
         start = None if flags.start is None else np.load(flags.start)
     except ValueError:
         raise ConfigError(f"{flags.start} is not a file that numpy.save wrote.") from None
-    for found in locate(read_input(settings["section"]), seed, flags.step, start):
+    config = read_input(settings["section"])
+    for found in locate(config, seed, flags.step, start, allow_changes=flags.allow_changes):
         cells = (f"row {found.row}", found.source, found.file, f"{found.unit} {found.number}")
         print("\t".join(map(terminal.escape, cells)))

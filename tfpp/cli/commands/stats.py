@@ -88,7 +88,7 @@ def _print_source(stats: SourceStats) -> None:
         _print_section(title, _format_lengths(lengths))
     for title, lines in stats.images.format_sections():
         _print_section(title, lines)
-    lines = [("Examples", f"{stats.examples_in:,} in, {stats.rows_out:,} out")]
+    lines = [("Examples", f"{stats.examples_in:,} in, {stats.rows_out:,} rows out")]
     if stats.has_tokens:
         lines += _format_truncations(stats) + _format_loss_and_padding(stats)
     _print_section("The whole pipeline", lines)

@@ -90,9 +90,15 @@ class InputConfig:
         keep = self.keep_strings
         return keep if isinstance(keep, bool) else name in keep
 
-    def host_rows(self, host_index: int, host_count: int) -> np.ndarray:
+    def host_rows(self, host_index: int | None, host_count: int) -> np.ndarray:
         """Returns the rows of each global batch that one host takes."""
         _check_count("host_count", host_count)
+        if host_index is None and host_count > 1:
+            raise ConfigError(
+                f"host_count={host_count} needs host_index=, from 0 to {host_count - 1}. Without "
+                "it, every host would get the same rows."
+            )
+        host_index = 0 if host_index is None else host_index
         if not isinstance(host_index, numbers.Integral) or not 0 <= host_index < host_count:
             raise ConfigError(f"host_index must be from 0 to {host_count - 1}, not {host_index!r}.")
         if self.batch_size % host_count:

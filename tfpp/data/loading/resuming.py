@@ -37,7 +37,8 @@ def resume_position(
     if stored.order != fresh.order:
         raise ConfigError(
             "start is a position from a run with another seed or shuffle, so examples would be "
-            "lost or repeated. Restore them, or begin again with start=None."
+            "lost or repeated. Pass that run's seed=, which defaults to 0, and keep its "
+            "input.shuffle. Or begin again with start=None."
         )
     changes, sources = [], []
     unmatched = list(stored.sources)
@@ -89,7 +90,7 @@ def _resume_source(
     change = f"the source {name!r} has other {subject}"
     makes_same_rows = stored.first_half == fresh.first_half and has_same_vocabularies
     if not makes_same_rows and (cursor.token or cursor.row):
-        change += ", so the shuffle group that it had begun is made again"
+        change += ", so its current shuffle group repeats (for a small source, its whole epoch)"
         cursor = cursor._replace(token=0, row=0, has_ended=0)
     return fresh._replace(cursor=cursor), change
 

@@ -32,7 +32,8 @@ from tfpp_registry.errors import UnknownNameError
 
 _STREAMED_BLOCK_BYTES = 2**20
 _SAMPLE_BLOCK_BYTES = 2**17
-_USUAL_TEXT_NAMES = ("content", "body", "document", "sentence", "caption", "review")
+_USUAL_TEXT_NAMES = ("content", "body", "document", "sentence", "caption", "review", "txt")
+_NEVER_TEXT_NAMES = ("image", "jpg", "jpeg", "png", "webp", "__key__")
 
 _Result = TypeVar("_Result")
 
@@ -258,9 +259,12 @@ class Source:
         except UnknownNameError as error:
             scalars = (field for field in self.fields if len(field.path) == 1 and not field.shape)
             names = [field.name for field in scalars if field.dtype == "string"]
+            # A field that no op reads is not among the fields, though it may well be the text.
+            usual = [name for name in _USUAL_TEXT_NAMES if name in {*names, *self.sampled_names}]
+            names = usual or [name for name in names if name not in _NEVER_TEXT_NAMES]
             if error.feature != "text" or not names or "text" in self.types:
                 raise
-            name = next((name for name in names if name in _USUAL_TEXT_NAMES), names[0])
+            name = names[0]
             raise UnknownNameError(
                 f"{error} If the text of {self.files[0].label} is in {name!r}, start the ops with "
                 f"rename({name!r}, 'text')."
