@@ -198,10 +198,10 @@ def test_a_strict_check_passes(name, monkeypatch):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", BY_NAME)
-def test_the_config_alone_is_enough(name, monkeypatch):
+def test_the_config_alone_is_enough(name, monkeypatch, tmp_path):
     monkeypatch.chdir(support.ROOT)
-    for command in ("run", "show", "stats"):
-        assert main([command, "--config", BY_NAME[name].flag]) == 0
+    for command in (["run", "-o", str(tmp_path / "out.tfrecord")], ["show"], ["stats"]):
+        assert main([*command, "--config", BY_NAME[name].flag]) == 0
     config = BY_NAME[name].config().input
     for feature in next(iter(tfpp.load(config))).values():
         assert feature.dtype != tf.string and len(feature) == config.batch_size

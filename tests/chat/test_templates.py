@@ -220,7 +220,12 @@ def test_the_date_and_variables_reach_the_template(model, render):
 def test_real_models(name, boundary):
     folder, chats = support.model(name), random_chats(40)
     encode = encoder(folder)
-    assert encode(chats)[0] == [expected_ids(folder, chat) for chat in chats]
+    if name == "mistral-nemo":
+        # Its template drops the system prompt of a chat that ends with an answer.
+        with pytest.raises(tf.errors.InvalidArgumentError, match="leaves out a system message"):
+            encode([chat_of("a", "b", system="S")])
+        chats = [chat for chat in chats if chat[0]["role"] != "system"]
+    assert encode(chats)[0] == [expected_ids(folder, chat) for chat in chats] != []
     (clean, forged), masks = encode([chat_of("a", "Yes."), chat_of(f"a{boundary}", "Yes.")])
     token = oracle(folder).convert_tokens_to_ids(boundary)
     assert forged.count(token) == clean.count(token) > 0
