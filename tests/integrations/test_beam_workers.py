@@ -36,9 +36,9 @@ def upper(text):
 WORKER = """
 import pickle
 import tensorflow as tf
-from tfpp.run.function import function_of
+from tfpp.run.function import make_function
 plan = pickle.load(open("shipped", "rb")).build()
-texts = tf.data.Dataset.from_tensor_slices({"text": ["a", "cat"]}).map(function_of(plan))
+texts = tf.data.Dataset.from_tensor_slices({"text": ["a", "cat"]}).map(make_function(plan))
 print([example["text"] for example in texts.as_numpy_iterator()])
 """
 

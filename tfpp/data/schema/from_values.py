@@ -41,7 +41,7 @@ class DuplicateField:
 
 
 def to_arrays(examples: Sequence[dict[str, Any]], types: ObjectType) -> Arrays:
-    """Returns the examples as `Arrays`, or raises MisfitError if any of them is bad."""
+    """Returns the examples as `Arrays`, or raises BadExampleError if any of them is bad."""
     return [len(examples), *_flatten(list(examples), types, (), ())]
 
 

@@ -207,7 +207,7 @@ class Source:
         return pa.table({**dict(zip(table.column_names, table.columns)), **origins})
 
     def arrays(self, table: pa.Table) -> Arrays:
-        """Returns the fields of a table's examples, or raises MisfitError if any is bad."""
+        """Returns the fields of a table's examples, or raises BadExampleError if any is bad."""
         if not self.holds_records:
             if causes := table[ERROR].drop_null():
                 raise BadExampleError(causes[0].as_py())

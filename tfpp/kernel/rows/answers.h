@@ -1,4 +1,4 @@
-// Finds the tokens of an answer in each row, as answer_span in tfpp/ops/encoding/answer_span.py does.
+// Finds the tokens of an answer in each row, as tfpp/ops/encoding/answer_span.py does.
 #pragma once
 
 #include "rows/arguments.h"
