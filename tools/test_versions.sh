@@ -14,7 +14,7 @@ tests=(tests/deployment tests/ops/test_every_op.py tests/tokenizers/test_hard_in
 
 TFPP_REQUIRE_KERNEL=1 uv build --quiet --wheel --out-dir "$work" "$root"
 # In the checkout, its own tfpp/ would hide the wheel's.
-cp -r "$root"/{tests,configs,examples} "$work"
+cp -r "$root"/{tests,configs,examples,LICENSE,pyproject.toml} "$work"
 cd "$work"
 
 status=0

@@ -10,7 +10,7 @@ def boxed_images():
 
 
 def paths():
-    return {"path": tf.ragged.constant([["LICENSE"], [], [".gitignore", __file__]])}
+    return {"path": tf.ragged.constant([["LICENSE"], [], ["pyproject.toml", __file__]])}
 
 
 CASES = [
