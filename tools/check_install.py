@@ -9,8 +9,20 @@ import sentencepiece
 import tensorflow as tf
 
 import tfpp
+from tfpp.run.batching import unbatch
 
 TEXTS = ["Green tea, please.", "ﬁve  ½ cafés", "東京 🍵", ""]
+
+
+def check_an_empty_axis() -> None:
+    """TensorFlow before 2.22 crashes if it unbatches such a feature, so tfpp must refuse it."""
+    batches = tf.data.Dataset.from_tensors({"nothing": tf.zeros([2, 0])})
+    try:
+        shapes = [example["nothing"].shape for example in unbatch(batches)]
+    except tfpp.ConfigError as error:
+        assert "upgrade to TensorFlow 2.22" in str(error)
+    else:
+        assert shapes == [[0], [0]]
 
 
 def main() -> None:
@@ -28,6 +40,7 @@ def main() -> None:
         (batch,) = tfpp.load_eval({"data": f"{folder}/a.txt", "pp": pp, "batch_size": 1})
     ids = tf.boolean_mask(batch["labels"], batch["segment_ids"] > 0).numpy().tolist()
     assert ids == [id_ for text in oracle.encode(TEXTS) for id_ in text]
+    check_an_empty_axis()
     print(f"tfpp works on TensorFlow {tf.__version__}, protobuf {google.protobuf.__version__}.")
 
 

@@ -9,8 +9,12 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-# What differs between TensorFlows: the kernel's binding, each op's graph, and what is stored.
-tests=(tests/deployment tests/ops/test_every_op.py tests/tokenizers/test_hard_inputs.py tests/cli/test_run.py)
+# What differs between versions: the kernel's binding, each op's graph, what is stored, and readers.
+tests=(
+  tests/deployment tests/ops/test_every_op.py tests/tokenizers/test_hard_inputs.py
+  tests/cli/test_run.py tests/cli/test_inputs.py tests/reading/test_formats.py
+  tests/loading/test_epochs.py tests/loading/test_upgrades.py
+)
 
 TFPP_REQUIRE_KERNEL=1 uv build --quiet --wheel --out-dir "$work" "$root"
 # In the checkout, its own tfpp/ would hide the wheel's.
@@ -26,8 +30,8 @@ for target in "${@:-oldest}"; do
   esac
   uv venv --quiet --python "$python" "$target"
   # The oracles' pinned versions do not run on Python 3.9, and these tests do not depend on them.
-  uv pip install --quiet --python "$target" "$(echo ./*.whl)[biogpt]" "$tensorflow" \
-    pytest regex tiktoken 'tokenizers<1' transformers
+  uv pip install --quiet --python "$target" "$(echo ./*.whl)[array_record,biogpt,zstd]" "$tensorflow" \
+    pillow pytest regex tiktoken 'tokenizers<1' transformers
   echo "$("$target/bin/python" --version), $(uv pip freeze --quiet --python "$target" | grep '^tensorflow==')"
   "$target/bin/python" -m pytest -q -m "not exhaustive" "${tests[@]}" || status=1
 done

@@ -149,7 +149,11 @@ def test_a_stray_quote_in_a_table_of_one_column_is_refused(read):
 
 
 def test_a_nul_inside_a_line_is_text(read):
-    assert read("a.csv", "text,n\0m\na\0,1\n").examples == [{"text": "a\0", "n\0m": "1"}]
+    result = read("a.csv", "text,n\0m\na\0,1\n")
+    if sys.version_info < (3, 11):
+        assert "line 1: a NUL in a table needs Python 3.11" in result.err
+    else:
+        assert result.examples == [{"text": "a\0", "n\0m": "1"}]
 
 
 def test_json_types(read):

@@ -8,6 +8,9 @@ import tensorflow as tf
 
 from tfpp.graph.batches import map_batches, set_batch_size
 from tfpp.graph.tensors import Tensor, is_ragged
+from tfpp_registry import ConfigError
+
+_UNBATCHES_EMPTY_AXES = tuple(map(int, tf.__version__.split(".")[:2])) >= (2, 22)
 
 
 def batch(examples: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
@@ -27,6 +30,12 @@ def unbatch(batches: tf.data.Dataset) -> tf.data.Dataset:
     def identity(*parts: Any) -> Any:
         return parts if type(batches.element_spec) is tuple else parts[0]
 
+    for spec in tf.nest.flatten(batches.element_spec):
+        if not _UNBATCHES_EMPTY_AXES and _has_fixed_rows(spec) and 0 in spec.shape[1:]:
+            raise ConfigError(
+                f"a feature has the empty shape {spec.shape[1:]}, on which TensorFlow "
+                f"{tf.__version__} crashes. Leave it out, or upgrade to TensorFlow 2.22."
+            )
     examples = batches.unbatch()
     if _has_ragged(batches):
         # The rows of a ragged batch have a ragged spec until they pass through a function.

@@ -12,6 +12,7 @@ import functools
 import importlib.util
 import itertools
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
@@ -70,6 +71,8 @@ class CsvReader(Reader):
                 for number, record in zip(block.numbers, block.records.to_pylist()):
                     if isinstance(line := self._lines.decode_line(record), Exception):
                         raise file.error(number, line)
+                    if sys.version_info < (3, 11) and "\0" in line:
+                        raise file.error(number, "a NUL in a table needs Python 3.11 or later.")
                     yield line
 
         rows: list[NumberedExample] = []
@@ -93,12 +96,14 @@ class TsvReader(CsvReader):
 def _csv_module() -> Any:
     """Returns a private copy of Python's CSV parser, with a higher limit on the size of a cell.
 
-    Raising that limit in the `csv` module would change it for the whole process. Before Python 3.10
-    it does so anyway, because all copies share it.
+    Raising that limit in the `csv` module would change it for the whole process. Python 3.9 leaves
+    no choice, because there a second copy would break the first.
     """
-    spec: Any = importlib.util.find_spec("_csv")
-    parser: Any = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(parser)
+    parser: Any = csv
+    if sys.version_info >= (3, 10):
+        spec: Any = importlib.util.find_spec("_csv")
+        parser = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(parser)
     parser.field_size_limit(MAX_LINE_CHARACTERS)
     return parser
 
