@@ -188,7 +188,7 @@ def test_check_takes_the_input_from_fields_or_a_file(command, write):
         ("pad(8)|copy('text', 'labels')", "a TPU takes no strings, and the output has 'labels'"),
         ("add_sep|cast('int64')|pad(8)", "pad(8) cuts off the separator"),
         ("pad(8)|keep('labels', 'txet')", "Did you mean 'text'?"),
-        ("encode('vocab.txt')|add_cls|pad(8, key='labels')", "add_cls repeats the first token"),
+        ("add_cls|add_cls|pad(8)", "add_cls repeats the classification token"),
         ("truncate(6)|add_cls|add_sep|pad(8)", None),
         ("add_sep|pad(8, sticky_end=True)", None),
         ("add_sep|pad(8, truncate=False)", None),

@@ -25,6 +25,7 @@ from tfpp.op.image_cuts import check_no_image_is_cut
 from tfpp.op.kinds import Map, Op
 from tfpp.plan.drift import find_drift
 from tfpp.plan.fusing import may_use_kernel
+from tfpp.plan.misplaced_tokens import find_doubled_first_tokens
 from tfpp.plan.plan import Plan
 from tfpp.plan.steps import Step
 from tfpp.tokenizers.engines.choose import check_engine
@@ -74,7 +75,7 @@ def build_plan(
             steps.append(_build_step(builder, before, call, factory, number))
     is_fused = may_use_kernel(steps, builder.engine, start, builder.in_process)
     plan = Plan([step.replace(is_fused=is_fused) for step in steps], builder, start)
-    for message in dict.fromkeys(find_drift(plan.steps)):
+    for message in dict.fromkeys([*find_doubled_first_tokens(plan.steps), *find_drift(plan.steps)]):
         refuse(message)
     return plan
 

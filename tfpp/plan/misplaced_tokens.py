@@ -4,20 +4,44 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tfpp.op.effects import Adds, Cuts, Event, Pads, Tokenizes, max_length_after
+from tfpp.op.effects import Adds, Cuts, Divides, Effect, Event, Pads, Tokenizes, max_length_after
 from tfpp.plan.steps import Step
 
 
 def find_misplaced_tokens(steps: Sequence[Step]) -> Iterator[str]:
     """Yields a warning, with the fix, for each such token."""
+    for step, effect, before in _effects_with_history(steps):
+        if isinstance(effect, Adds):
+            yield from _check_adding(step, effect, before)
+        elif isinstance(effect, Cuts) and max_length_after(before) > effect.length:
+            yield from _check_cutting(step, effect, before)
+
+
+def find_doubled_first_tokens(steps: Sequence[Step]) -> Iterator[str]:
+    """Yields an error for each op that adds the token with which the tokenizing op began the row.
+
+    The string does not show that first token, so nobody means to repeat it. Two ops that each add
+    a token do show, and may be meant.
+    """
+    for step, effect, before in _effects_with_history(steps):
+        if not isinstance(effect, Adds) or not effect.at_start or effect.token_id is None:
+            continue
+        if any(
+            isinstance(earlier, Divides) or (isinstance(earlier, Adds) and earlier.at_start)
+            for _, earlier, _ in before
+        ):
+            continue
+        first_token, token_id = _find_end_token(before, at_start=True)
+        if token_id == effect.token_id:
+            yield f"{step.text} repeats {first_token}, so each row would have two. Leave it out."
+
+
+def _effects_with_history(steps: Sequence[Step]) -> Iterator[tuple[Step, Effect, Sequence[Event]]]:
+    """Yields each effect with its step, and with what had happened to its feature before."""
     for step in steps:
         for effect in step.op.effects:
             history = step.known[effect.key].history
-            before = history[: history.index(Event(step.text, effect))]
-            if isinstance(effect, Adds):
-                yield from _check_adding(step, effect, before)
-            elif isinstance(effect, Cuts) and max_length_after(before) > effect.length:
-                yield from _check_cutting(step, effect, before)
+            yield step, effect, history[: history.index(Event(step.text, effect))]
 
 
 def _check_adding(step: Step, adds: Adds, before: Sequence[Event]) -> Iterator[str]:
