@@ -448,7 +448,7 @@ ENCODE = (
 
 
 @pytest.mark.parametrize(
-    "move", ["add_cls", "pad(200, side='left')", "truncate(3)", "add_sep|pad(4)"]
+    "move", ["add_bos(7)", "pad(200, side='left')", "truncate(3)", "add_sep|pad(4)"]
 )
 @pytest.mark.parametrize(
     ("start", "locate", "key"),
