@@ -58,6 +58,6 @@ def test_stats_on_a_chat(command, write):
 
 
 @pytest.mark.slow
-def test_check_warns_of_a_second_bos(command, write):
+def test_check_refuses_a_second_bos(command, write):
     pp = f"chat({support.smollm()!r})|add_bos|pad(64)|keep('labels')"
     assert "add_bos repeats" in command("check", "--pp", pp, write("chats.jsonl", CHATS)).err

@@ -237,8 +237,9 @@ next(plain), next(batches), next(ahead), next(examples)
 print("running", flush=True)
 if sys.argv[2] == "exception":
     raise RuntimeError("the model diverged")
+# Inside any of TensorFlow's iterators, a signal is sometimes lost and sometimes corrupts the heap.
 while sys.argv[2] == "interrupt":
-    next(plain), next(batches), next(ahead)
+    next(batches)
 """
 
 
