@@ -496,9 +496,8 @@ def test_parquet_is_cut_by_its_decoded_size(tmp_path, nest):
 
 def test_a_table_does_not_change_the_limit_of_the_csv_module(tmp_path):
     before = csv.field_size_limit()
-    (path := tmp_path / "a.csv").write_text(
-        f"text\n{'a' * 200_000}\n"
-    )  # Python's limit is 131,072.
+    # Python's own limit is 131,072.
+    (path := tmp_path / "a.csv").write_text(f"text\n{'a' * 200_000}\n")
     assert len(examples(path)[0]["text"]) == 200_000
     assert csv.field_size_limit() == before or sys.version_info < (3, 10)
 

@@ -10,11 +10,13 @@ from tfpp.plan.steps import Step
 
 def find_misplaced_tokens(steps: Sequence[Step]) -> Iterator[str]:
     """Yields a warning, with the fix, for each such token."""
-    for step, effect, before in _effects_with_history(steps):
-        if isinstance(effect, Adds):
-            yield from _check_adding(step, effect, before)
-        elif isinstance(effect, Cuts) and max_length_after(before) > effect.length:
-            yield from _check_cutting(step, effect, before)
+    for step in steps:
+        for effect in step.op.effects:
+            before = _history_before(step, effect)
+            if isinstance(effect, Adds):
+                yield from _check_adding(step, effect, before)
+            elif isinstance(effect, Cuts) and max_length_after(before) > effect.length:
+                yield from _check_cutting(step, effect, before)
 
 
 def find_doubled_first_tokens(steps: Sequence[Step]) -> Iterator[str]:
@@ -23,38 +25,35 @@ def find_doubled_first_tokens(steps: Sequence[Step]) -> Iterator[str]:
     The string does not show that first token, so nobody means to repeat it. Two ops that each add
     a token do show, and may be meant.
     """
-    for step, effect, before in _effects_with_history(steps):
-        if not isinstance(effect, Adds) or not effect.at_start or effect.token_id is None:
-            continue
-        if any(
-            isinstance(earlier, Divides) or (isinstance(earlier, Adds) and earlier.at_start)
-            for _, earlier, _ in before
-        ):
-            continue
-        first_token, token_id = _find_end_token(before, at_start=True)
-        if token_id == effect.token_id:
-            yield f"{step.text} repeats {first_token}, so each row would have two. Leave it out."
-
-
-def _effects_with_history(steps: Sequence[Step]) -> Iterator[tuple[Step, Effect, Sequence[Event]]]:
-    """Yields each effect with its step, and with what had happened to its feature before."""
     for step in steps:
         for effect in step.op.effects:
-            history = step.known[effect.key].history
-            yield step, effect, history[: history.index(Event(step.text, effect))]
+            if not isinstance(effect, Adds) or not effect.at_start:
+                continue
+            before = _history_before(step, effect)
+            starts_as_tokenized = not any(
+                isinstance(earlier, Divides) or (isinstance(earlier, Adds) and earlier.at_start)
+                for _, earlier, _ in before
+            )
+            if starts_as_tokenized and (token := _find_repeated_token(effect, before)):
+                yield f"{step.text} repeats {token}, so each row would have two. Leave it out."
+
+
+def _history_before(step: Step, effect: Effect) -> Sequence[Event]:
+    """Returns what had happened to a feature before a step had this effect on it."""
+    history = step.known[effect.key].history
+    return history[: history.index(Event(step.text, effect))]
 
 
 def _check_adding(step: Step, adds: Adds, before: Sequence[Event]) -> Iterator[str]:
     side = "left" if adds.at_start else "right"
     padders = [op for op, effect, _ in before if isinstance(effect, Pads) and effect.side == side]
-    end_token, token_id = _find_end_token(before, adds.at_start)
     if padders:
         yield (
             f"{step.text} puts its token beyond the padding of {padders[-1]}. "
             "Put it before that op."
         )
-    elif end_token and token_id is not None and token_id == adds.token_id:
-        yield f"{step.text} repeats {end_token}. Leave it out."
+    elif token := _find_repeated_token(adds, before):
+        yield f"{step.text} repeats {token}. Leave it out."
 
 
 def _check_cutting(step: Step, cuts: Cuts, before: Sequence[Event]) -> Iterator[str]:
@@ -67,6 +66,12 @@ def _check_cutting(step: Step, cuts: Cuts, before: Sequence[Event]) -> Iterator[
         if any(isinstance(effect, Pads) for effect in step.op.effects):
             fix += ", or pass sticky_end=True"
         yield f"{step.text} cuts off {lost} when a sequence is too long. {fix}."
+
+
+def _find_repeated_token(adds: Adds, before: Sequence[Event]) -> str | None:
+    """Returns a description of the token at the end that `adds` adds to, if it adds the same."""
+    token, token_id = _find_end_token(before, adds.at_start)
+    return token if token_id is not None and token_id == adds.token_id else None
 
 
 def _find_end_token(history: Sequence[Event], at_start: bool) -> tuple[str | None, int | None]:
